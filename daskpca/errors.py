@@ -1,0 +1,48 @@
+"""The errors that daskpca raises beyond Python's own."""
+
+import importlib
+from types import ModuleType
+
+
+class ToleranceError(ValueError):
+    """A solver cannot reach the accuracy that was asked for."""
+
+
+class TooLargeError(MemoryError, ValueError):
+    """A job does not fit in the memory there is."""
+
+
+class InputChangedError(ValueError):
+    """Two passes over the input saw different values."""
+
+
+class BadValueError(ValueError):
+    """A gap or an infinity, at a row and column that a higher layer can put into words."""
+
+    def __init__(self, infinite: bool, row: int, column: int) -> None:
+        super().__init__(infinite, row, column)
+        self.infinite, self.row, self.column = infinite, row, column
+
+    def explained(self, place: str) -> ValueError:
+        """The error that the user sees."""
+        if self.infinite:
+            return ValueError(
+                f"The input holds infinity at {place}. Replace it with a number, or with NaN "
+                'and use missing="impute".'
+            )
+        return ValueError(
+            f"The input has a gap (NaN) at {place}. Only features that are missing in every "
+            "sample of the fit, and samples missing in every feature, are left out. "
+            'Fill the gap, or fit with missing="impute".'
+        )
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {module}, which comes with daskpca's {extra} extra. In a clone of "
+            f'daskpca, run: pip install ".[{extra}]"'
+        ) from error
