@@ -15,6 +15,12 @@ class TooLargeError(MemoryError, ValueError):
 class InputChangedError(ValueError):
     """Two passes over the input saw different values."""
 
+    def __str__(self) -> str:
+        return (
+            "The input changed between passes, so no answer would be right. Let whatever writes "
+            "to it finish, or seed what generates it, or store a copy and fit that."
+        )
+
 
 class BadValueError(ValueError):
     """A gap or an infinity, at a row and column that a higher layer can put into words."""
@@ -35,6 +41,22 @@ class BadValueError(ValueError):
             "sample of the fit, and samples missing in every feature, are left out. "
             'Fill the gap, or fit with missing="impute".'
         )
+
+
+def require_memory(job: str, needed: float, available: float, cure: str) -> None:
+    if needed > available:
+        raise TooLargeError(
+            f"{job} needs about {format_size(needed)} of memory, and there is "
+            f"{format_size(available)}. {cure}"
+        )
+
+
+def format_size(size: float) -> str:
+    for unit in ("kB", "MB", "GB", "TB"):
+        size /= 1000
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+    return f"{size / 1000:,.0f} PB"
 
 
 def require(module: str, extra: str) -> ModuleType:
