@@ -1,0 +1,93 @@
+"""Passes over a matrix, counted and checked against each other."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, TypeVar
+
+import dask
+from dask.delayed import Delayed
+
+from daskpca.blocks.fold import Fold, Partial, Prepare, merge_partials
+from daskpca.blocks.graph import ChunkGraph, Pass
+from daskpca.blocks.matrix import Matrix
+from daskpca.blocks.runtime import Machine, despite_lost_operands
+from daskpca.errors import BadValueError, InputChangedError
+
+S = TypeVar("S")
+
+
+class Reader:
+    """What solvers read through. One serves a whole fit.
+
+    A pass goes by samples, in tiles of whole rows, or ``by_feature``, in tiles of whole columns
+    transposed. Where a strip of chunks that wide is above ``strip_limit`` bytes, it is read
+    several times, a slice at a time.
+    """
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        machine: Machine,
+        strip_limit: float = math.inf,
+        progress: bool | None = None,
+    ) -> None:
+        self.matrix, self.machine, self.strip_limit = matrix, machine, strip_limit
+        self.passes = 0
+        self.by_feature = False
+        self.prepare: Prepare | None = None
+        """Applied to each tile before it is summarised."""
+        self._progress = progress
+        self._graphs: dict[bool, ChunkGraph] = {}
+        self._checksums: dict[tuple[bool, int, int], int] = {}
+
+    def read(
+        self,
+        fold: type[Fold[S]],
+        *operands: Any,
+        previous: S | None = None,
+        verify: bool = True,
+    ) -> S | None:
+        """Summarise all the data. ``verify`` holds this pass against others that were verified."""
+        summary = previous
+        for step in self._steps(fold, verify and not self.matrix.resident):
+            self.passes += 1
+            work = functools.partial(self._run, step, operands, summary)
+            try:
+                summary, checksum = despite_lost_operands(work)
+            except BadValueError as error:
+                place = (error.row, error.column)[:: -1 if self.by_feature else 1]
+                raise error.explained(self.matrix.describe(*place)) from None
+            if step.verify:
+                self._compare(step, checksum)
+        return summary
+
+    def read_later(self, fold: type[Fold], *operands: Any) -> Delayed:
+        """The summary of a pass, to be computed when the user asks for it."""
+        shared, nothing = self.machine.share((self.prepare, *operands)), self._start(None)
+        partials = [step.graph(shared, nothing) for step in self._steps(fold, verify=False)]
+        merge = dask.delayed(functools.partial(merge_partials, fold))
+        return functools.reduce(lambda a, b: merge(shared, a, b), partials).summary
+
+    def _steps(self, fold: type[Fold], verify: bool) -> list[Pass]:
+        by_feature = self.by_feature
+        if by_feature not in self._graphs:
+            self._graphs[by_feature] = ChunkGraph(
+                self.matrix.split(by_feature, self.machine.threads)
+            )
+        cuts = self.matrix.cuts(by_feature, self.strip_limit)
+        whole = Pass(self._graphs[by_feature], self.machine, fold, by_feature, verify, cuts=cuts)
+        return [dataclasses.replace(whole, cut=cut) for cut in range(cuts)]
+
+    def _start(self, summary: Any) -> Delayed:
+        return self.machine.share(Partial(summary))
+
+    def _run(self, step: Pass, operands: tuple, summary: Any) -> Partial:
+        graph = step.graph(self.machine.share((self.prepare, *operands)), self._start(summary))
+        label = f"pass {self.passes}: {step.fold.name}"
+        strips = step.chunks.matrix.chunks_across(not step.by_feature)
+        return self.machine.compute([graph], label, self._progress, tasks=strips)[0]
+
+    def _compare(self, step: Pass, checksum: int) -> None:
+        if self._checksums.setdefault((step.by_feature, step.cut, step.cuts), checksum) != checksum:
+            raise InputChangedError
