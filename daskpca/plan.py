@@ -1,0 +1,206 @@
+"""Which solver, how many passes, how much memory, and why. Nothing here reads any data."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from daskpca.blocks import Machine, Matrix
+from daskpca.blocks.matrix import SPARSE_DENSITY, UNKNOWN_CHUNK_BYTES
+from daskpca.errors import format_size, require_memory
+from daskpca.footprint import Job
+from daskpca.request import Request
+from daskpca.solvers.iteration import FIRST_GUESS
+
+_FEW_FEATURES = 4096
+_FEW_FEATURES_ON_GPU = 16384
+_FEW_SAMPLES = 4096
+_SMALL_FACTOR = 2**25  # values
+
+_USUAL_PASSES = {"covariance": 1, "tsqr": 1, "gram": 2, "krylov": 6, "gradient": 7}
+_USUAL_EM_PASSES = 15
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a fit is expected to do. Memory is in bytes, for the busiest process."""
+
+    solver: str
+    reason: str
+    passes: int
+    peak_memory: int
+    available_memory: int
+    n_samples: int | None
+    n_features: int
+    threads: int
+    by_feature: bool
+    """Whether the data is read in slabs of whole columns, rather than bands of whole rows."""
+    strip_limit: int
+    """The size above which such a slab or band is read in several slices."""
+    assumptions: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        samples = "an unknown number of" if self.n_samples is None else f"{self.n_samples:,}"
+        lines = {
+            "data": f"{samples} samples × {self.n_features:,} features",
+            "solver": f"{self.solver}: {self.reason}",
+            "passes": str(self.passes),
+            "memory": f"about {format_size(self.peak_memory)} of {format_size(self.available_memory)}"
+            f", with {self.threads} thread{'s' * (self.threads > 1)}",
+        }
+        rows = [*lines.items(), *(("assumes", note) for note in self.assumptions)]
+        return "\n".join(f"{name:<8} {text}" for name, text in rows)
+
+
+def plan(matrix: Matrix, request: Request, machine: Machine, solver: str = "auto") -> Plan:
+    """The first choice that fits in memory."""
+    request.check_size(matrix.n, matrix.p)
+    choices = _choices(matrix, request, solver)
+    plans = [_best_plan(*choice, matrix, request, machine) for choice in choices]
+    fitting = [plan for plan in plans if plan.peak_memory <= plan.available_memory]
+    if not fitting:
+        least = min(plans, key=lambda plan: plan.peak_memory)
+        require_memory(
+            f'This fit, with solver="{least.solver}",',
+            least.peak_memory,
+            least.available_memory,
+            _cure(matrix, request, machine, solver),
+        )
+    # The preferred solver gives way only to one that reads less than it does with its rereads.
+    first = fitting[0]
+    rereads = matrix.cuts(first.by_feature, first.strip_limit) > 1
+    chosen = min(fitting, key=lambda plan: plan.passes) if rereads else first
+    if chosen is plans[0]:
+        return chosen
+    why = "would read more" if plans[0] is first else "would not fit in memory"
+    return dataclasses.replace(chosen, reason=f"{plans[0].solver} {why}")
+
+
+def _choices(matrix: Matrix, request: Request, solver: str) -> Iterator[tuple[str, str]]:
+    """Solvers in order of preference, with the reason for the first."""
+    if solver != "auto":
+        yield solver, "asked for by name"
+        return
+    first, reason = _preferred(matrix, request)
+    yield first, reason
+    tall = matrix.nominal_n >= matrix.p or matrix.n is None
+    others = ["covariance", "krylov", "tsqr"] if tall else ["gram", "krylov", "tsqr"]
+    if first == "krylov":
+        others = ["gradient", "tsqr"]
+    for name in others:
+        if name != first and not (name in ("krylov", "gradient") and request.whole_spectrum):
+            yield name, ""
+
+
+def _preferred(matrix: Matrix, request: Request) -> tuple[str, str]:
+    n, p = matrix.n, matrix.p
+    many_components = request.k is not None and 25 * request.k > min(n or p, p)
+    if n is None or n >= p:
+        if request.n_components is None:
+            return "tsqr", "all components are wanted, and it keeps the smallest accurate"
+        if p <= (_FEW_FEATURES_ON_GPU if matrix.on_gpu else _FEW_FEATURES):
+            return "covariance", "the features are few, so one pass gives their whole covariance"
+        if many_components or request.whole_spectrum:
+            return "covariance", "so many components are wanted that iterating would cost more"
+        return "krylov", "both sides are large, and few components are wanted"
+    if n * p <= _SMALL_FACTOR:
+        return "tsqr", "there are fewer samples than features, and all of them fit in its factor"
+    in_slabs = bool(matrix.resident) or len(matrix.column_spans) > len(matrix.row_spans)
+    whole = many_components or request.whole_spectrum
+    if in_slabs and (whole or (n <= _FEW_SAMPLES and not matrix.sparse)):
+        return "gram", "the samples are few, and the chunks give whole columns"
+    if whole:
+        return "tsqr", "so many components are wanted that the result is as large as its factor"
+    return "krylov", "the data is wide, and this reads its chunks as they lie"
+
+
+def _best_plan(
+    solver: str, reason: str, matrix: Matrix, request: Request, machine: Machine
+) -> Plan:
+    """In the direction that reads least and then needs least, with all the threads that fit."""
+    either_way = solver == "krylov" and matrix.n is not None and (request.max_passes or 3) >= 3
+    directions = [False, True] if either_way and not matrix.resident else [solver == "gram"]
+    plans = [_with_threads(solver, reason, way, matrix, request, machine) for way in directions]
+
+    def cost(plan: Plan) -> tuple[bool, float]:
+        # Memory is traded for passes only where it is several times as much.
+        return plan.peak_memory > plan.available_memory, plan.passes**4 * plan.peak_memory
+
+    return min(plans, key=cost)
+
+
+def _with_threads(
+    solver: str, reason: str, by_feature: bool, matrix: Matrix, request: Request, machine: Machine
+) -> Plan:
+    while True:
+        job = Job.of(solver, matrix, request, machine, by_feature)
+        peak, available = job.peak()
+        if peak <= available or machine.threads == 1 or machine.is_cluster:
+            break
+        machine = machine.with_threads(machine.threads // 2)
+    return Plan(
+        solver,
+        reason,
+        _passes(job),
+        int(peak),
+        int(available),
+        matrix.n,
+        matrix.p,
+        machine.threads,
+        by_feature,
+        job.strip_limit,
+        tuple(_assumptions(job)),
+    )
+
+
+def _passes(job: Job) -> int:
+    reads = _USUAL_PASSES[job.solver] + (job.solver == "krylov" and job.by_feature)
+    passes = reads * job.cuts + (job.by_feature and job.matrix.n is None)
+    if job.request.impute:
+        passes += _USUAL_EM_PASSES * job.matrix.cuts(False, job.strip_limit)
+    iterative = job.request.impute or job.solver in ("krylov", "gradient")
+    return int(min(passes, job.request.max_passes or math.inf)) if iterative else passes
+
+
+def _assumptions(job: Job) -> Iterator[str]:
+    matrix, request = job.matrix, job.request
+    if job.machine.assumption:
+        yield job.machine.assumption
+    if job.cuts > 1:
+        strip = "full-height slab" if job.by_feature else "full-width band"
+        yield (
+            f"a {strip} of chunks does not fit in memory, so each step rereads the data "
+            f"{job.cuts} times; chunks of whole {'columns' if job.by_feature else 'rows'} avoid that"
+        )
+    if matrix.n is None:
+        yield f"chunks of unknown length hold {format_size(UNKNOWN_CHUNK_BYTES)} each"
+    if matrix.sparse and not matrix.resident:
+        yield f"{SPARSE_DENSITY:.0%} of the sparse values are stored"
+    if job.solver in ("krylov", "gradient"):
+        yield "the spectrum decays; a flat one takes more passes"
+        if request.fraction:
+            yield f"about {FIRST_GUESS} components reach the fraction"
+    if job.solver in ("covariance", "gram"):
+        yield "no kept variance is lost in the rounding of the largest; otherwise one more pass"
+    if request.impute:
+        yield f"filling the gaps takes about {_USUAL_EM_PASSES} passes"
+
+
+def _cure(matrix: Matrix, request: Request, machine: Machine, solver: str) -> str:
+    def fits(k: int) -> bool:
+        smaller = _best_plan("krylov", "", matrix, request._replace(n_components=k), machine)
+        return smaller.peak_memory <= smaller.available_memory
+
+    low, high = 0, request.k or min(matrix.nominal_n, matrix.p)
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle - 1)
+    if low:
+        how = "" if solver == "auto" else ', with solver="auto"'
+        return f"Up to n_components={low} would fit{how}."
+    if not matrix.resident and 8 * matrix.chunk_bytes > machine.memory:
+        return (
+            f"Its chunks are {format_size(matrix.chunk_bytes)}; chunks of at most "
+            f"{format_size(machine.memory / 16 / machine.threads_per_process)} would fit."
+        )
+    return "Not even one component would fit: use fewer features, or more memory."

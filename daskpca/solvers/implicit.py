@@ -1,0 +1,184 @@
+"""Products with the covariance, ``Xᵀ(XQ)``, from one read and without ever forming it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from daskpca import moments as running
+from daskpca.arrays import EPS_SINGLE, Array, beside, namespace, to_host
+from daskpca.blocks import Fold, Matrix, Reader
+from daskpca.errors import InputChangedError
+from daskpca.linalg import panels
+from daskpca.moments import Moments, measure
+from daskpca.request import Request
+from daskpca.tiles import Scratch, Tile, complete_tiles
+
+_SINGLE_FROM_VALUES = 2e7
+
+
+def single_pays(matrix: Matrix, request: Request) -> bool:
+    """Whether products in float32, at twice the speed, are worth a try."""
+    large = matrix.nominal_n * matrix.p > _SINGLE_FROM_VALUES
+    return matrix.dtype == np.float32 and large and request.tol > 4 * EPS_SINGLE
+
+
+def accumulate(total: Array, left: Array, right: Array) -> None:
+    """``total += left @ right``, in panels that stay in cache."""
+    if sparse.issparse(right) or namespace(right) is not np:
+        total += left @ right
+        return
+    for columns in panels(right.shape[1]):
+        total[:, columns] += left @ right[:, columns]
+
+
+class Survey(NamedTuple):
+    moments: Moments
+    product: Array
+    """Of the probes and the centred scatter."""
+
+
+class SurveyFold(Fold[Survey]):
+    """A first pass: the moments, and a product that does not need them beforehand."""
+
+    name = "survey"
+
+    def __init__(self, previous: Survey | None, probes: np.ndarray) -> None:
+        self._probes, self._live_probes = probes, None
+        self._scratch = Scratch()
+        self._moments = previous.moments if previous else None
+        self._product: Array = previous.product.copy() if previous else None
+
+    def add(self, tile: Tile) -> None:
+        for part in complete_tiles(tile):
+            moments, shifted = measure(part, self._scratch, self._probes.dtype.type)
+            self._moments, between = running.extend(self._moments, moments)
+            probes = self._probes_for(part.live, shifted)
+            if self._product is None:
+                self._product = namespace(shifted).zeros(probes.shape)
+            accumulate(self._product, (shifted @ probes.T).T, shifted)
+            rows = np.concatenate([between, math.sqrt(moments.n) * moments.offset[None]])
+            rows = beside(shifted, rows, probes.dtype)
+            along = probes @ rows.T
+            along[:, -1] *= -1  # the tile's distance from its shift is not part of the scatter
+            accumulate(self._product, along, rows)
+
+    def _probes_for(self, live: np.ndarray, like: Array) -> Array:
+        if self._live_probes is None:
+            probes = self._probes if live.all() else self._probes.compress(live, axis=1)
+            self._live_probes = beside(like, probes)
+        return self._live_probes
+
+    def result(self) -> Survey | None:
+        return Survey(self._moments, self._product) if self._moments else None
+
+    def merge(self, first: Survey, second: Survey) -> Survey:
+        moments, between = first.moments.merge(second.moments)
+        product = first.product + second.product
+        row = beside(product, between[None])
+        accumulate(product, self._probes_for(moments.live, product) @ row.T, row)
+        return Survey(moments, product)
+
+
+def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
+    """The moments, and the probes' product with the scatter about the requested centre."""
+    found = reader.read(SurveyFold, probes)
+    request.checked_scaling(found.moments if found else None)
+    assert found is not None
+    moments, product = found.moments, to_host(found.product)
+    if not request.center:
+        along = probes.compress(moments.live, axis=1) @ moments.mean
+        product = product + np.outer(along, moments.n * moments.mean)
+    return Survey(moments, product)
+
+
+class Probes(NamedTuple):
+    vectors: np.ndarray
+    shift: np.ndarray
+    along_offset: np.ndarray
+    """The vectors' products with what the shift leaves of the mean."""
+    complete: bool
+    """Whether the first pass found nothing missing."""
+
+
+class Sums(NamedTuple):
+    """Of the scores Y on the probes and the shifted values B: ``YᵀB``, ``YᵀY`` and ``Yᵀ1``."""
+
+    product: Array
+    energy: Array
+    total: Array
+
+
+class ProductFold(Fold[Sums]):
+    name = "product"
+
+    def __init__(self, previous: Sums | None, probes: Probes) -> None:
+        self._probes, self._scratch = probes, Scratch()
+        self._sums = Sums(*(array.copy() for array in previous)) if previous else None
+
+    def add(self, tile: Tile) -> None:
+        for part in [tile] if self._probes.complete else complete_tiles(tile):
+            self._add(part.values)
+
+    def _add(self, values: Array) -> None:
+        vectors, shift, along_offset, _ = self._probes
+        if values.shape[1] != len(shift):
+            raise InputChangedError
+        xp, vectors, width = namespace(values), beside(values, vectors), len(vectors)
+        self._probes = self._probes._replace(vectors=vectors)
+        if self._sums is None:
+            self._sums = Sums(xp.zeros(vectors.shape), xp.zeros((width, width)), xp.zeros(width))
+        shifted = self._scratch.subtract(values, shift)
+        scores = shifted @ vectors.T - beside(values, along_offset, shift.dtype)
+        product, energy, total = self._sums
+        accumulate(product, scores.T, shifted)
+        scores = scores.astype(np.float64)
+        energy += scores.T @ scores
+        total += scores.sum(axis=0)
+
+    def result(self) -> Sums | None:
+        return self._sums
+
+    def merge(self, first: Sums, second: Sums) -> Sums:
+        return Sums(*(a + b for a, b in zip(first, second, strict=True)))
+
+
+class ImplicitCovariance:
+    """The covariance in the space of the decomposition, scaled to trace 1."""
+
+    def __init__(self, reader: Reader, request: Request, moments: Moments) -> None:
+        self._reader, self._request, self._moments = reader, request, moments
+        scaling = request.scaling(moments)
+        self._unit = scaling.gain / math.sqrt(scaling.total)
+        sizes = np.concatenate(
+            [self._unit[scaling.active], np.sqrt(moments.squares[scaling.active])]
+        )
+        in_range = bool(((sizes > 1e-15) & (sizes < 1e15)).all())
+        self.single = single_pays(reader.matrix, request) and in_range
+
+    def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        moments, dtype = self._moments, np.float32 if self.single else np.float64
+        shift, offset = self._centre(dtype)
+        vectors = np.multiply(rows, self._unit, out=np.empty(rows.shape, dtype))
+        complete = bool(moments.live.all()) and moments.n == self._reader.matrix.n
+        along_offset = rows @ (self._unit * offset)
+        sums = self._reader.read(ProductFold, Probes(vectors, shift, along_offset, complete))
+        assert sums is not None
+        product, energy, total = (np.require(to_host(part), requirements="W") for part in sums)
+        accumulate(product, -total[:, None], offset[None])
+        product *= self._unit / (moments.n - 1)
+        # QᵀXᵀXQ has now been computed in two ways, and their difference shows the rounding.
+        rounding = 2 * float(np.linalg.norm(rows @ product.T - energy / (moments.n - 1), 2))
+        return product, rounding
+
+    def _centre(self, dtype: type[np.floating]) -> tuple[np.ndarray, np.ndarray]:
+        """What tiles subtract, and the rest of the mean, which is taken off the products."""
+        moments = self._moments
+        if not self._request.center:
+            return np.zeros(len(moments.origin), dtype), np.zeros(len(moments.origin))
+        shift = moments.mean.astype(dtype)
+        if self._reader.matrix.sparse:
+            # Only a column that is mostly filled can have a mean above its spread.
+            shift *= np.abs(moments.mean) > np.sqrt(moments.squares / moments.n)
+        return shift, (moments.origin - shift) + moments.offset

@@ -1,0 +1,190 @@
+"""Regularised EM for scattered gaps. The filled matrix exists only a tile at a time.
+
+Each pass fills the gaps from the current model and multiplies the model's axes by the
+covariance of the filled rows, which gives the next model. The solver then runs on tiles that
+are filled from the last one.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from daskpca.arrays import EPS, all_finite, beside, namespace, to_host
+from daskpca.blocks import Fold, Reader
+from daskpca.errors import ToleranceError
+from daskpca.linalg import Directions, singular_pairs, top_eigenpairs
+from daskpca.moments import Moments
+from daskpca.projection import Filler, Patterns
+from daskpca.request import Request, count_for
+from daskpca.result import Result, Spectrum, assemble, widen
+from daskpca.solvers.implicit import survey
+from daskpca.solvers.iteration import FIRST_GUESS
+from daskpca.solvers.krylov import block_width
+from daskpca.tiles import Tile, dense_tiles, first_bad_value
+
+STEADY = 1e-3
+"""EM stops once a pass changes the residual variance, and every kept one, by less than this."""
+DEFAULT_FRACTION = 0.95
+"""Of the variance, that gaps are filled from when no number of components is given."""
+
+_MOST_PASSES = 1000
+
+
+class Filling(NamedTuple):
+    history: tuple[float, ...] = ()
+    change: float = 0.0
+    """In the last pass; above ``STEADY`` only if ``max_passes`` ended the iteration."""
+
+
+def fill_gaps(reader: Reader, request: Request, solver_passes: int) -> Filling:
+    """Make the reader fill gaps from now on, leaving the solver its share of ``max_passes``."""
+    by_feature, reader.by_feature = reader.by_feature, False
+    observed = reader.read(ObservedFold)
+    filling = Filling()
+    if observed is not None and ((observed.counts > 0) & (observed.counts < observed.n)).any():
+        mean = observed.sums / np.where(observed.counts, observed.counts, np.nan)
+        reader.prepare = _MeanFiller(mean)
+        most = (request.max_passes or math.inf) - solver_passes - by_feature
+        filling = _iterate(reader, request, ~np.isnan(mean), most)
+        if by_feature:
+            reader.prepare = _slab_filler(reader)
+    reader.by_feature = by_feature
+    return filling
+
+
+def _iterate(reader: Reader, request: Request, live: np.ndarray, most_passes: float) -> Filling:
+    fraction = request.fraction or (DEFAULT_FRACTION if request.whole_spectrum else None)
+    gain = np.nan_to_num(live * (1.0 if request.weights is None else request.weights))
+    directions = Directions(gain != 0, request.seed)
+    axes, k = np.empty((0, len(live))), request.k or FIRST_GUESS
+    model, change, history, most = None, math.inf, [], math.inf
+    while model is None or (change > STEADY and reader.passes < most_passes):
+        if reader.passes > _MOST_PASSES:
+            raise ToleranceError("Filling the gaps does not settle. Ask for fewer components.")
+        width = block_width(k)
+        axes = np.concatenate([axes[:width], directions.random(max(0, width - len(axes)))])
+        moments, found = _power_step(reader, request, directions.orthonormalise(axes), gain)
+        if fraction:
+            total = request.scaling(moments).total
+            k = int(min(count_for(fraction, found.variances, total), most))
+            # Once the fraction is reached the count may only fall, or it could swing for ever.
+            most = k if found.variances.sum() >= fraction * total else most
+        previous = model
+        model = assemble(found, moments, request._replace(n_components=k), solver="", passes=0)
+        reader.prepare, gain, axes = Filler.of(model), model.gain, widen(found.axes, moments.live)
+        change = _change(previous, model)
+        history.append(float(model.variances.sum()))
+    return Filling(tuple(history), change)
+
+
+def _power_step(
+    reader: Reader, request: Request, axes: np.ndarray, gain: np.ndarray
+) -> tuple[Moments, Spectrum]:
+    """The moments of the filled rows, and the Nyström approximation of their covariance."""
+    probes = axes * gain
+    probes /= np.abs(probes).max()
+    moments, product = survey(reader, request, probes)
+    scaling = request.scaling(moments)
+    values, mixing = top_eigenpairs(probes.compress(moments.live, axis=1) @ product.T)
+    sound = values > 100 * EPS * values[0]
+    rows = (mixing[sound] / np.sqrt(values[sound])[:, None]) @ product * scaling.gain
+    deviations, axes = singular_pairs(rows / math.sqrt(moments.n - 1))
+    return moments, Spectrum(deviations**2, axes, np.zeros_like(deviations))
+
+
+def _change(before: Result | None, after: Result) -> float:
+    if before is None or len(before.variances) != len(after.variances):
+        return math.inf
+    old, new = (np.append(model.variances, model.residual_variance) for model in (before, after))
+    # The constant lets data of exactly low rank stop, whose residual falls without end.
+    return float(np.max(np.abs(new - old) / (new + 1e-8 * after.total_variance)))
+
+
+class Observed(NamedTuple):
+    n: int
+    counts: np.ndarray
+    sums: np.ndarray
+
+
+class ObservedFold(Fold[Observed]):
+    name = "gaps"
+
+    def __init__(self, previous: Observed | None) -> None:
+        self._observed = previous
+
+    def add(self, tile: Tile) -> None:
+        for values, rows in dense_tiles(tile):
+            xp = namespace(values)
+            if (infinite := xp.isinf(values)).any():
+                raise first_bad_value(values, infinite, rows, np.arange(values.shape[1]))
+            present = ~xp.isnan(values)
+            sums = to_host(xp.nansum(values, axis=0, dtype=np.float64))
+            own = Observed(int(present.any(axis=1).sum()), to_host(present.sum(axis=0)), sums)
+            self._observed = self.merge(self._observed, own) if self._observed else own
+
+    def result(self) -> Observed | None:
+        return self._observed
+
+    def merge(self, first: Observed, second: Observed) -> Observed:
+        return Observed(first.n + second.n, first.counts + second.counts, first.sums + second.sums)
+
+
+class _MeanFiller(NamedTuple):
+    """Where EM starts."""
+
+    mean: np.ndarray
+
+    def __call__(self, tile: Tile) -> Iterator[Tile]:
+        for part in [tile] if all_finite(tile.values) else dense_tiles(tile):
+            yield part if all_finite(part.values) else self._filled(part)
+
+    def _filled(self, tile: Tile) -> Tile:
+        xp = namespace(tile.values)
+        gaps = xp.isnan(tile.values)
+        gaps &= ~gaps.all(axis=1, keepdims=True)
+        return Tile(xp.where(gaps, beside(gaps, self.mean), tile.values), tile.rows)
+
+
+class CoordinatesFold(Fold[tuple]):
+    """Collects the positions of the samples, and the coordinates that fill their gaps."""
+
+    name = "gaps"
+
+    def __init__(self, previous: tuple | None, filler: Filler) -> None:
+        self._parts, self._filler = list(previous or ()), filler
+
+    def add(self, tile: Tile) -> None:
+        for part in self._filler.present_rows(tile):
+            self._parts.append(
+                (part.rows, to_host(self._filler.projector.expected_coordinates(part)))
+            )
+
+    def result(self) -> tuple:
+        return tuple(self._parts)
+
+    def merge(self, first: tuple, second: tuple) -> tuple:
+        return first + second
+
+
+class _SlabFiller(NamedTuple):
+    """Whole columns do not tell a sample's coordinates, so those are known beforehand."""
+
+    coordinates: np.ndarray
+    patterns: Patterns
+
+    def __call__(self, tile: Tile) -> Iterator[Tile]:
+        for values, features in dense_tiles(tile):
+            xp, coordinates = namespace(values), beside(values, self.coordinates)
+            guess = self.patterns.select(features).reconstruct(coordinates, np.dtype(np.float64))
+            yield Tile(xp.where(xp.isnan(values), guess.T, values), features)
+
+
+def _slab_filler(reader: Reader) -> _SlabFiller:
+    filler, reader.prepare = reader.prepare, None
+    assert isinstance(filler, Filler)
+    coordinates = np.full((reader.matrix.nominal_n, filler.projector.width), np.nan)
+    for rows, values in reader.read(CoordinatesFold, filler) or ():
+        coordinates[rows] = values
+    return _SlabFiller(coordinates, filler.patterns)

@@ -1,0 +1,151 @@
+"""Mini-batch gradient ascent on the projected variance, in one pass and O(pk) memory.
+
+The sketch is about 3k rows whose Gram matrix stands for the scatter of all earlier samples.
+For each batch, the gradient is taken at the sketch's directions, and the step along it is the
+exact best one, so there is no learning rate and the scale of the data does not matter.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from daskpca import moments as running
+from daskpca.arrays import EPS, Array, beside, densify, to_host
+from daskpca.blocks import Fold, Reader
+from daskpca.linalg import Directions, singular_pairs, top_eigenpairs
+from daskpca.moments import Moments, measure
+from daskpca.request import Request, count_for
+from daskpca.result import Spectrum, widen
+from daskpca.solvers.iteration import FIRST_GUESS
+from daskpca.solvers.records import Summary
+from daskpca.tiles import Scratch, Tile, complete_tiles
+
+_STEPS_FROM_RANDOM = 4
+
+
+def sketch_width(k: int) -> int:
+    return max(3 * k, k + 16)
+
+
+def extend(reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
+    return reader.read(SketchFold, request, previous=previous)
+
+
+def spectrum(summary: Summary, request: Request) -> Spectrum:
+    """The sketch never holds more than the scatter, so what it has lost bounds every error."""
+    scaling = request.scaling(summary.moments)
+    rows = (summary.matrix * scaling.gain).compress(scaling.active, axis=1)
+    deviations, axes = singular_pairs(rows / math.sqrt(scaling.n - 1))
+    variances = deviations**2
+    lost = max(scaling.total - variances.sum(), 0) + 64 * EPS * scaling.total
+    errors = np.full(len(variances), lost)
+    return Spectrum(variances, widen(axes, scaling.active), errors, summary.history)
+
+
+class _Rows(NamedTuple):
+    """The rows ``earlier`` on top of ``batch - offset``, which may be sparse or on a GPU."""
+
+    earlier: np.ndarray
+    batch: Array
+    offset: np.ndarray
+
+    @property
+    def height(self) -> int:
+        return len(self.earlier) + self.batch.shape[0]
+
+    def dense(self) -> np.ndarray:
+        return np.concatenate([self.earlier, to_host(densify(self.batch)) - self.offset])
+
+    def along(self, vectors: np.ndarray) -> np.ndarray:
+        batch = to_host(self.batch @ beside(self.batch, vectors).T) - vectors @ self.offset
+        return np.concatenate([self.earlier @ vectors.T, batch])
+
+    def combined(self, weights: np.ndarray) -> np.ndarray:
+        """One row for each column of weights."""
+        of_earlier, of_batch = np.split(weights.T, [len(self.earlier)], axis=1)
+        of_offset = -of_batch.sum(axis=1, keepdims=True)
+        rows = np.hstack([of_earlier, of_offset]) @ np.concatenate(
+            [self.earlier, self.offset[None]]
+        )
+        rows += to_host(beside(self.batch, of_batch) @ self.batch)
+        return rows
+
+
+class SketchFold(Fold[Summary]):
+    """The sketch is in the data's own units, because the scale changes as samples arrive."""
+
+    name = "gradient"
+
+    def __init__(self, previous: Summary | None, request: Request) -> None:
+        self._summary, self._request, self._scratch = previous, request, Scratch()
+
+    def add(self, tile: Tile) -> None:
+        for part in complete_tiles(tile):
+            own, shifted = measure(part, self._scratch)
+            before = self._summary or Summary(own, np.empty((0, len(own.origin))))
+            moments, between = running.extend(self._summary and before.moments, own)
+            if self._request.center:
+                rows = _Rows(np.concatenate([before.matrix, between]), shifted, own.offset)
+            else:
+                rows = _Rows(before.matrix, shifted, -own.origin)
+            self._summary = self._step(rows, before, moments)
+
+    def result(self) -> Summary | None:
+        return self._summary
+
+    def merge(self, first: Summary, second: Summary) -> Summary:
+        """The best rows for both. Directions are weighed by their variance, never averaged."""
+        moments, between = first.moments.merge(second.moments)
+        earlier = np.concatenate([first.matrix, between[None][: self._request.center]])
+        rows = _Rows(earlier, second.matrix, np.zeros_like(between))
+        return self._step(rows, first, moments, exactly=True)
+
+    def _step(
+        self, rows: _Rows, before: Summary, moments: Moments, exactly: bool = False
+    ) -> Summary:
+        scaling = self._request.scaling(moments)
+        if not 0 < scaling.total < math.inf:  # nothing to keep yet; the end explains an overflow
+            return Summary(moments, before.matrix, history=(*before.history, 0.0))
+        unit = scaling.gain / math.sqrt(scaling.total) / math.sqrt(max(moments.n - 1, 1))
+        width = self._width(len(before.matrix))
+        if exactly or rows.height <= 2 * width + 1:
+            scaled = rows.dense() * unit
+            shares, weights = top_eigenpairs(scaled @ scaled.T)
+            weights = weights.T
+        else:
+            directions = Directions(scaling.active, self._request.seed)
+            shares, weights = _ascend(rows, before.matrix, unit, width, directions)
+        k = self._count(shares)
+        kept = min(max(sketch_width(k), width), len(unit))
+        captured = float(shares[:k].sum()) * scaling.total
+        return Summary(
+            moments, rows.combined(weights[:, :kept]), history=(*before.history, captured)
+        )
+
+    def _width(self, rows_so_far: int) -> int:
+        if self._request.whole_spectrum:
+            return 2**31
+        return max(sketch_width(self._request.k or FIRST_GUESS), rows_so_far)
+
+    def _count(self, shares: np.ndarray) -> int:
+        if self._request.fraction is None:
+            return self._request.k or len(shares)
+        return count_for(self._request.fraction, shares, 1)
+
+
+def _ascend(
+    rows: _Rows, sketch: np.ndarray, unit: np.ndarray, width: int, directions: Directions
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of the variance after the step, and the weights of the rows that give them."""
+    basis = np.concatenate([sketch * unit, directions.random(width - len(sketch))])
+    steps = 1 if len(sketch) >= min(width, directions.size) else _STEPS_FROM_RANDOM
+    while True:
+        basis = directions.orthonormalise(basis)
+        along = rows.along(basis * unit)
+        gradient = directions.orthonormalise(rows.combined(along) * unit, basis)
+        along = np.hstack([along, rows.along(gradient * unit)])
+        weights, values, _ = np.linalg.svd(along, full_matrices=False)
+        if not (steps := steps - 1):
+            return values**2, weights
+        basis = rows.combined(weights[:, :width]) * unit
