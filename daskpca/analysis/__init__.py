@@ -1,0 +1,1 @@
+"""Interpreting a result: maps, sampling errors and rotation."""

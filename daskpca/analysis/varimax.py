@@ -1,0 +1,69 @@
+"""Kaiser's varimax rotation."""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+
+from daskpca.errors import ToleranceError
+from daskpca.linalg import signs
+from daskpca.result import Result
+
+Loadings = Literal["unit", "scaled"]
+
+_MOST_SWEEPS = 1000
+
+
+def rotated(result: Result, loadings: Loadings) -> Result:
+    """Components that span the same space, each large on few features, by falling variance.
+
+    Rotating ``"unit"`` vectors keeps them orthogonal, and correlates their scores. Rotating
+    vectors ``"scaled"`` by their standard deviations does the opposite.
+    """
+    if loadings not in ("unit", "scaled"):
+        raise ValueError(f'loadings={loadings!r} is not known. Use "unit" or "scaled".')
+    if result.empty.any():
+        raise ValueError(
+            "Some components hold no variance, and their directions are arbitrary. "
+            f"Use truncate({int(result.empty.argmax())}) before rotate."
+        )
+    if loadings == "unit":
+        matrix = _varimax(result.axes[:, result.gain != 0])
+    else:
+        spreads = np.sqrt(result.variances / result.variances[0])
+        patterns = spreads[:, None] * result.axes
+        lengths = np.linalg.norm(patterns, axis=0)  # Kaiser's normalisation
+        matrix = _varimax(patterns[:, lengths > 1e-12] / lengths[lengths > 1e-12])
+        matrix *= spreads
+        matrix /= np.linalg.norm(matrix, axis=1, keepdims=True)
+    matrix *= signs(matrix @ result.axes)[:, None]
+    variances = dataclasses.replace(result, rotation=matrix).component_variances
+    return dataclasses.replace(result, rotation=matrix[np.argsort(-variances, kind="stable")])
+
+
+def _varimax(patterns: np.ndarray) -> np.ndarray:
+    """The orthogonal matrix that maximises the variance of each row's squares.
+
+    Pairs of rows are turned by their best angle in turn. Unlike a gradient step, that also
+    leaves a start where the criterion is at its least, as it is for symmetric patterns.
+    """
+    k, p = patterns.shape
+    rows = np.hstack([patterns, np.eye(k)])
+    for _ in range(_MOST_SWEEPS):
+        largest = 0.0
+        for i, j in zip(*np.triu_indices(k, 1), strict=True):
+            angle = _best_angle(rows[i, :p], rows[j, :p])
+            turned = (rows[i] + 1j * rows[j]) * np.exp(-1j * angle)
+            rows[i], rows[j], largest = turned.real, turned.imag, max(largest, abs(angle))
+        if largest < 1e-9:
+            return rows[:, p:].copy()
+    raise ToleranceError(
+        "The varimax rotation does not settle. Use truncate to rotate fewer components."
+    )
+
+
+def _best_angle(first: np.ndarray, second: np.ndarray) -> float:
+    squares = (first + 1j * second) ** 2
+    spread = squares @ squares - squares.sum() ** 2 / len(squares)
+    indifferent = abs(spread) < 1e-12 * np.vdot(squares, squares).real
+    return 0.0 if indifferent else float(np.angle(spread)) / 4

@@ -1,0 +1,36 @@
+"""Moves chunks to the GPU, where the solvers then summarise them."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from daskpca.arrays import Array
+from daskpca.errors import require
+from daskpca.labels import cf
+
+
+def to_gpu(data: Any) -> Any:
+    """The same Dask array, DataArray or Dataset, with each chunk sent to the GPU when it is read."""
+    cupy = require("cupy", "gpu")
+    if isinstance(data, xr.Dataset):
+        numeric = [name for name in cf.data_variables(data) if data[name].dtype.kind in "biuf"]
+        return data.assign({name: to_gpu(data[name]) for name in numeric})
+    if isinstance(data, xr.DataArray):
+        return data.copy(
+            deep=False, data=to_gpu((data if data.chunks else data.chunk("auto")).data)
+        )
+    if not isinstance(data, da.Array):
+        raise TypeError(
+            f"Only a Dask array, a DataArray or a Dataset can go to the GPU, not a "
+            f"{type(data).__name__}. Convert it to one of these."
+        )
+    meta = cupy.empty((0,) * data.ndim, dtype=data.dtype.newbyteorder("="))
+    return data.map_blocks(_upload, meta=meta)
+
+
+def _upload(chunk: np.ndarray) -> Array:
+    if isinstance(chunk, np.ma.MaskedArray):
+        chunk = np.where(chunk.mask, np.nan, chunk.data)
+    return require("cupy", "gpu").asarray(chunk)

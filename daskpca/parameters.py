@@ -1,0 +1,103 @@
+"""Checks the estimator's parameters, and turns them into a request."""
+
+import json
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from daskpca.labels import Layout, weights
+from daskpca.request import ComponentCount, Request
+from daskpca.result import Result
+from daskpca.solvers import SOLVERS
+
+_GIVEN = "given"
+
+
+def _is_int(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def component_count(value: Any) -> ComponentCount:
+    if value is None or (isinstance(value, str) and value == "mle"):
+        return value
+    if _is_int(value) and value >= 1:
+        return int(value)
+    if isinstance(value, Real) and not isinstance(value, Integral) and 0 < float(value) < 1:
+        return float(value)
+    raise ValueError(
+        f"n_components={value!r} is not possible. Give a count from 1, a fraction of the variance "
+        'between 0 and 1, "mle", or None for all.'
+    )
+
+
+def check(parameters: Mapping[str, Any]) -> None:
+    def require(name: str, valid: Any, expected: str) -> None:
+        if not valid(parameters[name]):
+            raise ValueError(f"{name}={parameters[name]!r} is not possible. Give {expected}.")
+
+    def one_of(*options: str) -> tuple[Any, str]:
+        listed = ", ".join(f'"{option}"' for option in options)
+        return lambda value: isinstance(value, str) and value in options, f"one of {listed}"
+
+    count = component_count(parameters["n_components"])
+    require("solver", *one_of("auto", *SOLVERS))
+    require("missing", *one_of("mask", "impute"))
+    for name in ("center", "standardize", "whiten"):
+        require(name, lambda value: isinstance(value, bool | np.bool_), "True or False")
+    require(
+        "progress", lambda value: value is None or isinstance(value, bool), "True, False or None"
+    )
+    require("tol", lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number between 0 and 1")
+    require("max_passes", lambda v: v is None or (_is_int(v) and v >= 1), "a count from 1, or None")
+    if count == "mle" and parameters["solver"] in ("krylov", "gradient"):
+        raise ValueError(
+            f'n_components="mle" needs the whole spectrum, which solver="{parameters["solver"]}" '
+            'does not find. Use solver="auto", or give a count or a fraction.'
+        )
+
+
+def request_for(parameters: Mapping[str, Any], layout: Layout) -> Request:
+    weights.require_comparable(layout, parameters["weights"], parameters["standardize"])
+    state = parameters["random_state"]
+    return Request(
+        n_components=component_count(parameters["n_components"]),
+        center=bool(parameters["center"]),
+        standardize=bool(parameters["standardize"]),
+        weights=weights.resolve(parameters["weights"], layout),
+        impute=parameters["missing"] == "impute",
+        tol=float(parameters["tol"]),
+        max_passes=parameters["max_passes"] and int(parameters["max_passes"]),
+        seed=int(state) if _is_int(state) else int(check_random_state(state).randint(2**31)),
+    )
+
+
+def to_plain(parameters: Mapping[str, Any], request: Request) -> dict[str, Any]:
+    """The parameters as JSON can hold them, and as they were when the model was fitted."""
+    coslat = isinstance(parameters["weights"], str)
+    return {
+        **json.loads(
+            json.dumps({k: v for k, v in parameters.items() if k != "weights"}, default=_plain)
+        ),
+        "n_components": request.n_components,
+        "center": request.center,
+        "standardize": request.standardize,
+        "weights": None if request.weights is None else "coslat" if coslat else _GIVEN,
+        "missing": "impute" if request.impute else "mask",
+        "random_state": request.seed,
+    }
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else str(value)
+
+
+def from_plain(text: str, result: Result, layout: Layout) -> dict[str, Any]:
+    parameters = json.loads(text)
+    if parameters["weights"] == _GIVEN:
+        parameters["weights"] = weights.labelled(result.weights, layout)
+    if isinstance(parameters["sample_dims"], list):
+        parameters["sample_dims"] = tuple(parameters["sample_dims"])
+    return parameters
