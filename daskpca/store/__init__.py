@@ -1,0 +1,82 @@
+"""Datasets to and from Zarr stores that are whole or absent, and open in plain xarray."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+import xarray as xr
+
+from daskpca.store import arrays, checks, commit
+from daskpca.store.checks import FORMAT
+from daskpca.store.credentials import StorageOptions, redact, redacting
+from daskpca.store.groups import from_plain, recipe_of, to_plain
+from daskpca.store.location import Location, StorePath, locate
+
+__all__ = ["FORMAT", "check_target", "read", "redact", "redacting", "write"]
+
+
+def check_target(
+    path: StorePath, *, overwrite: bool = False, storage_options: StorageOptions = None
+) -> None:
+    """Raise if `write` would refuse this path. Writes nothing."""
+    with redacting(path, storage_options):
+        commit.check_writable(locate(path, storage_options), overwrite)
+
+
+def write(
+    path: StorePath,
+    dataset: xr.Dataset,
+    groups: Mapping[str, xr.Dataset] = MappingProxyType({}),
+    *,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+) -> None:
+    """Store `dataset`, with `groups` as its subgroups, streaming lazy variables in one compute.
+
+    `overwrite` replaces a local daskpca store that holds nothing else. If the write fails, the
+    path is as it was.
+    """
+    with redacting(path, storage_options):
+        location = locate(path, storage_options)
+        commit.check_writable(location, overwrite)
+        stamped = dataset.assign_attrs({checks.FORMAT_ATTRIBUTE: FORMAT})
+        plain = {"": to_plain(stamped, list(groups))}
+        plain |= {f"{name}/": to_plain(group) for name, group in groups.items()}
+        metadata = arrays.group_metadata(plain)
+        root = metadata.pop("")
+        with commit.transaction(location, overwrite) as draft:
+            arrays.write_arrays(draft, plain, progress)
+            for prefix, document in metadata.items():
+                draft.put(prefix + checks.ROOT, document)
+            checks.check_arrived(draft, root)
+            draft.put(checks.ROOT, root)  # only now does it open
+
+
+def read(
+    path: StorePath, *, storage_options: StorageOptions = None
+) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
+    """The Dataset and subgroups that `write` was given. Numbers are read when they are used.
+
+    Raises FileNotFoundError if nothing is there, and ValueError for a store that is incomplete,
+    foreign or of a newer format.
+    """
+    with redacting(path, storage_options):
+        location = locate(path, storage_options)
+        try:
+            root = checks.whole_store(location)
+        except FileNotFoundError as error:
+            for survivor in commit.survivors(location):
+                error.args = (
+                    f"{error} An overwrite was cut short, and the earlier result survives at "
+                    f"{survivor}: rename it back, or open it there.",
+                )
+            raise
+        names = recipe_of(root["attributes"])["groups"]
+        return _open(location, None), {name: _open(location, name) for name in names}
+
+
+def _open(location: Location, group: str | None) -> xr.Dataset:
+    store = location.zarr_store(read_only=True)
+    return from_plain(
+        xr.open_zarr(store, group, chunks=None, decode_cf=False, consolidated=True, zarr_format=3)
+    )

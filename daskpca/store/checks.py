@@ -1,0 +1,148 @@
+"""What lies at a location, and whether it may be read or replaced."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from daskpca.store.groups import recipe_of
+from daskpca.store.location import Location
+
+FORMAT = 1
+FORMAT_ATTRIBUTE = "daskpca_format"
+ROOT = "zarr.json"
+CLAIM = ".daskpca-claim"
+
+Metadata = dict[str, Any]
+
+
+def whole_store(location: Location) -> Metadata:
+    """The root metadata of a store that can be read; otherwise the reason why it cannot."""
+    root = _known_store(location)
+    if missing := _first_missing(location, root):
+        raise _incomplete(location, f"{missing} is missing")
+    return root
+
+
+def check_arrived(draft: Location, root: bytes) -> None:
+    """Refuse to finish a store that lacks something its root metadata would promise."""
+    if missing := _first_missing(draft, json.loads(root)):
+        raise OSError(
+            f"{missing} was written but did not arrive in {draft}, so the write was abandoned. "
+            "On a cluster, choose a file system or object store that every worker shares."
+        )
+
+
+def is_vacant(location: Location) -> bool:
+    return not location.entries() and not location.is_file()
+
+
+def check_replaceable(location: Location, overwrite: bool) -> None:
+    """Refuse, unless what is there is a daskpca store and nothing else, and may be replaced."""
+    if location.has(CLAIM) and not location.has(ROOT):
+        raise claimed(location)
+    try:
+        own = _own_keys(location, _known_store(location))
+    except ValueError as reason:
+        raise FileExistsError(
+            f"{location} already exists and is left alone, whatever overwrite says. Choose "
+            f"another path. {reason}"
+        ) from None
+    if location.url is not None:
+        raise FileExistsError(
+            f"{location} already exists, and overwrite is refused on an object store, which "
+            "cannot swap one result for another. Write to a new path, then delete the old one."
+        )
+    folders = {key.partition("/")[0] for key in own}
+    if others := sorted((location.files() - own) | (location.entries() - folders)):
+        raise FileExistsError(
+            f"{location} already exists and holds {others[0]}, which daskpca did not write and "
+            "overwrite would delete. Move that out, or choose another path."
+        )
+    if not overwrite:
+        raise FileExistsError(
+            f"{location} already exists. Choose another path, or replace it with overwrite=True "
+            "(--overwrite on the command line)."
+        )
+
+
+def claimed(location: Location) -> FileExistsError:
+    return FileExistsError(
+        f"{location} already exists: another process is writing there, or was killed doing so. "
+        "Choose another path, or delete everything under this one once no writer is running."
+    )
+
+
+def _known_store(location: Location) -> Metadata:
+    """The root metadata of a daskpca store in a format that this version knows."""
+    document = location.get(ROOT)
+    if document is None:
+        raise _rootless(location)
+    try:
+        root = json.loads(document)
+        version = root["attributes"][FORMAT_ATTRIBUTE]
+    except ValueError:
+        raise _incomplete(location, f"its {ROOT} is not valid JSON") from None
+    except (KeyError, TypeError):
+        raise _foreign(location) from None
+    if type(version) is not int or version < 1:
+        raise _foreign(location)
+    if version > FORMAT:
+        raise ValueError(
+            f"{location} has the newer store format {version}, and this version of daskpca reads "
+            f"up to format {FORMAT}. Upgrade daskpca."
+        )
+    return root
+
+
+def _first_missing(location: Location, root: Metadata) -> str | None:
+    """A key that the store should hold and does not. Zarr would read a lost chunk as NaN."""
+    unlisted = sorted(_own_keys(location, root) - location.files() - {ROOT})
+    # A web server may serve files that it does not list.
+    return next((key for key in unlisted if not location.has(key)), None)
+
+
+def _own_keys(location: Location, root: Metadata) -> set[str]:
+    """Every key that daskpca wrote."""
+    try:
+        return set(_group_keys("", root, root["consolidated_metadata"]["metadata"]))
+    except (KeyError, TypeError, ValueError):
+        raise _incomplete(location, "part of its metadata is missing") from None
+
+
+def _group_keys(prefix: str, group: Metadata, nodes: dict[str, Metadata]) -> Iterator[str]:
+    recipe = recipe_of(group["attributes"])
+    yield prefix + ROOT
+    for name in recipe["groups"]:
+        yield from _group_keys(f"{name}/", nodes[name], nodes)
+    for name in recipe["variables"]:
+        array = nodes[prefix + name]
+        chunk = array["chunk_grid"]["configuration"]["chunk_shape"]
+        grid = [-(-n // step) for n, step in zip(array["shape"], chunk, strict=True)]
+        yield f"{prefix}{name}/{ROOT}"
+        for position in np.ndindex(*grid):
+            yield "/".join([prefix + name, "c", *map(str, position)])
+
+
+def _rootless(location: Location) -> Exception:
+    if is_vacant(location):
+        return FileNotFoundError(f"There is no store at {location}.")
+    entries = location.entries()
+    if CLAIM in entries or any(location.has(f"{entry}/{ROOT}") for entry in entries):
+        return _incomplete(location, f"it has no {ROOT}, which is written last")
+    return _foreign(location)
+
+
+def _incomplete(location: Location, why: str) -> ValueError:
+    return ValueError(
+        f"The store at {location} is incomplete: {why}. It is still being written, or its write "
+        "or copy was cut short. Write or copy it again."
+    )
+
+
+def _foreign(location: Location) -> ValueError:
+    return ValueError(
+        f"{location} is not a daskpca store: it is no Zarr group with a {FORMAT_ATTRIBUTE} "
+        "attribute, as PCA.to_zarr and `daskpca fit` write."
+    )

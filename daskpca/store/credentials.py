@@ -1,0 +1,89 @@
+"""Keep credentials out of messages and tracebacks."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+StorageOptions = Mapping[str, Any] | None
+
+_MASK = "***"
+# A password may hold "/" and "@", so after a colon everything up to the last "@" is taken.
+_USERINFO = re.compile(r"(?<=://)(?:[^\s/:]*:\S*|[^\s/]+)(?=@)")
+_QUERY = re.compile(r"(://[^\s?]*\?)([^\s'\"]+)")
+# Every option counts as a secret but these, which a message about a connection needs.
+_PUBLIC_OPTIONS = {"endpoint_url", "region_name"}
+# Shorter text turns up inside ordinary words, so it is masked only where it stands alone.
+_DISTINCTIVE_LENGTH = 8
+
+
+def redact(text_or_url: object, storage_options: StorageOptions = None) -> str:
+    """The text without the values of `storage_options`, or the user and query of any URL."""
+    text = _USERINFO.sub(_MASK, str(text_or_url))
+    text = _QUERY.sub(rf"\1{_MASK}", text)
+    for secret in sorted(set(_secrets(storage_options)) - {""}, key=len, reverse=True):
+        pattern = re.escape(secret)
+        if len(secret) < _DISTINCTIVE_LENGTH:
+            pattern = rf"(?<!\w){pattern}(?!\w)"
+        text = re.sub(pattern, _MASK, text)
+    return text
+
+
+@contextmanager
+def redacting(url: object, storage_options: StorageOptions = None) -> Iterator[None]:
+    """Replace an error that shows a credential, or whose causes do, by one that does not."""
+    secrets = {"options": storage_options, "url": _url_secrets(str(url))}
+    try:
+        yield
+    except Exception as error:
+        if all(redact(text, secrets) == text for text in _texts(error)):
+            raise
+        clean = _with_message(error, redact(error, secrets))
+        try:
+            raise clean from None
+        finally:
+            clean.__context__ = None  # "from None" only hides the original
+
+
+def _secrets(option: Any) -> Iterator[str]:
+    if isinstance(option, str):
+        yield option
+    elif isinstance(option, bytes):
+        yield option.decode(errors="replace")
+    elif isinstance(option, Mapping):
+        for key, value in option.items():
+            yield from _secrets(_url_secrets(str(value)) if key in _PUBLIC_OPTIONS else value)
+    elif isinstance(option, list | tuple):
+        for value in option:
+            yield from _secrets(value)
+
+
+def _url_secrets(url: str) -> list[str]:
+    """The pieces of a URL's credentials, which libraries quote apart from the URL."""
+    pieces = [piece for user in _USERINFO.findall(url) for piece in re.split("[:/@]", user)]
+    for _, query in _QUERY.findall(url):
+        pieces += [pair.split("=", 1)[-1] for pair in query.split("&")]
+    return pieces + [unquote(piece) for piece in pieces]
+
+
+def _texts(error: BaseException) -> Iterator[str]:
+    """All that a traceback or a log could show of an error and of those behind it."""
+    pending, seen = [error], set()
+    while pending:
+        error = pending.pop()
+        seen.add(id(error))
+        yield from (str(error), repr(error), *getattr(error, "__notes__", ()))
+        pending += [e for e in (error.__cause__, error.__context__) if e and id(e) not in seen]
+
+
+def _with_message(error: Exception, message: str) -> Exception:
+    """An error of the nearest built-in type: others need arguments that may hold the secret."""
+    kind: type = next(
+        kind
+        for kind in type(error).__mro__
+        if kind.__module__ == "builtins" and not issubclass(kind, UnicodeError | ExceptionGroup)
+    )
+    if kind is type(error):
+        return kind(message)
+    return (kind if kind is not Exception else OSError)(f"{type(error).__name__}: {message}")

@@ -1,0 +1,184 @@
+"""A Dataset as a Zarr group that plain xarray opens, and back.
+
+Whatever had to change on the way is written down in one attribute of the group, `RECIPE`.
+"""
+
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pandas.api.extensions import ExtensionArray, ExtensionDtype
+
+from daskpca.store import attributes, values
+from daskpca.store.tagged import tag, untag
+
+RECIPE = "daskpca_labels"
+
+# Characters that a file system or URL forbids, names that Zarr reserves, and hidden files.
+_UNSAFE = re.compile(r'[/\\:*?"<>|#\x00-\x1f]|^[. ]|[. ]$')
+_LONGEST_NAME_BYTES = 200
+
+
+class PlainArray(NamedTuple):
+    dims: tuple[str, ...]
+    values: np.ndarray | da.Array
+    attrs: dict[str, Any]
+
+
+class PlainGroup(NamedTuple):
+    arrays: dict[str, PlainArray]
+    attrs: dict[str, Any]
+
+
+def to_plain(dataset: xr.Dataset, subgroups: Collection[str] = ()) -> PlainGroup:
+    """Numbers, text and JSON under safe names. Lazy numbers stay lazy."""
+    stacked = {
+        dim: index
+        for dim, index in dataset.indexes.items()
+        if isinstance(index, pd.MultiIndex) and dim in dataset.dims
+    }
+    keys = _keys(dataset, reserved={"zarr.json", *subgroups})
+    contents = _contents(dataset, [name for name in dataset.variables if name not in stacked])
+    stored = {keys[name] for name in contents}
+    arrays, recipes = {}, {}
+    for name, content in contents.items():
+        variable, key = dataset.variables[name], keys[name]
+        dims = tuple(keys[dim] for dim in variable.dims)
+        arrays[key], recipes[key] = _plain_array(dims, content, variable.attrs, stored)
+
+    coords = [keys[name] for name in dataset.coords if name in contents]
+    auxiliary = " ".join(key for key in coords if arrays[key].dims != (key,))
+    added = {RECIPE: ""} | ({"coordinates": auxiliary} if auxiliary else {})
+    attrs, attrs_recipe = attributes.to_plain(dataset.attrs, added)
+    recipe = {
+        "variables": recipes,
+        "coords": coords,
+        "names": {key: tag(name) for name, key in keys.items() if key != name},
+        "stacked": {
+            keys[dim]: {keys[level.name]: level.is_monotonic_increasing for level in index.levels}
+            for dim, index in stacked.items()
+        },
+        "attrs": attrs_recipe,
+        "groups": list(subgroups),
+    }
+    return PlainGroup(arrays, attrs | {RECIPE: json.dumps(recipe)})
+
+
+def from_plain(plain: xr.Dataset) -> xr.Dataset:
+    """The Dataset that `to_plain` was given, from its group opened with no decoding."""
+    recipe = recipe_of(plain.attrs)
+    names = {key: key for key in (*plain.dims, *plain.variables)}
+    names |= {key: untag(name) for key, name in recipe["names"].items()}
+    variables = {
+        key: _restored(plain.variables[key], recipe["variables"][key], names)
+        for key in recipe["variables"]
+    }
+    stacked = [
+        _stacked(names[dim], {names[key]: variables.pop(key) for key in levels}, levels.values())
+        for dim, levels in recipe["stacked"].items()
+    ]
+    dataset = xr.Dataset(
+        {names[key]: v for key, v in variables.items() if key not in recipe["coords"]},
+        {names[key]: v for key, v in variables.items() if key in recipe["coords"]},
+        attributes.from_plain(plain.attrs, recipe["attrs"]),
+    )
+    for coords in stacked:
+        dataset = dataset.assign_coords(coords)
+    return dataset
+
+
+def recipe_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(attrs[RECIPE])
+
+
+def _keys(dataset: xr.Dataset, reserved: set[str]) -> dict[Hashable, str]:
+    """A distinct, safe name for each variable and dimension: its own, where that will do."""
+    wanted = {}
+    for name in (*dataset.variables, *dataset.dims):
+        key = values.readable(name).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+        key = re.sub("^__+", "_", _UNSAFE.sub("_", key)) or "_"
+        if name in dataset.coords and dataset.variables[name].dims != (name,):
+            key = re.sub(r"\s", "_", key)  # CF lists these with spaces between them
+        wanted[name] = key
+    keys, taken = {}, set(map(_folded, reserved))
+    for name in sorted(wanted, key=lambda name: wanted[name] != name):
+        key, copies = wanted[name], 1
+        while _folded(key) in taken:
+            copies += 1
+            key = f"{wanted[name]}_{copies}"
+        keys[name] = key
+        taken.add(_folded(key))
+    return keys
+
+
+def _folded(key: str) -> str:
+    """The name as macOS and Windows compare it: a store may be copied there."""
+    return unicodedata.normalize("NFC", key).casefold()
+
+
+def _contents(dataset: xr.Dataset, names: list[Hashable]) -> dict[Hashable, Any]:
+    """The values of each variable. Lazy ones that are not numbers are labels: they are loaded."""
+    contents = {name: _content(dataset, name) for name in names}
+    labels = [
+        name
+        for name, content in contents.items()
+        if isinstance(content, da.Array) and not values.is_numeric(content.dtype)
+    ]
+    loaded = dask.compute(*(contents[name] for name in labels))
+    return contents | dict(zip(labels, map(np.asarray, loaded), strict=True))
+
+
+def _content(dataset: xr.Dataset, name: Hashable) -> Any:
+    variable, index = dataset.variables[name], dataset.indexes.get(name)
+    if isinstance(index, pd.MultiIndex):
+        index = index.get_level_values(name)
+    # Only the index knows its pandas dtype, and only the variable the width of its text.
+    if index is not None and isinstance(index.dtype, ExtensionDtype):
+        return variable.values if variable.dtype.kind in "UT" else index.array
+    data = variable.data
+    return data if isinstance(data, da.Array | ExtensionArray) else np.asarray(data)
+
+
+def _plain_array(
+    dims: tuple[str, ...], content: Any, attrs: Mapping, stored: set[str]
+) -> tuple[PlainArray, dict[str, Any]]:
+    lazy = isinstance(content, da.Array)
+    plain = values.Plain(content, {}, {}) if lazy else values.to_plain(content)
+    misleading = attributes.misleading(plain.values, {**attrs, **plain.attrs}, stored)
+    shown, attrs_recipe = attributes.to_plain(attrs, plain.attrs, misleading)
+    recipe = {part: v for part, v in (("values", plain.recipe), ("attrs", attrs_recipe)) if v}
+    return PlainArray(dims, plain.values, shown), recipe
+
+
+def _restored(plain: xr.Variable, recipe: dict[str, Any], names: Mapping) -> xr.Variable:
+    dims = tuple(names[dim] for dim in plain.dims)
+    if "values" in recipe:
+        content = values.from_plain(plain.values, recipe["values"])
+        if content.ndim == 1 and (content.dtype == object or isinstance(content, ExtensionArray)):
+            content = pd.Index(content, dtype=content.dtype)  # or xarray would guess the dtype
+        variable = xr.Variable(dims, content)
+    else:
+        variable = plain.to_base_variable().drop_encoding()  # still lazy
+        variable.dims = dims
+    variable.attrs = attributes.from_plain(plain.attrs, recipe.get("attrs", {}))
+    return variable
+
+
+def _stacked(
+    dim: Hashable, levels: dict[Hashable, xr.Variable], sort: Iterable[bool]
+) -> xr.Coordinates:
+    """A MultiIndex that unstacks in the order it did, such as latitude from north to south."""
+    labels = [level.to_index() for level in levels.values()]
+    codes, uniques = zip(*map(pd.factorize, labels, sort), strict=True)
+    index = pd.MultiIndex(uniques, codes, names=list(levels))
+    coords = xr.Coordinates.from_pandas_multiindex(index, dim)
+    for name, level in levels.items():
+        coords.variables[name].attrs = level.attrs
+    return coords

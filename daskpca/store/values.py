@@ -1,0 +1,140 @@
+"""An array of any dtype as numbers or text that plain xarray understands, and back."""
+
+import itertools
+import json
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pandas.api.extensions import ExtensionArray, ExtensionDtype
+
+from daskpca.errors import require
+from daskpca.store.tagged import is_cftime, object_array, tag, untag
+
+Values: TypeAlias = np.ndarray | ExtensionArray
+
+_TEXT = np.dtypes.StringDType()
+_CF_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+
+
+class Plain(NamedTuple):
+    """Storable values, the CF attributes that give them meaning, and the way back."""
+
+    values: Any
+    attrs: dict[str, str]
+    recipe: dict[str, Any]
+
+
+def is_numeric(dtype: Any) -> bool:
+    """Whether Zarr holds values of this dtype as they are."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
+
+
+def to_plain(values: Values) -> Plain:
+    if isinstance(values, ExtensionArray):
+        return _extension_to_plain(values)
+    if is_numeric(values.dtype):
+        return Plain(values, {}, {})
+    if values.dtype.kind in "mM":
+        return _times_to_plain(values)
+    if _is_one_calendar(values):
+        counts = xr.coders.CFDatetimeCoder().encode(xr.Variable("date", values.ravel()))
+        return Plain(counts.values.reshape(values.shape), counts.attrs, {"cftime": counts.attrs})
+    return _objects_to_plain(values)
+
+
+def from_plain(plain: np.ndarray, recipe: dict[str, Any]) -> Values:
+    if "extension" in recipe:
+        return _extension(from_plain(plain, recipe["of"]), _dtype(recipe["extension"]))
+    if "cftime" in recipe:
+        return np.asarray(require("cftime", "netcdf").num2date(plain, **recipe["cftime"]))
+    if "legend" in recipe:
+        legend = {text: untag(value) for text, value in recipe["legend"].items()}
+        items = [legend.get(text, text) for text in plain.ravel().tolist()]
+        plain = object_array(items).reshape(plain.shape)
+    return plain.astype(recipe.get("dtype", plain.dtype))
+
+
+def readable(value: Any) -> str:
+    """Text for a person, which UTF-8 can hold."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _times_to_plain(values: np.ndarray) -> Plain:
+    """Whole ticks of the array's own resolution, so that nothing is rounded."""
+    units = _CF_UNITS[np.datetime_data(values.dtype)[0]]
+    if values.dtype.kind == "M":
+        attrs = {"units": f"{units} since 1970-01-01", "calendar": "proleptic_gregorian"}
+    else:
+        attrs = {"units": units, "dtype": values.dtype.name}
+    return Plain(values.astype("int64"), attrs, {"dtype": values.dtype.name})
+
+
+def _is_one_calendar(values: np.ndarray) -> bool:
+    return all(map(is_cftime, values.flat)) and len({date.calendar for date in values.flat}) == 1
+
+
+def _objects_to_plain(values: np.ndarray) -> Plain:
+    """Text, with a legend of the texts that stand for something else."""
+    items = values.ravel().tolist()
+    literal = {item for item in items if isinstance(item, str) and readable(item) == item}
+    legend: dict[str, Any] = {}
+    stand_ins: dict[str, str] = {}
+
+    def text_of(item: Any) -> str:
+        if isinstance(item, str) and item in literal:
+            return item
+        tagged = tag(item)
+        identity = json.dumps(tagged)  # tells 1 from 1.0 and True, and NaN equals NaN
+        if identity not in stand_ins:  # 1 and "1" must not end up as one label
+            texts = (readable(item) + "'" * primes for primes in itertools.count())
+            stand_ins[identity] = next(t for t in texts if t not in literal and t not in legend)
+            legend[stand_ins[identity]] = tagged
+        return stand_ins[identity]
+
+    texts = np.array([text_of(item) for item in items], dtype=_TEXT).reshape(values.shape)
+    dtype = {"U": values.dtype.str, "S": values.dtype.str, "T": "T"}.get(values.dtype.kind, "O")
+    return Plain(texts, {}, {"dtype": dtype, "legend": legend})
+
+
+def _extension_to_plain(values: ExtensionArray) -> Plain:
+    """A pandas array through its nearest NumPy array."""
+    attrs = {}
+    if isinstance(values, pd.arrays.PeriodArray):
+        array, attrs = np.asarray(values.to_timestamp()), {"period": values.freqstr}
+    elif isinstance(values.dtype, pd.DatetimeTZDtype):
+        array, attrs = np.asarray(pd.DatetimeIndex(values).tz_convert(None)), {"time_zone": "UTC"}
+    else:  # with a gap, whole numbers would be rounded to floats
+        array = np.asarray(values.astype(object) if values.isna().any() else values)
+    plain = to_plain(array)
+    recipe = {"extension": _describe(values.dtype), "of": plain.recipe}
+    return Plain(plain.values, plain.attrs | attrs, recipe)
+
+
+def _extension(array: Values, dtype: Any) -> Values:
+    if isinstance(dtype, pd.PeriodDtype):
+        return pd.DatetimeIndex(array).to_period(dtype.freq).array
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return pd.DatetimeIndex(array, tz="UTC").astype(dtype).array
+    return pd.array(array, dtype=dtype) if isinstance(dtype, ExtensionDtype) else array
+
+
+def _describe(dtype: Any) -> Any:
+    if isinstance(dtype, pd.CategoricalDtype):
+        categories = dtype.categories
+        return [tag(categories.tolist()), _describe(categories.dtype), dtype.ordered]
+    try:
+        pd.api.types.pandas_dtype(str(dtype))
+    except (TypeError, NotImplementedError):  # its name would not bring it back
+        return f"datetime64[{dtype.unit}, UTC]" if isinstance(dtype, pd.DatetimeTZDtype) else "O"
+    return str(dtype)
+
+
+def _dtype(description: Any) -> Any:
+    if isinstance(description, str):
+        return pd.api.types.pandas_dtype(description)
+    categories, dtype, ordered = description
+    return pd.CategoricalDtype(pd.Index(object_array(untag(categories)), _dtype(dtype)), ordered)

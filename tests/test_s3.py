@@ -1,0 +1,210 @@
+"""Stores on S3, against a moto server process on loopback, and read over HTTP."""
+
+import logging
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import uuid
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import dask.array as da
+import numpy as np
+import pytest
+import s3fs
+import xarray as xr
+
+from daskpca import store
+from daskpca.store import commit
+
+KEY, SECRET = "dummy-access-key", "dummy/secret+value"
+
+
+@pytest.fixture(scope="module")
+def options(tmp_path_factory):
+    """Storage options for a fresh server. No AWS setting of this machine is consulted."""
+    log = tmp_path_factory.mktemp("moto") / "log"
+    with pytest.MonkeyPatch.context() as patch, log.open("w") as output:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        patch.setenv("no_proxy", "127.0.0.1")
+        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", "0"]
+        with subprocess.Popen(command, stdout=output, stderr=output) as server:
+            try:
+                while not (address := re.search(r"(http://127\.0\.0\.1:\d+)\s", log.read_text())):
+                    assert server.poll() is None, log.read_text()
+                    time.sleep(0.05)
+                yield {"key": KEY, "secret": SECRET, "endpoint_url": address[1]}
+            finally:
+                server.kill()
+
+
+@pytest.fixture
+def s3(options):
+    return s3fs.S3FileSystem(**options, use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(s3):
+    name = f"bucket-{uuid.uuid4()}"
+    s3.mkdir(name)
+    return name
+
+
+@pytest.fixture
+def url(bucket):
+    return f"s3://{bucket}/results/eof.zarr"
+
+
+def result(value, before_block=lambda: None):
+    def block(values):
+        before_block()
+        return values
+
+    lazy = da.full(4, value, chunks=4).map_blocks(block, meta=np.empty(0))
+    return xr.Dataset({"lazy [K] 5%": ("x", lazy)}, {"x": list("abcd")})
+
+
+def assert_holds(url, options, value):
+    xr.testing.assert_equal(store.read(url, storage_options=options)[0], result(value))
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+def test_round_trip_with_no_credential_stored_or_logged(url, options, s3, caplog):
+    caplog.set_level(logging.INFO)
+    store.write(url, result(1.0), {"summary": result(2.0)}, storage_options=options)
+    root, groups = store.read(url, storage_options=options)
+    xr.testing.assert_equal(root, result(1.0))
+    xr.testing.assert_equal(groups["summary"], result(2.0))
+    xr.testing.assert_equal(xr.open_zarr(url, storage_options=options), result(1.0))
+    stored = {key: s3.cat_file(key) for key in s3.find(url)}
+    assert not re.search("dummy|claim", f"{stored}{caplog.text}")
+
+
+def test_an_existing_result_is_never_replaced(url, options):
+    store.write(url, result(1.0), storage_options=options)
+    with pytest.raises(FileExistsError, match="overwrite is refused on an object store"):
+        store.write(url, result(2.0), overwrite=True, storage_options=options)
+    assert_holds(url, options, 1.0)
+
+
+@pytest.mark.parametrize("key", ["", "/notes.txt"])
+def test_other_objects_are_left_alone(url, options, s3, key):
+    s3.pipe_file(url + key, b"mine")
+    with pytest.raises(FileExistsError, match="not a daskpca store"):
+        store.write(url, result(1.0), overwrite=True, storage_options=options)
+    assert [s3.cat_file(path) for path in s3.find(url)] == [b"mine"]
+
+
+def test_a_folder_marker_is_a_free_path(url, options, s3, bucket):
+    s3.call_s3("put_object", Bucket=bucket, Key="results/eof.zarr/")
+    store.write(url, result(1.0), storage_options=options)
+    assert_holds(url, options, 1.0)
+
+
+def test_a_write_under_way_does_not_open_and_shuts_out_a_second_writer(url, options, monkeypatch):
+    visits = []
+
+    def meanwhile():
+        with pytest.raises(ValueError, match="is incomplete"):
+            store.read(url, storage_options=options)
+        with pytest.raises(FileNotFoundError):
+            xr.open_zarr(url, storage_options=options)
+        with pytest.raises(FileExistsError, match="another process is writing"):
+            store.check_target(url, storage_options=options)
+        monkeypatch.setattr(commit, "check_writable", lambda *_: None)  # as if it had been earlier
+        with pytest.raises(FileExistsError, match="another process is writing"):
+            store.write(url, xr.Dataset({"rival": 2.0}), storage_options=options)
+        visits.append(True)
+
+    store.write(url, result(1.0, meanwhile), storage_options=options)
+    assert visits == [True]
+    with pytest.raises(FileExistsError, match="another writer got there first"):
+        store.write(url, xr.Dataset({"rival": 2.0}), storage_options=options)
+    assert_holds(url, options, 1.0)
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+def test_a_failed_write_removes_its_own_objects_only(url, options, s3, bucket, failure):
+    def fail():
+        raise failure
+
+    s3.pipe_file(f"{url}2/neighbour", b"mine")
+    with pytest.raises(failure):
+        store.write(url, result(1.0, fail), storage_options=options)
+    assert s3.find(bucket) == [f"{bucket}/results/eof.zarr2/neighbour"]
+    with pytest.raises(FileNotFoundError, match="no store at s3://"):
+        store.read(url, storage_options=options)
+
+
+def test_a_lost_chunk_is_noticed(url, options, s3):
+    store.write(url, result(1.0), storage_options=options)
+    s3.rm_file(f"{url}/x/c/0")
+    with pytest.raises(ValueError, match="incomplete: x/c/0 is missing"):
+        store.read(url, storage_options=options)
+
+
+def test_a_missing_bucket_is_refused_early(options):
+    with pytest.raises(FileNotFoundError, match="no such bucket"):
+        store.check_target("s3://absent/eof.zarr", storage_options=options)
+
+
+def all_text(error):
+    """What a log could show of an error, even of the causes that it hides."""
+    text = "".join(traceback.format_exception(error)) + repr(error)
+    return text + (all_text(error.__context__) if error.__context__ else "")
+
+
+def test_an_unreachable_server_is_named(options):
+    with socket.socket() as unheard:  # bound, so that nobody else can be listening there
+        unheard.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        once = {"retries": {"total_max_attempts": 1}}
+        options = options | {"endpoint_url": endpoint, "config_kwargs": once}
+        with pytest.raises(Exception, match=f"Could not connect.*{endpoint}") as caught:
+            store.check_target("s3://bucket/eof.zarr", storage_options=options)
+    assert "dummy" not in all_text(caught.value)
+
+
+def test_a_secret_is_removed_from_an_error_and_from_its_causes(url, options):
+    def fail():
+        raise PermissionError(f"Access denied to {KEY}") from ValueError(SECRET)
+
+    with pytest.raises(PermissionError, match=r"Access denied to \*\*\*") as caught:
+        store.write(url, result(1.0, fail), storage_options=options)
+    assert "dummy" not in all_text(caught.value)
+
+
+def test_credentials_in_a_url_are_not_repeated(options, bucket):
+    url = f"s3://someone:{uuid.uuid4().hex}dummy/dummy@{bucket}/eof.zarr"
+    for call in (store.read, store.check_target):
+        with pytest.raises(OSError, match=r"\*\*\*") as caught:
+            call(url, storage_options=options)
+        assert not re.search("dummy|someone", all_text(caught.value))
+
+
+class WithoutListings(SimpleHTTPRequestHandler):
+    def list_directory(self, path):
+        self.send_error(404)
+
+
+def test_a_web_server_can_be_read_and_not_written(tmp_path):
+    store.write(tmp_path / "eof.zarr", result(1.0))
+    handler = partial(WithoutListings, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/eof.zarr"
+        assert_holds(url, None, 1.0)
+        with pytest.raises(ValueError, match="can only be read"):
+            store.check_target(url)
+        with pytest.raises(FileNotFoundError, match="no store at"):
+            store.read(f"{url}2")
+        server.shutdown()
