@@ -1,0 +1,5 @@
+"""The ``daskpca`` command."""
+
+from daskpca.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,122 @@
+"""How a command ends badly: one line, in the command's own terms, with no credential in it."""
+
+import os
+import re
+import signal
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from daskpca import store
+
+SECRETS = "daskpca.secrets"
+"""The key in click's ``Context.meta`` of the values that no message may show."""
+
+_SIGNAL_STATUS = 128  # shells report death by a signal as this plus the signal's number
+_SELF_EXPLAINING = (ValueError, TypeError, OSError, ImportError, MemoryError)
+_QUOTED = r"""["'](\w+)["']"""
+# A name inside quotes or a path is the user's own, and stays as it is.
+_OPTIONS = {
+    re.compile(rf"""(?<![\w'"/.-]){argument}(?![\w/]|\.\w)"""): option
+    for argument, option in {
+        r"overwrite=True \(--overwrite on the command line\)": "--overwrite",
+        r"(standardize|whiten|overwrite)=True": r"--\1",
+        rf"(missing|solver|weights)={_QUOTED}": r"--\1 \2",
+        rf"sample_dims={_QUOTED}": r"--sample-dim \1",
+        rf"n_components={_QUOTED}": r"-k \1",
+        r"weights=\{variable: weight\}": "weights for each variable in Python",
+        "sample_dims=": "--sample-dim ",
+        "sample_dims": "--sample-dim",
+        "n_components": "-k",
+        "max_passes": "--max-passes",
+        "storage_options": "--storage-options",
+        r"tol(?==)": "--tol",
+    }.items()
+}
+_ASSIGNMENT = re.compile(r"(?<!\S)(-k|--max-passes|--tol)=")
+
+
+class Failure(click.ClickException):
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as a batch system sends it. It unwinds and tidies up exactly as Ctrl-C does."""
+
+
+class OneLineGroup(click.Group):
+    """A group whose commands report every failure and warning in one line."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _one_line_failures(ctx):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _one_line_failures(ctx), _one_line_warnings(ctx), _sigterm_interrupts():
+            return super().invoke(ctx)
+
+
+def in_command_terms(message: str) -> str:
+    """The library's message, naming options where it names Python arguments."""
+    for argument, option in _OPTIONS.items():
+        message = argument.sub(option, message)
+    return _ASSIGNMENT.sub(r"\1 ", message)
+
+
+@contextmanager
+def _one_line_failures(ctx: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        raise
+    except click.UsageError as error:
+        message = f"{error.format_message()} See '{(error.ctx or ctx).command_path} --help'."
+        raise Failure(_safe_line(message, ctx), error.exit_code) from None
+    except Terminated:
+        raise Failure("Terminated.", _SIGNAL_STATUS + signal.SIGTERM) from None
+    except KeyboardInterrupt:
+        raise Failure("Interrupted.", _SIGNAL_STATUS + signal.SIGINT) from None
+    except Exception as error:
+        if os.environ.get("DASKPCA_TRACEBACK"):
+            click.echo(store.redact(traceback.format_exc(), ctx.meta.get(SECRETS)), err=True)
+        raise Failure(in_command_terms(_safe_line(_describe(error), ctx))) from None
+
+
+@contextmanager
+def _one_line_warnings(ctx: click.Context) -> Iterator[None]:
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        click.echo(f"Warning: {in_command_terms(_safe_line(str(message), ctx))}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def _sigterm_interrupts() -> Iterator[None]:
+    def interrupt(*_: Any) -> None:
+        raise Terminated
+
+    earlier = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def _describe(error: Exception) -> str:
+    message = str(error)
+    if not (message and isinstance(error, _SELF_EXPLAINING)):
+        message = f"{type(error).__name__}: {message}"
+    return " ".join([message, *(f"({note})" for note in getattr(error, "__notes__", ()))])
+
+
+def _safe_line(message: str, ctx: click.Context) -> str:
+    lines = store.redact(message, ctx.meta.get(SECRETS)).splitlines()
+    return " ".join(line.strip() for line in lines if line.strip())

@@ -1,0 +1,78 @@
+"""The options that need parsing, and those that several commands share."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from daskpca.cli.failures import SECRETS
+
+
+def _component_count(_: click.Context, __: click.Parameter, text: str) -> int | float | str:
+    if text == "mle":
+        return text
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise click.BadParameter(
+        f"{text!r} is not a count of 1 or more, a fraction of the variance between 0 and 1, or mle."
+    )
+
+
+def _storage_options(
+    ctx: click.Context, _: click.Parameter, text: str | None
+) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if isinstance(parsed := json.loads(text), dict):
+            ctx.meta[SECRETS] = parsed
+            return parsed
+    # The text is not quoted back: it may hold a secret.
+    raise click.BadParameter("""it must be one JSON object, such as '{"anon": true}'.""")
+
+
+def _without_repeats(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def names(option: str, parameter: str, description: str) -> Any:
+    """An option that is given once for each name."""
+    return click.option(
+        option,
+        parameter,
+        multiple=True,
+        metavar="NAME",
+        callback=_without_repeats,
+        help=f"{description} Repeat it for several.",
+    )
+
+
+component_count = click.option(
+    "-k",
+    "n_components",
+    required=True,
+    metavar="N|FRACTION|mle",
+    callback=_component_count,
+    help="Components to keep: a count, a fraction of the variance, or Minka's estimate.",
+)
+storage_options = click.option(
+    "--storage-options",
+    metavar="JSON",
+    envvar="DASKPCA_STORAGE_OPTIONS",
+    show_envvar=True,
+    callback=_storage_options,
+    is_eager=True,  # so that its secrets are known before any other option can fail
+    help="fsspec's options for the URLs, for all alike or keyed by protocol.",
+)
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace an earlier daskpca store, and nothing else."
+)
+scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead of on local threads."
+)
+gpu = click.option("--gpu", is_flag=True, help="Compute on a CUDA GPU, with CuPy.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")

@@ -1,0 +1,58 @@
+"""From the files on a command line to one lazy array, Dataset or table. No data is read."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import xarray as xr
+
+from daskpca.cli.places import place
+from daskpca.cli.sources import bare, formats
+from daskpca.cli.sources.fields import open_fields
+from daskpca.cli.sources.tables import open_tables
+from daskpca.store.credentials import StorageOptions, redacting
+from daskpca.store.location import Location
+
+
+def open_sources(
+    paths: Sequence[str],
+    variables: Sequence[str],
+    sample_dims: Sequence[str],
+    storage_options: StorageOptions,
+    *,
+    allow_nameless: bool = False,
+) -> Any:
+    """The chosen variables or columns of all the sources; if none is chosen, the obvious ones.
+
+    With ``allow_nameless``, a bare array stands in for whatever was chosen.
+    """
+    with redacting(" ".join(paths), storage_options):
+        sources = [place(path, storage_options) for path in paths]
+        _check_distinct(sources)
+        kinds = [formats.identify(source) for source in sources]
+        if "Parquet" not in kinds:
+            opened = [
+                (source, formats.open_dataset(source, kind))
+                for source, kind in zip(sources, kinds, strict=True)
+            ]
+            nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)
+            return open_fields(opened, [] if nameless else variables, sample_dims)
+        if others := set(kinds) - {"Parquet"}:
+            raise ValueError(f"Parquet cannot be combined with {min(others)}. Give one kind.")
+        if sample_dims:
+            raise ValueError("The samples of a table are its rows. Leave out --sample-dim.")
+        return open_tables(sources, variables)
+
+
+def implied_sample_dims(data: Any) -> list[str] | None:
+    """The first dimension of a nameless stack of images; otherwise the choice is the fit's."""
+    if isinstance(data, xr.DataArray) and data.dims == bare.default_dims(data.ndim):
+        return list(bare.default_dims(1))
+    return None
+
+
+def _check_distinct(sources: list[Location]) -> None:
+    seen = set()
+    for source in sources:
+        if (key := source.url or source.root) in seen:
+            raise ValueError(f"{source} is given twice, and would count twice. Give it once.")
+        seen.add(key)

@@ -1,0 +1,105 @@
+"""Fields on latitude and longitude, on any kind of grid."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy.spatial import KDTree
+
+from daskpca.labels import cf
+from daskpca.plotting.canvas import VERBATIM
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.cm import ScalarMappable
+
+_MOST_DOTS = 3000
+_MOST_CELLS = 500_000
+_PIXELS = 600
+_NEIGHBOURS = 8
+
+
+def find_position(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
+    """The latitude and longitude in degrees, if they vary over the field."""
+    # Where a rotated grid has its own axes and true positions too, the 2-D ones are the true.
+    varying = sorted((c for c in field.coords.values() if c.ndim), key=lambda c: -c.ndim)
+    lat = next(filter(cf.is_latitude, varying), None)
+    lon = next(filter(cf.is_longitude, varying), None)
+    return None if lat is None or lon is None else (_in_degrees(lat), _in_degrees(lon))
+
+
+def draw_map(
+    field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, style: dict[str, Any], ax: Axes
+) -> ScalarMappable:
+    """Draw a field whose dimensions are those of its latitude and longitude."""
+    if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
+        drawn = _draw_rectilinear(field.transpose(*lat.dims, *lon.dims), lat, lon, style, ax)
+    else:
+        cells = np.stack([a.broadcast_like(field).to_numpy().ravel() for a in (lon, lat, field)])
+        placed = (np.abs(cells[0]) <= 720) & (np.abs(cells[1]) <= 90)  # the rest are fill values
+        x, y, values = cells[:, placed]
+        if field.ndim == 1 and len(values) <= _MOST_DOTS:
+            drawn = ax.scatter(_unbroken(x), y, c=values, plotnonfinite=True, **style)
+            drawn.set(edgecolor="0.3", linewidth=0.3)
+        else:
+            step = math.ceil(len(values) / _MOST_CELLS)
+            drawn = _draw_resampled(_unbroken(x)[::step], y[::step], values[::step], style, ax)
+    for axis, angle in ((ax.xaxis, lon), (ax.yaxis, lat)):
+        axis.set_label_text(f"{angle.attrs.get('standard_name', angle.name)} (°)", **VERBATIM)
+    return drawn
+
+
+def _in_degrees(angle: xr.DataArray) -> xr.DataArray:
+    return angle.copy(data=np.degrees(angle.to_numpy())) if cf.in_radians(angle) else angle
+
+
+def _draw_rectilinear(
+    field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, style: dict[str, Any], ax: Axes
+) -> ScalarMappable:
+    x, y = _unbroken(lon.to_numpy()), lat.to_numpy()
+    rows, columns = np.argsort(y), np.argsort(x)
+    values = field.to_numpy()[np.ix_(rows, columns)]
+    return ax.pcolormesh(x[columns], y[rows], values, rasterized=True, **style)
+
+
+def _draw_resampled(
+    x: np.ndarray, y: np.ndarray, values: np.ndarray, style: dict[str, Any], ax: Axes
+) -> ScalarMappable:
+    """Give each pixel the nearest cell's value.
+
+    A mesh of the cells themselves smears across the map wherever a curvilinear grid crosses the
+    date line or folds at a pole. On the sphere there are no such seams.
+    """
+    cells = KDTree(_on_sphere(x, y))
+    across = np.linspace(x.min(), x.max(), _PIXELS)
+    up = np.linspace(y.min(), y.max(), _PIXELS // 2)
+    # A cell reaches about halfway to its diagonal neighbours; beyond that lies no grid.
+    some = cells.data[:: math.ceil(cells.n / 2000)]
+    spacing = cells.query(some, [min(_NEIGHBOURS + 1, cells.n)])[0]
+    reach = 0.6 * np.quantile(spacing, 0.99)
+    _, nearest = cells.query(_on_sphere(*np.meshgrid(across, up)), distance_upper_bound=reach)
+    image = np.append(values, np.nan)[nearest]  # no neighbour is reported as one past the end
+    return ax.pcolormesh(across, up, image, rasterized=True, **style)
+
+
+def _on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    lon, lat = np.radians(lon), np.radians(lat)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+
+
+def _unbroken(lon: np.ndarray) -> np.ndarray:
+    """Longitudes renumbered so that a region across the end of their range is in one piece."""
+    ordered = np.unique(lon)
+    gaps = np.diff(ordered)
+    around = ordered[0] + 360 - ordered[-1]
+    if not gaps.size or gaps.max() <= 2 * max(around, float(np.median(gaps)), 1):
+        return lon
+    west = ordered[gaps.argmax() + 1]
+    return (
+        np.where(lon >= west, lon - 360, lon)
+        if west > 180
+        else np.where(lon < west, lon + 360, lon)
+    )

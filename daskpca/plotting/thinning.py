@@ -1,0 +1,84 @@
+"""Scores in any container and of any size, as a DataArray that is small enough to draw."""
+
+import itertools
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask import is_dask_collection
+
+MOST_SAMPLES = 50_000
+CLASSES = "(classes)"
+"""The coordinate that carries the classes through the thinning."""
+
+
+def labelled(scores: Any) -> xr.DataArray:
+    """The scores with a numbered ``component`` dimension, as lazy as they came."""
+    if not isinstance(scores, xr.DataArray):
+        scores = _from_matrix(scores)
+    if "component" not in scores.dims or scores.ndim < 2 or not scores.size:
+        raise ValueError(
+            "Scores need samples and a 'component' dimension, as PCA.transform gives them; "
+            f"these have {dict(scores.sizes)}."
+        )
+    if "component" not in scores.coords:
+        scores = scores.assign_coords(component=np.arange(1, scores.sizes["component"] + 1))
+    return scores.transpose(..., "component")
+
+
+def with_classes(scores: xr.DataArray, classes: Any) -> xr.DataArray:
+    """Attach the class of each sample: a coordinate's name, a DataArray, or values in order."""
+    if isinstance(classes, str):
+        classes = scores[classes]
+    if isinstance(classes, xr.DataArray):
+        return scores.assign_coords({CLASSES: classes.reset_coords(drop=True)})
+    values, shape = _as_array(classes), scores.shape[:-1]
+    if values.size != math.prod(shape):
+        raise ValueError(
+            f"classes has {values.size} values for {math.prod(shape)} samples. Give one for each."
+        )
+    return scores.assign_coords({CLASSES: (scores.dims[:-1], values.reshape(shape))})
+
+
+def thinned(scores: xr.DataArray, numbers: list[int]) -> tuple[xr.DataArray, dict[Hashable, int]]:
+    """Load these components of evenly spaced samples; give the stride of each dimension too."""
+    strides, room = {}, float(MOST_SAMPLES)
+    dims = sorted(scores.dims[:-1], key=scores.sizes.__getitem__)
+    for left, dim in zip(range(len(dims), 0, -1), dims, strict=True):
+        strides[dim] = _stride(scores.sizes[dim], int(room ** (1 / left)))
+        room /= math.ceil(scores.sizes[dim] / strides[dim])
+    every = {dim: slice(None, None, stride) for dim, stride in strides.items()}
+    return scores.isel(every).sel(component=numbers).compute(), strides
+
+
+def _stride(size: int, most: int) -> int:
+    """One that shares no factor with the usual cycles, so that it does not show only Januaries."""
+    strides = itertools.count(math.ceil(size / most))
+    return next(stride for stride in strides if math.gcd(stride, 2 * 3 * 5 * 7 * 73) == 1)
+
+
+def _from_matrix(scores: Any) -> xr.DataArray:
+    values = _as_array(scores)
+    if values.ndim != 2:
+        raise ValueError(f"Scores are a matrix of samples by components, not {values.ndim}-D.")
+    array = xr.DataArray(values, dims=("sample", "component"))
+    if not hasattr(scores, "columns") or isinstance(scores.index, pd.MultiIndex):
+        return array
+    if is_dask_collection(scores):
+        index = scores.index.to_dask_array(lengths=values.chunks[0])
+    else:
+        index = scores.index.to_numpy()
+    name = "index" if scores.index.name in (None, *array.dims) else scores.index.name
+    return array.assign_coords({name: ("sample", index, {"axis": "T"})})
+
+
+def _as_array(values: Any) -> Any:
+    """A NumPy or Dask array of known shape. Lengths that Dask does not know cost one read."""
+    if hasattr(values, "to_dask_array"):
+        return values.to_dask_array(lengths=True)
+    if is_dask_collection(values) and not isinstance(values, xr.DataArray):
+        return values.copy().compute_chunk_sizes() if math.isnan(values.size) else values
+    return values if hasattr(values, "chunks") else np.asarray(values)

@@ -1,0 +1,77 @@
+"""How much variance the components capture, and how a solver got there."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from daskpca.estimator import PCA
+from daskpca.plotting import canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_MARKED = 50
+
+
+def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = None) -> Axes:
+    """Draw each component's share of the variance, with North's errors and the running total.
+
+    Parameters
+    ----------
+    model : PCA
+        A fitted model.
+    n_effective : float, optional
+        The number of independent samples, as in `PCA.north_test`.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+    """
+    percent = 100 * model.explained_variance_ratio_
+    north = model.north_test(n_effective)
+    errors = north["error"].to_numpy() * (percent.sum() / model.explained_variance_.sum())
+    numbers = np.arange(1, len(percent) + 1)
+    marker = "o" if len(numbers) <= _MOST_MARKED else None
+
+    ax = canvas.axes(ax)
+    each = ax.errorbar(
+        numbers, percent, errors, marker=marker, markersize=4, capsize=3 if marker else 0
+    )
+    ax.set(xlabel="Component", ylabel="Variance (%)", title="Explained variance")
+    ax.set_xlim(0.5, len(numbers) + 0.5)
+    ax.set_ylim(bottom=0)
+    canvas.whole_number_ticks(ax)
+
+    # On one scale, the total would flatten the small components that a scree plot is about.
+    right = ax.twinx()
+    (total,) = right.plot(numbers, percent.cumsum(), color="C1", marker=marker, markersize=3)
+    right.set(ylim=(0, 102), ylabel="Cumulative (%)")
+    canvas.legend(right, [each, total], ["each, ± North's error", "cumulative"], loc="center right")
+    return ax
+
+
+def convergence(model: PCA, *, ax: Axes | None = None) -> Axes:
+    """Draw the variance that an iterative solver had captured after each of its steps.
+
+    Parameters
+    ----------
+    model : PCA
+        A model fitted by an iterative solver.
+    ax : Axes, optional
+        Where to draw; by default in a new figure.
+    """
+    check_is_fitted(model)
+    if not hasattr(model, "variance_history_"):
+        raise ValueError(
+            f"The {model.solver_} solver does not iterate, so it has no convergence to draw. "
+            'Fit with solver="krylov" or solver="gradient".'
+        )
+    history = model.variance_history_
+    ax = canvas.axes(ax)
+    marker = "o" if len(history) <= _MOST_MARKED else None
+    ax.plot(np.arange(1, len(history) + 1), history, marker=marker, markersize=4)
+    ax.set(xlabel="Step", ylabel="Variance captured", title=f"Convergence ({model.solver_})")
+    ax.ticklabel_format(axis="y", useOffset=False)
+    canvas.whole_number_ticks(ax)
+    return ax
