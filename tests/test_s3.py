@@ -19,7 +19,7 @@ import pytest
 import s3fs
 import xarray as xr
 
-from daskpca import store
+from daskpca import PCA, store
 from daskpca.store import commit
 
 KEY, SECRET = "dummy-access-key", "dummy/secret+value"
@@ -87,6 +87,21 @@ def test_round_trip_with_no_credential_stored_or_logged(url, options, s3, caplog
     xr.testing.assert_equal(xr.open_zarr(url, storage_options=options), result(1.0))
     stored = {key: s3.cat_file(key) for key in s3.find(url)}
     assert not re.search("dummy|claim", f"{stored}{caplog.text}")
+
+
+def test_from_s3_to_s3(url, options, bucket):
+    values = np.random.default_rng(0).normal(size=(30, 4)) * [4, 3, 2, 1]
+    source = f"s3://{bucket}/source.zarr"
+    field = xr.Dataset({"v": (("time", "x"), values)}).chunk(time=15)
+    field.to_zarr(source, storage_options=options, zarr_format=2)
+    lazy = xr.open_zarr(source, storage_options=options).v
+    PCA(2).fit(lazy).to_zarr(url, lazy, storage_options=options)
+
+    u, s, _ = np.linalg.svd(values - values.mean(0), full_matrices=False)
+    loaded = PCA.from_zarr(url, storage_options=options)
+    np.testing.assert_allclose(loaded.singular_values_, s[:2], rtol=1e-6)
+    scores = xr.open_zarr(url, storage_options=options).scores
+    np.testing.assert_allclose(abs(scores), abs(u * s)[:, :2], atol=1e-9)
 
 
 def test_an_existing_result_is_never_replaced(url, options):

@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
 import sys
 import threading
@@ -16,7 +17,7 @@ import pytest
 import xarray as xr
 from zarr.storage import LocalStore
 
-from daskpca import store
+from daskpca import PCA, store
 
 
 def result(value, before_block=lambda: None):
@@ -32,8 +33,8 @@ def result(value, before_block=lambda: None):
 
 def value_at(path):
     """The one value in a store, as both daskpca and plain xarray read it."""
-    both = [store.read(path)[0].to_array().values, xr.open_zarr(path).to_array().values]
-    (value,) = np.unique(both)
+    both = store.read(path)[0], xr.open_zarr(path, chunks=None)
+    (value,) = np.unique([dataset.to_dataarray() for dataset in both])
     return value
 
 
@@ -76,9 +77,10 @@ def overwrite_until(step, number, path):
 
 def interrupted_overwrites(tmp_path, number):
     """The path after an overwrite was stopped at each of its steps in turn."""
+    store.write(tmp_path / "earlier", result(1.0))
     for step in itertools.count():
         path = tmp_path / str(step) / "result.zarr"
-        store.write(path, result(1.0).compute())
+        shutil.copytree(tmp_path / "earlier", path)
         code = exit_code(overwrite_until, step, number, path)
         if code == 0:
             return
@@ -112,6 +114,25 @@ def test_ctrl_c_at_any_step_leaves_one_whole_result_and_no_litter(tmp_path):
         assert list(path.parent.iterdir()) == [path]
         outcomes.append(value_at(path))
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [1.0, 2.0]
+
+
+def save_until_killed(model, data, path):
+    def die(block):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    lazy = da.from_array(data).map_blocks(die, meta=data[:0])
+    model.to_zarr(path, lazy, overwrite=True)
+
+
+def test_a_model_outlives_a_save_that_is_killed_while_streaming_scores(path):
+    data = np.random.default_rng(0).normal(size=(20, 4))
+    PCA(2).fit(data).to_zarr(path, data)
+    assert exit_code(save_until_killed, PCA(3).fit(-2 * data), data, path) == -signal.SIGKILL
+    variances = np.linalg.svd(data - data.mean(0), compute_uv=False)[:2] ** 2 / 19
+    np.testing.assert_allclose(PCA.from_zarr(path).explained_variance_, variances, rtol=1e-6)
+    (leftover,) = path.parent.glob(".result.zarr.partial-*")
+    with pytest.raises(ValueError, match="is incomplete"):
+        PCA.from_zarr(leftover)
 
 
 def unreadable():

@@ -5,6 +5,7 @@ import enum
 import json
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import UUID
 
 import cftime
@@ -15,6 +16,7 @@ import pytest
 import xarray as xr
 
 from daskpca import store
+from daskpca.store.groups import to_plain
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -135,6 +137,7 @@ def test_scalar_two_dimensional_and_lazy_coordinates(round_trip):
     xr.testing.assert_equal(plain, dataset)
 
 
+@pytest.mark.filterwarnings("ignore:DatetimeIndex.values returning")  # in the comparison
 def test_multiindex_is_restored_and_its_levels_are_plain_coordinates(round_trip):
     levels = [pd.Categorical(["b", "a"]), BERLIN, [7, 7]]
     index = pd.MultiIndex.from_arrays(levels, names=["site", "valid time", "n"])
@@ -167,8 +170,6 @@ def test_awkward_names(round_trip):
         "../up": "_._up",
         "__x": "_x",
         "": "_",
-        "T": "T",
-        "t": "t_2",
         7: "7",
         ("a", 1): "('a', 1)",
         "é" * 300: "é" * 100,
@@ -182,6 +183,12 @@ def test_awkward_names(round_trip):
         key: i for i, key in enumerate(names.values())
     }
     assert set(plain.coords) == {"a_b", "site_name", "3"}
+
+
+@pytest.mark.parametrize(("platform", "keys"), [("linux", ["T", "t"]), ("darwin", ["T", "t_2"])])
+def test_names_that_differ_in_case_are_kept_where_folders_can(monkeypatch, platform, keys):
+    monkeypatch.setattr("daskpca.store.groups.sys", SimpleNamespace(platform=platform))
+    assert list(to_plain(xr.Dataset({"T": 1.0, "t": 2.0})).arrays) == keys
 
 
 def test_attributes_are_restored_with_their_types_and_stored_as_strict_json(round_trip, tmp_path):

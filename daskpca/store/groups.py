@@ -5,6 +5,7 @@ Whatever had to change on the way is written down in one attribute of the group,
 
 import json
 import re
+import sys
 import unicodedata
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -119,8 +120,9 @@ def _keys(dataset: xr.Dataset, reserved: set[str]) -> dict[Hashable, str]:
 
 
 def _folded(key: str) -> str:
-    """The name as macOS and Windows compare it: a store may be copied there."""
-    return unicodedata.normalize("NFC", key).casefold()
+    """The name as this system's folders compare it."""
+    ignores_case = sys.platform in ("darwin", "win32")
+    return unicodedata.normalize("NFC", key).casefold() if ignores_case else key
 
 
 def _contents(dataset: xr.Dataset, names: list[Hashable]) -> dict[Hashable, Any]:
