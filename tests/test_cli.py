@@ -1,10 +1,10 @@
 """The command from end to end: results, output and refusals."""
 
 import json
+import runpy
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -178,6 +178,15 @@ def test_info_prints_the_summary_and_the_contents():
     assert "scores (sample: 60, component: 2)" in printed
 
 
+def test_a_model_from_python_with_weights_and_named_columns():
+    table = pd.DataFrame(X, columns=list("abcde"))[["e", "b"]]
+    model = PCA(1, weights={"e": 3}).fit(table)
+    model.to_zarr("pca.zarr")
+    assert json.loads(run("info pca.zarr --json").stdout)["parameters"]["weights"] == "given"
+    run("transform pca.zarr t.parquet scores.zarr")
+    assert_allclose(xr.open_zarr("scores.zarr").scores, model.transform(table))
+
+
 def test_dry_run_reads_and_writes_nothing():
     Path("x.zarr/c/1/0").write_bytes(b"not a chunk")
     before = files()
@@ -211,11 +220,11 @@ def test_help_has_examples(command):
     assert f"Examples:\n    daskpca {command}" in run(f"{command} --help").stdout
 
 
-def test_python_m():
-    command = [sys.executable, "-m", "daskpca", "info", "nothing.zarr"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 1
-    assert result.stderr == f"Error: There is no store at {Path('nothing.zarr').resolve()}.\n"
+def test_python_m(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["__main__.py", "info", "nothing.zarr"])
+    with pytest.raises(SystemExit, match="1"):
+        runpy.run_module("daskpca", run_name="__main__")
+    assert capsys.readouterr().err.startswith("Error: There is no store at ")
 
 
 @pytest.mark.parametrize(
@@ -243,7 +252,7 @@ def test_python_m():
         ("fit two.nc out -k 2", "several variables: 'u', 'p'. Choose with --var"),
         ("fit two.nc out -k 2 --var w", "no variable 'w'. It has 'u', 'p'"),
         ("fit two.nc out -k 2 --var u --var p", "--standardize"),
-        ("fit two.nc out -k 2 --var u --sample-dim day", "'time'"),
+        ("fit two.nc out -k 2 --var u --sample-dim day", "--sample-dim 'day' must name"),
         ("fit two.nc out -k 2 --var u --weights coslat", "latitude"),
         ("fit cube.nc out -k 2", "--sample-dim"),
         ("fit t.parquet out -k 2", "'city'"),

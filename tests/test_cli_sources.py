@@ -160,6 +160,11 @@ def test_files_split_along_time_in_any_order(tmp_path, sst, calendar):
     xr.testing.assert_identical(opened(*saved(tmp_path, sst[9:], sst[:4], sst[4:9])), sst)
 
 
+def test_files_that_overlap_in_time_are_pointed_out(tmp_path, sst):
+    with pytest.warns(UserWarning, match="more than once"):
+        assert opened(*saved(tmp_path, sst[:7], sst[6:])).sizes["time"] == 13
+
+
 def test_files_with_a_scalar_time(tmp_path, sst):
     xr.testing.assert_identical(opened(*saved(tmp_path, sst[2], sst[0], sst[1])), sst[:3])
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
@@ -99,6 +100,13 @@ def test_a_curvilinear_grid_across_the_date_line_is_not_smeared():
     assert 0.3 < implied.mask.mean() < 0.4  # the corners beside the sheared grid
 
 
+def test_a_grid_whose_positions_are_all_fill_values_is_an_image():
+    nowhere = (("y", "x"), np.full((3, 4), 1e36))
+    field = xr.DataArray(X.reshape(40, 3, 4), {"lat": nowhere, "lon": nowhere}, ("time", "y", "x"))
+    ax, pattern = first_pattern(field)
+    assert_allclose(ax.images[0].get_array(), pattern)
+
+
 def test_stations_are_dots():
     where = {"lat": ("station", np.arange(12.0)), "lon": ("station", np.arange(12.0) ** 2)}
     ax, pattern = first_pattern(xr.DataArray(X, where, ("time", "station")))
@@ -151,6 +159,7 @@ def test_loadings_are_bars_with_the_names_as_written():
     [
         np.asarray,
         pd.DataFrame,
+        zarr.array,
         lambda values: da.from_array(values, chunks=7),
         lambda values: (lazy := da.from_array(values, chunks=(7, 3)))[lazy[:, 0] < 1e9],
         lambda values: dd.from_pandas(pd.DataFrame(values), npartitions=3),

@@ -1,5 +1,6 @@
 """The four commands: fit, transform, info and plot."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -8,13 +9,12 @@ from typing import Any
 
 import click
 import distributed
-import numpy as np
 
 from daskpca import PCA, labels, plotting, store, to_gpu
 from daskpca.cli import options, reports
 from daskpca.cli.failures import OneLineGroup, in_command_terms
 from daskpca.cli.places import check_apart, check_output, options_for
-from daskpca.cli.sources import implied_sample_dims, open_sources
+from daskpca.cli.sources import implied_sample_dims, open_like, open_sources
 from daskpca.errors import require
 from daskpca.solvers import SOLVERS
 from daskpca.store.credentials import StorageOptions
@@ -158,10 +158,7 @@ def transform(
     """
     check_output(output, [result, *sources], overwrite, storage_options)
     model = _load(result, storage_options)
-    sample_dims = [] if model.sample_dims is None else np.ravel(model.sample_dims).tolist()
-    data = open_sources(
-        sources, model.variables_, sample_dims, storage_options, allow_nameless=True
-    )
+    data = open_like(model, sources, storage_options)
     data = to_gpu(data) if gpu else data
     output_options = options_for(output, storage_options)
     with _cluster(scheduler):
@@ -229,6 +226,8 @@ def _cluster(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
+    # When Ctrl-C cancels a wait, asyncio logs a traceback of distributed's own control flow.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:

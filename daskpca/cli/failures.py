@@ -26,10 +26,9 @@ _OPTIONS = {
         r"overwrite=True \(--overwrite on the command line\)": "--overwrite",
         r"(standardize|whiten|overwrite)=True": r"--\1",
         rf"(missing|solver|weights)={_QUOTED}": r"--\1 \2",
-        rf"sample_dims={_QUOTED}": r"--sample-dim \1",
+        r"sample_dims=\[(.*?)\]": r"--sample-dim \1",
         rf"n_components={_QUOTED}": r"-k \1",
         r"weights=\{variable: weight\}": "weights for each variable in Python",
-        "sample_dims=": "--sample-dim ",
         "sample_dims": "--sample-dim",
         "n_components": "-k",
         "max_passes": "--max-passes",
@@ -37,7 +36,7 @@ _OPTIONS = {
         r"tol(?==)": "--tol",
     }.items()
 }
-_ASSIGNMENT = re.compile(r"(?<!\S)(-k|--max-passes|--tol)=")
+_ASSIGNMENT = re.compile(r"(?<!\S)(-k|--max-passes|--sample-dim|--tol)=")
 
 
 class Failure(click.ClickException):

@@ -28,7 +28,7 @@ def model_facts(model: PCA) -> dict[str, Any]:
         "explained_variance_ratio": model.explained_variance_ratio_,
         "singular_values": model.singular_values_,
         "noise_variance": model.noise_variance_,
-        "parameters": model.get_params(),
+        "parameters": model.get_params() | {"weights": _named(model.weights)},
     }
 
 
@@ -47,10 +47,13 @@ def contents_text(dataset: xr.Dataset) -> str:
     )
 
 
+def _named(weights: Any) -> str | None:
+    """Weights from Python may be as large as a map, and the store holds them anyway."""
+    return weights if weights is None or isinstance(weights, str) else "given"
+
+
 def _plain(value: Any) -> Any:
     """The value in the types that JSON has, which lack NaN and infinity."""
-    if isinstance(value, xr.DataArray):
-        return f"DataArray over {', '.join(map(str, value.dims))}"
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist())
     if isinstance(value, Mapping):

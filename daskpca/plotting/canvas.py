@@ -12,7 +12,6 @@ import xarray as xr
 from daskpca.errors import require
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -40,7 +39,7 @@ def whole_number_ticks(ax: Axes) -> None:
     ax.xaxis.set_major_locator(library("ticker").MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str], **placement: Any) -> None:
+def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], **placement: Any) -> None:
     # Matplotlib hides a label that starts with "_", so the texts are put in afterwards.
     box = ax.legend(handles, [" "] * len(labels), fontsize="small", **placement)
     for text, label in zip(box.get_texts(), labels, strict=True):

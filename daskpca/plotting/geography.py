@@ -28,7 +28,10 @@ def find_position(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | No
     varying = sorted((c for c in field.coords.values() if c.ndim), key=lambda c: -c.ndim)
     lat = next(filter(cf.is_latitude, varying), None)
     lon = next(filter(cf.is_longitude, varying), None)
-    return None if lat is None or lon is None else (_in_degrees(lat), _in_degrees(lon))
+    if lat is None or lon is None:
+        return None
+    lat, lon = _in_degrees(lat), _in_degrees(lon)
+    return (lat, lon) if _is_place(lat.variable, lon.variable).any() else None
 
 
 def draw_map(
@@ -39,8 +42,7 @@ def draw_map(
         drawn = _draw_rectilinear(field.transpose(*lat.dims, *lon.dims), lat, lon, style, ax)
     else:
         cells = np.stack([a.broadcast_like(field).to_numpy().ravel() for a in (lon, lat, field)])
-        placed = (np.abs(cells[0]) <= 720) & (np.abs(cells[1]) <= 90)  # the rest are fill values
-        x, y, values = cells[:, placed]
+        x, y, values = cells[:, _is_place(cells[1], cells[0])]
         if field.ndim == 1 and len(values) <= _MOST_DOTS:
             drawn = ax.scatter(_unbroken(x), y, c=values, plotnonfinite=True, **style)
             drawn.set(edgecolor="0.3", linewidth=0.3)
@@ -50,6 +52,11 @@ def draw_map(
     for axis, angle in ((ax.xaxis, lon), (ax.yaxis, lat)):
         axis.set_label_text(f"{angle.attrs.get('standard_name', angle.name)} (°)", **VERBATIM)
     return drawn
+
+
+def _is_place(lat: Any, lon: Any) -> Any:
+    """False for NaN and other fill values."""
+    return (abs(lat) <= 90) & (abs(lon) <= 720)
 
 
 def _in_degrees(angle: xr.DataArray) -> xr.DataArray:

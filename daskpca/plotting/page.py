@@ -50,7 +50,7 @@ def summary(
     figure.set_size_inches(_PANEL_INCHES[0] * max(columns, 1.5), _PANEL_INCHES[1] * rows + 0.4)
     figure.set_layout_engine("constrained")
     figure.suptitle(_headline(model), **canvas.VERBATIM)
-    top, bottom = figure.subfigures(2, height_ratios=[1, len(numbers)])
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[1, len(numbers)]).flat
     _draw_overview(model, sample, top)
     panels = bottom.subplots(len(numbers), columns, squeeze=False)
     for number, row in zip(numbers, panels, strict=True):

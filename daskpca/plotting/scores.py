@@ -20,6 +20,7 @@ _MOST_LINES = 30
 _MOST_MARKED = 30
 _MOST_CLASSES = 20
 _DATE_TICKS = 4
+_BESIDE: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
 
 
 def series(
@@ -94,7 +95,7 @@ def draw_series(sample: xr.DataArray, strides: dict[Hashable, int], ax: Axes) ->
     name = _name(numbers[0]) if len(numbers) == 1 else "Score"
     ax.set_ylabel(canvas.with_units(name, sample), **VERBATIM)
     if len(numbers) > 1:
-        canvas.legend(ax, handles, [_name(number) for number in numbers], loc="upper right")
+        canvas.legend(ax, handles, [_name(number) for number in numbers], **_BESIDE)
     return ax
 
 
@@ -128,7 +129,7 @@ def _draw_classes(points: np.ndarray, classes: np.ndarray, style: dict[str, Any]
         dot = canvas.library("lines").Line2D
         handles = [dot([], [], linestyle="", marker="o", color=c) for c in palette[: len(names)]]
         labels = [str(name) for name in names]
-        canvas.legend(ax, handles, labels, loc="center left", bbox_to_anchor=(1.02, 0.5))
+        canvas.legend(ax, handles, labels, **_BESIDE)
 
 
 def _palette(count: int) -> np.ndarray:

@@ -5,9 +5,11 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 from dask import is_dask_collection
 
 MOST_SAMPLES = 50_000
@@ -79,6 +81,8 @@ def _as_array(values: Any) -> Any:
     """A NumPy or Dask array of known shape. Lengths that Dask does not know cost one read."""
     if hasattr(values, "to_dask_array"):
         return values.to_dask_array(lengths=True)
-    if is_dask_collection(values) and not isinstance(values, xr.DataArray):
+    if isinstance(values, zarr.Array):
+        return da.from_zarr(values)
+    if isinstance(values, da.Array):
         return values.copy().compute_chunk_sizes() if math.isnan(values.size) else values
-    return values if hasattr(values, "chunks") else np.asarray(values)
+    return np.asarray(values)

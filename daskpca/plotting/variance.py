@@ -72,6 +72,9 @@ def convergence(model: PCA, *, ax: Axes | None = None) -> Axes:
     marker = "o" if len(history) <= _MOST_MARKED else None
     ax.plot(np.arange(1, len(history) + 1), history, marker=marker, markersize=4)
     ax.set(xlabel="Step", ylabel="Variance captured", title=f"Convergence ({model.solver_})")
+    # The axis spans at least a thousandth, or rounding errors would look like progress.
+    low, high = ax.get_ylim()
+    ax.set_ylim(min(low, history.max() * 0.999), max(high, history.max() * 1.0001))
     ax.ticklabel_format(axis="y", useOffset=False)
     canvas.whole_number_ticks(ax)
     return ax

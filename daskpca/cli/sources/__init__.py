@@ -1,10 +1,11 @@
 """From the files on a command line to one lazy array, Dataset or table. No data is read."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import xarray as xr
 
+from daskpca import PCA
 from daskpca.cli.places import place
 from daskpca.cli.sources import bare, formats
 from daskpca.cli.sources.fields import open_fields
@@ -15,8 +16,8 @@ from daskpca.store.location import Location
 
 def open_sources(
     paths: Sequence[str],
-    variables: Sequence[str],
-    sample_dims: Sequence[str],
+    variables: Sequence[Hashable],
+    sample_dims: Sequence[Hashable],
     storage_options: StorageOptions,
     *,
     allow_nameless: bool = False,
@@ -43,11 +44,17 @@ def open_sources(
         return open_tables(sources, variables)
 
 
+def open_like(model: PCA, paths: Sequence[str], storage_options: StorageOptions) -> Any:
+    """The variables or columns of the sources that the model was fitted on."""
+    dims: Any = model.sample_dims or []
+    sample_dims = list(dims) if isinstance(dims, list | tuple) else [dims]
+    return open_sources(paths, model.variables_, sample_dims, storage_options, allow_nameless=True)
+
+
 def implied_sample_dims(data: Any) -> list[str] | None:
     """The first dimension of a nameless stack of images; otherwise the choice is the fit's."""
-    if isinstance(data, xr.DataArray) and data.dims == bare.default_dims(data.ndim):
-        return list(bare.default_dims(1))
-    return None
+    nameless = isinstance(data, xr.DataArray) and data.dims == bare.default_dims(data.ndim)
+    return list(data.dims[:1]) if nameless and data.ndim else None
 
 
 def _check_distinct(sources: list[Location]) -> None:

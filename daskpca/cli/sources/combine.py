@@ -55,6 +55,12 @@ def _concatenate(pieces: list[Piece], dim: Hashable) -> Piece:
     if dim == cf.find_time(first.field):
         fields = _in_time_order(fields, dim)
     joined = xr.concat(fields, dim, coords="minimal", compat="override", join="exact")
+    if joined[dim].size and _holds_dates(joined[dim]) and not joined.indexes[dim].is_unique:
+        warnings.warn(
+            f"Some dates of {first.field.name!r} occur more than once in the files, and each "
+            "occurrence counts as a sample.",
+            stacklevel=1,
+        )
     return Piece(first.origin, joined)
 
 

@@ -1,18 +1,17 @@
 """Parquet files and folders as one Dask DataFrame."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from daskpca.cli.sources.formats import naming
 from daskpca.errors import require
+from daskpca.labels.matching import listing
 from daskpca.store.location import Location
 
-_MOST_LISTED = 20
 
-
-def open_tables(sources: Sequence[Location], columns: Sequence[str]) -> Any:
+def open_tables(sources: Sequence[Location], columns: Sequence[Hashable]) -> Any:
     """The chosen columns, or all of them, with the rows of the sources in the order given."""
     require("pyarrow", "parquet")
     dd = require("dask.dataframe", "parquet")
@@ -29,17 +28,14 @@ def open_tables(sources: Sequence[Location], columns: Sequence[str]) -> Any:
     return dd.concat([table[chosen] for table in tables], ignore_unknown_divisions=True)
 
 
-def _check_columns(source: Location, dtypes: pd.Series, chosen: list[str]) -> None:
+def _check_columns(source: Location, dtypes: pd.Series, chosen: list[Hashable]) -> None:
     if lacking := [name for name in chosen if name not in dtypes]:
-        raise ValueError(f"{source} has no column {_list(lacking)}. It has {_list(dtypes.index)}.")
+        raise ValueError(
+            f"{source} has no column {listing(lacking)}. It has {listing(dtypes.index)}."
+        )
     numeric = [name for name, dtype in dtypes.items() if pd.api.types.is_numeric_dtype(dtype)]
     if others := [name for name in chosen if name not in numeric]:
         raise ValueError(
-            f"{source} holds something other than numbers in {_list(others)}. Choose columns "
-            f"with --var, once for each. The numeric ones are: {_list(numeric) or 'none'}."
+            f"{source} holds something other than numbers in {listing(others)}. Choose columns "
+            f"with --var, once for each. The numeric ones are: {listing(numeric)}."
         )
-
-
-def _list(names: Sequence[str]) -> str:
-    listed = ", ".join(repr(name) for name in names[:_MOST_LISTED])
-    return listed + (f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else "")
