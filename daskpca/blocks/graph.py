@@ -4,71 +4,29 @@ A chunk that needs nothing but its own few tasks is read inside the fold that su
 Then no chunk waits in memory or crosses the network, and one summary serves many chunks.
 """
 
+import functools
 import itertools
 import math
 import uuid
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array as da
-from dask.core import flatten, get_dependencies, istask
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from daskpca.blocks.fold import Fold, Job, Partial, Piece, Source, merge_partials
-from daskpca.blocks.matrix import Matrix
-from daskpca.blocks.runtime import Machine
+from daskpca.arrays import Array
+from daskpca.blocks.fold import Fold, Job, Partial, Piece, Source, _load, merge_partials
+from daskpca.blocks.recipes import ChunkGraph, dependencies, reachable
+from daskpca.blocks.runtime import Machine, stop_if_cancelled
+from daskpca.tiles import Tile
 
 HELD_BYTES = 32 * 2**20
 """How much a task may have waiting, where its chunks are made by other tasks."""
 
-# Tasks stay short, so that the bar moves, Ctrl-C is prompt and a lost worker costs little.
+# Tasks stay short, so that the bar moves and a lost worker costs little.
 _TASK_BYTES = 256 * 2**20
 _TASK_CHUNKS = 256
-_OWN_TASKS = 32
-
-
-class ChunkGraph:
-    """The optimised graph of a matrix's chunks, and which tasks serve one chunk alone."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
-        keys = [key for part in matrix.parts for key in flatten(part.__dask_keys__())]
-        layers = HighLevelGraph.merge(*(part.__dask_graph__() for part in matrix.parts))
-        self.tasks = dict(da.Array.__dask_optimize__(layers, keys))
-        needs = {key: get_dependencies(self.tasks, key) for key in self.tasks}
-        self._needs = needs
-        self._users = Counter(itertools.chain(keys, *needs.values()))
-        self.recipes = {key: self._recipe(key) for key in keys}
-        self.independent = self._chunks_are_independent()
-
-    def _recipe(self, chunk: Key) -> tuple[dict[Key, Any], set[Key]]:
-        """The tasks that only this chunk needs, and the keys that they need in turn."""
-        own, shared, todo = {}, set(), [chunk]
-        while todo:
-            key = todo.pop()
-            if self._users[key] == 1 and not self._is_remote(key) and len(own) < _OWN_TASKS:
-                own[key] = self.tasks[key]
-                todo.extend(self._needs[key])
-            else:
-                shared.add(key)
-        return own, shared
-
-    def _is_remote(self, key: Key) -> bool:
-        """Whether this is the future of a persisted or scattered value."""
-        return key not in self.tasks or isinstance(self.tasks[key], TaskRef)
-
-    def _chunks_are_independent(self) -> bool:
-        """Whether all that chunks share is constants, or is held for the whole pass anyway."""
-        uses = Counter(key for _, shared in self.recipes.values() for key in shared)
-        return all(
-            (count == len(self.recipes) > 1)
-            or not (self._is_remote(key) or istask(self.tasks[key]))
-            for key, count in uses.items()
-        )
 
 
 @dataclass(frozen=True)
@@ -98,7 +56,8 @@ class Pass:
                 previous = TaskRef(key)
             ends.append(previous)
         root = self._tree(tasks, ends, TaskRef(shared.key), f"daskpca-merge-{token}")
-        return Delayed(root, _needed(tasks, root))
+        needed = reachable([root], lambda key: dependencies(tasks, key))
+        return Delayed(root, {key: tasks[key] for key in needed if key in tasks})
 
     def _strips(self, tasks: dict[Key, Any], name: str) -> list[list[Source]]:
         matrix = self.chunks.matrix
@@ -114,11 +73,12 @@ class Pass:
 
     def _source(self, piece: Piece, tasks: dict[Key, Any], name: str) -> Source:
         key = (name, piece.columns.part, *piece.rows.index, *piece.columns.index)
-        task = Task(key, piece, TaskRef(self._chunk_key(piece)))
+        chunk = self._chunk_key(piece)
+        own, shared = self.chunks.recipes[chunk]
+        source = Source(piece, key, {**own, key: Task(key, _cut, piece, TaskRef(chunk))})
         if self.chunks.independent:
-            own, _ = self.chunks.recipes[self._chunk_key(piece)]
-            return Source(piece, key, {**own, key: task})
-        tasks[key] = task
+            return source
+        tasks[key] = Task(key, functools.partial(_read, source, shared), *map(TaskRef, shared))
         return Source(piece, key, {})
 
     def _chunk_key(self, piece: Piece) -> Key:
@@ -149,8 +109,8 @@ class Pass:
         matrix = self.chunks.matrix
         inputs: set[Key] = set()
         for source in itertools.chain(*strips):
-            _, shared = self.chunks.recipes[self._chunk_key(source.piece)]
-            inputs |= shared if source.tasks else {source.key}
+            recipe = self.chunks.recipes[self._chunk_key(source.piece)]
+            inputs.update(recipe.shared if source.tasks else [source.key])
         _, width = matrix.strip_shape(self.by_feature)
         return Job(self.fold, strips, tuple(inputs), width, matrix.dtype, self.verify)
 
@@ -166,17 +126,16 @@ class Pass:
         return level[0].key
 
 
+def _cut(piece: Piece, chunk: Array) -> Tile:
+    stop_if_cancelled()
+    return piece(chunk)
+
+
+def _read(source: Source, keys: tuple[Key, ...], *values: Any) -> Tile:
+    return _load(source, dict(zip(keys, values, strict=True)))
+
+
 def _deal(items: list, count: int) -> list[list]:
     """At most ``count`` runs of neighbours, of nearly equal length."""
     count = min(count, len(items))
     return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
-
-
-def _needed(tasks: dict[Key, Any], root: Key) -> dict[Key, Any]:
-    needed, todo = {}, [root]
-    while todo:
-        key = todo.pop()
-        if key in tasks and key not in needed:
-            needed[key] = tasks[key]
-            todo.extend(get_dependencies(tasks, key))
-    return needed

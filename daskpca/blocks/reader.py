@@ -9,8 +9,9 @@ import dask
 from dask.delayed import Delayed
 
 from daskpca.blocks.fold import Fold, Partial, Prepare, merge_partials
-from daskpca.blocks.graph import ChunkGraph, Pass
+from daskpca.blocks.graph import Pass
 from daskpca.blocks.matrix import Matrix
+from daskpca.blocks.recipes import ChunkGraph
 from daskpca.blocks.runtime import Machine, despite_lost_operands
 from daskpca.errors import BadValueError, InputChangedError
 
@@ -48,9 +49,10 @@ class Reader:
         previous: S | None = None,
         verify: bool = True,
     ) -> S | None:
-        """Summarise all the data. ``verify`` holds this pass against others that were verified."""
+        """Summarise all the data. ``verify`` holds this pass and all later ones to the same."""
+        verify = (verify or bool(self._checksums)) and not self.matrix.resident
         summary = previous
-        for step in self._steps(fold, verify and not self.matrix.resident):
+        for step in self._steps(fold, verify):
             self.passes += 1
             work = functools.partial(self._run, step, operands, summary)
             try:
@@ -72,9 +74,8 @@ class Reader:
     def _steps(self, fold: type[Fold], verify: bool) -> list[Pass]:
         by_feature = self.by_feature
         if by_feature not in self._graphs:
-            self._graphs[by_feature] = ChunkGraph(
-                self.matrix.split(by_feature, self.machine.threads)
-            )
+            matrix = self.matrix.split(by_feature, self.machine.threads)
+            self._graphs[by_feature] = ChunkGraph(matrix, self.machine.total_memory)
         cuts = self.matrix.cuts(by_feature, self.strip_limit)
         whole = Pass(self._graphs[by_feature], self.machine, fold, by_feature, verify, cuts=cuts)
         return [dataclasses.replace(whole, cut=cut) for cut in range(cuts)]

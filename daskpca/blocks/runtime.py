@@ -1,17 +1,16 @@
-"""Runs graphs on whichever scheduler is active: threads, BLAS, progress and cancellation."""
+"""Whichever scheduler is active: what it has to work with, and how work gets to it."""
 
-import asyncio
 import contextlib
+import contextvars
 import dataclasses
 import functools
-import sys
-import time
+import pickle
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import cloudpickle
 import dask
 import dask.array as da
 import dask.threaded
@@ -20,22 +19,22 @@ import numpy as np
 import psutil
 from dask.base import get_scheduler
 from dask.delayed import Delayed
-from dask.sizeof import sizeof
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 from dask.utils import parse_bytes
-from distributed.client import FutureCancelledError
 from distributed.system import MEMORY_LIMIT
 from threadpoolctl import ThreadpoolController
-from tqdm.auto import tqdm
-from tqdm.dask import TqdmCallback
 
 from daskpca.arrays import to_host
+from daskpca.blocks import cluster, local
+from daskpca.blocks.watch import Watch
 
 T = TypeVar("T")
 
-_SLOW_SECONDS = 2.0
 _GRAPH_BYTES = 2**19  # anything larger goes to the workers directly
+_ATTEMPTS = 4
+
+_sent: contextvars.ContextVar[list[distributed.Future]] = contextvars.ContextVar("operands")
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,9 @@ class Machine:
     @classmethod
     def detect(cls, lazy: bool = True) -> "Machine":
         """Dask's active scheduler. Data that is not lazy is never sent to other processes."""
-        get = get_scheduler() or dask.threaded.get
+        # In a worker's task, merely asking for the default scheduler would open a client.
+        named = dask.config.get("scheduler", None) not in (None, "dask.distributed", "distributed")
+        get = (get_scheduler() if lazy or named else None) or dask.threaded.get
         limit = dask.config.get("daskpca.memory", None)
         free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
         memory = parse_bytes(limit) if limit else min(free, MEMORY_LIMIT)
@@ -66,7 +67,7 @@ class Machine:
 
     @classmethod
     def _of_cluster(cls, client: distributed.Client, memory: float) -> "Machine":
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        workers = cluster.workers(client)
         if not workers:
             note = "the cluster has no workers yet; they are taken to have this machine's memory"
             return cls(client.get, CPU_COUNT, 1, memory, memory, note)
@@ -84,6 +85,10 @@ class Machine:
     def is_cluster(self) -> bool:
         return self.client is not None
 
+    @property
+    def total_memory(self) -> float:
+        return self.memory * self.threads / self.threads_per_process
+
     def with_threads(self, threads: int) -> "Machine":
         if self.is_cluster:
             return self
@@ -92,8 +97,9 @@ class Machine:
     def share(self, value: Any) -> Delayed:
         """A value that many tasks need, sent once to each worker."""
         key = f"daskpca-operand-{uuid.uuid4().hex}"
-        if self.client and sizeof(value) > _GRAPH_BYTES:
-            future = self.client.scatter({key: value}, broadcast=True, timeout=24 * 3600)[key]
+        if self.client and _pickled_bytes(value) > _GRAPH_BYTES:
+            future = cluster.send(self.client, key, value)
+            _sent.get([]).append(future)
             return Delayed(key, {key: future})
         return Delayed(key, {key: DataNode(key, value)})
 
@@ -102,23 +108,11 @@ class Machine:
 
         ``tasks`` is how many can run at once, if that may be fewer than the threads.
         """
-        delay = _bar_delay(progress)
-        with _blas_shared_by(min(tasks or self.threads, self.threads)):
+        at_once = min(tasks or self.threads, self.threads)
+        with _blas_shared_by(at_once), Watch(label, progress) as watch:
             if self.client:
-                return _compute_on_cluster(self.client, collections, label, delay)
-            with self._local_options(label, delay) as options:
-                return list(dask.compute(*collections, scheduler=self.get, **options))
-
-    @contextlib.contextmanager
-    def _local_options(self, label: str, delay: float | None) -> Iterator[dict[str, Any]]:
-        with contextlib.ExitStack() as stack:
-            if delay is not None:
-                bar = {"desc": label, "delay": delay, "leave": not delay, "unit": "task"}
-                stack.enter_context(TqdmCallback(tqdm_class=tqdm, **bar))
-            if self.get is dask.threaded.get:
-                yield {"pool": stack.enter_context(ThreadPoolExecutor(self.threads))}
-            else:
-                yield {}
+                return cluster.compute(self.client, collections, watch)
+            return local.compute(self.get, self.threads, collections, watch)
 
 
 def _client_of(get: Callable) -> distributed.Client | None:
@@ -126,12 +120,11 @@ def _client_of(get: Callable) -> distributed.Client | None:
     return owner if isinstance(owner, distributed.Client) else None
 
 
-def _bar_delay(progress: bool | None) -> float | None:
-    """Seconds before a bar appears, or None for no bar."""
-    if progress is not None:
-        return 0.0 if progress else None
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return _SLOW_SECONDS if watched else None
+def _pickled_bytes(value: Any) -> int:
+    """Dask's ``sizeof`` does not look inside dataclasses or closures. This copies no array."""
+    buffers: list[pickle.PickleBuffer] = []
+    rest = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
 @functools.cache
@@ -147,52 +140,35 @@ def _blas_shared_by(tasks: int) -> contextlib.AbstractContextManager:
     return _blas().limit(limits=max(1, threads // tasks))
 
 
-def _compute_on_cluster(
-    client: distributed.Client, collections: list, label: str, delay: float | None
-) -> list:
-    futures = client.compute(collections)
-    try:
-        if delay is not None:
-            _show_progress(futures, label, delay)
-        return client.gather(futures)
-    except BaseException:
-        with contextlib.suppress(OSError, RuntimeError):  # the cluster may be what was lost
-            client.cancel(futures)
-            client.run(_finish_cancelled_tasks, on_error="ignore")
-        raise
-    finally:
-        for future in futures:
-            future.release()
-
-
-def _show_progress(futures: list[distributed.Future], label: str, delay: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        distributed.wait(futures, timeout=delay or 1e-3)
-    if not (delay and all(future.done() for future in futures)):
-        print(label, file=sys.stderr)
-        with contextlib.redirect_stdout(sys.stderr):
-            distributed.progress(futures, notebook=False)
-
-
-async def _finish_cancelled_tasks(dask_worker: distributed.Worker) -> None:
-    """A task cannot be stopped, and one that ran on could write after the clean-up."""
-    deadline = time.monotonic() + 30
-    await asyncio.sleep(0.2)  # for the cancellation to arrive
-    while time.monotonic() < deadline:
-        if not any(task.state == "cancelled" for task in dask_worker.state.executing):
-            return
-        await asyncio.sleep(0.05)
+def stop_if_cancelled() -> None:
+    """Ends a task whose result is no longer wanted, which no scheduler can do from outside."""
+    local.stop_if_cancelled()
+    cluster.stop_if_cancelled()
 
 
 def despite_lost_operands(work: Callable[[], T]) -> T:
-    """Redo work whose operand died with a worker, the one loss that Dask cannot make good."""
-    for _ in range(3):
-        try:
+    """Redo work whose operand died with a worker, the one loss that Dask cannot make good.
+
+    What ``work`` shares is freed when it ends, so its result must not be lazy.
+    """
+    for _ in range(_ATTEMPTS - 1):
+        with contextlib.suppress(cluster.LostDataError), _operands_freed():
             return work()
-        except FutureCancelledError as error:
-            if error.reason not in ("lost dependencies", "already forgotten"):
-                raise
-    return work()
+    with _operands_freed():
+        return work()
+
+
+@contextlib.contextmanager
+def _operands_freed() -> Iterator[None]:
+    """Otherwise a traceback, which a notebook keeps, would keep them on the workers."""
+    futures: list[distributed.Future] = []
+    token = _sent.set(futures)
+    try:
+        yield
+    finally:
+        _sent.reset(token)
+        for future in futures:
+            future.release()
 
 
 def stream_to(

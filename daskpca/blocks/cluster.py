@@ -1,0 +1,157 @@
+"""Runs graphs on a Dask cluster, and leaves nothing behind there however they end."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+import distributed
+from dask.typing import Key
+from distributed import Client, Future
+from distributed.client import FutureCancelledError
+
+from daskpca.blocks.watch import Watch
+
+_POLL_SECONDS = 0.25
+_PATIENCE_SECONDS = 60  # with a cancelled task that is stuck in a read or a write
+_PAUSED_SECONDS = 24 * 3600  # for a worker to have room for an operand
+
+
+class LostDataError(OSError):
+    """A worker died with the only copy of something that no task can make again."""
+
+    def __str__(self) -> str:
+        return (
+            "A worker was lost with the only copy of data that had been sent to it. If the input "
+            "was scattered, or is a lazy result of a model, make it anew. If workers keep "
+            "dying, their logs say why."
+        )
+
+
+def workers(client: Client) -> list[dict[str, Any]]:
+    with _connected(client):
+        return list(client.scheduler_info(n_workers=-1)["workers"].values())
+
+
+def send(client: Client, key: str, value: Any) -> Future:
+    """To one worker, from which the others fetch it.
+
+    A broadcast would be undone by Dask's memory manager, and never ends if a worker dies in it.
+    """
+    with _connected(client):
+        if not client.nthreads():
+            client.submit(int, pure=False).result()  # an adaptive cluster grows only for tasks
+        try:
+            return client.scatter({key: value}, timeout=_PAUSED_SECONDS)[key]
+        except OSError as error:
+            raise LostDataError from error
+
+
+def compute(client: Client, collections: list, watch: Watch) -> list:
+    with _connected(client), distributed.span(f"daskpca {watch.label}") as span:
+        futures: list[Future] = []
+        try:
+            futures += client.compute(collections)
+            if watch.shown:
+                _follow(client, futures, span, watch)
+            return client.gather(futures)
+        except BaseException:
+            if client.status == "running":
+                with contextlib.suppress(OSError):  # the first error says more
+                    watch.suspects = _stop(client, futures, span)
+            raise
+        finally:
+            for future in futures:
+                future.release()
+
+
+@contextlib.contextmanager
+def _connected(client: Client) -> Iterator[None]:
+    """Explains Dask's cancellations. A client that is reconnecting would block, so it is refused."""
+    gone = ConnectionError(
+        "The connection to the Dask scheduler was lost, and the work with it. Check that the "
+        "scheduler runs, connect again and start over."
+    )
+    if client.status != "running":
+        raise gone
+    try:
+        yield
+    except (CancelledError, OSError) as error:
+        reason = error.reason if isinstance(error, FutureCancelledError) else None
+        if client.status != "running" or reason == "scheduler-connection-lost":
+            raise gone from error
+        if reason in ("already forgotten", "lost dependencies", "unknown"):
+            raise LostDataError from error
+        raise
+
+
+def _follow(client: Client, futures: list[Future], span: str, watch: Watch) -> None:
+    """Move the bar until all is done, or something has failed."""
+    while not any(future.status in ("error", "cancelled") for future in futures):
+        with contextlib.suppress(OSError):  # the futures will tell of a lost scheduler
+            watch.advance(*client.run_on_scheduler(_count_tasks, span))
+        if not (pending := [future for future in futures if not future.done()]):
+            break
+        with contextlib.suppress(TimeoutError, CancelledError):
+            distributed.wait(pending, _POLL_SECONDS, return_when="FIRST_COMPLETED")
+    if all(future.status == "finished" for future in futures):
+        watch.advance(*client.run_on_scheduler(_count_tasks, span))
+
+
+def _count_tasks(span: str, dask_scheduler: distributed.Scheduler) -> tuple[int, int]:
+    found = dask_scheduler.extensions["spans"].spans.get(span)
+    states = found.states if found else {}
+    done = sum(states.get(state, 0) for state in ("memory", "released", "forgotten"))
+    return done, sum(states.values())
+
+
+def _stop(client: Client, futures: list[Future], span: str) -> list[Key]:
+    """Cancel, and wait: a task that ran on could write after the clean-up. Gives the culprits."""
+    failed = [future.key for future in futures if future.status == "error"]
+    culprits = client.run_on_scheduler(_blame, failed) if failed else []
+    client.cancel(futures)
+    # The scheduler takes a client's messages in order, so this arrives after the cancellation.
+    marker = client.submit(int, pure=False)
+    try:
+        client.run_on_scheduler(_until_known, marker.key)
+    finally:
+        marker.release()
+    client.run(_until_idle, span, on_error="ignore")
+    return culprits
+
+
+def _blame(keys: list[Key], dask_scheduler: distributed.Scheduler) -> list[Key]:
+    tasks = [dask_scheduler.tasks[key] for key in keys if key in dask_scheduler.tasks]
+    return list({task.exception_blame.key for task in tasks if task.exception_blame})
+
+
+async def _until_known(key: Key, dask_scheduler: distributed.Scheduler) -> None:
+    async for _ in _patiently():
+        if key in dask_scheduler.tasks:
+            return
+
+
+async def _until_idle(span: str, dask_worker: distributed.Worker) -> None:
+    async for _ in _patiently():
+        tasks = dask_worker.state.tasks.values()
+        busy = ("waiting", "ready", "constrained", "executing", "long-running", "cancelled")
+        if not any(task.span_id == span and task.state in busy for task in tasks):
+            return
+
+
+async def _patiently() -> AsyncIterator[None]:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        await asyncio.sleep(0.05)
+        yield
+
+
+def stop_if_cancelled() -> None:
+    try:
+        worker = distributed.get_worker()
+    except ValueError:
+        return
+    if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+        raise distributed.Reschedule  # not an error, since the task may be wanted again by now
