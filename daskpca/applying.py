@@ -1,36 +1,37 @@
 """A fitted model put to work on data, in the data's own kind of container."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
 import numpy as np
-import pandas as pd
+import xarray as xr
 
 from daskpca import labels
-from daskpca.analysis import maps
+from daskpca.analysis import maps, north
 from daskpca.arrays import Array
 from daskpca.blocks import Machine, Reader, containers, rowwise
 from daskpca.blocks.matrix import Sliced
 from daskpca.errors import require_memory
 from daskpca.footprint import strip_limit
-from daskpca.labels import Input, Layout, cf, scores
-from daskpca.labels.dataset import described
+from daskpca.labels import Input, Layout, cf, scores, tables
+from daskpca.labels.coords import COMPONENT, component_coords, described
 from daskpca.projection import Patterns, Projector, Quantity
 from daskpca.result import Result
 
+Method = Callable[["Model", Any], Any]
 
-def _by_partition(method: Any) -> Any:
+
+def _by_partition(method: Method) -> Method:
     """A Dask DataFrame is mapped partition by partition, which keeps its index and divisions."""
 
     @functools.wraps(method)
     def wrapper(self: "Model", data: Any) -> Any:
-        if not labels.is_dask_frame(data):
-            return method(self, data)
-        empty = pd.DataFrame({i: pd.Series(dtype=dtype) for i, dtype in enumerate(data.dtypes)})
-        meta = method(self, empty.set_axis(data.columns, axis=1))
-        return containers.map_partitions(data, wrapper, self, meta)
+        if tables.is_dask_frame(data):
+            return containers.map_partitions(data, wrapper, self)
+        return method(self, data)
 
     return wrapper
 
@@ -116,11 +117,13 @@ class Model:
         undefined = result.empty[:, None] | ~result.live
         finish = functools.partial(maps.finish, statistic, undefined, order)
         reader = Reader(new.matrix, machine, strip_limit(machine), progress)
+        fold = maps.CoMomentsFold, projector, new.matrix.describe
+        values: Array
         if new.matrix.lazy and self.layout.kind != "table":
-            sums = reader.read_later(maps.CoMomentsFold, projector)
+            sums = reader.read_later(*fold)
             values = containers.lazy_array(sums, finish, result.axes.shape)
         else:
-            values = finish(reader.read(maps.CoMomentsFold, projector, verify=False))
+            values = finish(reader.read(*fold, verify=False))
         attrs = [
             described("correlation with the scores", "1")
             if statistic == "correlation"
@@ -128,6 +131,18 @@ class Model:
             for field in self.layout.fields
         ]
         return scores.label_maps(values, self.layout, attrs)
+
+    def north_test(self, n_effective: float | None) -> xr.Dataset:
+        n = self.result.n_samples if n_effective is None else n_effective
+        errors, separable = north.north_test(self.result, n)
+        variances, units = self.result.variances.copy(), cf.squared(self.units)
+        columns = {
+            "explained_variance": (variances, described("explained variance", units)),
+            "error": (errors, described("sampling error of the explained variance", units)),
+            "separable": (separable, described("further from each neighbour than its error", None)),
+        }
+        variables = {name: (COMPONENT, *column) for name, column in columns.items()}
+        return xr.Dataset(variables, component_coords(len(errors)), {"n_effective": n})
 
     def _matched(self, data: Any) -> tuple[Input, Result]:
         new, order = labels.match(data, self.layout)

@@ -1,6 +1,5 @@
 """The estimator: scikit-learn's contract, and no mathematics."""
 
-import copy
 import dataclasses
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -8,22 +7,20 @@ from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import xarray as xr
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from daskpca import fitting, labels, likelihood, parameters, report
-from daskpca.analysis.north import north_test
 from daskpca.analysis.varimax import Loadings, rotated
 from daskpca.applying import Model
 from daskpca.blocks import Machine
 from daskpca.blocks.runtime import despite_lost_operands
 from daskpca.errors import require_memory
 from daskpca.fitting import Fit
-from daskpca.labels import Layout, cf, dataset
+from daskpca.labels import Layout, dataset
 from daskpca.labels.inputs import score_names
-from daskpca.labels.layout import COMPONENT, component_coords
 from daskpca.plan import Plan, plan
 from daskpca.request import ComponentCount, Request
 from daskpca.result import Result
@@ -34,7 +31,31 @@ T = TypeVar("T")
 
 def _fitted(get: Callable[[Result], T]) -> T:
     """An attribute of the result, which after ``partial_fit`` is solved for on first use."""
-    return property(lambda self: get(self._result))  # type: ignore[return-value]
+    return property(lambda self: _read_only(get(self._result)))  # type: ignore[return-value]
+
+
+def _read_only(value: T) -> T:
+    """Editing an array in place would leave the model at odds with itself."""
+    if not isinstance(value, np.ndarray):
+        return value
+    view = value.view()
+    view.flags.writeable = False
+    return view
+
+
+class _IfStreaming:
+    """A method that a model has only if its parameters allow it.
+
+    scikit-learn's ``available_if`` would hide the reason behind a message of its own.
+    """
+
+    def __init__(self, method: Callable) -> None:
+        self._method = method
+
+    def __get__(self, model: "PCA | None", owner: type) -> Callable:
+        if model is not None:
+            parameters.require_streaming(model.solver, model.missing)
+        return self._method.__get__(model, owner)
 
 
 class PCA(TransformerMixin, BaseEstimator):
@@ -78,7 +99,8 @@ class PCA(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     components_ : ndarray of shape (n_components_, n_features_in_)
-        Unit vectors, each with its largest loading positive; 0 at masked features.
+        Unit vectors, each with its largest loading positive; 0 at masked features. Like the
+        other arrays it is read-only.
     explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
         Of each component. Variances divide by ``n_samples_ - 1``.
     mean_, scale_ : ndarray of shape (n_features_in_,)
@@ -160,18 +182,20 @@ class PCA(TransformerMixin, BaseEstimator):
         fit = fitting.fit(data.matrix, self._request(data.layout), self.solver, self.progress)
         return self._adopt(fit, data.layout)
 
+    @_IfStreaming
     def partial_fit(self, X: Any, y: None = None) -> Self:
         """Add a batch of any size, also to a model that was fitted or loaded.
 
         The result equals ``fit`` on all the batches, but for ``solver="gradient"``, which
         needs far less memory and is approximate. A batch that is refused changes nothing.
         """
+        parameters.check(self._parameters)
         if self.__sklearn_is_fitted__():
-            parameters.check(self._parameters)
-            before, layout, (data, order) = self._fit, self._layout, labels.match(X, self._layout)
+            data, order = labels.match(X, self._layout)
+            before, layout = self._fit, self._layout.shared_with(data.layout)
         else:
-            data = self._read(X)
-            before, layout, order = None, data.layout, None
+            data, order = labels.read(X, self.sample_dims, is_batch=True), None
+            before, layout = None, data.layout
         request = self._request(layout)
         fit = fitting.extend(before, data.matrix, order, request, self.solver, self.progress)
         return self._adopt(fit, layout)
@@ -238,24 +262,7 @@ class PCA(TransformerMixin, BaseEstimator):
         ``n_effective`` is the number of independent samples: by default all of them, which
         overstates it for a series with memory.
         """
-        n = self.n_samples_ if n_effective is None else n_effective
-        errors, separable = north_test(self._result, n)
-        units = cf.squared(self._model.units)
-        variables = {
-            "explained_variance": (self.explained_variance_, "explained variance", units),
-            "error": (errors, "sampling error of the explained variance", units),
-            "separable": (separable, "further from both neighbours than its error", None),
-        }
-        return (
-            component_coords(len(errors))
-            .assign(
-                {
-                    name: (COMPONENT, v, dataset.described(*text))
-                    for name, (v, *text) in variables.items()
-                }
-            )
-            .assign_attrs(n_effective=n)
-        )
+        return self._model.north_test(n_effective)
 
     def rotate(
         self, method: Literal["varimax"] = "varimax", *, loadings: Loadings = "unit"
@@ -271,7 +278,7 @@ class PCA(TransformerMixin, BaseEstimator):
         return self._derived(rotated(self._result, loadings), self._fit.request.n_components)
 
     def truncate(self, n_components: int | float) -> Self:
-        """A model with fewer components, by count or fraction of the variance. This reads nothing."""
+        """A model with fewer components, by count or fraction of variance. This reads nothing."""
         count = parameters.component_count(n_components)
         result = self._result
         return self._derived(result.truncated(result.count_to_keep(count)), count)
@@ -376,15 +383,16 @@ class PCA(TransformerMixin, BaseEstimator):
         self._fit, self._layout = fit, layout
         self.solver_, self.n_passes_, self.n_samples_ = fit.solver, fit.passes, fit.n_samples
         self.n_features_in_, self.variables_ = layout.size, layout.variables
-        vars(self).pop("feature_names_in_", None)
-        if layout.kind == "table" and all(isinstance(name, str) for name in layout.variables):
+        if layout.has_feature_names:
             self.feature_names_in_ = np.array(layout.variables, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _derived(self, result: Result, n_components: ComponentCount) -> Self:
         request = self._fit.request._replace(n_components=n_components)
         fit = dataclasses.replace(self._fit, request=request, summary=None, solved=result)
-        return copy.copy(self).set_params(n_components=n_components)._adopt(fit, self._layout)
+        return clone(self).set_params(n_components=n_components)._adopt(fit, self._layout)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fit" in vars(self)
@@ -397,5 +405,7 @@ class PCA(TransformerMixin, BaseEstimator):
         return tags
 
     def __str__(self) -> str:
-        ready = self.__sklearn_is_fitted__() and self._fit.has_enough_samples
-        return self.summary() if ready else repr(self)
+        try:
+            return self.summary()
+        except ValueError:  # not fitted, or a stream that cannot be decomposed yet
+            return repr(self)

@@ -1,7 +1,7 @@
 """Checks the estimator's parameters, and turns them into a request."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from daskpca.labels import Layout, weights
 from daskpca.request import ComponentCount, Request
 from daskpca.result import Result
-from daskpca.solvers import SOLVERS
+from daskpca.solvers import SOLVERS, STREAMS
 
 _GIVEN = "given"
 
@@ -21,8 +21,10 @@ def _is_int(value: Any) -> bool:
 
 
 def component_count(value: Any) -> ComponentCount:
-    if value is None or (isinstance(value, str) and value == "mle"):
-        return value
+    if value is None:
+        return None
+    if isinstance(value, str) and value == "mle":
+        return "mle"
     if _is_int(value) and value >= 1:
         return int(value)
     if isinstance(value, Real) and not isinstance(value, Integral) and 0 < float(value) < 1:
@@ -33,29 +35,59 @@ def component_count(value: Any) -> ComponentCount:
     )
 
 
+Rule = tuple[Callable[[Any], bool], str]
+"""Whether a value is allowed, and what is, in words."""
+
+
+def _one_of(*options: str) -> Rule:
+    listed = ", ".join(f'"{option}"' for option in options)
+    return lambda value: isinstance(value, str) and value in options, f"one of {listed}"
+
+
+def _is_seed(value: Any) -> bool:
+    return value >= 0 if _is_int(value) else isinstance(value, np.random.RandomState | None)
+
+
+_FLAG: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
+_RULES: dict[str, Rule] = {
+    "solver": _one_of("auto", *SOLVERS),
+    "center": _FLAG,
+    "standardize": _FLAG,
+    "whiten": _FLAG,
+    "missing": _one_of("mask", "impute"),
+    "tol": (lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number between 0 and 1"),
+    "max_passes": (lambda v: v is None or (_is_int(v) and v >= 1), "a count from 1, or None"),
+    "random_state": (_is_seed, "a whole number from 0, a RandomState, or None"),
+    "progress": (lambda v: isinstance(v, bool | None), "True, False or None"),
+}
+
+
 def check(parameters: Mapping[str, Any]) -> None:
-    def require(name: str, valid: Any, expected: str) -> None:
-        if not valid(parameters[name]):
-            raise ValueError(f"{name}={parameters[name]!r} is not possible. Give {expected}.")
-
-    def one_of(*options: str) -> tuple[Any, str]:
-        listed = ", ".join(f'"{option}"' for option in options)
-        return lambda value: isinstance(value, str) and value in options, f"one of {listed}"
-
     count = component_count(parameters["n_components"])
-    require("solver", *one_of("auto", *SOLVERS))
-    require("missing", *one_of("mask", "impute"))
-    for name in ("center", "standardize", "whiten"):
-        require(name, lambda value: isinstance(value, bool | np.bool_), "True or False")
-    require(
-        "progress", lambda value: value is None or isinstance(value, bool), "True, False or None"
-    )
-    require("tol", lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number between 0 and 1")
-    require("max_passes", lambda v: v is None or (_is_int(v) and v >= 1), "a count from 1, or None")
+    for name, (is_allowed, allowed) in _RULES.items():
+        if not is_allowed(parameters[name]):
+            raise ValueError(f"{name}={parameters[name]!r} is not possible. Give {allowed}.")
     if count == "mle" and parameters["solver"] in ("krylov", "gradient"):
         raise ValueError(
             f'n_components="mle" needs the whole spectrum, which solver="{parameters["solver"]}" '
             'does not find. Use solver="auto", or give a count or a fraction.'
+        )
+
+
+class CannotStreamError(ValueError, AttributeError):
+    """Also an AttributeError, as scikit-learn's tools ask ``hasattr(model, "partial_fit")``."""
+
+
+def require_streaming(solver: str, missing: str) -> None:
+    if missing == "impute":
+        raise CannotStreamError(
+            'partial_fit sees each batch once, and missing="impute" needs several passes. '
+            "Use fit on a lazy array of all the batches."
+        )
+    if solver in SOLVERS and solver not in STREAMS:
+        raise CannotStreamError(
+            f'solver="{solver}" keeps no summary for partial_fit. Use solver="tsqr", which is '
+            'exact, or solver="gradient", which needs little memory.'
         )
 
 
@@ -77,10 +109,9 @@ def request_for(parameters: Mapping[str, Any], layout: Layout) -> Request:
 def to_plain(parameters: Mapping[str, Any], request: Request) -> dict[str, Any]:
     """The parameters as JSON can hold them, and as they were when the model was fitted."""
     coslat = isinstance(parameters["weights"], str)
+    others = {name: value for name, value in parameters.items() if name != "weights"}
     return {
-        **json.loads(
-            json.dumps({k: v for k, v in parameters.items() if k != "weights"}, default=_plain)
-        ),
+        **json.loads(json.dumps(others, default=_plain)),
         "n_components": request.n_components,
         "center": request.center,
         "standardize": request.standardize,
@@ -91,7 +122,9 @@ def to_plain(parameters: Mapping[str, Any], request: Request) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else str(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    return list(value) if isinstance(value, Iterable) else str(value)
 
 
 def from_plain(text: str, result: Result, layout: Layout) -> dict[str, Any]:

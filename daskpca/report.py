@@ -1,5 +1,9 @@
 """A fitted model in a few lines of text."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from daskpca.labels import Layout
 from daskpca.result import Result
 
@@ -7,21 +11,32 @@ _SHOWN = 10
 
 
 def summarise(result: Result, layout: Layout) -> str:
-    k, live = len(result.axes), int(result.live.sum())
-    names = ", ".join(str(field.name) for field in layout.fields if field.name is not None)
-    masked = f" ({layout.size - live:,} more are masked)" if live < layout.size else ""
     ratios = result.component_variances / result.total_variance
-    rotated = "" if result.rotation is None else "rotated "
+    k, rotated = len(ratios), "" if result.rotation is None else "rotated "
+    explain = "components explain" if k > 1 else "component explains"
+    passes = f"{result.passes} pass{'es' * (result.passes > 1)}"
     lines = [
-        f"PCA of {names + ': ' if names else ''}{result.n_samples:,} samples × {live:,} features{masked}",
-        f"{k} {rotated}component{'s explain' if k > 1 else ' explains'} {ratios.sum():.1%} of the variance",
-        f"solver {result.solver}, {result.passes} pass{'es' * (result.passes > 1)}, "
-        f"error estimate {result.error:.1e}",
+        f"PCA of {_subject(result, layout)}",
+        f"{k} {rotated}{explain} {ratios.sum():.1%} of the variance",
+        f"solver {result.solver}, {passes}, error estimate {result.error:.1e}",
         "",
-        f"{'component':>9}  {'variance':>11}  {'share':>7}  {'cumulative':>10}",
+        *_table(result.component_variances, ratios),
     ]
-    rows = zip(result.component_variances[:_SHOWN], ratios, ratios.cumsum(), strict=False)
-    lines += [f"{i:>9}  {v:>11.5g}  {r:>7.2%}  {c:>10.2%}" for i, (v, r, c) in enumerate(rows, 1)]
-    if k > _SHOWN:
-        lines.append(f"{'...':>9}  and {k - _SHOWN} more")
     return "\n".join(lines)
+
+
+def _subject(result: Result, layout: Layout) -> str:
+    names = [str(field.name) for field in layout.fields if field.name is not None]
+    shown = ", ".join(names[:_SHOWN]) + (", ..." if len(names) > _SHOWN else "")
+    live = int(result.live.sum())
+    masked = f" ({layout.size - live:,} more are masked)" if live < layout.size else ""
+    size = f"{result.n_samples:,} samples × {live:,} feature{'s' * (live > 1)}{masked}"
+    return f"{shown}: {size}" if names else size
+
+
+def _table(variances: np.ndarray, ratios: np.ndarray) -> Iterator[str]:
+    yield f"{'component':>9}  {'variance':>11}  {'share':>7}  {'cumulative':>10}"
+    for i, cumulative in enumerate(ratios.cumsum()[:_SHOWN]):
+        yield f"{i + 1:>9}  {variances[i]:>11.5g}  {ratios[i]:>7.2%}  {cumulative:>10.2%}"
+    if len(ratios) > _SHOWN:
+        yield f"{'...':>9}  and {len(ratios) - _SHOWN} more"

@@ -14,6 +14,8 @@ from daskpca.arrays import (
     to_host,
 )
 from daskpca.blocks import Fold
+from daskpca.blocks.matrix import Describe
+from daskpca.errors import BadValueError
 from daskpca.projection import Projector
 from daskpca.tiles import Scratch, Tile, dense_tiles, rough_centre
 
@@ -33,10 +35,8 @@ class CoMoments(NamedTuple):
     def merge(self, other: "CoMoments") -> "CoMoments":
         n = self.n + other.n
         share = other.n / np.maximum(n, 1)
-        features, scores = (
-            other.feature_mean - self.feature_mean,
-            other.score_mean - self.score_mean,
-        )
+        features = other.feature_mean - self.feature_mean
+        scores = other.score_mean - self.score_mean
         weight = self.n * share
         return CoMoments(
             n,
@@ -51,34 +51,31 @@ class CoMoments(NamedTuple):
 class CoMomentsFold(Fold[CoMoments]):
     name = "maps"
 
-    def __init__(self, previous: CoMoments | None, projector: Projector) -> None:
-        self._sums, self._projector, self._scratch = previous, projector, Scratch()
+    def __init__(
+        self, previous: CoMoments | None, projector: Projector, describe: Describe
+    ) -> None:
+        self._sums, self._projector, self._describe = previous, projector, describe
+        self._scratch = Scratch()
 
     def add(self, tile: Tile) -> None:
-        scores = self._projector.whole(tile, np.dtype(np.float64))
+        try:
+            scores = self._projector.whole(tile, np.dtype(np.float64))
+        except BadValueError as error:  # a lazy map has no caller left to explain it
+            raise error.explained(self._describe(error.row, error.column)) from None
         present = to_host(namespace(scores).isfinite(scores[:, 0]))
         tile, scores = (tile, scores) if present.all() else (tile.take(present), scores[present])
         if not len(scores):
             return
         top = 0
         for part in [tile] if all_finite(tile.values) else dense_tiles(tile):
-            own = self._of(part.values, scores[top : (top := top + len(part.rows))])
+            own = self._of(part.values, scores[top : top + len(part.rows)])
+            top += len(part.rows)
             self._sums = self._sums.merge(own) if self._sums else own
 
     def _of(self, values: Array, scores: Array) -> CoMoments:
-        xp, score_shift = namespace(scores), scores.mean(axis=0)
+        score_shift = scores.mean(axis=0)
         scores = scores - score_shift
-        if all_finite(values):
-            present, shift = xp.ones((len(scores), 1)), rough_centre(values)
-            shifted = self._scratch.subtract(values, shift)
-        else:
-            seen = xp.isfinite(values)
-            first = values[seen.argmax(axis=0), xp.arange(values.shape[1])]
-            shift = to_host(xp.where(seen.any(axis=0), first, 0)).astype(np.float64)
-            present, shifted = (
-                seen.astype(np.float64),
-                xp.where(seen, values - beside(seen, shift), 0),
-            )
+        present, shift, shifted = self._shifted(values)
         n = to_host(present.sum(axis=0))
         feature_offset = column_sums(shifted) / np.maximum(n, 1)
         score_offset = to_host(scores.T @ present) / np.maximum(n, 1)
@@ -90,6 +87,17 @@ class CoMomentsFold(Fold[CoMoments]):
             np.maximum(to_host(scores.T**2 @ present) - n * score_offset**2, 0),
             to_host(scores.T @ shifted) - n * feature_offset * score_offset,
         )
+
+    def _shifted(self, values: Array) -> tuple[Array, np.ndarray, Array]:
+        """1 where a value is present, a typical row, and the values less that, with gaps as 0."""
+        xp = namespace(values)
+        if all_finite(values):
+            shift = rough_centre(values)
+            return xp.ones((values.shape[0], 1)), shift, self._scratch.subtract(values, shift)
+        seen = xp.isfinite(values)
+        first = values[seen.argmax(axis=0), xp.arange(values.shape[1])]
+        shift = to_host(xp.where(seen.any(axis=0), first, 0)).astype(np.float64)
+        return seen.astype(np.float64), shift, xp.where(seen, values - beside(seen, shift), 0)
 
     def result(self) -> CoMoments | None:
         return self._sums

@@ -11,6 +11,7 @@ from daskpca.result import Result
 
 Loadings = Literal["unit", "scaled"]
 
+_MOST_STEPS = 2000
 _MOST_SWEEPS = 1000
 
 
@@ -42,13 +43,31 @@ def rotated(result: Result, loadings: Loadings) -> Result:
 
 
 def _varimax(patterns: np.ndarray) -> np.ndarray:
-    """The orthogonal matrix that maximises the variance of each row's squares.
+    """The orthogonal matrix that maximises the variance of each row's squares."""
+    return _turn_pairs(patterns, _ascend(patterns))
 
-    Pairs of rows are turned by their best angle in turn. Unlike a gradient step, that also
-    leaves a start where the criterion is at its least, as it is for symmetric patterns.
+
+def _ascend(patterns: np.ndarray) -> np.ndarray:
+    """Gradient steps, as other programs take: they are cheap, and pick the same local maximum."""
+    matrix = np.eye(len(patterns))
+    for _ in range(_MOST_STEPS):
+        rows = matrix @ patterns
+        squares = rows * rows
+        gradient = (rows * (squares - squares.mean(axis=1, keepdims=True))) @ patterns.T
+        left, _, right = np.linalg.svd(gradient)
+        matrix, previous = left @ right, matrix
+        if np.abs(matrix - previous).max() < 1e-11:
+            break
+    return matrix
+
+
+def _turn_pairs(patterns: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Each pair of rows by its best angle, until none moves.
+
+    This goes on where gradient steps stall, as they do for symmetric patterns.
     """
     k, p = patterns.shape
-    rows = np.hstack([patterns, np.eye(k)])
+    rows = np.hstack([start @ patterns, start])
     for _ in range(_MOST_SWEEPS):
         largest = 0.0
         for i, j in zip(*np.triu_indices(k, 1), strict=True):

@@ -45,9 +45,15 @@ def with_lengths(array: da.Array) -> da.Array:
     return array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
 
 
-def map_partitions(frame: Any, method: Callable[[Any, Any], Any], model: Any, meta: Any) -> Any:
+def map_partitions(frame: Any, method: Callable[[Any, Any], Any], model: Any) -> Any:
     """``method(model, partition)`` for each partition, with the model sent only once."""
-    return frame.map_partitions(_swapped, method, Machine.detect().share(model), meta=meta)
+    from dask.dataframe.utils import make_meta  # needs pyarrow, which the frame proves is there
+
+    meta, shared = method(model, make_meta(frame)), Machine.detect().share(model)
+    # Dask moves this argument to another key, which only an alias survives when tasks are fused.
+    key = f"{shared.key}-alias"
+    alias = Delayed(key, {**shared.dask, key: shared.key})
+    return frame.map_partitions(_swapped, method, alias, meta=meta)
 
 
 def _swapped(partition: Any, method: Callable[[Any, Any], Any], model: Any) -> Any:

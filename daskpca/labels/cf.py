@@ -7,8 +7,12 @@ from typing import Any
 import xarray as xr
 
 _TIME_NAMES = {"time", "t", "times", "valid_time", "time_counter", "date", "datetime", "ocean_time"}
-_LATITUDE = re.compile(r"(nav_|geo|x|t|u|grid_)?lat(itude)?s?(_\w+)?", re.IGNORECASE)
-_LONGITUDE = re.compile(r"(nav_|geo|x|t|u|grid_)?lon(g|gitude)?s?(_\w+)?", re.IGNORECASE)
+_LATITUDE = re.compile(r"(nav_|geo|grid_|[xturv])?lat(itude)?s?(?P<suffix>_\w+)?", re.IGNORECASE)
+_LONGITUDE = re.compile(
+    r"(nav_|geo|grid_|[xturv])?lon(g|gitude)?s?(?P<suffix>_\w+)?", re.IGNORECASE
+)
+_GRID_POINT = re.compile(r"_(\w{1,2}|rho|psi|grid|deg)", re.IGNORECASE)
+_ANGLE_UNITS = re.compile(r"deg(ree)?s?([_ ]?([nsew]|north|south|east|west))?|rad(ian)?s?|°[nsew]?")
 _BOUNDS_NAME = re.compile(r".*_(bnds|bounds|vertices)|(bounds|vertices)_.*")
 
 _SPELLINGS = {
@@ -17,9 +21,11 @@ _SPELLINGS = {
     "m": ("meter", "meters", "metre", "metres"),
 }
 
-# They describe how the input was packed or what range it had, which a result does not share.
+_PACKING = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"}
+
+# They describe how the input was packed, its range or its companions, which a result lacks.
 _STALE = {
-    *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
+    *_PACKING,
     *("valid_range", "valid_min", "valid_max", "actual_range"),
     *("bounds", "climatology", "coordinates", "cell_measures", "ancillary_variables"),
 }
@@ -31,12 +37,18 @@ def _described(variable: xr.DataArray | xr.Variable, key: str) -> str:
 
 def _is_angle(array: xr.DataArray, name: re.Pattern, standard_name: str, direction: str) -> bool:
     units = _described(array, "units").lower()
-    if array.dtype.kind not in "iuf":
+    if array.dtype.kind not in "iuf" or (units and not _ANGLE_UNITS.fullmatch(units)):
         return False
-    if re.fullmatch(rf"degrees?[_ ]?{direction[0]}({direction[1:]})?", units):
+    if _points(array, direction) or _described(array, "standard_name") == standard_name:
         return True
-    named = _described(array, "standard_name") == standard_name or name.fullmatch(str(array.name))
-    return bool(named) and (not units or units.startswith(("deg", "rad", "°")))
+    named = name.fullmatch(str(array.name))
+    # Without units to vouch for it, lat_rho is a latitude, and lat_heat is not.
+    return bool(named and (units or not named["suffix"] or _GRID_POINT.fullmatch(named["suffix"])))
+
+
+def _points(array: xr.DataArray, direction: str) -> bool:
+    pattern = rf"degrees?[_ ]?{direction[0]}({direction[1:]})?"
+    return bool(re.fullmatch(pattern, _described(array, "units").lower()))
 
 
 def is_latitude(array: xr.DataArray) -> bool:
@@ -45,6 +57,22 @@ def is_latitude(array: xr.DataArray) -> bool:
 
 def is_longitude(array: xr.DataArray) -> bool:
     return _is_angle(array, _LONGITUDE, "longitude", "east")
+
+
+def is_geographic(array: xr.DataArray) -> bool:
+    return is_latitude(array) or is_longitude(array)
+
+
+def best_latitudes(coords: xr.Dataset) -> list[xr.DataArray]:
+    """The coordinates with the best claim to be the latitude; more than one if they tie."""
+
+    def claim(coord: xr.DataArray) -> tuple[bool, ...]:
+        is_rotated = str(coord.name).lower() in ("rlat", "grid_latitude")
+        is_named = bool(_LATITUDE.fullmatch(str(coord.name)))
+        return bool(coord.dims), not is_rotated, coord.name in coord.dims, is_named
+
+    found = [coord for coord in coords.coords.values() if is_latitude(coord)]
+    return [coord for coord in found if claim(coord) == max(map(claim, found))]
 
 
 def in_radians(array: xr.DataArray) -> bool:
@@ -71,11 +99,20 @@ def find_time(data: xr.DataArray | xr.Dataset) -> Hashable | None:
         has_dates,
         is_described_as_time,
         lambda dim: str(dim).lower() in _TIME_NAMES,
+        lambda dim: "time" in data.coords and data["time"].dims == (dim,),
     )
     for test in tests:
         if found := [dim for dim in data.dims if test(dim)]:
             return found[0] if len(found) == 1 else None
     return None
+
+
+def time_of_single_map(data: xr.DataArray | xr.Dataset) -> Hashable | None:
+    """The scalar time of data that has only the two dimensions of a map, if it is such."""
+    coords = data.coords.values()
+    spanned = {dim for coord in coords if is_geographic(coord) for dim in coord.dims}
+    times = [c.name for c in coords if not c.dims and str(c.name).lower() in _TIME_NAMES]
+    return times[0] if times and len(spanned) == 2 and spanned == set(data.dims) else None
 
 
 def _bounds(dataset: xr.Dataset) -> set[Hashable]:
@@ -100,12 +137,7 @@ def grid_variables(dataset: xr.Dataset) -> list[Hashable]:
         name
         for name, array in dataset.data_vars.items()
         if name not in bounds
-        and (
-            name in mappings
-            or "grid_mapping_name" in array.attrs
-            or is_latitude(array)
-            or is_longitude(array)
-        )
+        and (name in mappings or "grid_mapping_name" in array.attrs or is_geographic(array))
     ]
 
 
@@ -117,7 +149,7 @@ def data_variables(dataset: xr.Dataset) -> list[Hashable]:
 
 def unpacked(array: xr.DataArray) -> xr.DataArray:
     """Fill values made NaN and packing undone, if the file was opened without doing so."""
-    if not {"_FillValue", "missing_value", "scale_factor", "add_offset"} & set(array.attrs):
+    if not _PACKING & set(array.attrs):
         return array
     alone = xr.Dataset({"values": array.variable})
     decoded = xr.decode_cf(alone, decode_times=False, decode_timedelta=False, decode_coords=False)
@@ -146,7 +178,7 @@ def _spelling(units: str) -> str:
 def squared(units: str | None) -> str | None:
     if units is None or units == "1":
         return units
-    return f"{units}^2" if units.isidentifier() else f"({units})^2"
+    return f"{units}^2" if re.fullmatch("[A-Za-z_]+", units) else f"({units})^2"
 
 
 def ratio(top: str | None, bottom: str | None) -> str | None:

@@ -1,5 +1,6 @@
 """A model as labelled Datasets, and back: the content of a result store."""
 
+import dataclasses
 import json
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -8,18 +9,23 @@ import numpy as np
 import xarray as xr
 
 from daskpca.labels import cf
-from daskpca.labels.layout import COMPONENT, Field, Layout, component_coords, with_grid_mapping
+from daskpca.labels.coords import (
+    COMPONENT,
+    component_coords,
+    coords_within,
+    described,
+    make_way,
+    names_in,
+    stand_in,
+    with_grid_mapping,
+)
+from daskpca.labels.layout import Field, Layout
 from daskpca.moments import Moments
 from daskpca.result import Result
 from daskpca.solvers import Summary
 
 _PER_FEATURE = ("components", "center", "scale", "weights")
 _PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "singular_values")
-
-
-def described(long_name: str, units: str | None) -> dict[str, str]:
-    """Units that are not known are left out rather than guessed."""
-    return {"long_name": long_name} if units is None else {"long_name": long_name, "units": units}
 
 
 def _stored_name(layout_kind: str, field: Field, name: str) -> str:
@@ -29,23 +35,19 @@ def _stored_name(layout_kind: str, field: Field, name: str) -> str:
 def to_dataset(
     result: Result, layout: Layout, parameters: Mapping[str, Any], scores: xr.DataArray | None
 ) -> xr.Dataset:
-    renames = _renames(layout)
-    coords = layout.coords.rename(
-        {old: new for old, new in renames.items() if _uses(layout.coords, old)}
-    )
+    taken = _own_names(layout)
+    if scores is not None:
+        scores = make_way(scores, taken - {COMPONENT})
+        taken |= _disputed(layout, scores)
+    layout = layout.making_way(taken)
     variables = {
-        **_feature_variables(result, layout, parameters["standardize"], renames),
+        **_feature_variables(result, layout, parameters["standardize"]),
         **_component_variables(result, "1" if parameters["standardize"] else layout.common_units),
     }
-    dataset = xr.Dataset(variables, coords.coords).assign_coords(
-        component_coords(len(result.axes)).coords
-    )
+    dataset = xr.Dataset(variables, coords_within(layout.coords, layout.coords.dims).coords)
+    dataset = dataset.assign_coords(component_coords(len(result.axes)))
     if scores is not None:
-        clashing = {
-            old: new for old, new in renames.items() if old != COMPONENT and _uses(scores, old)
-        }
-        scores = scores.rename(clashing)
-        dataset = dataset.drop_vars(_superseded(layout, scores)).assign(scores=scores)
+        dataset = dataset.assign(scores=scores)
     return dataset.assign_attrs(
         parameters=json.dumps(parameters),
         solver=result.solver,
@@ -56,29 +58,19 @@ def to_dataset(
     )
 
 
-def _uses(data: xr.Dataset | xr.DataArray, name: Hashable) -> bool:
-    return name in data.coords or name in data.dims
-
-
-def _superseded(layout: Layout, scores: xr.DataArray) -> list[Hashable]:
-    """Scalar coordinates of the fitted data, such as its member, that the scores have their own of."""
-    scalars = [name for name, coord in layout.coords.coords.items() if not coord.dims]
-    return [name for name in scalars if _uses(scores, name) and name not in _taken(layout)]
-
-
-def _taken(layout: Layout) -> set[Hashable]:
+def _own_names(layout: Layout) -> set[Hashable]:
     names = {_stored_name(layout.kind, f, name) for f in layout.fields for name in _PER_FEATURE}
     return {*names, *_PER_COMPONENT, COMPONENT, "scores"}
 
 
-def _renames(layout: Layout) -> dict[Hashable, Hashable]:
-    """The input's coordinates make way for the result's own names."""
-    return {name: f"input_{name}" for name in _taken(layout)}
+def _disputed(layout: Layout, scores: xr.DataArray) -> set[Hashable]:
+    """Names, such as member, that mean one thing in the fitted data and another in the scores."""
+    own, other = layout.coords.variables, scores.coords.variables
+    shared = names_in(scores) & {*own, *(dim for field in layout.fields for dim in field.dims)}
+    return {n for n in shared if not (n in own and n in other and own[n].equals(other[n]))}
 
 
-def _feature_variables(
-    result: Result, layout: Layout, standardize: bool, renames: Mapping
-) -> dict[str, xr.Variable]:
+def _feature_variables(result: Result, layout: Layout, standardize: bool) -> dict[str, xr.Variable]:
     components = np.where(result.live, result.components, np.nan)
     arrays = (components, result.mean.copy(), result.scale.copy(), result.weights.copy())
     variables = {}
@@ -91,12 +83,11 @@ def _feature_variables(
             described(f"divisor of each feature{of}", field.units if standardize else "1"),
             described(f"weight of each feature{of}", "1"),
         )
-        dims = tuple(renames.get(dim, dim) for dim in field.dims)
         for name, part, attrs in zip(_PER_FEATURE, parts, descriptions, strict=True):
             variables[_stored_name(layout.kind, field, name)] = xr.Variable(
-                (COMPONENT, *dims) if name == "components" else dims,
+                (COMPONENT, *field.dims) if name == "components" else field.dims,
                 part,
-                with_grid_mapping(attrs, field, layout.coords.coords),
+                with_grid_mapping(attrs, field.grid_mapping, layout.coords.coords),
             )
     return variables
 
@@ -113,16 +104,17 @@ def _component_variables(result: Result, units: str | None) -> dict[str, xr.Vari
 
 def model_group(result: Result, layout: Layout, resolution: float) -> xr.Dataset:
     """What a model needs beyond the variables that users look at."""
-    variables = {
+    variables: dict[str, tuple] = {
         "principal_variance": (COMPONENT, result.variances),
         "empty": (COMPONENT, result.empty),
         "variance_history": ("step", np.array(result.history, dtype=np.float64)),
     }
     if result.rotation is not None:
-        variables["rotation"] = (("rotated", COMPONENT), result.rotation)  # type: ignore[assignment]
+        variables["rotation"] = (("rotated", COMPONENT), result.rotation)
     attrs = {
         "kind": layout.kind,
         "sample_dims": list(layout.sample_dims),
+        "column_levels": list(layout.column_levels),
         "coords": list(layout.coords.coords),
         "fields": [
             {"name": f.name, "dims": list(f.dims), "attrs": dict(f.attrs)} for f in layout.fields
@@ -166,20 +158,20 @@ def from_datasets(root: xr.Dataset, model: xr.Dataset) -> tuple[Result, Layout]:
 
 def _layout(root: xr.Dataset, attrs: Mapping) -> Layout:
     fields = []
+    originals: dict[Hashable, Hashable] = {}  # by their stored names
     for stored in attrs["fields"]:
         field = Field(stored["name"], tuple(stored["dims"]), (), stored["attrs"])
-        shape = root[_stored_name(attrs["kind"], field, "center")].shape
-        fields.append(Field(field.name, field.dims, shape, field.attrs))
-    bare = Layout(attrs["kind"], tuple(fields), xr.Dataset(), tuple(attrs["sample_dims"]))
-    renames = _renames(bare)
-    dims = {renames.get(dim, dim) for field in fields for dim in field.dims}
-    names = {renames.get(name, name) for name in attrs["coords"]}
-    others = [
-        n for n, coord in root.coords.items() if n not in names or not set(coord.dims) <= dims
-    ]
+        center = root[_stored_name(attrs["kind"], field, "center")]
+        fields.append(dataclasses.replace(field, shape=center.shape))
+        originals |= dict(zip(center.dims, field.dims, strict=True))
+    for name in attrs["coords"]:
+        made_way = stand_in(name) in root.coords and stand_in(name) not in attrs["coords"]
+        originals[stand_in(name) if made_way else name] = name
+    others = [name for name in root.coords if name not in originals]
     coords = root.coords.to_dataset().drop_vars(others).compute().drop_encoding()
-    coords = coords.rename({new: old for old, new in renames.items() if _uses(coords, new)})
-    return Layout(bare.kind, bare.fields, coords, bare.sample_dims)
+    coords = coords.rename({n: originals[n] for n in names_in(coords) if originals[n] != n})
+    levels = tuple(attrs.get("column_levels", ()))
+    return Layout(attrs["kind"], tuple(fields), coords, tuple(attrs["sample_dims"]), levels)
 
 
 def summary_group(summary: Summary) -> xr.Dataset:

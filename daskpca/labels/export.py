@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.blocks.containers import frame_with_index, with_lengths
-from daskpca.labels.inputs import is_dask_frame
-from daskpca.labels.layout import COMPONENT, FEATURE, SAMPLE, component_coords, index_coords
+from daskpca.labels.coords import COMPONENT, component_coords, index_coords, make_way, storable
+from daskpca.labels.layout import FEATURE, SAMPLE
+from daskpca.labels.tables import is_dask_frame, is_table
 
 
 def to_xarray(data: Any, name: str) -> xr.Dataset:
@@ -19,33 +20,35 @@ def to_xarray(data: Any, name: str) -> xr.Dataset:
     """
     if isinstance(data, xr.Dataset):
         return data
-    if isinstance(data, xr.DataArray):
-        return data.to_dataset(name=name if data.name is None else data.name)
+    array = data if isinstance(data, xr.DataArray) else _matrix(data, name)
+    called = name if array.name is None else array.name
+    return make_way(array, [called]).to_dataset(name=called)
+
+
+def _matrix(data: Any, name: str) -> xr.DataArray:
     values, index = _values_and_index(data)
-    rows = index.name if index is not None and _can_name_rows(index.name, name) else SAMPLE
-    across = COMPONENT if name == "scores" else FEATURE
-    dataset = xr.Dataset({name: ((rows, across), values)})
-    if index is not None:
-        dataset = dataset.assign_coords(index_coords(index, rows))
     if name == "scores":
-        return dataset.assign_coords(component_coords(values.shape[1]).coords)
-    if hasattr(data, "columns"):
-        return dataset.assign_coords(index_coords(data.columns, FEATURE))
-    return dataset
-
-
-def _can_name_rows(index_name: Any, name: str) -> bool:
-    return isinstance(index_name, str) and index_name not in (name, COMPONENT, FEATURE)
+        across, coords = COMPONENT, component_coords(values.shape[1])
+    else:
+        across = FEATURE
+        coords = index_coords(data.columns, FEATURE) if is_table(data) else xr.Coordinates()
+    taken = {name, COMPONENT, FEATURE, *coords}
+    is_named = index is not None and isinstance(index.name, str) and index.name not in taken
+    rows = index.name if index is not None and is_named else SAMPLE
+    array = storable(xr.DataArray(values, coords, (rows, across), name))
+    return array if index is None else array.assign_coords(index_coords(index, rows, taken))
 
 
 def _values_and_index(data: Any) -> tuple[np.ndarray | da.Array, pd.Index | None]:
     if isinstance(data, pd.DataFrame):
-        return data.to_numpy(), data.index
+        return data.to_numpy(copy=True), data.index
     if not is_dask_frame(data):
         return with_lengths(data) if isinstance(data, da.Array) else data, None
     values, (first, *others) = frame_with_index(data)
     only_count_rows = all(
-        isinstance(index, pd.RangeIndex) and index.name is None and index.start == 0
+        isinstance(index, pd.RangeIndex)
+        and index.name is None
+        and index.equals(pd.RangeIndex(len(index)))
         for index in (first, *others)
     )
     return values, None if only_count_rows else first.append(others)

@@ -1,44 +1,40 @@
 """DataArrays and Datasets as a matrix: which dimensions are samples, which variables features."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+import copy
+from collections.abc import Hashable, Iterable
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskpca.arrays import Array
+from daskpca.arrays import Array, float_type
 from daskpca.blocks import Matrix
 from daskpca.blocks.matrix import Sliced
 from daskpca.labels import cf
+from daskpca.labels.coords import Labelled, coords_within
 from daskpca.labels.inputs import XarrayInput
-from daskpca.labels.layout import Field, Layout, Places, coords_within
-from daskpca.labels.matching import listing
+from daskpca.labels.layout import Field, Layout
+from daskpca.labels.wording import Places, listing, number_type
 
-Labelled = xr.DataArray | xr.Dataset
+Dims = tuple[Hashable, ...]
+SampleDims = Hashable | Iterable[Hashable] | None
 
-
-def require_numbers(dtype: np.dtype, what: str, shown: Any = None) -> None:
-    if dtype.kind in "biuf":
-        return
-    kinds = {"c": "complex numbers", "M": "dates", "m": "durations"}
-    held = kinds.get(dtype.kind, "text or other objects")
-    preface = "Complex data not supported. " if dtype.kind == "c" else ""
-    raise ValueError(
-        f"{preface}{what} holds {held} ({shown or dtype}), and features must be real numbers. "
-        "Leave it out, or convert it."
-    )
+_LOADED_BYTES = 64 * 2**20  # a larger variable of a file is read a chunk at a time
 
 
-def read(data: Labelled, sample_dims: Hashable | Sequence[Hashable] | None) -> XarrayInput:
+def read(data: Labelled, sample_dims: SampleDims, is_batch: bool = False) -> XarrayInput:
     if isinstance(data, xr.Dataset):
         data = data.set_coords(cf.grid_variables(data))
         data = data[cf.data_variables(data)]
-    samples = _sample_dims(data, sample_dims)
+        if not data.data_vars:
+            raise ValueError("The Dataset has no data variables. Check the selection.")
+    if is_batch and sample_dims is None:
+        sample_dims = cf.time_of_single_map(data)
+    samples = _default_samples(data) if sample_dims is None else _named_samples(data, sample_dims)
+    if selected := [dim for dim in samples if dim not in data.dims]:
+        data = data.expand_dims(selected)
     # A variable that is the same in every sample, such as a mask or an area, is no feature.
     arrays = [array for array in _arrays(data) if set(array.dims) & set(samples)]
-    if not arrays:
-        raise ValueError(f"No data variable runs along {listing(samples)}. Check sample_dims.")
     feature_dims = [tuple(dim for dim in array.dims if dim not in samples) for array in arrays]
     return _input(data, arrays, samples, feature_dims)
 
@@ -47,27 +43,31 @@ def read_like(data: Labelled, layout: Layout) -> XarrayInput:
     """The model's variables; all dimensions that are not its features are samples."""
     if isinstance(data, xr.Dataset):
         data = data.set_coords(cf.grid_variables(data))
-    if not layout.is_xarray:
-        return read(data, next(iter(data.dims), None) if len(data.dims) == 2 else None)
     arrays = _model_variables(data, layout)
+    samples: list[Hashable] = []
     for array, field in zip(arrays, layout.fields, strict=True):
-        if lacking := [dim for dim in field.dims if dim not in array.dims]:
-            raise ValueError(
-                f"The data lacks the dimension(s) {listing(lacking)} that the model was fitted "
-                f"on. It has {listing(array.dims)}: rename them, or use the model's grid."
-            )
-        if not cf.same_units(field.units, units := str(array.attrs.get("units", ""))):
-            raise ValueError(
-                f"The data's units are {units!r}, and the model was fitted on {field.units!r}. "
-                "Convert the data or, if the two are the same, set its units attribute to match."
-            )
-    samples = [
-        dim
-        for array, f in zip(arrays, layout.fields, strict=True)
-        for dim in array.dims
-        if dim not in f.dims
-    ]
-    return _input(data, arrays, tuple(dict.fromkeys(samples)), [f.dims for f in layout.fields])
+        _require_like(array, field)
+        samples += [dim for dim in array.dims if dim not in (*field.dims, *samples)]
+    # Transposing the data must not transpose its scores.
+    ordered = layout.sample_dims if set(samples) == set(layout.sample_dims) else tuple(samples)
+    return _input(data, arrays, ordered, [field.dims for field in layout.fields])
+
+
+def _require_like(array: xr.DataArray, field: Field) -> None:
+    if lacking := [dim for dim in field.dims if dim not in array.dims]:
+        raise ValueError(
+            f"{_title(array)} lacks the dimension(s) {listing(lacking)} that the model was fitted "
+            f"on. It has {listing(array.dims)}: rename them, or use the model's grid."
+        )
+    if not cf.same_units(field.units, units := str(array.attrs.get("units", ""))):
+        raise ValueError(
+            f"{_title(array)} has units {units!r}, and the model was fitted on {field.units!r}. "
+            "Convert the data or, if the two are the same, set its units attribute to match."
+        )
+
+
+def _title(array: xr.DataArray) -> str:
+    return "The array" if array.name is None else f"Variable {array.name!r}"
 
 
 def _arrays(data: Labelled) -> list[xr.DataArray]:
@@ -90,17 +90,19 @@ def _model_variables(data: Labelled, layout: Layout) -> list[xr.DataArray]:
     return [there[name] for name in names]
 
 
-def _sample_dims(
-    data: Labelled, given: Hashable | Sequence[Hashable] | None
-) -> tuple[Hashable, ...]:
-    if given is not None:
-        dims = tuple(dict.fromkeys(given)) if isinstance(given, list | tuple) else (given,)
-        if not dims or any(dim not in data.dims for dim in dims):
-            raise ValueError(
-                f"sample_dims={given!r} must name dimensions of the data, which has "
-                f"{listing(data.dims)}."
-            )
-        return dims
+def _named_samples(data: Labelled, given: SampleDims) -> Dims:
+    """A scalar coordinate counts too: it is what selecting one sample leaves of a dimension."""
+    dims = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    known = {*data.dims, *(name for name, coord in data.coords.items() if not coord.dims)}
+    if not dims or not all(isinstance(dim, Hashable) and dim in known for dim in dims):
+        raise ValueError(
+            f"sample_dims={given!r} must name dimensions of the data, which has "
+            f"{listing(data.dims)}."
+        )
+    return tuple(dict.fromkeys(dims))
+
+
+def _default_samples(data: Labelled) -> Dims:
     if (time := cf.find_time(data)) is not None:
         return (time,)
     firsts = {array.dims[0] if 1 <= array.ndim <= 2 else None for array in _arrays(data)}
@@ -113,10 +115,7 @@ def _sample_dims(
 
 
 def _input(
-    data: Labelled,
-    arrays: list[xr.DataArray],
-    samples: tuple[Hashable, ...],
-    feature_dims: list[tuple[Hashable, ...]],
+    data: Labelled, arrays: list[xr.DataArray], samples: Dims, feature_dims: list[Dims]
 ) -> XarrayInput:
     lazy = any(array.chunks for array in arrays)
     arrays = [_checked(array, samples) for array in arrays]
@@ -132,9 +131,13 @@ def _input(
     return XarrayInput(layout, matrix, tuple(arrays), dict(data.attrs) if is_dataset else None)
 
 
-def _checked(array: xr.DataArray, samples: tuple[Hashable, ...]) -> xr.DataArray:
-    what = "The array" if array.name is None else f"Variable {array.name!r}"
-    require_numbers(array.dtype, what)
+def _checked(array: xr.DataArray, samples: Dims) -> xr.DataArray:
+    what = _title(array)
+    dtype = number_type(array.dtype, what)
+    if not isinstance(
+        array.dtype, np.dtype
+    ):  # a nullable or Arrow column, as Dataset.from_dataframe keeps it
+        array = array.copy(data=array.data.to_numpy(float_type(dtype), na_value=np.nan))
     if lacking := [dim for dim in samples if dim not in array.dims]:
         raise ValueError(
             f"{what} lacks the sample dimension(s) {listing(lacking)} that other variables have. "
@@ -145,14 +148,14 @@ def _checked(array: xr.DataArray, samples: tuple[Hashable, ...]) -> xr.DataArray
     return cf.unpacked(array)
 
 
-def _field(array: xr.DataArray, dims: tuple[Hashable, ...]) -> Field:
-    attrs = cf.lasting_attrs(array.attrs)
+def _field(array: xr.DataArray, dims: Dims) -> Field:
+    attrs = copy.deepcopy(cf.lasting_attrs(array.attrs))
     if "grid_mapping" in array.encoding:
         attrs["grid_mapping"] = array.encoding["grid_mapping"]
     return Field(array.name, dims, tuple(array.sizes[dim] for dim in dims), attrs)
 
 
-def _values(array: xr.DataArray, samples: tuple, features: tuple) -> Array:
+def _values(array: xr.DataArray, samples: Dims, features: Dims) -> Array:
     values = _unloaded(array).transpose([array.dims.index(dim) for dim in (*samples, *features)])
     values = values if samples else values[None]
     return values if features else values[..., None]
@@ -161,7 +164,7 @@ def _values(array: xr.DataArray, samples: tuple, features: tuple) -> Array:
 def _unloaded(array: xr.DataArray) -> Array:
     """The array's values, without loading a large file that was opened without Dask."""
     from_file = {"source", "preferred_chunks"} & set(array.encoding)
-    if array.chunks or not from_file or array.nbytes < 2**26:
+    if array.chunks or not from_file or array.nbytes < _LOADED_BYTES:
         return array.data
     stored = array.encoding.get("preferred_chunks", {})
     previous = [min(stored.get(dim, size), size) for dim, size in array.sizes.items()]

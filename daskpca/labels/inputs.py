@@ -1,6 +1,7 @@
 """The kinds of container, each with its matrix and its way to hold what is computed from it."""
 
 import abc
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,20 +12,20 @@ import xarray as xr
 
 from daskpca.arrays import Array
 from daskpca.blocks import Matrix
-from daskpca.blocks.containers import regular
 from daskpca.labels import cf
-from daskpca.labels.layout import (
+from daskpca.labels.coords import (
     COMPONENT,
-    Layout,
+    Labelled,
     component_coords,
     coords_within,
+    make_way,
+    storable,
     with_grid_mapping,
 )
+from daskpca.labels.layout import Field, Layout
 
-
-def is_dask_frame(data: Any) -> bool:
-    """Asked without importing dask.dataframe, which needs pyarrow."""
-    return hasattr(type(data), "map_partitions") and hasattr(type(data), "columns")
+Order = np.ndarray | None
+"""For each feature of some data, which of the model's it is; None if they are in its order."""
 
 
 def score_names(k: int) -> list[str]:
@@ -65,15 +66,16 @@ class TableInput(Input):
     """A pandas DataFrame. A Dask one is an ``ArrayInput`` to fit, and mapped by partitions."""
 
     index: pd.Index
+    columns: pd.Index
 
     def scores(self, values: np.ndarray, attrs: dict) -> pd.DataFrame:
-        return pd.DataFrame(values, self.index, score_names(values.shape[1]), copy=False)
+        return pd.DataFrame(values, self.index.copy(), score_names(values.shape[1]), copy=False)
 
     def per_sample(self, values: np.ndarray, name: str, attrs: dict) -> pd.Series:
-        return pd.Series(values, self.index, name=name, copy=False)
+        return pd.Series(values, self.index.copy(), name=name, copy=False)
 
     def like(self, parts: Sequence[np.ndarray]) -> pd.DataFrame:
-        return pd.DataFrame(parts[0], self.index, self.layout.columns, copy=False)
+        return pd.DataFrame(parts[0], self.index.copy(), self.columns.copy(), copy=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,39 +90,33 @@ class XarrayInput(Input):
     """None for a DataArray."""
 
     def scores(self, values: Array, attrs: dict) -> xr.DataArray:
-        if COMPONENT in self.layout.sample_dims:
-            raise ValueError(f"Scores have a dimension {COMPONENT!r} of their own: rename yours.")
-        coords = self._sample_coords().drop_vars(COMPONENT, errors="ignore")
-        coords = coords.assign_coords(component_coords(values.shape[-1]).coords)
-        return self._labelled(values, (COMPONENT,), coords, "scores", attrs)
+        nameless = "daskpca_component"  # until the input's own names have made way
+        array = self._labelled(values, (nameless,), self.arrays[0], attrs)
+        array = make_way(array, [COMPONENT, "scores"]).rename({nameless: COMPONENT})
+        return array.assign_coords(component_coords(values.shape[-1])).rename("scores")
 
     def per_sample(self, values: Array, name: str, attrs: dict) -> xr.DataArray:
-        return self._labelled(values, (), self._sample_coords(), name, attrs)
+        return make_way(self._labelled(values, (), self.arrays[0], attrs), [name]).rename(name)
 
-    def _sample_coords(self) -> xr.Dataset:
-        return coords_within(self.arrays[0], self.layout.sample_dims)
-
-    def _labelled(
-        self, values: Array, dims: tuple, coords: xr.Dataset, name: Hashable, attrs: dict
-    ) -> xr.DataArray:
-        values = values if self.layout.sample_dims else values[0]
-        array = xr.DataArray(values, coords.coords, (*self.layout.sample_dims, *dims), attrs=attrs)
-        return storable(array.rename(name))
-
-    def like(self, parts: Sequence[Array]) -> xr.DataArray | xr.Dataset:
-        arrays = []
-        for array, field, part in zip(self.arrays, self.layout.fields, parts, strict=True):
-            attrs = with_grid_mapping(cf.lasting_attrs(array.attrs), field, array.coords)
-            coords, values = coords_within(array, array.dims), part if field.dims else part[..., 0]
-            labelled = self._labelled(values, field.dims, coords, array.name, attrs)
-            arrays.append(labelled.transpose(*array.dims))
+    def like(self, parts: Sequence[Array]) -> Labelled:
+        arrays = list(map(self._like_array, self.arrays, self.layout.fields, parts))
         if self.dataset_attrs is None:
             return arrays[0]
-        return xr.Dataset({array.name: array for array in arrays}, attrs=self.dataset_attrs)
+        return xr.Dataset({a.name: a for a in arrays}, attrs=copy.deepcopy(self.dataset_attrs))
 
+    def _like_array(self, array: xr.DataArray, field: Field, values: Array) -> xr.DataArray:
+        values = values if field.dims else values[..., 0]
+        if array.dtype == np.float32:  # also beside a variable of float64
+            values = values.astype(np.float32, copy=False)
+        attrs = with_grid_mapping(cf.lasting_attrs(array.attrs), field.grid_mapping, array.coords)
+        labelled = self._labelled(values, field.dims, array, attrs)
+        return labelled.transpose(*array.dims).rename(array.name)
 
-def storable(array: xr.DataArray) -> xr.DataArray:
-    """With the even chunks that Zarr needs, in lazy coordinates too."""
-    lazy = {name: coord.variable for name, coord in array.coords.items() if coord.chunks}
-    array = array.assign_coords({name: v.copy(data=regular(v.data)) for name, v in lazy.items()})
-    return array.copy(deep=False, data=regular(array.data)) if array.chunks else array
+    def _labelled(
+        self, values: Array, trailing: tuple[Hashable, ...], source: xr.DataArray, attrs: dict
+    ) -> xr.DataArray:
+        """Over the sample dimensions and the ``trailing`` ones, with the source's coordinates."""
+        dims = (*self.layout.sample_dims, *trailing)
+        values = values if self.layout.sample_dims else values[0]
+        coords = coords_within(source, dims).coords
+        return storable(xr.DataArray(values, coords, dims, attrs=attrs))

@@ -1,22 +1,31 @@
 """The record of how a model's features were laid out and labelled."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from daskpca.arrays import Array
-from daskpca.blocks.matrix import describe_row
 from daskpca.labels import cf
+from daskpca.labels.coords import (
+    Labelled,
+    coords_within,
+    index_coords,
+    make_way,
+    names_in,
+    stand_in,
+    storable,
+    with_grid_mapping,
+)
 
 Kind = Literal["array", "table", "dataarray", "dataset"]
 
-FEATURE, SAMPLE, COMPONENT = "feature", "sample", "component"
+FEATURE, SAMPLE = "feature", "sample"
 
 
 @dataclass(frozen=True)
@@ -26,15 +35,23 @@ class Field:
     name: Hashable | None
     dims: tuple[Hashable, ...]
     shape: tuple[int, ...]
-    attrs: Mapping[Any, Any] = field(default_factory=dict)
+    attrs: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
+    def sizes(self) -> dict[Hashable, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    @property
     def units(self) -> str | None:
         return str(self.attrs.get("units", "")) or None
+
+    @property
+    def grid_mapping(self) -> str:
+        return str(self.attrs.get("grid_mapping", ""))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +63,18 @@ class Layout:
     coords: xr.Dataset
     """Those that do not depend on the samples."""
     sample_dims: tuple[Hashable, ...] = (SAMPLE,)
+    column_levels: tuple[Hashable, ...] = ()
+    """A table's ``columns.names``, which xarray does not keep."""
 
     @classmethod
-    def of_columns(cls, width: int, names: pd.Index | None = None) -> "Layout":
-        fields = (Field(None, (FEATURE,), (width,)),)
-        if names is None:
-            return cls("array", fields, xr.Dataset())
-        return cls("table", fields, xr.Dataset(coords=index_coords(names, FEATURE)))
+    def of_array(cls, width: int) -> "Layout":
+        return cls("array", (Field(None, (FEATURE,), (width,)),), xr.Dataset())
+
+    @classmethod
+    def of_table(cls, columns: pd.Index) -> "Layout":
+        fields = (Field(None, (FEATURE,), (len(columns),)),)
+        coords = xr.Dataset(coords=index_coords(columns, FEATURE))
+        return cls("table", fields, coords, column_levels=tuple(columns.names))
 
     @property
     def size(self) -> int:
@@ -64,13 +86,21 @@ class Layout:
 
     @property
     def columns(self) -> pd.Index | None:
-        return self.coords.indexes[FEATURE] if self.kind == "table" else None
+        if self.kind != "table":
+            return None
+        index = self.coords.indexes[FEATURE]
+        return index.set_names(list(self.column_levels or [None] * index.nlevels))
 
     @property
     def variables(self) -> tuple[Hashable, ...]:
         if self.columns is not None:
             return tuple(self.columns)
         return tuple(field.name for field in self.fields if field.name is not None)
+
+    @property
+    def has_feature_names(self) -> bool:
+        """In scikit-learn's sense: columns whose names are all text."""
+        return self.kind == "table" and all(isinstance(name, str) for name in self.variables)
 
     @property
     def common_units(self) -> str | None:
@@ -81,8 +111,25 @@ class Layout:
         sizes = (field.size for field in self.fields)
         return zip(self.fields, itertools.accumulate(sizes, initial=0), strict=False)
 
-    def coords_of(self, field: Field) -> xr.Dataset:
-        return coords_within(self.coords, field.dims)
+    def shared_with(self, batch: "Layout") -> "Layout":
+        """Without scalar coordinates, such as a member's number, that a further batch lacks."""
+        own, other = self.coords.variables, batch.coords.variables
+        stale = [
+            name
+            for name, coord in own.items()
+            if not coord.dims
+            and all(name != field.grid_mapping for field in self.fields)
+            and not (name in other and coord.equals(other[name]))
+        ]
+        return dataclasses.replace(self, coords=self.coords.drop_vars(stale)) if stale else self
+
+    def making_way(self, taken: set[Hashable]) -> "Layout":
+        """With stand-ins for the coordinates and dimensions whose names are taken."""
+        fields = tuple(
+            dataclasses.replace(f, dims=tuple(stand_in(d) if d in taken else d for d in f.dims))
+            for f in self.fields
+        )
+        return dataclasses.replace(self, fields=fields, coords=make_way(self.coords, taken))
 
     def unflatten(self, values: Array) -> list[Array]:
         """The last axis, which runs over all features, cut and shaped into the fields."""
@@ -92,75 +139,23 @@ class Layout:
         ]
 
     def label(
-        self, parts: Sequence[Array], leading: xr.Dataset, dims: Sequence[Hashable], attrs: Sequence
-    ) -> xr.DataArray | xr.Dataset:
-        """Arrays with the ``leading`` coordinates' ``dims``, then each field's own."""
-        own = self.coords.drop_vars([*leading.coords, *dims], errors="ignore")
-        coords = {**own.coords.variables}
-        dataset = xr.Dataset(coords=own.coords).assign_coords(leading.coords)
-        arrays = {
-            field.name: xr.DataArray(
-                part,
-                coords_within(dataset, (*dims, *field.dims)).coords,
-                (*dims, *field.dims),
-                attrs=with_grid_mapping(described, field, coords),
-            ).rename(field.name)
-            for field, part, described in zip(self.fields, parts, attrs, strict=True)
-        }
-        return xr.Dataset(arrays) if self.kind == "dataset" else next(iter(arrays.values()))
-
-
-def with_grid_mapping(attrs: Mapping, field: Field, coords: Mapping) -> dict:
-    """The attributes, naming the field's grid mapping only if that is among the coordinates."""
-    attrs = {key: value for key, value in attrs.items() if key != "grid_mapping"}
-    mapping = str(field.attrs.get("grid_mapping"))
-    return {**attrs, "grid_mapping": mapping} if mapping in coords else attrs
-
-
-def index_coords(index: pd.Index, dim: Hashable) -> xr.Coordinates:
-    if isinstance(index, pd.MultiIndex):
-        return xr.Coordinates.from_pandas_multiindex(index, dim)
-    return xr.Coordinates({dim: (dim, index.rename(None))})
-
-
-def coords_within(data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable]) -> xr.Dataset:
-    """The coordinates over no other dimensions than these, free of how the input was stored."""
-    others = [name for name, coord in data.coords.items() if not set(coord.dims) <= set(dims)]
-    coords = data.coords.to_dataset().drop_vars(others).drop_encoding()
-    for coord in coords.variables.values():
-        coord.attrs = {k: v for k, v in coord.attrs.items() if k not in ("bounds", "climatology")}
-    return coords
-
-
-def component_coords(k: int) -> xr.Dataset:
-    numbers = xr.Variable(COMPONENT, np.arange(1, k + 1), {"long_name": "component"})
-    return xr.Dataset(coords={COMPONENT: numbers})
-
-
-class Places(NamedTuple):
-    """Puts a row and a column of the matrix into the user's labels."""
-
-    samples: Field | None
-    fields: tuple[Field, ...]
-    indexes: Mapping[Hashable, pd.Index]
-
-    def __call__(self, row: int, column: int) -> str:
-        sample = describe_row(row) if self.samples is None else self._place(self.samples, row)
-        for part in self.fields:
-            if column < part.size:
-                break
-            column -= part.size
-        name = "" if part.name is None else f"variable {part.name!r}"
-        return ", ".join(filter(None, [sample, self._place(part, column), name]))
-
-    def _place(self, field: Field, flat: int) -> str:
-        places = zip(field.dims, np.unravel_index(flat, field.shape or (1,)), strict=False)
-        return ", ".join(self._label(dim, int(i)) for dim, i in places)
-
-    def _label(self, dim: Hashable, i: int) -> str:
-        word = {SAMPLE: "row", FEATURE: "column"}.get(str(dim))
-        if dim not in self.indexes:
-            return f"{word} {i}" if word else f"{dim} number {i}"
-        label = self.indexes[dim][i]
-        text = repr(label) if isinstance(label, str) else str(label)
-        return f"{word} {text}" if word else f"{dim}={text}"
+        self,
+        parts: Sequence[Array],
+        attrs: Sequence[Mapping],
+        dims: Sequence[Hashable] = (),
+        coords: xr.Coordinates | None = None,
+    ) -> Labelled:
+        """One array for each field, over the leading ``dims`` and then the field's own."""
+        leading = xr.Dataset(coords=coords)
+        taken = {*names_in(leading), *dims}
+        # The leading coordinates are the fresher word on a scalar, such as the member.
+        scalars = {name for name, coord in self.coords.variables.items() if not coord.dims}
+        own = self.making_way(taken - scalars)
+        known = own.coords.drop_vars(taken & scalars).assign_coords(leading.coords)
+        arrays = {}
+        for field, part, about in zip(own.fields, parts, attrs, strict=True):
+            over = (*dims, *field.dims)
+            about = with_grid_mapping(about, field.grid_mapping, known.coords)
+            array = xr.DataArray(part, coords_within(known, over).coords, over, attrs=about)
+            arrays[field.name] = storable(array.rename(field.name))
+        return xr.Dataset(arrays) if self.kind == "dataset" else arrays[self.fields[0].name]

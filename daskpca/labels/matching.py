@@ -1,7 +1,7 @@
 """Finds which of a model's features each feature of new data is, by their labels."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,21 +10,17 @@ import xarray as xr
 
 from daskpca.arrays import EPS_SINGLE
 from daskpca.labels import cf
-from daskpca.labels.layout import Field, Layout, coords_within
+from daskpca.labels.coords import coords_within
+from daskpca.labels.inputs import Order
+from daskpca.labels.layout import Field, Layout
+from daskpca.labels.wording import listing
+
+_SEAM = 0.0123456  # longitudes wrap this far west of 0, where no grid has a point
+_NO_LABEL = 1e30  # stands for NaN, which must match itself
 
 
-def listing(names: Iterable[Hashable], most: int = 12) -> str:
-    shown = [repr(name) for name in itertools.islice(names, most + 1)]
-    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "") or "none"
-
-
-def feature_order(model: Layout, data: Layout) -> np.ndarray | None:
-    """For each feature of the data, its column in the model; None if nothing has moved."""
-    if len(model.fields) != len(data.fields) or model.fields[0].dims != data.fields[0].dims:
-        raise ValueError(
-            f"The model's features lie along {listing(model.fields[0].dims)}, and the data's "
-            f"along {listing(data.fields[0].dims)}. Pass the same kind of data as to fit."
-        )
+def feature_order(model: Layout, data: Layout) -> Order:
+    """Of data whose fields have the same dimensions as the model's."""
     order = np.concatenate(
         [
             offset + positions(field, model.coords, new.shape, data.coords, "The data").ravel()
@@ -46,24 +42,24 @@ def positions(
             )
     coords, places = coords_within(coords, field.dims), np.arange(field.size).reshape(field.shape)
     for dims, names in _label_groups(field, coords):
-        sizes = {dim: field.shape[field.dims.index(dim)] for dim in dims}
+        sizes = {dim: field.sizes[dim] for dim in dims}
         if lacking := [name for name in names if name not in others.coords]:
             raise ValueError(
                 f"{who} lacks the coordinate(s) {listing(lacking)}, so it cannot be matched to "
                 "the model's features. Assign them."
             )
-        found = _match(
-            [_Labels.of(coords[n], others[n], sizes) for n in names], (*sizes.values(),), who
-        )
-        axes, front = [field.dims.index(dim) for dim in dims], range(len(dims))
-        moved = np.moveaxis(places, axes, front)
-        places = np.moveaxis(moved.reshape(len(found), -1)[found].reshape(moved.shape), front, axes)
+        labels = [_Labels.of(coords[name], others[name], sizes) for name in names]
+        found = _match(labels, tuple(sizes.values()), who)
+        places = _take(places, found, [field.dims.index(dim) for dim in dims])
     _verify_geography(field, coords, others, places, who)
     return places
 
 
-def _is_geographic(coord: xr.DataArray) -> bool:
-    return cf.is_latitude(coord) or cf.is_longitude(coord)
+def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
+    """The grid, reordered along several axes taken as one."""
+    front = range(len(axes))
+    moved = np.moveaxis(grid, axes, front)
+    return np.moveaxis(moved.reshape(len(flat), -1)[flat].reshape(moved.shape), front, axes)
 
 
 def _label_groups(field: Field, coords: xr.Dataset) -> Iterator[tuple[tuple, list[Hashable]]]:
@@ -74,7 +70,7 @@ def _label_groups(field: Field, coords: xr.Dataset) -> Iterator[tuple[tuple, lis
             yield (dim,), list(index.names) if isinstance(index, pd.MultiIndex) else [dim]
     bare = {dim for dim in field.dims if dim not in coords.indexes}
     labels = {n: c for n, c in coords.coords.items() if c.dims and set(c.dims) <= bare}
-    identifying = [n for n, c in labels.items() if _is_geographic(c) or c.dtype.kind in "OSUT"]
+    identifying = [n for n, c in labels.items() if cf.is_geographic(c) or c.dtype.kind in "OSUT"]
     if names := identifying or list(labels):
         yield tuple(d for d in field.dims if any(d in labels[n].dims for n in names)), names
 
@@ -83,10 +79,9 @@ def _verify_geography(
     field: Field, coords: xr.Dataset, others: xr.Dataset, places: np.ndarray, who: str
 ) -> None:
     """Two grids can share their index numbers and still lie in different places."""
-    sizes = dict(zip(field.dims, field.shape, strict=True))
     for name, coord in coords.coords.items():
-        if coord.dims and name not in coords.indexes and name in others and _is_geographic(coord):
-            labels = _Labels.of(coord, others[name], sizes)
+        if coord.dims and name not in coords.indexes and name in others and cf.is_geographic(coord):
+            labels = _Labels.of(coord, others[name], field.sizes)
             if labels.differ(places.ravel()).any():
                 raise labels.mismatch(places.ravel(), who)
 
@@ -97,42 +92,36 @@ class _Labels(NamedTuple):
     name: Hashable
     own: np.ndarray
     other: np.ndarray
-    tolerance: float
+    tolerance: np.ndarray
+    """At each point of the model's grid."""
     shown: np.ndarray
 
     @classmethod
     def of(cls, own: xr.DataArray, other: xr.DataArray, sizes: dict) -> "_Labels":
-        first, second = (
-            c.variable.to_base_variable().set_dims(sizes).values.ravel() for c in (own, other)
-        )
+        first, second = _at_each_point(own, sizes), _at_each_point(other, sizes)
         kinds = {first.dtype.kind, second.dtype.kind}
-        circular = cf.is_longitude(own) and not cf.in_radians(own) and kinds <= set("iuf")
-        if not (circular or ("f" in kinds and kinds <= set("iuf"))):
-            codes, _ = (
-                pd.Index(first, tupleize_cols=False)
-                .append(pd.Index(second, tupleize_cols=False))
-                .factorize()
-            )
-            return cls(own.name, codes[: len(first)], codes[len(first) :], 0, second)
-        numbers = [values.astype(np.float64) for values in (first, second)]
+        circular = any(cf.is_longitude(c) and not cf.in_radians(c) for c in (own, other))
+        if not (kinds <= set("iuf") and (circular or "f" in kinds)):
+            return cls(own.name, *_codes(first, second), np.zeros(len(first)), second)
+        numbers = np.array([first, second], dtype=np.float64)
         # Enough for labels that went through float32, yet never a good part of a step.
-        tolerance = 2 * EPS_SINGLE * (360 if circular else np.nanmax(np.abs(numbers[0]), initial=0))
-        if own.name in own.indexes:
-            tolerance = min(tolerance, np.diff(np.unique(numbers[0])).min(initial=np.inf) / 4)
-        if circular:  # the seam is moved to where no grid has a point
-            numbers = [(values + 0.0123456) % 360 for values in numbers]
-        own_numbers, other_numbers = (np.nan_to_num(values, nan=1e30) for values in numbers)
-        return cls(own.name, own_numbers, other_numbers, tolerance, second)
+        largest = 360 if circular else np.abs(numbers[0][np.isfinite(numbers[0])]).max(initial=0)
+        tolerance = np.full(len(first), 2 * EPS_SINGLE * largest)
+        if own.name in own.dims or not cf.is_geographic(own):  # else points may nearly coincide
+            tolerance = np.fmin(tolerance, _steps(numbers[0]) / 4)
+        numbers = np.nan_to_num((numbers + _SEAM) % 360 if circular else numbers, nan=_NO_LABEL)
+        return cls(own.name, numbers[0], numbers[1], tolerance, second)
 
     def differ(self, places: np.ndarray) -> np.ndarray:
-        return np.abs(self.own[places] - self.other) > self.tolerance
+        return np.abs(self.own[places] - self.other) > self.tolerance[places]
 
     def ranks(self) -> np.ndarray:
         """Of both grids' labels, those within the tolerance sharing one."""
         values, inverse = np.unique(np.concatenate([self.own, self.other]), return_inverse=True)
-        return np.cumsum(np.diff(values, prepend=values[0]) > self.tolerance)[inverse].reshape(
-            2, -1
-        )
+        reach = np.zeros(len(values))
+        reach[inverse[: len(self.own)]] = self.tolerance
+        apart = np.diff(values) > np.maximum(reach[:-1], reach[1:])
+        return np.cumsum(np.append(0, apart))[inverse].reshape(2, -1)
 
     def mismatch(self, places: np.ndarray, who: str) -> ValueError:
         own, other = self.ranks()
@@ -142,6 +131,25 @@ class _Labels(NamedTuple):
             f"{who} is on another grid: its {self.name!r} does not match the model's, for one at "
             f"{example}. Select or regrid it to the model's grid."
         )
+
+
+def _at_each_point(coord: xr.DataArray, sizes: dict) -> np.ndarray:
+    labels = xr.Variable(coord.dims, coord.to_numpy())
+    return labels.set_dims(sizes).to_numpy().ravel()
+
+
+def _steps(labels: np.ndarray) -> np.ndarray:
+    """How far each label is from the nearest other."""
+    values, inverse = np.unique(labels, return_inverse=True)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    return np.fmin(gaps[:-1], gaps[1:])[inverse]
+
+
+def _codes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers for labels of any type, equal where those are."""
+    own, other = (pd.Index(labels, tupleize_cols=False) for labels in (first, second))
+    codes, _ = own.append(other).factorize()
+    return codes[: len(own)], codes[len(own) :]
 
 
 def _match(labels: list[_Labels], shape: tuple[int, ...], who: str) -> np.ndarray:

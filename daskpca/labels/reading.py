@@ -1,7 +1,8 @@
 """Recognises a container, refuses what is not numbers, and finds its matrix."""
 
+import os
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import dask.array as da
@@ -12,96 +13,82 @@ import zarr
 from array_api_compat import is_pydata_sparse_array
 from sklearn.utils import check_array
 
-from daskpca.arrays import Array, as_matrix, float_type, namespace
+from daskpca.arrays import Array, as_matrix, namespace
 from daskpca.blocks import Matrix
-from daskpca.blocks.containers import frame_values, zarr_values
-from daskpca.labels import fields
-from daskpca.labels.inputs import ArrayInput, Input, TableInput, is_dask_frame
-from daskpca.labels.layout import FEATURE, SAMPLE, Field, Layout, Places
-from daskpca.labels.matching import feature_order, listing
+from daskpca.blocks.containers import zarr_values
+from daskpca.labels import fields, tables
+from daskpca.labels.coords import Labelled
+from daskpca.labels.fields import SampleDims
+from daskpca.labels.inputs import ArrayInput, Input, Order
+from daskpca.labels.layout import Layout
+from daskpca.labels.matching import feature_order
+from daskpca.labels.wording import Places, number_type
 
-Order = np.ndarray | None
-"""For each feature of some data, which of the model's it is; None if they are in its order."""
+# scikit-learn's own words, for the filters that users have for them.
+_LACKS_NAMES = "X does not have valid feature names, but PCA was fitted with feature names"
+_HAS_NAMES = "X has feature names, but PCA was fitted without feature names"
 
 
-def read(data: Any, sample_dims: Hashable | Sequence[Hashable] | None = None) -> Input:
-    """Data to fit."""
-    if isinstance(data, xr.DataArray | xr.Dataset):
-        return fields.read(data, sample_dims)
+def read(data: Any, sample_dims: SampleDims = None, *, is_batch: bool = False) -> Input:
+    """Data to fit: all of it, or the first batch of a stream."""
+    if isinstance(data, Labelled):
+        return fields.read(data, sample_dims, is_batch)
     if sample_dims is not None:
         raise ValueError(
             "sample_dims names dimensions of xarray input. Other input has its samples in rows: "
             "leave sample_dims out."
         )
-    return _read_table(data) if _is_table(data) else _read_array(data)
+    data = tables.from_arrow(data)
+    return tables.read(data) if tables.is_table(data) else _read_array(data)
 
 
 def match(data: Any, layout: Layout) -> tuple[Input, Order]:
-    """New data for a model with this layout. The model is fitted to its order, not it to the model's."""
-    is_xarray = isinstance(data, xr.DataArray | xr.Dataset)
-    if layout.is_xarray and not is_xarray:
+    """New data for a model with this layout.
+
+    The data stays as it lies, as reordering its chunks would cost a shuffle: the model follows.
+    """
+    if not layout.is_xarray:
+        return _match_matrix(data, layout)
+    if not isinstance(data, Labelled):
         raise TypeError(
-            f"This model was fitted on xarray data, and matches new data by its labels, which a "
+            "This model was fitted on xarray data, and matches new data by its labels, which a "
             f"{type(data).__name__} does not have. Pass a DataArray or a Dataset."
         )
-    if is_xarray:
-        new = fields.read_like(data, layout)
-    elif _is_table(data):
-        new = _read_table(data if layout.columns is None else _select(data, layout.columns))
-    else:
-        new = _read_array(data)
-    if layout.is_xarray or (layout.kind == "table" and new.layout.coords.indexes):
-        return new, feature_order(layout, new.layout)
+    new = fields.read_like(data, layout)
+    return new, feature_order(layout, new.layout)
+
+
+def _match_matrix(data: Any, layout: Layout) -> tuple[Input, Order]:
+    """By the names of the columns if both sides have them, and otherwise by their number."""
+    new, columns = _read_matrix(tables.from_arrow(data), layout)
+    if columns is not None and layout.columns is not None:
+        return new, tables.column_order(columns, layout.columns)
     if new.matrix.p != layout.size:
         raise ValueError(
             f"X has {new.matrix.p} features, but PCA is expecting {layout.size} features as input."
         )
-    if layout.columns is not None and all(isinstance(name, str) for name in layout.columns):
-        message = "X does not have valid feature names, but PCA was fitted with feature names"
-        warnings.warn(message, UserWarning, stacklevel=4)
+    if layout.has_feature_names or new.layout.has_feature_names:
+        warnings.warn(_LACKS_NAMES if layout.has_feature_names else _HAS_NAMES, stacklevel=2)
     return new, None
 
 
-def _is_table(data: Any) -> bool:
-    return isinstance(data, pd.DataFrame) or is_dask_frame(data)
-
-
-def _select(table: Any, columns: pd.Index) -> Any:
-    if table.columns.equals(columns):
-        return table
-    if lacking := [name for name in columns if name not in table.columns]:
-        raise ValueError(
-            f"The data lacks the column(s) {listing(lacking)} that the model was fitted on. "
-            f"It has {listing(table.columns)}."
+def _read_matrix(data: Any, layout: Layout) -> tuple[Input, pd.Index | None]:
+    if tables.is_table(data):
+        table = tables.select(data, layout.columns)
+        return tables.read(table), table.columns
+    if not isinstance(data, Labelled):
+        return _read_array(data), None
+    if isinstance(data, xr.Dataset) or data.ndim != 2:
+        raise TypeError(
+            "This model was fitted on a matrix of samples by features, so it has no labels to "
+            "match a Dataset or a grid by. Pass a matrix, or fit on the xarray data."
         )
-    wanted = table.columns.isin(columns)
-    return table if wanted.all() else table[list(table.columns[wanted])]
-
-
-def _read_table(table: Any) -> Input:
-    lazy = is_dask_frame(table)
-    table = table if lazy else table.infer_objects()
-    types = []
-    for name, dtype in table.dtypes.items():
-        types.append(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
-        if isinstance(dtype, pd.IntervalDtype) or not isinstance(types[-1], np.dtype):
-            types[-1] = np.dtype(object)
-        fields.require_numbers(types[-1], f"Column {name!r}", shown=dtype)
-    if not types:
-        raise ValueError("The table has no columns. Check the selection.")
-    layout, dtype = Layout.of_columns(len(types), table.columns), float_type(*types)
-    if lazy:
-        places = Places(None, layout.fields, {FEATURE: table.columns})
-        return ArrayInput(layout, Matrix.of([frame_values(table, dtype)], 1, places, lazy=True))
-    samples = Field(None, (SAMPLE,), (len(table),))
-    places = Places(samples, layout.fields, {FEATURE: table.columns, SAMPLE: table.index})
-    values = table.to_numpy(dtype, na_value=np.nan)
-    return TableInput(layout, Matrix.of([values], 1, places, lazy=False), table.index)
+    return fields.read(data, data.dims[0]), data.indexes.get(data.dims[1])
 
 
 def _read_array(data: Any) -> Input:
     array = _as_array(data)
-    fields.require_numbers(array.dtype, "The array")
+    number_type(array.dtype, "The array")
     if array.ndim != 2 or array.shape[1] == 0:
         raise ValueError(
             f"Expected a 2D array of samples by features, got shape {array.shape}. Reshape your "
@@ -111,20 +98,47 @@ def _read_array(data: Any) -> Input:
         raise ValueError(
             "The number of features is unknown. Call compute_chunk_sizes() on the array."
         )
-    layout = Layout.of_columns(array.shape[1])
+    layout = Layout.of_array(array.shape[1])
     places = Places(None, layout.fields, {})
     return ArrayInput(layout, Matrix.of([array], 1, places, lazy=isinstance(array, da.Array)))
 
 
 def _as_array(data: Any) -> Array:
+    if isinstance(data, str | os.PathLike | zarr.Group | Mapping) and not hasattr(data, "shape"):
+        raise TypeError(
+            f"PCA takes an array, a DataFrame, a DataArray or a Dataset, and not a "
+            f"{type(data).__name__}. Open or convert it first, as with xarray.open_zarr."
+        )
     if isinstance(data, zarr.Array):
         return zarr_values(data)
+    if hasattr(data, "to_dask_array"):  # a Dask Series, which is refused unread
+        return data.to_dask_array()
     if isinstance(data, da.Array | np.ma.MaskedArray) or namespace(data) is not np:
         return data
     if is_pydata_sparse_array(data):
         return as_matrix(data, data.shape) if data.ndim == 2 else data
-    if isinstance(data, np.ndarray) and data.dtype.kind in "mMSUV":
-        return data
+    return _in_memory(data)
+
+
+def _in_memory(data: Any) -> Array:
+    """Through scikit-learn's check, whose errors its users and tools know, where that helps."""
+    if isinstance(data, np.ndarray | list | tuple):
+        # Rows that are masked arrays, as netCDF4 yields them, must not lose their masks.
+        has_masks = not isinstance(data, np.ndarray) and any(map(np.ma.isMaskedArray, data))
+        data = np.ma.array(data) if has_masks else np.asarray(data)
+        if has_masks or data.ndim > 2 or data.dtype.kind not in "biufO":
+            return data
+        if data.dtype == object and data.ndim == 2:
+            _refuse_text(data)
+            data = np.where(pd.isna(data), np.nan, data)
     return check_array(
         data, accept_sparse="csr", ensure_all_finite=False, ensure_min_samples=0, input_name="X"
     )
+
+
+def _refuse_text(objects: np.ndarray) -> None:
+    """Objects may be numbers, as in ``DataFrame.values`` of mixed types."""
+    for j, column in enumerate(objects.T):
+        held = pd.Series(column).infer_objects()
+        if held.dtype != object or any(isinstance(value, str) for value in held):
+            number_type(held.dtype, f"Column {j}")
