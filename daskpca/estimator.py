@@ -80,7 +80,8 @@ class PCA(TransformerMixin, BaseEstimator):
         Scale the scores to variance 1.
     weights : "coslat", array, Series, DataArray, or a mapping of variables to these
         Multiply the values, so that area weighting takes the square root of the area.
-        "coslat" is the square root of the cosine of latitude.
+        "coslat" is the square root of the cosine of latitude: the true one, where a rotated
+        grid has both.
     sample_dims : name or sequence of names
         The dimensions of xarray input that count the samples. By default it is time, or else
         the first of two.
@@ -188,6 +189,7 @@ class PCA(TransformerMixin, BaseEstimator):
 
         The result equals ``fit`` on all the batches, but for ``solver="gradient"``, which
         needs far less memory and is approximate. A batch that is refused changes nothing.
+        A map that was selected at one time is one sample.
         """
         parameters.check(self._parameters)
         if self.__sklearn_is_fitted__():

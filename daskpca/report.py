@@ -29,7 +29,8 @@ def _subject(result: Result, layout: Layout) -> str:
     names = [str(field.name) for field in layout.fields if field.name is not None]
     shown = ", ".join(names[:_SHOWN]) + (", ..." if len(names) > _SHOWN else "")
     live = int(result.live.sum())
-    masked = f" ({layout.size - live:,} more are masked)" if live < layout.size else ""
+    rest = layout.size - live
+    masked = f" ({rest:,} more {'are' if rest > 1 else 'is'} masked)" if rest else ""
     size = f"{result.n_samples:,} samples × {live:,} feature{'s' * (live > 1)}{masked}"
     return f"{shown}: {size}" if names else size
 

@@ -134,6 +134,12 @@ def test_varimax(loadings, tmp_path):
     close(kept, np.eye(4))
 
 
+def test_varimax_picks_the_local_maximum_that_other_programs_do():
+    X = np.random.default_rng(7).normal(size=(40, 30))
+    components, _ = expected_rotation(Reference(X, 10), X, "unit")
+    close(PCA(10).fit(X).rotate().components_, components, 1e-7)
+
+
 def test_varimax_separates_what_symmetry_has_mixed():
     left, right = with_spectrum([1, 1]).T
     X = np.outer(left + 0.3 * right, [1, 1, 0, 0]) + np.outer(right + 0.3 * left, [0, 0, 1, 1])

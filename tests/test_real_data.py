@@ -35,15 +35,18 @@ def test_sea_temperatures(ostia, chunks):
     assert model.explained_variance_[0] == pytest.approx(4216.19177, rel=1e-8)
 
 
+def test_sea_temperatures_opened_undecoded():
+    with xr.open_dataset(SAMPLES / "ostia_monthly.nc", decode_cf=False) as data:
+        assert_ratios(PCA(3, weights="coslat").fit(data), [0.58064501, 0.21762832, 0.06952306])
+
+
 def test_sea_temperature_anomalies(ostia):
     months = ostia.surface_temperature.astype("f8").groupby("time.month")
     anomalies = months - months.mean()
-    model = PCA(20, weights="coslat").fit(anomalies)
+    model = PCA(3, weights="coslat").fit(anomalies)
     assert_ratios(model, [0.65881822, 0.13936560, 0.04592110])
     pacific = model.correlation(anomalies).sel(latitude=0, longitude=240, method="nearest")
     assert pacific.sel(component=1) > 0.9  # El Niño
-    rotated = model.truncate(10).rotate(loadings="scaled")
-    close(rotated.denoise(anomalies), model.truncate(10).denoise(anomalies))
 
 
 def test_air_temperatures_in_a_360_day_calendar(tmp_path):

@@ -94,11 +94,8 @@ def test_the_poles_reconstruct_as_their_mean(dtype):
     data = field(lat=np.array([-90, -45, 0, 45, 90], dtype))
     model = PCA(3, weights="coslat").fit(data)
     close(model.denoise(data)[0, [0, -1]], data.mean("time")[[0, -1]])
-    close(
-        model.explained_variance_,
-        Reference(data, 3, coslat(data.lat.astype("f8") + 0 * data[0]).fillna(1)).variances,
-        1e-7,
-    )
+    weights = np.repeat(np.sqrt([0, 0.5**0.5, 1, 0.5**0.5, 0]), 6)
+    close(model.explained_variance_, Reference(data, 3, weights).variances)
     assert np.isfinite(model.score(data))
     assert np.isfinite(model.regression(data)[:, 0]).all()
 

@@ -130,14 +130,16 @@ def _bounds(dataset: xr.Dataset) -> set[Hashable]:
 
 
 def grid_variables(dataset: xr.Dataset) -> list[Hashable]:
-    """Data variables that are really coordinates: grid mappings, latitudes and longitudes."""
-    mappings = {_described(array, "grid_mapping") for array in dataset.data_vars.values()}
+    """Data variables that are really coordinates, as in a file that was opened undecoded."""
+    arrays = dataset.data_vars.values()
+    named = {_described(array, "grid_mapping") for array in arrays}
+    named |= {name for array in arrays for name in str(array.attrs.get("coordinates", "")).split()}
     bounds = _bounds(dataset)
     return [
         name
         for name, array in dataset.data_vars.items()
         if name not in bounds
-        and (name in mappings or "grid_mapping_name" in array.attrs or is_geographic(array))
+        and (name in named or "grid_mapping_name" in array.attrs or is_geographic(array))
     ]
 
 

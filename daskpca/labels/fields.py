@@ -134,9 +134,7 @@ def _input(
 def _checked(array: xr.DataArray, samples: Dims) -> xr.DataArray:
     what = _title(array)
     dtype = number_type(array.dtype, what)
-    if not isinstance(
-        array.dtype, np.dtype
-    ):  # a nullable or Arrow column, as Dataset.from_dataframe keeps it
+    if not isinstance(array.dtype, np.dtype):  # a DataFrame's nullable or Arrow column
         array = array.copy(data=array.data.to_numpy(float_type(dtype), na_value=np.nan))
     if lacking := [dim for dim in samples if dim not in array.dims]:
         raise ValueError(

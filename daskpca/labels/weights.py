@@ -38,7 +38,7 @@ def require_comparable(layout: Layout, weights: Any, standardize: bool) -> None:
         described = ", ".join(f"{name!r} in {unit!r}" for name, unit in units.items())
         raise ValueError(
             f"The variables have different units ({described}), so the largest numbers would "
-            "take over. Use standardize=True, or weights={variable: weight}."
+            "take over. Use standardize=True, or weights={variable: weight}, or leave some out."
         )
 
 
@@ -64,7 +64,7 @@ def _numbers(weights: Any) -> np.ndarray:
 def _by_name(weights: Mapping, layout: Layout) -> np.ndarray:
     """A variable or column that is not named has weight 1."""
     names = layout.variables
-    if unknown := [name for name in weights if name not in names]:
+    if unknown := sorted(weights.keys() - set(names), key=str):
         raise ValueError(f"weights names {listing(unknown)}, and the data has {listing(names)}.")
     if layout.kind == "table":
         return _numbers([weights.get(name, 1) for name in names])
