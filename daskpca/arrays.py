@@ -34,6 +34,11 @@ def to_host(values: Array) -> Array:
     return values.get() if array_api_compat.is_cupy_array(values) else values
 
 
+def gpu_memory(values: Array) -> int:
+    """Bytes that are free, or held idle by CuPy, on the GPU where ``values`` lie."""
+    return values.device.mem_info[0] + namespace(values).get_default_memory_pool().free_bytes()
+
+
 def is_sparse(values: Array) -> bool:
     return sparse.issparse(values) or array_api_compat.is_pydata_sparse_array(values)
 
@@ -49,7 +54,7 @@ def as_matrix(chunk: Array, shape: tuple[int, int]) -> Array:
     if is_sparse(chunk):
         return _as_csr(chunk, shape)
     if isinstance(chunk, np.ma.MaskedArray):
-        chunk = chunk.astype(float_type(chunk.dtype)).filled(np.nan)
+        chunk = np.ma.filled(chunk.astype(float_type(chunk.dtype)), np.nan)
     if chunk.dtype.kind == "f":  # BLAS takes neither float16 nor the other byte order
         chunk = chunk.astype(float_type(chunk.dtype), copy=False)
     return namespace(chunk).asarray(chunk).reshape(shape)

@@ -71,11 +71,11 @@ class Fit:
 def fit(matrix: Matrix, request: Request, solver: str, progress: bool | None) -> Fit:
     machine = Machine.detect(matrix.lazy)
     chosen = plan(matrix, request, machine, solver)
-    must_measure = chosen.by_feature and matrix.n is None
-    reader = Reader(
-        matrix.with_known_lengths() if must_measure else matrix, machine, progress=progress
-    )
-    reader.passes += must_measure
+    if counted := chosen.counts_rows:
+        matrix = matrix.with_known_lengths()
+        chosen = plan(matrix, request, machine, solver)
+    reader = Reader(matrix, machine, progress=progress)
+    reader.passes += counted
     _follow(reader, chosen, machine)
     filling = Filling()
     if request.impute:
@@ -168,21 +168,14 @@ def extend(
 
 
 def _streaming_solver(before: Fit | None, request: Request, solver: str) -> str:
-    use = 'Use solver="tsqr", which is exact, or solver="gradient", which needs little memory.'
-    if request.impute:
-        raise ValueError(
-            'partial_fit sees each batch once, and missing="impute" needs several passes. '
-            "Use fit on a lazy array of all the batches."
-        )
     if before is None:
-        if solver != "auto" and solver not in STREAMS:
-            raise ValueError(f'solver="{solver}" keeps no summary for partial_fit. {use}')
         # A batch cannot be read again should the covariance prove too rough.
         return "tsqr" if solver == "auto" else solver
     if before.solved is not None and before.summary is None:
         raise ValueError(
             "This model has no summary for partial_fit to continue: it was truncated or rotated, "
-            f"or fitted by the gram or krylov solver. {use}"
+            'or fitted by gram, krylov or imputing. Start anew with solver="tsqr", which is exact, '
+            'or solver="gradient", which needs little memory.'
         )
     changed = solver not in ("auto", before.solver)
     if changed or (before.solver == "gradient" and request.center != before.request.center):

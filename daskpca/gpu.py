@@ -12,7 +12,7 @@ from daskpca.labels import cf
 
 
 def to_gpu(data: Any) -> Any:
-    """The same Dask array, DataArray or Dataset, with each chunk sent to the GPU when it is read."""
+    """The same Dask array, DataArray or Dataset, with each chunk sent to the GPU as it is read."""
     cupy = require("cupy", "gpu")
     if isinstance(data, xr.Dataset):
         numeric = [name for name in cf.data_variables(data) if data[name].dtype.kind in "biuf"]

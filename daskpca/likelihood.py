@@ -16,7 +16,7 @@ def shrinkage(result: Result) -> float:
     It is the mean of the sample variances that were not kept, which with fewer samples than
     features is far more than ``noise_variance``. This is what keeps the filling from overfitting.
     """
-    others = min(result.n_samples - 1, np.count_nonzero(result.gain)) - len(result.variances)
+    others = min(result.n_samples - 1, int(np.count_nonzero(result.gain))) - len(result.variances)
     noise = result.residual_variance / others if others > 0 else result.variances[-1]
     return max(float(noise), FLOOR * result.variances[0])
 

@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from daskpca.arrays import gpu_memory
 from daskpca.blocks import Machine, Matrix
 from daskpca.blocks.matrix import SPARSE_DENSITY, UNKNOWN_CHUNK_BYTES
 from daskpca.errors import format_size, require_memory
@@ -39,14 +41,23 @@ class Plan:
     """The size above which such a slab or band is read in several slices."""
     assumptions: tuple[str, ...] = ()
 
+    @property
+    def fits(self) -> bool:
+        return self.peak_memory <= self.available_memory
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the fit first spends a pass on the lengths of the chunks, and plans again."""
+        return self.n_samples is None and (self.by_feature or not self.fits)
+
     def __repr__(self) -> str:
         samples = "an unknown number of" if self.n_samples is None else f"{self.n_samples:,}"
+        needed, available = format_size(self.peak_memory), format_size(self.available_memory)
         lines = {
             "data": f"{samples} samples × {self.n_features:,} features",
             "solver": f"{self.solver}: {self.reason}",
             "passes": str(self.passes),
-            "memory": f"about {format_size(self.peak_memory)} of {format_size(self.available_memory)}"
-            f", with {self.threads} thread{'s' * (self.threads > 1)}",
+            "memory": f"about {needed} of {available}, with {self.threads} thread(s)",
         }
         rows = [*lines.items(), *(("assumes", note) for note in self.assumptions)]
         return "\n".join(f"{name:<8} {text}" for name, text in rows)
@@ -55,11 +66,15 @@ class Plan:
 def plan(matrix: Matrix, request: Request, machine: Machine, solver: str = "auto") -> Plan:
     """The first choice that fits in memory."""
     request.check_size(matrix.n, matrix.p)
+    if matrix.on_gpu:
+        machine = dataclasses.replace(machine, memory=min(machine.memory, gpu_memory(matrix.meta)))
     choices = _choices(matrix, request, solver)
     plans = [_best_plan(*choice, matrix, request, machine) for choice in choices]
-    fitting = [plan for plan in plans if plan.peak_memory <= plan.available_memory]
+    fitting = [plan for plan in plans if plan.fits]
     if not fitting:
         least = min(plans, key=lambda plan: plan.peak_memory)
+        if least.counts_rows:  # no job is refused on a guess
+            return least
         require_memory(
             f'This fit, with solver="{least.solver}",',
             least.peak_memory,
@@ -124,7 +139,7 @@ def _best_plan(
 
     def cost(plan: Plan) -> tuple[bool, float]:
         # Memory is traded for passes only where it is several times as much.
-        return plan.peak_memory > plan.available_memory, plan.passes**4 * plan.peak_memory
+        return not plan.fits, plan.passes**4 * plan.peak_memory
 
     return min(plans, key=cost)
 
@@ -155,7 +170,7 @@ def _with_threads(
 
 def _passes(job: Job) -> int:
     reads = _USUAL_PASSES[job.solver] + (job.solver == "krylov" and job.by_feature)
-    passes = reads * job.cuts + (job.by_feature and job.matrix.n is None)
+    passes = reads * job.cuts
     if job.request.impute:
         passes += _USUAL_EM_PASSES * job.matrix.cuts(False, job.strip_limit)
     iterative = job.request.impute or job.solver in ("krylov", "gradient")
@@ -167,13 +182,15 @@ def _assumptions(job: Job) -> Iterator[str]:
     if job.machine.assumption:
         yield job.machine.assumption
     if job.cuts > 1:
-        strip = "full-height slab" if job.by_feature else "full-width band"
+        strip, lines = ("slab", "columns") if job.by_feature else ("band", "rows")
         yield (
-            f"a {strip} of chunks does not fit in memory, so each step rereads the data "
-            f"{job.cuts} times; chunks of whole {'columns' if job.by_feature else 'rows'} avoid that"
+            f"a whole {strip} of chunks does not fit in memory, so each step rereads the data "
+            f"{job.cuts} times; chunks of whole {lines} avoid that"
         )
     if matrix.n is None:
         yield f"chunks of unknown length hold {format_size(UNKNOWN_CHUNK_BYTES)} each"
+        if job.by_feature or operator.gt(*job.peak()):
+            yield "the rows are counted first, which takes a pass, and the fit is planned again"
     if matrix.sparse and not matrix.resident:
         yield f"{SPARSE_DENSITY:.0%} of the sparse values are stored"
     if job.solver in ("krylov", "gradient"):
@@ -188,8 +205,7 @@ def _assumptions(job: Job) -> Iterator[str]:
 
 def _cure(matrix: Matrix, request: Request, machine: Machine, solver: str) -> str:
     def fits(k: int) -> bool:
-        smaller = _best_plan("krylov", "", matrix, request._replace(n_components=k), machine)
-        return smaller.peak_memory <= smaller.available_memory
+        return _best_plan("krylov", "", matrix, request._replace(n_components=k), machine).fits
 
     low, high = 0, request.k or min(matrix.nominal_n, matrix.p)
     while low < high:

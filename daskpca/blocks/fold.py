@@ -3,9 +3,9 @@
 import abc
 import math
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import dask.core
 import numpy as np
@@ -18,19 +18,24 @@ from daskpca.tiles import Tile, retile
 
 S = TypeVar("S")
 
-Prepare = Callable[[Tile], Iterable[Tile]]
-"""Changes tiles on their way to a fold."""
+
+class Prepare(Protocol):
+    def __call__(self, tile: Tile) -> Iterable[Tile]:
+        """Change a tile on its way to a fold."""
 
 
 class Fold(abc.ABC, Generic[S]):
     """Summarises the tiles of one task, going on from ``previous`` if there is one.
 
-    A subclass takes ``(previous, *operands)``. It may change only what it made itself, never
-    ``previous`` or an argument of ``merge``, so that a task can safely run twice.
+    It may change only what it made itself, never ``previous``, an operand or an argument of
+    ``merge``, so that a task can safely run twice.
     """
 
     name: ClassVar[str]
     """Shown on the progress bar and the dashboard."""
+
+    @abc.abstractmethod
+    def __init__(self, previous: S | None, *operands: Any) -> None: ...
 
     @abc.abstractmethod
     def add(self, tile: Tile) -> None: ...
@@ -127,7 +132,7 @@ def merge_partials(fold: type[Fold], shared: tuple, first: Partial, second: Part
         summary = second.summary if first.summary is None else first.summary
     else:
         with np.errstate(over="ignore", invalid="ignore"):
-            summary = fold(None, *shared[1:]).merge(first.summary, second.summary)  # type: ignore[call-arg]
+            summary = fold(None, *shared[1:]).merge(first.summary, second.summary)
     return Partial(summary, first.checksum + second.checksum)
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import dask.array as da
 import numpy as np
@@ -22,11 +22,14 @@ SPARSE_DENSITY = 0.01
 
 _RESIDENT_CHUNK = 2**21  # values; below this, threads cost more than they gain
 
-Describe = Callable[[int, int], str]
-"""Puts a row and a column into the user's words."""
+
+class Describe(Protocol):
+    def __call__(self, row: int, column: int) -> str:
+        """A row and a column in the user's words."""
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """Where one chunk lies along the samples or the features, which may have several axes."""
 
     index: tuple[int, ...]

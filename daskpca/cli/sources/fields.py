@@ -11,7 +11,7 @@ from daskpca.cli.sources import bare
 from daskpca.cli.sources.chunks import chunked
 from daskpca.cli.sources.combine import Piece, merge, stack
 from daskpca.labels import cf
-from daskpca.labels.matching import listing
+from daskpca.labels.wording import listing
 from daskpca.store.location import Location
 
 Opened = Sequence[tuple[Location, xr.Dataset]]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from daskpca.cli.sources.formats import naming
 from daskpca.errors import require
-from daskpca.labels.matching import listing
+from daskpca.labels.wording import listing
 from daskpca.store.location import Location
 
 

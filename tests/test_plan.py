@@ -1,0 +1,108 @@
+import re
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from numerics import assert_right, counted, planted, reads_of_each, reference, with_spectrum
+
+from daskpca import PCA, TooLargeError, footprint, plan
+
+
+def unreadable(shape, chunks):
+    def fail(chunk):
+        raise AssertionError("The data was read.")
+
+    return da.empty(shape, chunks=chunks, dtype="f4").map_blocks(fail, meta=np.empty((0, 0), "f4"))
+
+
+@pytest.fixture(autouse=True)
+def a_laptop():
+    with dask.config.set({"daskpca.memory": "8 GB", "num_workers": 2}):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "k", "solver", "passes"),
+    [
+        ((2_000_000, 256), (50_000, 256), 20, "covariance", 1),
+        ((2_000_000, 256), (50_000, 256), None, "tsqr", 1),
+        ((200_000, 2_000), (5_000, 2_000), 0.9, "covariance", 1),
+        ((54, 7_776), (10, 7_776), 3, "tsqr", 1),
+        ((2_000, 250_000), (50, 250_000), 20, "krylov", 6),
+        ((2_000, 250_000), (2_000, 5_000), 20, "gram", 2),
+        ((20_000, 20_000), (1_000, 20_000), 20, "krylov", 6),
+        ((100_000, 1_000_000), (100_000, 200), 20, "krylov", 7),
+    ],
+)
+def test_the_choice_reads_nothing(shape, chunks, k, solver, passes):
+    chosen = PCA(k).plan(unreadable(shape, chunks))
+    assert (chosen.solver, chosen.passes) == (solver, passes)
+    assert 0 < chosen.peak_memory < chosen.available_memory == 8e9
+    assert all(text in str(chosen) for text in (solver, chosen.reason, f"{shape[0]:,} samples"))
+
+
+@pytest.mark.parametrize(("p", "rows"), [(256, 50_000), (250_000, 50)])
+def test_memory_does_not_grow_with_the_samples(p, rows):
+    few, many = (PCA(20).plan(unreadable((n * rows, p), (rows, p))) for n in (40, 4000))
+    assert few.peak_memory == many.peak_memory
+
+
+def test_what_is_unknown_is_said():
+    data = unreadable((1000, 10), (100, 10))
+    chosen = PCA(2).plan(data[data[:, 0] > 0])
+    assert chosen.n_samples is None
+    assert "unknown length" in str(chosen)
+
+
+def test_a_job_too_large_is_refused_with_what_would_fit():
+    data = unreadable((100_000, 1_000_000), (10, 1_000_000))
+    with pytest.raises(TooLargeError, match=r"needs about .* there is 8 GB") as refusal:
+        PCA(5_000).fit(data)
+    most = int(re.search(r"Up to n_components=(\d+) would fit", str(refusal.value))[1])
+    assert PCA(most).plan(data).peak_memory <= 8e9
+    with pytest.raises(TooLargeError, match='with solver="auto"'):
+        PCA(2, solver="covariance").fit(data)
+    with pytest.raises(TooLargeError, match="chunks of at most"):
+        PCA(2).fit(unreadable((10**9, 10), -1))
+
+
+def test_fewer_threads_are_used_where_all_would_not_fit():
+    with dask.config.set(num_workers=64):
+        chosen = PCA(20).plan(unreadable((10**6, 4_000), (2_000, 4_000)))
+    assert chosen.solver == "covariance"
+    assert 1 < chosen.threads < 64
+
+
+@pytest.mark.parametrize(
+    ("solver", "chunks"), [("covariance", (240, 5)), ("tsqr", (240, 5)), ("gram", (10, 40))]
+)
+def test_strips_that_do_not_fit_are_reread_and_the_plan_says_so(solver, chunks, monkeypatch):
+    monkeypatch.setattr(footprint, "strip_limit", lambda machine: 15_000)
+    X = planted(240, 40)
+    data, reads = counted(X, chunks)
+    model = PCA(3, solver=solver)
+    assert "rereads the data 3 times" in str(model.plan(data))
+    assert_right(model.fit(data), reference(X))
+    assert reads_of_each(data, reads) == model.n_passes_ == model.plan(data).passes
+
+
+def test_auto_turns_to_krylov_where_tsqr_does_not_fit(monkeypatch):
+    def without_tsqr(matrix, request, machine, solver):
+        if solver == "tsqr":
+            raise TooLargeError
+        return plan.plan(matrix, request, machine, solver)
+
+    monkeypatch.setattr("daskpca.fitting.plan", without_tsqr)
+    X = with_spectrum(200, 60, np.logspace(0, -9, 10))
+    model = PCA(10).fit(X)
+    assert model.solver_ == "krylov"
+    assert_right(model, reference(X))
+
+
+def test_a_fraction_is_refused_once_it_is_known_to_need_too_much(monkeypatch):
+    monkeypatch.setattr(footprint.Job, "peak", lambda job: (0, 1))
+    X = np.random.default_rng(0).standard_normal((600, 500))
+    with dask.config.set({"daskpca.memory": "2 MB"}):
+        with pytest.raises(TooLargeError, match="smaller fraction"):
+            PCA(0.9, solver="krylov").fit(X)

@@ -1,0 +1,63 @@
+"""Products in float32 are used on large jobs only where the tolerance still holds."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from numerics import assert_right, planted, reference, worst_error
+
+from daskpca import PCA
+from daskpca.solvers import covariance, implicit
+
+N, P = 120_000, 48
+
+
+@pytest.fixture(autouse=True)
+def small_jobs_count_as_large(monkeypatch):
+    monkeypatch.setattr(covariance, "_SINGLE_FROM_FLOPS", 0)
+    monkeypatch.setattr(implicit, "_SINGLE_FROM_VALUES", 0)
+    for module in ("daskpca.tiles", "daskpca.solvers.covariance"):
+        monkeypatch.setattr(f"{module}.tile_height", lambda width: 1024)
+
+
+def few_values():
+    """Roundings lean one way when the same numbers are added again and again."""
+    random = np.random.default_rng(0)
+    tile = random.random((1024, 1)) + random.random((1024, P)) > 1.5
+    return np.tile(tile * np.float32(0.7), (N // 1024, 1))
+
+
+def dominated():
+    return planted(N, P) * np.float32([1e4, *[1] * (P - 1)])
+
+
+def dominated_late():
+    X = planted(N, P)
+    X[N // 4 : N // 3] += 3000 * np.random.default_rng(1).standard_normal((N // 12, 1))
+    return X
+
+
+INPUTS = {
+    "planted": lambda: planted(N, P),
+    "few values": few_values,
+    "dominated": dominated,
+    "dominated late": dominated_late,
+    "huge": lambda: planted(N, P) * np.float32(1e30),
+    "tiny": lambda: planted(N, P) * np.float32(1e-30),
+}
+
+
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+@pytest.mark.parametrize("name", INPUTS)
+def test_the_promise_and_the_estimate_hold(solver, name):
+    X = INPUTS[name]()
+    model, expected = PCA(2, solver=solver).fit(da.from_array(X, (8192, P))), reference(X)
+    assert_right(model, expected)
+    assert worst_error(model, expected) <= model.error_estimate_ <= 1e-6
+    if solver == "covariance":
+        assert model.n_passes_ == 1 + (name == "dominated late")
+
+
+@pytest.mark.parametrize(("tol", "single"), [(1e-6, True), (1e-8, False)])
+def test_the_tolerance_decides(tol, single):
+    model = PCA(2, tol=tol).fit(da.from_array(planted(N, P), (8192, P)))
+    assert (model.error_estimate_ > 1e-10, model.n_passes_) == (single, 1)
