@@ -69,7 +69,7 @@ def compute(client: Client, collections: list, watch: Watch) -> list:
 
 @contextlib.contextmanager
 def _connected(client: Client) -> Iterator[None]:
-    """Explains Dask's cancellations. A client that is reconnecting would block, so it is refused."""
+    """Explains Dask's cancellations. Refuses a reconnecting client, whose calls would block."""
     gone = ConnectionError(
         "The connection to the Dask scheduler was lost, and the work with it. Check that the "
         "scheduler runs, connect again and start over."
@@ -90,14 +90,13 @@ def _connected(client: Client) -> Iterator[None]:
 def _follow(client: Client, futures: list[Future], span: str, watch: Watch) -> None:
     """Move the bar until all is done, or something has failed."""
     while not any(future.status in ("error", "cancelled") for future in futures):
+        pending = [future for future in futures if not future.done()]
         with contextlib.suppress(OSError):  # the futures will tell of a lost scheduler
             watch.advance(*client.run_on_scheduler(_count_tasks, span))
-        if not (pending := [future for future in futures if not future.done()]):
-            break
+        if not pending:
+            return
         with contextlib.suppress(TimeoutError, CancelledError):
             distributed.wait(pending, _POLL_SECONDS, return_when="FIRST_COMPLETED")
-    if all(future.status == "finished" for future in futures):
-        watch.advance(*client.run_on_scheduler(_count_tasks, span))
 
 
 def _count_tasks(span: str, dask_scheduler: distributed.Scheduler) -> tuple[int, int]:

@@ -17,8 +17,9 @@ from dask.typing import Key
 
 from daskpca.arrays import Array
 from daskpca.blocks.fold import Fold, Job, Partial, Piece, Source, _load, merge_partials
-from daskpca.blocks.recipes import ChunkGraph, dependencies, reachable
+from daskpca.blocks.recipes import ChunkGraph
 from daskpca.blocks.runtime import Machine, stop_if_cancelled
+from daskpca.blocks.tasks import dependencies, reachable
 from daskpca.tiles import Tile
 
 HELD_BYTES = 32 * 2**20
@@ -72,7 +73,7 @@ class Pass:
         return [[self._source(piece, tasks, name) for piece in strip] for strip in strips]
 
     def _source(self, piece: Piece, tasks: dict[Key, Any], name: str) -> Source:
-        key = (name, piece.columns.part, *piece.rows.index, *piece.columns.index)
+        key: Key = (name, piece.columns.part, *piece.rows.index, *piece.columns.index)
         chunk = self._chunk_key(piece)
         own, shared = self.chunks.recipes[chunk]
         source = Source(piece, key, {**own, key: Task(key, _cut, piece, TaskRef(chunk))})
