@@ -154,7 +154,9 @@ def extend(
     summary = before.summary if before else None
     if order is not None:
         columns, describe = np.argsort(order), matrix.describe
-        matrix = dataclasses.replace(matrix, describe=lambda row, j: describe(row, columns[j]))
+        matrix = dataclasses.replace(
+            matrix, describe=lambda row, column: describe(row, int(columns[column]))
+        )
     job = Job.of(solver, matrix, request, Machine.detect(matrix.lazy), by_feature=False)
     _require_room(dataclasses.replace(job, n=job.n + (summary.moments.n if summary else 0)))
     reader = Reader(matrix, job.machine, job.strip_limit, progress)

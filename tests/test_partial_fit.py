@@ -81,9 +81,9 @@ def test_a_refused_batch_changes_nothing(solver, fault):
 
 def test_a_summary_that_cannot_fit_names_the_gradient_solver():
     wide = da.ones((50_000, 200_000), chunks=(20, -1))
-    with dask.config.set({"daskpca.memory": "4 GB"}):
-        with pytest.raises(TooLargeError, match='solver="gradient"'):
-            PCA(3).partial_fit(wide)
+    little_memory = dask.config.set({"daskpca.memory": "4 GB"})
+    with little_memory, pytest.raises(TooLargeError, match='solver="gradient"'):
+        PCA(3).partial_fit(wide)
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,8 @@ def _iterate(reader: Reader, request: Request, live: np.ndarray, most_passes: fl
     gain = np.nan_to_num(live * (1.0 if request.weights is None else request.weights))
     directions = Directions(gain != 0, request.seed)
     axes, k = np.empty((0, len(live))), request.k or FIRST_GUESS
-    model, change, history, most = None, math.inf, [], math.inf
+    model: Result | None = None
+    change, history, most = math.inf, [], math.inf
     while model is None or (change > STEADY and reader.passes < most_passes):
         if reader.passes > _MOST_PASSES:
             raise ToleranceError("Filling the gaps does not settle. Ask for fewer components.")

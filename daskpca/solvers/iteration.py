@@ -154,7 +154,8 @@ class Iteration:
         return count if ritz.exact or (ritz.residuals[:count] <= 4 * rounding).all() else 0
 
     def _with_locked(self, ritz: Ritz, errors: np.ndarray, count: int) -> Spectrum:
-        found = ritz.values[:count], ritz.vectors()[:count], errors[:count]
         return Spectrum(
-            *(np.concatenate(pair) for pair in zip(self._locked[:3], found, strict=True))
+            np.concatenate([self._locked.variances, ritz.values[:count]]),
+            np.concatenate([self._locked.axes, ritz.vectors()[:count]]),
+            np.concatenate([self._locked.errors, errors[:count]]),
         )
