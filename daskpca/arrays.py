@@ -16,6 +16,7 @@ EPS_SINGLE = float(np.finfo(np.float32).eps)
 
 # A sparse product beats BLAS on the same values only below about this share of nonzeros.
 _SPARSE_GRAM_DENSITY = 0.05
+_UNTHREADED_PRODUCT = 2**18  # multiplications, up to which OpenBLAS starts no threads
 
 
 def namespace(values: Array) -> ModuleType:
@@ -101,6 +102,7 @@ def all_finite(values: Array) -> bool:
 
 
 def column_sums(values: Array) -> np.ndarray:
+    """Summed in the type of the values."""
     ones = namespace(values).ones(values.shape[0], dtype=values.dtype)
     return to_host(ones @ values).astype(np.float64)
 
@@ -117,6 +119,24 @@ def row_squares(values: Array) -> Array:
     if sparse.issparse(values):
         return values.multiply(values).sum(axis=1)
     return namespace(values).einsum("ij,ij->i", values, values, dtype=np.float64)
+
+
+def thin_product(left: Array, right: Array) -> Array:
+    """``left @ right``, in products so small that BLAS keeps them on the calling thread.
+
+    This is for lazy results. The user computes those, so BLAS cannot be limited around them,
+    and its threads would fight Dask's.
+    """
+    step = _UNTHREADED_PRODUCT // max(right.size, 1)
+    if not isinstance(left, np.ndarray) or not 8 <= step < len(left):
+        return left @ right
+    right = np.ascontiguousarray(right)
+    out = np.empty((len(left), right.shape[1]), np.result_type(left, right))
+    even = len(left) - len(left) % step
+    stacked = left[:even].reshape(even // step, step, left.shape[1])
+    np.matmul(stacked, right, out=out[:even].reshape(even // step, step, right.shape[1]))
+    out[even:] = left[even:] @ right
+    return out
 
 
 def gram(values: Array) -> Array:

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from daskpca import fitting, labels, likelihood, parameters, report
+from daskpca import fitting, labels, likelihood, parameters, report, streaming
 from daskpca.analysis.varimax import Loadings, rotated
 from daskpca.applying import Model
 from daskpca.blocks import Machine
@@ -199,7 +199,7 @@ class PCA(TransformerMixin, BaseEstimator):
             data, order = labels.read(X, self.sample_dims, is_batch=True), None
             before, layout = None, data.layout
         request = self._request(layout)
-        fit = fitting.extend(before, data.matrix, order, request, self.solver, self.progress)
+        fit = streaming.extend(before, data.matrix, order, request, self.solver, self.progress)
         return self._adopt(fit, layout)
 
     # Using a model

@@ -23,7 +23,7 @@ def strip_limit(machine: Machine) -> int:
 
 
 @dataclass(frozen=True)
-class Job:
+class Footprint:
     solver: str
     matrix: Matrix
     request: Request
@@ -34,7 +34,7 @@ class Job:
     @classmethod
     def of(
         cls, solver: str, matrix: Matrix, request: Request, machine: Machine, by_feature: bool
-    ) -> "Job":
+    ) -> "Footprint":
         n = (
             matrix.nominal_n
             if matrix.n is not None or by_feature

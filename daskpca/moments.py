@@ -7,7 +7,8 @@ import numpy as np
 
 from daskpca.arrays import Array, column_squares, column_sums
 from daskpca.errors import BadValueError
-from daskpca.tiles import CompleteTile, Scratch, rough_centre
+from daskpca.shifting import Scratch, rough_centre
+from daskpca.tiles import CompleteTile
 
 
 class Moments(NamedTuple):
@@ -62,19 +63,17 @@ def extend(moments: Moments | None, other: Moments) -> tuple[Moments, np.ndarray
 
 
 def moments_about(
-    tile: CompleteTile, shift: np.ndarray, shifted: Array, squares: np.ndarray
+    tile: CompleteTile, shift: np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> Moments:
-    """Moments of a tile, given its values less ``shift`` and their sums of squares."""
+    """Moments of a tile, given the sums and the sums of squares of its values less ``shift``."""
     n = len(tile.rows)
-    offset = column_sums(shifted) / n
+    offset = sums / n
     squares = np.maximum(squares - n * offset**2, 0)
     return Moments(n, tile.live, shift.astype(np.float64), offset, squares, int(tile.rows[0]))
 
 
-def measure(
-    tile: CompleteTile, scratch: Scratch, dtype: type[np.floating] = np.float64
-) -> tuple[Moments, Array]:
-    """Moments of a tile, and its values less their ``origin``."""
-    shift = rough_centre(tile.values).astype(dtype)
+def measure(tile: CompleteTile, scratch: Scratch) -> tuple[Moments, Array]:
+    """Moments of a tile, and its values less their ``origin``, in float64."""
+    shift = rough_centre(tile.values)
     shifted = scratch.subtract(tile.values, shift)
-    return moments_about(tile, shift, shifted, column_squares(shifted)), shifted
+    return moments_about(tile, shift, column_sums(shifted), column_squares(shifted)), shifted

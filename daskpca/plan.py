@@ -10,7 +10,7 @@ from daskpca.arrays import gpu_memory
 from daskpca.blocks import Machine, Matrix
 from daskpca.blocks.matrix import SPARSE_DENSITY, UNKNOWN_CHUNK_BYTES
 from daskpca.errors import format_size, require_memory
-from daskpca.footprint import Job
+from daskpca.footprint import Footprint
 from daskpca.request import Request
 from daskpca.solvers.iteration import FIRST_GUESS
 
@@ -148,56 +148,58 @@ def _with_threads(
     solver: str, reason: str, by_feature: bool, matrix: Matrix, request: Request, machine: Machine
 ) -> Plan:
     while True:
-        job = Job.of(solver, matrix, request, machine, by_feature)
-        peak, available = job.peak()
+        footprint = Footprint.of(solver, matrix, request, machine, by_feature)
+        peak, available = footprint.peak()
         if peak <= available or machine.threads == 1 or machine.is_cluster:
             break
         machine = machine.with_threads(machine.threads // 2)
     return Plan(
         solver,
         reason,
-        _passes(job),
+        _passes(footprint),
         int(peak),
         int(available),
         matrix.n,
         matrix.p,
         machine.threads,
         by_feature,
-        job.strip_limit,
-        tuple(_assumptions(job)),
+        footprint.strip_limit,
+        tuple(_assumptions(footprint)),
     )
 
 
-def _passes(job: Job) -> int:
-    reads = _USUAL_PASSES[job.solver] + (job.solver == "krylov" and job.by_feature)
-    passes = reads * job.cuts
-    if job.request.impute:
-        passes += _USUAL_EM_PASSES * job.matrix.cuts(False, job.strip_limit)
-    iterative = job.request.impute or job.solver in ("krylov", "gradient")
-    return int(min(passes, job.request.max_passes or math.inf)) if iterative else passes
+def _passes(footprint: Footprint) -> int:
+    solver, matrix, request = footprint.solver, footprint.matrix, footprint.request
+    reads = _USUAL_PASSES[solver] + (solver == "krylov" and footprint.by_feature)
+    counting_rows = matrix.n is None and footprint.by_feature
+    passes = reads * footprint.cuts + counting_rows
+    if request.impute:
+        passes += _USUAL_EM_PASSES * matrix.cuts(False, footprint.strip_limit)
+    iterative = request.impute or solver in ("krylov", "gradient")
+    return int(min(passes, request.max_passes or math.inf)) if iterative else passes
 
 
-def _assumptions(job: Job) -> Iterator[str]:
-    matrix, request = job.matrix, job.request
-    if job.machine.assumption:
-        yield job.machine.assumption
-    if job.cuts > 1:
-        strip, lines = ("slab", "columns") if job.by_feature else ("band", "rows")
+def _assumptions(footprint: Footprint) -> Iterator[str]:
+    matrix, request = footprint.matrix, footprint.request
+    if footprint.machine.assumption:
+        yield footprint.machine.assumption
+    if footprint.cuts > 1:
+        strip, lines = ("slab", "columns") if footprint.by_feature else ("band", "rows")
         yield (
             f"a whole {strip} of chunks does not fit in memory, so each step rereads the data "
-            f"{job.cuts} times; chunks of whole {lines} avoid that"
+            f"{footprint.cuts} times; chunks of whole {lines} avoid that"
         )
     if matrix.n is None:
         yield f"chunks of unknown length hold {format_size(UNKNOWN_CHUNK_BYTES)} each"
-        if job.by_feature or operator.gt(*job.peak()):
+        if footprint.by_feature or operator.gt(*footprint.peak()):
             yield "the rows are counted first, which takes a pass, and the fit is planned again"
     if matrix.sparse and not matrix.resident:
         yield f"{SPARSE_DENSITY:.0%} of the sparse values are stored"
-    if job.solver in ("krylov", "gradient"):
+    if footprint.solver in ("krylov", "gradient"):
         yield "the spectrum decays; a flat one takes more passes"
         if request.fraction:
             yield f"about {FIRST_GUESS} components reach the fraction"
-    if job.solver in ("covariance", "gram"):
+    if footprint.solver in ("covariance", "gram"):
         yield "no kept variance is lost in the rounding of the largest; otherwise one more pass"
     if request.impute:
         yield f"filling the gaps takes about {_USUAL_EM_PASSES} passes"

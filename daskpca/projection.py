@@ -14,12 +14,14 @@ from daskpca.arrays import (
     namespace,
     row_squares,
     take_columns,
+    thin_product,
     to_host,
 )
 from daskpca.errors import BadValueError
 from daskpca.likelihood import Density, posterior, shrinkage
 from daskpca.result import Result
-from daskpca.tiles import Scratch, Tile, dense_tiles, first_bad_value, mostly_filled, split
+from daskpca.shifting import Scratch, mostly_filled
+from daskpca.tiles import Tile, dense_tiles, first_bad_value, split
 
 Quantity = Literal["scores", "error", "likelihood"]
 
@@ -143,7 +145,7 @@ class Projector(NamedTuple):
         sums = xp.zeros((len(tile.rows), self.sums_width))
         scaled, offset = slab.standardise(tile.values, scratch)
         axes = beside(scaled, slab.axes)
-        coordinates = scaled @ axes.T - axes @ offset
+        coordinates = thin_product(scaled, axes.T) - axes @ offset
         is_dense = not sparse.issparse(scaled)
         if is_dense and not all_finite(coordinates):
             scaled -= offset
@@ -189,11 +191,13 @@ class Projector(NamedTuple):
 
     def _of_complete_rows(self, coordinates: Array, norms: Array, scaled: Array | None) -> Array:
         if self.quantity == "scores":
-            return coordinates @ beside(coordinates, self.score_matrix)
+            return thin_product(coordinates, beside(coordinates, self.score_matrix))
         if scaled is None:
             errors = (norms - row_squares(coordinates)).clip(0)
         else:
-            errors = row_squares(scaled - coordinates @ beside(scaled, self.slabs[0].axes))
+            errors = row_squares(
+                scaled - thin_product(coordinates, beside(scaled, self.slabs[0].axes))
+            )
         if self.quantity == "likelihood":
             return self.density.of_complete(coordinates, errors)[:, None]
         return errors[:, None]
@@ -259,7 +263,7 @@ class Patterns(NamedTuple):
         matrix, mean = beside(scores, self.matrix), beside(scores, self.mean)
         step = max(1, 2**20 // max(1, len(self.mean)))
         for top in range(0, len(scores), step):
-            out[top : top + step] = scores[top : top + step] @ matrix + mean
+            out[top : top + step] = thin_product(scores[top : top + step], matrix) + mean
         return out
 
 

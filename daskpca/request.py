@@ -1,7 +1,7 @@
 """What the user asked for, in plain numbers, and what follows from it for given data."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from scipy.special import gammaln
@@ -13,6 +13,14 @@ ComponentCount = int | float | Literal["mle"] | None
 
 FLOOR = 100 * EPS
 """No variance λ is asked to be better than ``FLOOR * sqrt(λ₁ λ)``: LAPACK's SVD is not."""
+
+
+class _Measured(Protocol):
+    @property
+    def moments(self) -> Moments: ...
+
+
+M = TypeVar("M", bound=_Measured)
 
 
 class Scaling(NamedTuple):
@@ -59,7 +67,7 @@ class Request(NamedTuple):
         return self.n_components is None or self.n_components == "mle"
 
     def scaling(self, moments: Moments) -> Scaling:
-        """The scaling for the rows seen so far. Unlike ``checked_scaling`` it refuses nothing."""
+        """The scaling for the rows seen so far. Unlike ``checked`` it refuses nothing."""
         degrees = max(moments.n - 1, 1)
         mean, variances = moments.mean, moments.squares / degrees
         scale = np.ones_like(mean)
@@ -76,22 +84,22 @@ class Request(NamedTuple):
         max_rank = min(moments.n - self.center, int(active.sum()))
         return Scaling(moments.n, mean, scale, np.where(active, gain, 0), variances, max_rank)
 
-    def checked_scaling(self, moments: Moments | None) -> Scaling:
-        """The scaling for all of the data, or the reason why they cannot be decomposed."""
-        if moments is None:
+    def checked(self, summary: M | None) -> M:
+        """The summary of all of the data, or the reason why they cannot be decomposed."""
+        if summary is None:
             raise ValueError(
                 "The input has no samples, or every value in it is missing or masked. "
                 "Check the selection, and the fill value of the source."
             )
+        moments = summary.moments
         self.check_size(moments.n, len(moments.origin))
         if self.weights is not None and np.isnan(self.weights[moments.live]).any():
             raise ValueError(
                 "weights is NaN at a feature that has data. Give it a weight; 0 leaves it out."
             )
         with np.errstate(all="ignore"):
-            scaling = self.scaling(moments)
-            self._check_range(moments, scaling)
-        return scaling
+            self._check_range(moments, self.scaling(moments))
+        return summary
 
     def _check_range(self, moments: Moments, scaling: Scaling) -> None:
         underflows = (moments.squares < 1e-306) & (moments.offset != 0)

@@ -5,14 +5,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 from scipy import sparse
 
 from daskpca.arrays import (
     Array,
     all_finite,
-    beside,
-    densify,
     namespace,
     stack_rows,
     take_columns,
@@ -21,7 +18,6 @@ from daskpca.arrays import (
 from daskpca.errors import BadValueError
 
 _SPARSE_HEIGHT = 16384
-_SHIFT_SAMPLE = 32
 
 
 class Tile(NamedTuple):
@@ -125,57 +121,3 @@ def first_bad_value(
 ) -> BadValueError:
     row, column = divmod(int(bad.argmax()), bad.shape[1])
     return BadValueError(math.isinf(values[row, column]), int(rows[row]), int(columns[column]))
-
-
-def rough_centre(values: Array) -> np.ndarray:
-    """A point near the mean that is exact in a constant column, from a few of the rows.
-
-    Of a sparse tile only the columns that are mostly filled are centred: in the others the
-    mean is below the spread, so it cancels no digits and subtracting it would fill them.
-    """
-    if sparse.issparse(values):
-        centre, filled = np.zeros(values.shape[1]), np.flatnonzero(mostly_filled(values))
-        centre[filled] = rough_centre(densify(_some_rows(values)[:, filled]))
-        return centre
-    sample = _some_rows(values)
-    first = sample[0].astype(np.float64)
-    return to_host(first + (sample - first).mean(axis=0))
-
-
-def _some_rows(values: Array) -> Array:
-    height = values.shape[0]
-    return values[:: max(1, height // _SHIFT_SAMPLE, min(height // 4, 8))]
-
-
-def mostly_filled(values: sparse.csr_array) -> np.ndarray:
-    return 2 * np.bincount(values.indices, minlength=values.shape[1]) > values.shape[0]
-
-
-class Scratch:
-    """Subtracts a row from tile after tile into one buffer, which saves the page faults."""
-
-    def __init__(self) -> None:
-        self._buffer: Array = None
-
-    def subtract(self, values: Array, shift: np.ndarray) -> Array:
-        """``values - shift`` in the type of ``shift``, valid until the next call."""
-        if sparse.issparse(values):
-            return _subtract_sparse(values, shift)
-        out = self._like(values, shift.dtype)
-        namespace(values).subtract(values, beside(values, shift), out=out)
-        return out
-
-    def _like(self, values: Array, dtype: DTypeLike) -> Array:
-        if self._buffer is None or self._buffer.size < values.size or self._buffer.dtype != dtype:
-            self._buffer = None  # freed before its successor is made
-            self._buffer = namespace(values).empty(values.size, dtype=dtype)
-        order = "F" if values.strides[0] < values.strides[1] else "C"
-        return self._buffer[: values.size].reshape(values.shape, order=order)
-
-
-def _subtract_sparse(values: sparse.csr_array, shift: np.ndarray) -> sparse.csr_array:
-    values = values.astype(shift.dtype, copy=False)
-    if not shift.any():
-        return values
-    ones = sparse.csr_array(np.ones((values.shape[0], 1), dtype=shift.dtype))
-    return values - ones @ sparse.csr_array(shift[None])

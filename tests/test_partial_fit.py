@@ -5,7 +5,7 @@ import pytest
 from numerics import assert_right, planted, reference, with_spectrum
 from sklearn.exceptions import NotFittedError
 
-from daskpca import PCA, TooLargeError, fitting
+from daskpca import PCA, ToleranceError, TooLargeError, fitting
 
 X = planted(200, 30, dtype=np.float64)
 
@@ -44,6 +44,40 @@ def test_a_saved_fit_resumes(solver, center, tmp_path):
         assert captured > 0.9999 * expected.variances[:3].sum()
     else:
         assert_right(model, expected)
+
+
+@pytest.mark.parametrize("scale", [1, 1e140])
+def test_a_covariance_fit_goes_on_with_a_batch_that_dwarfs_it(scale, tmp_path):
+    grown = X * scale
+    grown[:, 3] = 0
+    grown[150, 7] = 1e7 * scale
+    model = PCA(3).fit(grown[:120])
+    assert model.solver_ == "covariance"
+    model.partial_fit(grown[120:160]).to_zarr(tmp_path / "model.zarr")
+    assert_right(PCA.from_zarr(tmp_path / "model.zarr").partial_fit(grown[160:]), reference(grown))
+
+
+def test_more_components_than_a_summary_can_give_are_refused_and_change_nothing():
+    graded = with_spectrum(200, 30, np.logspace(0, -9, 20))
+    model = PCA(2).fit(graded[:100])
+    with pytest.raises(ToleranceError, match="too rough for n_components=20"):
+        model.set_params(n_components=20).partial_fit(graded[100:])
+    assert_right(model.set_params(n_components=4).partial_fit(graded[100:]), reference(graded))
+
+    model = PCA(2, solver="gradient").partial_fit(X[:100])
+    with pytest.raises(ValueError, match="made with n_components=2"):
+        model.set_params(n_components=25).partial_fit(X[100:])
+    assert model.set_params(n_components=1).partial_fit(X[100:]).n_samples_ == 200
+
+
+@pytest.mark.parametrize(("modes", "fraction"), [(100, 0.9), (0, 0.9)], ids=["decaying", "flat"])
+def test_a_gradient_stream_keeps_enough_for_its_fraction(modes, fraction):
+    noise = np.random.default_rng(0).standard_normal((1200, 200))
+    data = planted(1200, 400, modes) if modes else noise
+    model = streamed(PCA(fraction, solver="gradient"), np.split(data, 4))
+    shares = np.cumsum(variances := reference(data).variances) / variances.sum()
+    assert model.explained_variance_ratio_.sum() >= fraction
+    assert model.n_components_ - np.searchsorted(shares, fraction) in (1, 2)
 
 
 @pytest.mark.parametrize("k", [3, 0.8])

@@ -101,7 +101,7 @@ def test_auto_turns_to_krylov_where_tsqr_does_not_fit(monkeypatch):
 
 
 def test_a_fraction_is_refused_once_it_is_known_to_need_too_much(monkeypatch):
-    monkeypatch.setattr(footprint.Job, "peak", lambda job: (0, 1))
+    monkeypatch.setattr(footprint.Footprint, "peak", lambda job: (0, 1))
     X = np.random.default_rng(0).standard_normal((600, 500))
     little_memory = dask.config.set({"daskpca.memory": "2 MB"})
     with little_memory, pytest.raises(TooLargeError, match="smaller fraction"):

@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numerics import assert_right, planted, reference, worst_error
+from scipy import sparse
 
 from daskpca import PCA
 from daskpca.solvers import covariance, implicit
@@ -36,6 +37,13 @@ def dominated_late():
     return X
 
 
+def with_fill_value():
+    """Beside it, the other rows round the same way in every product."""
+    X = planted(N, P)
+    X[8192] = 1e10
+    return X
+
+
 INPUTS = {
     "planted": lambda: planted(N, P),
     "few values": few_values,
@@ -55,6 +63,24 @@ def test_the_promise_and_the_estimate_hold(solver, name):
     assert worst_error(model, expected) <= model.error_estimate_ <= 1e-6
     if solver == "covariance":
         assert model.n_passes_ == 1 + (name == "dominated late")
+
+
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_row_of_undeclared_fill_values(solver, standardize):
+    X = with_fill_value()
+    model = PCA(1, solver=solver, standardize=standardize).fit(da.from_array(X, (8192, P)))
+    assert (
+        worst_error(model, reference(X, standardize=standardize)) <= model.error_estimate_ <= 1e-6
+    )
+
+
+def test_the_moments_of_sparse_float32_are_exact():
+    X = few_values()
+    model = PCA(1, solver="krylov", standardize=True).fit(sparse.csr_array(X))
+    np.testing.assert_allclose(model.mean_, X.mean(axis=0, dtype=np.float64), rtol=1e-11)
+    np.testing.assert_allclose(model.scale_, X.std(axis=0, ddof=1, dtype=np.float64), rtol=1e-11)
+    assert worst_error(model, reference(X, standardize=True)) <= model.error_estimate_
 
 
 @pytest.mark.parametrize(("tol", "single"), [(1e-6, True), (1e-8, False)])

@@ -17,7 +17,8 @@ from daskpca.blocks import Fold
 from daskpca.blocks.matrix import Describe
 from daskpca.errors import BadValueError
 from daskpca.projection import Projector
-from daskpca.tiles import Scratch, Tile, dense_tiles, rough_centre
+from daskpca.shifting import Scratch, rough_centre
+from daskpca.tiles import Tile, dense_tiles
 
 Statistic = Literal["correlation", "regression"]
 

@@ -185,7 +185,7 @@ def summary_group(summary: Summary) -> xr.Dataset:
             "matrix": (("row", "live_feature"), summary.matrix),
             "rounding": ("live_feature", np.broadcast_to(summary.rounding, moments.origin.shape)),
         },
-        attrs={"n_samples": moments.n},
+        attrs={"n_samples": moments.n, "relative_rounding": summary.relative_rounding},
     )
 
 
@@ -195,4 +195,4 @@ def summary_from(group: xr.Dataset, history: tuple[float, ...]) -> Summary:
         for name in ("live", "origin", "offset", "squares", "matrix", "rounding")
     )
     moments = Moments(group.attrs["n_samples"], live, origin, offset, squares)
-    return Summary(moments, matrix, rounding, history)
+    return Summary(moments, matrix, rounding, group.attrs["relative_rounding"], history)

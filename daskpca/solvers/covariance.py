@@ -6,16 +6,17 @@ import numpy as np
 from scipy import sparse
 
 from daskpca import moments as running
-from daskpca.arrays import EPS, EPS_SINGLE, Array, beside, gram, namespace, to_host
+from daskpca.arrays import EPS, EPS_SINGLE, Array, beside, column_sums, gram, namespace, to_host
 from daskpca.blocks import Fold, Reader
 from daskpca.errors import ToleranceError
-from daskpca.linalg import Directions
+from daskpca.linalg import Directions, top_eigenpairs
 from daskpca.moments import Moments, moments_about
 from daskpca.request import Request
 from daskpca.result import Spectrum, widen
+from daskpca.shifting import Scratch, rough_centre
 from daskpca.solvers.dense import leading_eigenpairs
 from daskpca.solvers.records import Solution, Summary
-from daskpca.tiles import CompleteTile, Scratch, Tile, complete_tiles, rough_centre, tile_height
+from daskpca.tiles import CompleteTile, Tile, complete_tiles, tile_height
 
 EIGEN_ROUNDING = 32 * EPS
 """Error of an eigenvalue of a matrix of float64 products, relative to the largest one."""
@@ -27,17 +28,14 @@ _SINGLE_FROM_FLOPS = 1e10
 
 
 def solve(reader: Reader, request: Request) -> Solution:
-    summary = extend(reader, request, None, _tiles_to_average(reader, request))
-    request.checked_scaling(summary.moments if summary else None)
-    assert summary is not None
+    summary = request.checked(extend(reader, request, None, _tiles_to_average(reader, request)))
     try:
         return Solution(summary.moments, spectrum(summary, request), summary)
     except ToleranceError:
         if not summary.rounding.any():
             raise
     # The first rows were no guide to the rest, and float32 was not enough after all.
-    summary = extend(reader, request, None)
-    assert summary is not None
+    summary = request.checked(extend(reader, request, None))
     return Solution(summary.moments, spectrum(summary, request), summary)
 
 
@@ -56,16 +54,23 @@ def _tiles_to_average(reader: Reader, request: Request) -> float:
     return matrix.n / tile_height(matrix.p) if matrix.n * matrix.p**2 > _SINGLE_FROM_FLOPS else 0
 
 
+def as_factor(summary: Summary) -> Summary:
+    """The summary that TSQR would go on from, with the rounding that squaring has left in it."""
+    lengths = np.sqrt(summary.moments.squares)
+    unit = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+    values, vectors = top_eigenpairs(summary.matrix * unit * unit[:, None], summary.moments.n)
+    rows = np.sqrt(np.maximum(values, 0))[:, None] * vectors * lengths
+    rounding = np.hypot(summary.rounding, EIGEN_ROUNDING * values[0] * summary.moments.squares)
+    return summary._replace(matrix=rows, rounding=rounding)
+
+
 def spectrum(summary: Summary, request: Request) -> Spectrum:
     scaling = request.scaling(summary.moments)
     count = None if request.k is None else request.k + 1
     variances, axes = leading_eigenpairs(_covariance(summary, request), count)
     variances, axes = variances * scaling.total, widen(axes, scaling.active)
     errors = np.full(len(variances), EIGEN_ROUNDING * variances[0])
-    if summary.rounding.any():
-        diagonal_errors = np.sqrt(summary.rounding) * scaling.gain**2 / (scaling.n - 1)
-        errors += axes**2 @ diagonal_errors + EPS_SINGLE * variances
-    found = Spectrum(variances, axes, errors)
+    found = summary.with_rounding(Spectrum(variances, axes, errors), scaling)
     found.require_tolerance(request, scaling, "covariance")
     return found
 
@@ -118,7 +123,7 @@ class ScatterFold(Fold[Summary]):
         shifted = self._scratch.subtract(tile.values, shift)
         scatter = gram(shifted)
         squares = to_host(scatter.diagonal()).astype(np.float64)
-        return moments_about(tile, shift, shifted, squares), scatter
+        return moments_about(tile, shift, column_sums(shifted), squares), scatter
 
     def _single_products(self, tile: CompleteTile) -> tuple[Moments, Array] | None:
         """The products in float32, at nearly twice the speed, where that is accurate enough."""
@@ -135,9 +140,10 @@ class ScatterFold(Fold[Summary]):
         moments, scatter = self._products(tile, np.float32, jitter)
         squares = scatter.diagonal().astype(np.float64)
         constant = (squares == 0) & (moments.offset == 0)
-        if not (constant | ((squares > 1e-20) & (squares < 1e30))).all():
+        in_range = (constant | ((squares > 1e-20) & (squares < 1e30))).all()
+        if not in_range or _stands_out(moments, seen, self._request):
             return None
-        self._rounding = self._rounding + (_SINGLE_ROUNDING * squares) ** 2
+        self._rounding = np.hypot(self._rounding, _SINGLE_ROUNDING * squares)
         return moments, scatter
 
     def _summary(self) -> Summary:
@@ -147,7 +153,8 @@ class ScatterFold(Fold[Summary]):
             left = beside(self._scatter, np.concatenate([gained, -lost]))
             self._scatter += left.T @ beside(self._scatter, np.concatenate([gained, lost]))
             self._gained, self._lost = [], []
-        return Summary(self._moments, self._scatter, self._rounding)
+        relative = EPS_SINGLE if self._rounding.any() else 0.0
+        return Summary(self._moments, self._scatter, self._rounding, relative)
 
     def result(self) -> Summary | None:
         return self._summary() if self._moments else None
@@ -158,7 +165,23 @@ class ScatterFold(Fold[Summary]):
         scatter = namespace(row).outer(row, row)
         scatter += beside(row, first.matrix)
         scatter += second.matrix
-        return Summary(moments, scatter, first.rounding + second.rounding)
+        rounding = np.hypot(first.rounding, second.rounding)
+        return Summary(
+            moments, scatter, rounding, max(first.relative_rounding, second.relative_rounding)
+        )
+
+
+def _stands_out(tile: Moments, seen: Moments, request: Request) -> bool:
+    """Whether features that matter vary far more in this tile than they did before it.
+
+    Beside an outlier, the other rows round the same way in every product. Those errors add up
+    across the features, where the error estimate takes them to be independent.
+    """
+    surprising = tile.squares / tile.n > 8 * seen.squares / seen.n
+    if not surprising.any():
+        return False
+    weighted = tile.squares * request.scaling(seen.merge(tile)[0]).gain ** 2
+    return bool(weighted[surprising].sum() >= weighted.mean())
 
 
 def _single_suffices(seen: Summary, request: Request, tiles: float) -> bool:

@@ -18,9 +18,8 @@ _SCOUTS = 4
 
 
 def solve(reader: Reader, request: Request) -> Solution:
-    summary = sketch.extend(reader, request, None)
-    scaling = request.checked_scaling(summary.moments if summary else None)
-    assert summary is not None
+    summary = request.checked(sketch.extend(reader, request, None))
+    scaling = request.scaling(summary.moments)
     moments, rough = summary.moments, sketch.spectrum(summary, request)
     k = request.choose(rough.nonzero(scaling), scaling)
     rough = rough._replace(history=(float(rough.variances[:k].sum()),))

@@ -4,16 +4,16 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from daskpca import moments as running
 from daskpca.arrays import EPS_SINGLE, Array, beside, namespace, to_host
 from daskpca.blocks import Fold, Matrix, Reader
 from daskpca.errors import InputChangedError
 from daskpca.linalg import panels
-from daskpca.moments import Moments, measure
+from daskpca.moments import Moments, moments_about
 from daskpca.request import Request
-from daskpca.tiles import Scratch, Tile, complete_tiles
+from daskpca.shifting import Scratch, Shifted, rough_centre
+from daskpca.tiles import CompleteTile, Tile, complete_tiles
 
 _SINGLE_FROM_VALUES = 2e7
 
@@ -26,10 +26,7 @@ def single_pays(matrix: Matrix, request: Request) -> bool:
 
 def accumulate(total: Array, left: Array, right: Array) -> None:
     """``total += left @ right``, in panels that stay in cache."""
-    if sparse.issparse(right) or namespace(right) is not np:
-        total += left @ right
-        return
-    for columns in panels(right.shape[1]):
+    for columns in panels(right.shape[1]) if namespace(right) is np else [slice(None)]:
         total[:, columns] += left @ right[:, columns]
 
 
@@ -52,17 +49,24 @@ class SurveyFold(Fold[Survey]):
 
     def add(self, tile: Tile) -> None:
         for part in complete_tiles(tile):
-            moments, shifted = measure(part, self._scratch, self._probes.dtype.type)
-            self._moments, between = running.extend(self._moments, moments)
-            probes = self._probes_for(part.live, shifted)
-            if self._product is None:
-                self._product = namespace(shifted).zeros(probes.shape)
-            accumulate(self._product, (shifted @ probes.T).T, shifted)
-            rows = np.concatenate([between, math.sqrt(moments.n) * moments.offset[None]])
-            rows = beside(shifted, rows, probes.dtype)
-            along = probes @ rows.T
-            along[:, -1] *= -1  # the tile's distance from its shift is not part of the scatter
-            accumulate(self._product, along, rows)
+            self._add(part)
+
+    def _add(self, tile: CompleteTile) -> None:
+        values, probes = tile.values, self._probes_for(tile.live, tile.values)
+        shift = rough_centre(values).astype(probes.dtype)
+        # The moments are final, so they are in float64 even where the product is not.
+        sums = Shifted(values, shift.astype(np.float64), self._scratch).sums_and_squares()
+        moments = moments_about(tile, shift, *sums)
+        self._moments, between = running.extend(self._moments, moments)
+        if self._product is None:
+            self._product = namespace(values).zeros_like(probes)
+        shifted = Shifted(values, shift, self._scratch)
+        shifted.add_combined(self._product, shifted.along(probes))
+        rows = np.concatenate([between, math.sqrt(moments.n) * moments.offset[None]])
+        rows = beside(values, rows, probes.dtype)
+        along = probes @ rows.T
+        along[:, -1] *= -1  # the tile's distance from its shift is not part of the scatter
+        accumulate(self._product, along, rows)
 
     def _probes_for(self, live: np.ndarray, like: Array) -> Array:
         if self._live_probes is None:
@@ -76,16 +80,14 @@ class SurveyFold(Fold[Survey]):
     def merge(self, first: Survey, second: Survey) -> Survey:
         moments, between = first.moments.merge(second.moments)
         product = first.product + second.product
-        row = beside(product, between[None])
+        row = beside(product, between[None], product.dtype)
         accumulate(product, self._probes_for(moments.live, product) @ row.T, row)
         return Survey(moments, product)
 
 
 def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
     """The moments, and the probes' product with the scatter about the requested centre."""
-    found = reader.read(SurveyFold, probes)
-    request.checked_scaling(found.moments if found else None)
-    assert found is not None
+    found = request.checked(reader.read(SurveyFold, probes))
     moments, product = found.moments, to_host(found.product)
     if not request.center:
         along = probes.compress(moments.live, axis=1) @ moments.mean
@@ -115,7 +117,8 @@ class ProductFold(Fold[Sums]):
 
     def __init__(self, previous: Sums | None, probes: Probes) -> None:
         self._probes, self._scratch = probes, Scratch()
-        self._sums = Sums(*(array.copy() for array in previous)) if previous else None
+        self._previous = previous
+        self._sums: Sums | None = None
 
     def add(self, tile: Tile) -> None:
         for part in [tile] if self._probes.complete else complete_tiles(tile):
@@ -128,20 +131,24 @@ class ProductFold(Fold[Sums]):
         xp, vectors, width = namespace(values), beside(values, vectors), len(vectors)
         self._probes = self._probes._replace(vectors=vectors)
         if self._sums is None:
-            self._sums = Sums(xp.zeros(vectors.shape), xp.zeros((width, width)), xp.zeros(width))
-        shifted = self._scratch.subtract(values, shift)
-        scores = shifted @ vectors.T - beside(values, along_offset, shift.dtype)
+            self._sums = Sums(xp.zeros_like(vectors), xp.zeros((width, width)), xp.zeros(width))
+        shifted = Shifted(values, shift, self._scratch)
+        scores = shifted.along(vectors) - beside(values, along_offset, shift.dtype)
         product, energy, total = self._sums
-        accumulate(product, scores.T, shifted)
+        shifted.add_combined(product, scores)
         scores = scores.astype(np.float64)
         energy += scores.T @ scores
         total += scores.sum(axis=0)
 
     def result(self) -> Sums | None:
-        return self._sums
+        if self._previous and self._sums:
+            return self.merge(self._previous, self._sums)
+        return self._previous or self._sums
 
     def merge(self, first: Sums, second: Sums) -> Sums:
-        return Sums(*(a + b for a, b in zip(first, second, strict=True)))
+        """One task's sums may be float32, but those of many tasks are not."""
+        add = namespace(first.product).add
+        return Sums(*(add(a, b, dtype=np.float64) for a, b in zip(first, second, strict=True)))
 
 
 class ImplicitCovariance:
@@ -165,7 +172,7 @@ class ImplicitCovariance:
         along_offset = rows @ (self._unit * offset)
         sums = self._reader.read(ProductFold, Probes(vectors, shift, along_offset, complete))
         assert sums is not None
-        product, energy, total = (np.require(to_host(part), requirements="W") for part in sums)
+        product, energy, total = (np.require(to_host(part), float, "W") for part in sums)
         accumulate(product, -total[:, None], offset[None])
         product *= self._unit / (moments.n - 1)
         # QᵀXᵀXQ has now been computed in two ways, and their difference shows the rounding.

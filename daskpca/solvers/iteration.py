@@ -62,11 +62,15 @@ class Iteration:
         while True:
             ritz, errors, finished = self._stage(start)
             if finished:
-                variances, axes, errors, _ = self._with_locked(ritz, errors, len(ritz.values))
-                total = self._total
-                history = tuple(total * captured for captured in self._history)
-                return Spectrum(variances * total, axes, errors * total, history)
+                return self._in_own_units(self._with_locked(ritz, errors, len(ritz.values)))
             del ritz  # it holds the method's basis
+
+    def _in_own_units(self, found: Spectrum) -> Spectrum:
+        # Locking does not remove the rounding that the largest components leave in the scores.
+        errors = found.errors + 8 * EPS * np.sqrt(found.variances[0] * found.variances.clip(0))
+        total = self._total
+        history = tuple(total * captured for captured in self._history)
+        return Spectrum(found.variances * total, found.axes, errors * total, history)
 
     def _stage(self, start: list[np.ndarray]) -> tuple[Ritz, np.ndarray, bool]:
         """Step until finished, or until a restart is due; its start is then put in ``start``."""

@@ -17,9 +17,10 @@ from daskpca.linalg import Directions, singular_pairs, top_eigenpairs
 from daskpca.moments import Moments, measure
 from daskpca.request import Request, count_for
 from daskpca.result import Spectrum, widen
+from daskpca.shifting import Scratch
 from daskpca.solvers.iteration import FIRST_GUESS
 from daskpca.solvers.records import Summary
-from daskpca.tiles import Scratch, Tile, complete_tiles
+from daskpca.tiles import Tile, complete_tiles
 
 _STEPS_FROM_RANDOM = 4
 
@@ -109,14 +110,17 @@ class SketchFold(Fold[Summary]):
             return Summary(moments, before.matrix, history=(*before.history, 0.0))
         unit = scaling.gain / math.sqrt(scaling.total) / math.sqrt(max(moments.n - 1, 1))
         width = self._width(len(before.matrix))
-        if exactly or rows.height <= 2 * width + 1:
-            scaled = rows.dense() * unit
-            shares, weights = top_eigenpairs(scaled @ scaled.T)
-            weights = weights.T
-        else:
-            directions = Directions(scaling.active, self._request.seed)
-            shares, weights = _ascend(rows, before.matrix, unit, width, directions)
-        k = self._count(shares)
+        while True:
+            if complete := exactly or rows.height <= 2 * width + 1:
+                shares, weights = _solve(rows, unit)
+            else:
+                directions = Directions(scaling.active, self._request.seed)
+                shares, weights = _ascend(rows, before.matrix, unit, width, directions)
+            k = self._count(shares)
+            if complete or min(sketch_width(k), scaling.max_rank) <= len(shares):
+                break
+            # A fraction needs more. What the step dropped would be gone, so it is taken again.
+            width = max(width + 1, sketch_width(k) // 2)
         kept = min(max(sketch_width(k), width), len(unit))
         captured = float(shares[:k].sum()) * scaling.total
         return Summary(
@@ -132,6 +136,13 @@ class SketchFold(Fold[Summary]):
         if self._request.fraction is None:
             return self._request.k or len(shares)
         return count_for(self._request.fraction, shares, 1)
+
+
+def _solve(rows: _Rows, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Like ``_ascend``, for rows so few that all of their directions can be had."""
+    scaled = rows.dense() * unit
+    shares, weights = top_eigenpairs(scaled @ scaled.T)
+    return shares, weights.T
 
 
 def _ascend(

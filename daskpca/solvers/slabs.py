@@ -18,8 +18,9 @@ from daskpca.linalg import singular_pairs
 from daskpca.moments import Moments, measure
 from daskpca.request import Request
 from daskpca.result import Spectrum, widen
+from daskpca.shifting import Scratch
 from daskpca.solvers.tsqr import compact, singular_spectrum
-from daskpca.tiles import CompleteTile, Scratch, Tile, complete_tiles
+from daskpca.tiles import CompleteTile, Tile, complete_tiles
 
 
 class Slab(NamedTuple):
@@ -165,15 +166,22 @@ class LoadingsFold(SlabFold):
         return 0.0, to_host(slab.loadings(vectors))
 
 
+class FirstPass(NamedTuple):
+    moments: Moments
+    samples: np.ndarray
+    """Which samples are present."""
+    total: np.ndarray
+    """The fold's, for a matrix of trace 1."""
+
+
 def first_pass(
     reader: Reader, request: Request, fold: type[SlabFold], vectors: np.ndarray | None = None
-) -> tuple[Moments, np.ndarray, np.ndarray]:
-    """The moments, which samples are present, and the fold's total for a matrix of trace 1."""
+) -> FirstPass:
     sums = reader.read(fold, request, vectors)
-    moments = sums.moments(reader.matrix.p) if sums else None
-    total = request.checked_scaling(moments).total
-    assert sums is not None and moments is not None
-    return moments, sums.samples, to_host(sums.total) / total
+    found = request.checked(
+        FirstPass(sums.moments(reader.matrix.p), sums.samples, sums.total) if sums else None
+    )
+    return found._replace(total=to_host(found.total) / request.scaling(found.moments).total)
 
 
 class ImplicitGram:

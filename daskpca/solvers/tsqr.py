@@ -8,28 +8,30 @@ import math
 import numpy as np
 
 from daskpca import moments as running
-from daskpca.arrays import EPS, Array, beside, stack_rows
+from daskpca.arrays import EPS, Array, beside, stack_rows, to_host
 from daskpca.blocks import Fold, Reader
+from daskpca.errors import ToleranceError
 from daskpca.linalg import singular_pairs, triangular_factor
 from daskpca.moments import measure
 from daskpca.request import Request
 from daskpca.result import Spectrum, widen
+from daskpca.shifting import Scratch
 from daskpca.solvers.dense import leading_eigenpairs
 from daskpca.solvers.records import Solution, Summary
-from daskpca.tiles import Scratch, Tile, complete_tiles
+from daskpca.tiles import Tile, complete_tiles
 
 
 def solve(reader: Reader, request: Request) -> Solution:
-    summary = extend(reader, request, None)
-    request.checked_scaling(summary.moments if summary else None)
-    assert summary is not None
+    summary = request.checked(extend(reader, request, None))
     summary = summary._replace(matrix=compact([summary.matrix]))
     return Solution(summary.moments, spectrum(summary, request), summary)
 
 
 def extend(reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
     summary = reader.read(FactorFold, previous=previous, verify=False)
-    return summary.on_host() if summary else None
+    if summary is None:
+        return None
+    return (previous or summary)._replace(moments=summary.moments, matrix=to_host(summary.matrix))
 
 
 def spectrum(summary: Summary, request: Request) -> Spectrum:
@@ -41,7 +43,15 @@ def spectrum(summary: Summary, request: Request) -> Spectrum:
     rows = rows.compress(scaling.active, axis=1)
     rows *= unit
     values, axes = _few_singular_pairs(rows, request) or singular_pairs(rows)
-    return singular_spectrum(values * math.sqrt(scaling.total), widen(axes, scaling.active))
+    found = singular_spectrum(values * math.sqrt(scaling.total), widen(axes, scaling.active))
+    found = summary.with_rounding(found, scaling)
+    if summary.rounding.any() and not found.meets(request, scaling):
+        raise ToleranceError(
+            f"This model began with a covariance fit, whose summary is too rough for "
+            f"n_components={request.n_components} at tol={request.tol:g}. Keep fewer components, "
+            'or fit all of the data anew with solver="tsqr".'
+        )
+    return found
 
 
 def singular_spectrum(deviations: np.ndarray, axes: np.ndarray) -> Spectrum:

@@ -126,6 +126,8 @@ def _describe(dtype: Any) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         categories = dtype.categories
         return [tag(categories.tolist()), _describe(categories.dtype), dtype.ordered]
+    if isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA:
+        return f"string[{dtype.storage}]"
     try:
         pd.api.types.pandas_dtype(str(dtype))
     except (TypeError, NotImplementedError):  # its name would not bring it back
