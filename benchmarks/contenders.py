@@ -1,6 +1,7 @@
 """What is timed. Each takes the path of a store, and returns the variances if it finds any."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -91,10 +92,10 @@ def float64_product(path: Path) -> Work:
 
 CONTENDERS: dict[str, Callable[[Path], Work]] = {
     "daskpca": daskpca,
-    "daskpca tsqr": lambda path: daskpca(path, "tsqr"),
+    "daskpca tsqr": partial(daskpca, solver="tsqr"),
     "daskpca transform": daskpca_transform,
     "dask-ml": dask_ml,
-    "dask-ml exact": lambda path: dask_ml(path, "full"),
+    "dask-ml exact": partial(dask_ml, svd_solver="full"),
     "xeofs": xeofs,
     "scanpy": scanpy,
     "scikit-learn": scikit_learn,

@@ -27,6 +27,11 @@ class Matrix(NamedTuple):
         return f"{self.n:,} × {self.p:,}"
 
     @property
+    def with_chunks(self) -> str:
+        rows, columns = self.chunks
+        return f"{self}, chunks of " + (f"{rows:,} rows" if columns == self.p else "columns")
+
+    @property
     def path(self) -> Path:
         return FOLDER / "{}x{}-in-{}x{}.zarr".format(self.n, self.p, *self.chunks)
 
@@ -60,6 +65,9 @@ class Matrix(NamedTuple):
         da.store(values, target, lock=False)
         partial.rename(self.path)
 
+    def open(self) -> da.Array:
+        return da.from_zarr(self.path)
+
     def stored_bytes(self) -> int:
         return sum(file.stat().st_size for file in self.path.rglob("*") if file.is_file())
 
@@ -68,6 +76,16 @@ class Matrix(NamedTuple):
         if not cache.exists():
             cache.write_text(json.dumps(variances(zarr.open_array(self.path)[:]).tolist()))
         return np.array(json.loads(cache.read_text()))
+
+
+TALL = Matrix(2_000_000, 256, (50_000, 256))
+MIDDLING = Matrix(200_000, 2_000, (5_000, 2_000))
+WIDE = Matrix(2_000, 250_000, (50, 250_000))
+SQUARE = Matrix(20_000, 20_000, (500, 20_000))
+
+
+def worst_error(found: np.ndarray, true: np.ndarray) -> float:
+    return float(np.abs(found / true - 1).max())
 
 
 def variances(values: np.ndarray, k: int = K) -> np.ndarray:

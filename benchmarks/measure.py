@@ -1,10 +1,12 @@
 """Time, bytes read and peak memory of one piece of work, in a process of its own. Linux only."""
 
+import itertools
+import math
 import multiprocessing
 import re
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,12 +20,25 @@ class Measurement(NamedTuple):
     peak_memory: int
     """Of the whole process, with its imports."""
     outcome: Any
+    fastest: float = math.nan
+    slowest: float = math.nan
 
 
 def measure(prepare: Callable[..., Callable[[], Any]], *arguments: Any) -> Measurement:
     """``prepare(*arguments)`` returns the work, and only that is timed."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_measure, prepare, arguments).result()
+
+
+def interleaved(jobs: dict[Hashable, tuple], repeats: int) -> dict[Any, Measurement]:
+    """Each job's run of median time. They take turns, so that a slow spell hits all alike."""
+    rounds = [{name: measure(*job) for name, job in jobs.items()} for _ in range(repeats)]
+    return {name: _median([runs[name] for runs in rounds]) for name in jobs}
+
+
+def _median(runs: list[Measurement]) -> Measurement:
+    runs = sorted(runs, key=lambda run: run.seconds)
+    return runs[len(runs) // 2]._replace(fastest=runs[0].seconds, slowest=runs[-1].seconds)
 
 
 def _measure(prepare: Callable[..., Callable[[], Any]], arguments: tuple) -> Measurement:
@@ -41,8 +56,8 @@ def _peak_memory() -> int:
     return 1024 * int(kilobytes)
 
 
-def print_table(header: list[str], rows: list[list[str]]) -> None:
+def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
     """In Markdown."""
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(row) + " |")
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(row) + " |", flush=True)
     print(flush=True)

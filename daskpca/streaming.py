@@ -46,7 +46,8 @@ def extend(
     passes = max(reader.passes, before.passes if before else 0)
     resolution = max(matrix.resolution, before.resolution if before else 0)
     extended = Fit(request, solver, passes, resolution, summary)
-    if before and summary and summary.rounding.any() and _asks_otherwise(before.request, request):
+    asks_otherwise = before and _asks_otherwise(before.request, request)
+    if asks_otherwise and summary and summary.may_miss(request.tol):
         _ = extended.result  # if the summary is too rough for that, the model stays as it was
     return extended
 

@@ -206,3 +206,15 @@ def test_all_components(solver, shape):
 def test_a_tighter_tolerance_is_met(solver):
     X = planted(300, 150, dtype=np.float64)
     assert_right(fit(X, 5, solver, tol=1e-12), reference(X), tol=1e-12)
+
+
+@pytest.mark.parametrize("smallest", [1, 0.02, 1e-3, 1e-9])
+@pytest.mark.parametrize("tol", [1e-6, 1e-12])
+def test_tsqr_squares_only_the_tiles_that_lose_nothing_by_it(smallest, tol):
+    X = with_spectrum(3000, 12, np.geomspace(1, smallest, 12)) * np.geomspace(1, 1e-3, 12)
+    X = np.column_stack([X, np.full(3000, 7.0)])
+    model, expected = PCA(12, solver="tsqr", tol=tol).fit(da.from_array(X, (700, -1))), reference(X)
+    assert_right(model, expected, tol)
+    assert worst_error(model, expected) <= model.error_estimate_
+    if smallest == 1:
+        assert (model.error_estimate_ > 3e-11) == (tol == 1e-6)

@@ -165,10 +165,7 @@ class ScatterFold(Fold[Summary]):
         scatter = namespace(row).outer(row, row)
         scatter += beside(row, first.matrix)
         scatter += second.matrix
-        rounding = np.hypot(first.rounding, second.rounding)
-        return Summary(
-            moments, scatter, rounding, max(first.relative_rounding, second.relative_rounding)
-        )
+        return Summary(moments, scatter).with_errors_of(first).with_errors_of(second)
 
 
 def _stands_out(tile: Moments, seen: Moments, request: Request) -> bool:

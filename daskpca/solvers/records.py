@@ -19,19 +19,31 @@ class Summary(NamedTuple):
     rounding: np.ndarray = np.zeros(1)
     """The error of each feature's sum of squares, from float32 products or an earlier solver."""
     relative_rounding: float = 0.0
-    """The error that scales with each variance, from values that were shifted in float32."""
+    """The error that scales with each variance, from float32 shifts or from Cholesky QR."""
     history: tuple[float, ...] = ()
 
     def on_host(self) -> "Summary":
         return self._replace(matrix=to_host(self.matrix))
 
+    def with_errors_of(self, part: "Summary") -> "Summary":
+        """For a summary that has taken in ``part``."""
+        return self._replace(
+            rounding=np.hypot(self.rounding, part.rounding),
+            relative_rounding=max(self.relative_rounding, part.relative_rounding),
+        )
+
+    def may_miss(self, tol: float) -> bool:
+        """Whether the rounding so far can matter at this tolerance."""
+        return bool(self.rounding.any()) or self.relative_rounding > tol / 4
+
     def with_rounding(self, found: Spectrum, scaling: Scaling) -> Spectrum:
         """The spectrum of this summary, with errors that include its ``rounding``."""
-        if not self.rounding.any():
-            return found
-        of_features = self.rounding * scaling.gain * scaling.gain / (scaling.n - 1)
-        errors = found.axes**2 @ of_features + self.relative_rounding * found.variances
-        return found._replace(errors=found.errors + errors)
+        errors = found.errors + self.relative_rounding * found.variances
+        if self.rounding.any():
+            errors += found.axes**2 @ (
+                self.rounding * scaling.gain * scaling.gain / (scaling.n - 1)
+            )
+        return found._replace(errors=errors)
 
 
 class Solution(NamedTuple):

@@ -1,0 +1,15 @@
+"""daskpca beside its peers, then its passes and memory. Prints Markdown tables."""
+
+import argparse
+
+from benchmarks import limits, peers, streams
+
+PARTS = {"peers": peers.run, "limits": limits.run, "streams": streams.run}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="small matrices, measured once")
+    parser.add_argument("--only", choices=PARTS, action="append")
+    options = parser.parse_args()
+    for name in options.only or PARTS:
+        PARTS[name](options.quick)
