@@ -29,7 +29,7 @@ def _by_partition(method: Method) -> Method:
 
     @functools.wraps(method)
     def wrapper(self: "Model", data: Any) -> Any:
-        if tables.is_dask_frame(data):
+        if tables.is_dask_frame(data := tables.unmoved(data)):
             return containers.map_partitions(data, wrapper, self)
         return method(self, data)
 

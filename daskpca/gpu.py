@@ -8,12 +8,17 @@ import xarray as xr
 
 from daskpca.arrays import Array
 from daskpca.errors import require
-from daskpca.labels import cf
+from daskpca.labels import cf, tables
 
 
 def to_gpu(data: Any) -> Any:
-    """The same Dask array, DataArray or Dataset, with each chunk sent to the GPU as it is read."""
+    """The same Dask array, DataArray or Dataset, with each chunk sent to the GPU as it is read.
+
+    A Dask DataFrame cannot hold such chunks. It is marked instead, so that ``fit`` moves them.
+    """
     cupy = require("cupy", "gpu")
+    if tables.is_dask_frame(data):
+        return tables.MovedFrame(data, to_gpu)
     if isinstance(data, xr.Dataset):
         numeric = [name for name in cf.data_variables(data) if data[name].dtype.kind in "biuf"]
         return data.assign({name: to_gpu(data[name]) for name in numeric})
@@ -23,7 +28,7 @@ def to_gpu(data: Any) -> Any:
         )
     if not isinstance(data, da.Array):
         raise TypeError(
-            f"Only a Dask array, a DataArray or a Dataset can go to the GPU, not a "
+            f"Only a Dask array or DataFrame, a DataArray or a Dataset can go to the GPU, not a "
             f"{type(data).__name__}. Convert it to one of these."
         )
     meta = cupy.empty((0,) * data.ndim, dtype=data.dtype.newbyteorder("="))

@@ -316,6 +316,13 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
     assert f"Cannot reach the Dask scheduler at {address}" in message
 
 
+def test_tls_without_a_certificate_is_explained():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tls://127.0.0.1:{reserved.getsockname()[1]}"
+        assert "without a certificate" in refusal("fit x.npy out -k 2 --scheduler", address)
+
+
 @pytest.mark.parametrize(
     ("module", "line", "advice"),
     [

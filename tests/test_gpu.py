@@ -1,13 +1,15 @@
 """CuPy chunks give the CPU's results. These need CuPy and a CUDA device, and skip without."""
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from click.testing import CliRunner
 from numerics import SOLVERS, STABLE_SOLVERS, assert_right, planted, reference, with_spectrum
 
-from daskpca import PCA, to_gpu
+from daskpca import PCA, labels, to_gpu
 from daskpca.cli import main
 
 cupy = pytest.importorskip("cupy")
@@ -88,3 +90,15 @@ def test_the_command(tmp_path):
     model = PCA(3).fit(field)
     np.testing.assert_allclose(xr.open_zarr(result)["scores"], model.transform(field), atol=1e-4)
     np.testing.assert_allclose(xr.open_zarr(denoised)["t"], model.denoise(field), rtol=1e-6)
+
+
+def test_a_table(tmp_path):
+    table = pd.DataFrame(X).add_prefix("c")
+    moved = to_gpu(dd.from_pandas(table, npartitions=3))
+    assert labels.read(moved).matrix.on_gpu
+    model = PCA(3).fit(moved)
+    assert_right(model, reference(X))
+    assert list(model.feature_names_in_) == list(table.columns)
+    model.to_zarr(tmp_path / "result.zarr", moved)
+    stored = xr.open_zarr(tmp_path / "result.zarr")["scores"]
+    np.testing.assert_allclose(stored, model.transform(table), atol=1e-4)

@@ -235,5 +235,10 @@ def _cluster(address: str | None) -> Iterator[None]:
             f"Cannot reach the Dask scheduler at {address}: {error}. Check the address and that "
             "`dask scheduler` runs there, or leave out --scheduler to use this machine."
         ) from error
+    except TypeError as error:  # how distributed reports a tls:// address without a certificate
+        raise ConnectionError(
+            f"Cannot connect to {address} without a certificate. Set Dask's options "
+            "distributed.comm.tls.ca-file, client.cert and client.key, as docs/deployment.md shows."
+        ) from error
     with client:
         yield

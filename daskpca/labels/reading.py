@@ -38,6 +38,8 @@ def read(data: Any, sample_dims: SampleDims = None, *, is_batch: bool = False) -
             "sample_dims names dimensions of xarray input. Other input has its samples in rows: "
             "leave sample_dims out."
         )
+    if isinstance(data, tables.MovedFrame):
+        return tables.read(*data)
     data = tables.from_arrow(data)
     return tables.read(data) if tables.is_table(data) else _read_array(data)
 
@@ -60,7 +62,7 @@ def match(data: Any, layout: Layout) -> tuple[Input, Order]:
 
 def _match_matrix(data: Any, layout: Layout) -> tuple[Input, Order]:
     """By the names of the columns if both sides have them, and otherwise by their number."""
-    new, columns = _read_matrix(tables.from_arrow(data), layout)
+    new, columns = _read_matrix(tables.from_arrow(tables.unmoved(data)), layout)
     if columns is not None and layout.columns is not None:
         return new, tables.column_order(columns, layout.columns)
     if new.matrix.p != layout.size:

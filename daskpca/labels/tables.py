@@ -1,7 +1,9 @@
 """pandas and Dask DataFrames as a matrix, with their columns matched by name."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,17 @@ from daskpca.blocks.containers import frame_values
 from daskpca.labels.inputs import ArrayInput, Input, Order, TableInput
 from daskpca.labels.layout import FEATURE, SAMPLE, Field, Layout
 from daskpca.labels.wording import Places, listing, number_type
+
+
+class MovedFrame(NamedTuple):
+    """A Dask DataFrame whose values go elsewhere, such as to a GPU, on their way into a fit."""
+
+    frame: Any
+    move: Callable[[da.Array], da.Array]
+
+
+def unmoved(data: Any) -> Any:
+    return data.frame if isinstance(data, MovedFrame) else data
 
 
 def is_dask_frame(data: Any) -> bool:
@@ -28,14 +41,14 @@ def from_arrow(data: Any) -> Any:
     return data.to_pandas() if is_arrow else data
 
 
-def read(table: Any) -> Input:
+def read(table: Any, move: Callable[[da.Array], da.Array] = lambda values: values) -> Input:
     columns = table.columns
     if columns.empty:
         raise ValueError("The table has no columns. Check the selection.")
     layout = Layout.of_table(columns)
     if is_dask_frame(table):
         places = Places(None, layout.fields, {FEATURE: columns})
-        lazy = frame_values(table, _float_type(table))
+        lazy = move(frame_values(table, _float_type(table)))
         return ArrayInput(layout, Matrix.of([lazy], 1, places, lazy=True))
     rows = Field(None, (SAMPLE,), (len(table),))
     places = Places(rows, layout.fields, {FEATURE: columns, SAMPLE: table.index})

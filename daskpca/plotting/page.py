@@ -23,6 +23,7 @@ def summary(
     model: PCA,
     scores: Any = None,
     *,
+    n_effective: float | None = None,
     image_shape: tuple[int, ...] | None = None,
     figure: Figure | None = None,
 ) -> Figure:
@@ -34,6 +35,8 @@ def summary(
         A fitted model. Of many variables, the first three are drawn.
     scores : array, DataFrame or DataArray, optional
         What `PCA.transform` returned. Of more than 50,000 samples, an even selection is loaded.
+    n_effective : float, optional
+        The number of independent samples, as in `PCA.north_test`.
     image_shape : tuple of int, optional
         The shape of one sample, for a model of flattened images.
     figure : Figure, optional
@@ -51,7 +54,7 @@ def summary(
     figure.set_layout_engine("constrained")
     figure.suptitle(_headline(model), **canvas.VERBATIM)
     top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[1, len(numbers)]).flat
-    _draw_overview(model, sample, top)
+    _draw_overview(model, sample, n_effective, top)
     panels = bottom.subplots(len(numbers), columns, squeeze=False)
     for number, row in zip(numbers, panels, strict=True):
         for (name, field), ax in zip(fields, row, strict=False):
@@ -61,11 +64,13 @@ def summary(
     return figure
 
 
-def _draw_overview(model: PCA, sample: xr.DataArray | None, figure: SubFigure) -> None:
+def _draw_overview(
+    model: PCA, sample: xr.DataArray | None, n_effective: float | None, figure: SubFigure
+) -> None:
     pair = sample is not None and model.n_components_ > 1
     iterated = hasattr(model, "variance_history_")
     axes = iter(figure.subplots(1, 1 + pair + iterated, squeeze=False).flat)
-    scree(model, ax=next(axes))
+    scree(model, n_effective=n_effective, ax=next(axes))
     if iterated:
         convergence(model, ax=next(axes))
     if sample is not None and pair:

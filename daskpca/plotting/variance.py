@@ -47,7 +47,10 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     right = ax.twinx()
     (total,) = right.plot(numbers, percent.cumsum(), color="C1", marker=marker, markersize=3)
     right.set(ylim=(0, 102), ylabel="Cumulative (%)")
-    canvas.legend(right, [each, total], ["each, ± North's error", "cumulative"], loc="center right")
+    right.tick_params(axis="y", colors="C1")
+    right.yaxis.label.set_color("C1")
+    labels = ["each, ± North's error", "cumulative (right axis)"]
+    canvas.legend(right, [each, total], labels, loc="center right")
     return ax
 
 
