@@ -26,7 +26,7 @@ class Target(NamedTuple):
         ratio = seconds[self.ours] / sum(seconds[name] for name in self.theirs)
         verdict = "met" if ratio <= self.limit else "**missed**"
         if self.theirs[0] in PEERS and self.limit <= 1:
-            goal = f"{1 / self.limit:.3g} × as fast as {self.theirs[0]}"
+            goal = f"at least {1 / self.limit:.3g} × as fast as {self.theirs[0]}"
             return [self.ours, goal, f"{1 / ratio:.2f}", verdict]
         goal = f"at most {self.limit} × {' + '.join(self.theirs)}"
         return [self.ours, goal, f"{ratio:.2f}", verdict]

@@ -87,3 +87,14 @@ def test_the_moments_of_sparse_float32_are_exact():
 def test_the_tolerance_decides(tol, single):
     model = PCA(2, tol=tol).fit(da.from_array(planted(N, P), (8192, P)))
     assert (model.error_estimate_ > 1e-10, model.n_passes_) == (single, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gaps_after_complete_tiles_are_found_without_a_scan(dtype):
+    X = planted(N // 4, P, dtype=dtype)
+    X[9000] = np.nan
+    assert_right(PCA(2).fit(da.from_array(X, (8192, P))), reference(np.delete(X, 9000, axis=0)))
+    for fault, name in [(np.nan, "gap"), (np.inf, "infinity")]:
+        X[5000, 3] = fault
+        with pytest.raises(ValueError, match=f"{name}.* at row 5000, column 3"):
+            PCA(2).fit(da.from_array(X, (8192, P)))

@@ -103,18 +103,32 @@ class ScatterFold(Fold[Summary]):
         self._gained: list[np.ndarray] = []
         self._lost: list[np.ndarray] = []
         self._single = None if tiles else False
+        self._complete = not previous or bool(previous.moments.live.all())
 
     def add(self, tile: Tile) -> None:
+        if self._moments and self._complete:
+            # A gap would show in the sums, so the values are scanned only once there has been one.
+            moments, scatter = self._best_products(CompleteTile(*tile, self._moments.live))
+            if np.isfinite(moments.squares).all():
+                self._take(moments, scatter)
+                return
+            self._complete = False
         for part in complete_tiles(tile):
-            moments, scatter = self._single_products(part) or self._products(part, np.float64)
-            self._moments, between = running.extend(self._moments, moments)
-            self._gained.append(between)
-            self._lost.append(math.sqrt(moments.n) * moments.offset[None])
-            if self._scatter is None:
-                self._scatter = scatter.astype(np.float64, copy=False)
-            else:
-                self._scatter = beside(scatter, self._scatter)
-                self._scatter += scatter
+            self._complete &= bool(part.live.all())
+            self._take(*self._best_products(part))
+
+    def _take(self, moments: Moments, scatter: Array) -> None:
+        self._moments, between = running.extend(self._moments, moments)
+        self._gained.append(between)
+        self._lost.append(math.sqrt(moments.n) * moments.offset[None])
+        if self._scatter is None:
+            self._scatter = scatter.astype(np.float64, copy=False)
+        else:
+            self._scatter = beside(scatter, self._scatter)
+            self._scatter += scatter
+
+    def _best_products(self, tile: CompleteTile) -> tuple[Moments, Array]:
+        return self._single_products(tile) or self._products(tile, np.float64)
 
     def _products(
         self, tile: CompleteTile, dtype: type[np.floating], jitter: np.ndarray | float = 0.0

@@ -15,7 +15,7 @@ from daskpca.solvers.slabs import GramProductFold, ImplicitGram, first_pass, wit
 
 def block_width(k: int) -> int:
     """Spare vectors widen the gap that sets the rate of convergence, and so save passes."""
-    return max(2 * k, k + 16)
+    return max(2 * k + 8, k + 16)
 
 
 def solve(reader: Reader, request: Request) -> Solution:
