@@ -88,8 +88,8 @@ class Sliced:
     def __getitem__(self, key: tuple[slice, ...]) -> Array:
         return self._read(self._array[key])
 
-    def chunked(self, chunks: Any) -> da.Array:
-        meta = self[(slice(0, 0),) * self.ndim]
+    def chunked(self, chunks: Any, meta: Array = None) -> da.Array:
+        meta = self[(slice(0, 0),) * self.ndim] if meta is None else meta
         return da.from_array(self, chunks, name=False, asarray=False, fancy=False, meta=meta)
 
 

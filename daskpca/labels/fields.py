@@ -170,4 +170,5 @@ def _unloaded(array: xr.DataArray) -> Array:
     chunks = da.core.normalize_chunks(
         "auto", array.shape, limit=2**25, dtype=array.dtype, previous_chunks=tuple(previous)
     )
-    return Sliced(array.variable, np.asarray).chunked(chunks)
+    meta = np.empty((0,) * array.ndim, array.dtype)  # netCDF4 cannot read every empty slice
+    return Sliced(array.variable, np.asarray).chunked(chunks, meta)
