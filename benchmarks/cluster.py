@@ -73,9 +73,9 @@ def _dask(command: str, folder: str, *options: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def cluster() -> Iterator[distributed.Client]:
+def cluster(memory: str) -> Iterator[distributed.Client]:
     """A fresh one, warmed by a small fit, so that imports are in no measurement."""
-    limits = [f"--nworkers={WORKERS}", "--nthreads=1", "--memory-limit=1GB"]
+    limits = [f"--nworkers={WORKERS}", "--nthreads=1", f"--memory-limit={memory}"]
     with (
         tempfile.TemporaryDirectory() as folder,
         _dask("scheduler", folder, "--port=0"),
@@ -128,7 +128,8 @@ def measure(client: distributed.Client, X: da.Array) -> Run:
 
 def scaling(kind: str, counts: list[int]) -> list[Run]:
     """Of chunks so small that only their number matters. The counts must rise."""
-    with cluster() as client:
+    # Where each chunk is a task or several, the workers' records of them alone would fill 1 GB.
+    with cluster("4GB") as client:
         idle = psutil.Process(client.run_on_scheduler(os.getpid)).memory_info().rss
         runs = [measure(client, KINDS[kind](generated(count, TINY_ROWS))) for count in counts]
     runs = [run._replace(scheduler_peak=run.scheduler_peak - idle) for run in runs]
@@ -180,7 +181,7 @@ class CostModel(NamedTuple):
 
 def large_fit(chunks: int) -> tuple[Run, Run]:
     """A fifth of the data, for the cost model, and then all of it."""
-    with cluster() as client:
+    with cluster("1GB") as client:
         processes = client.run(os.getpid)
         sample = measure(client, generated(math.ceil(chunks / 5), CHUNK_ROWS))
         with _memory_of(processes.values()) as memory:
@@ -227,7 +228,7 @@ def report(model: CostModel, run: Run) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--gigabytes", type=float, default=20)
-    parser.add_argument("--chunks", type=int, nargs="+", default=[5_000, 15_000, 50_000])
+    parser.add_argument("--chunks", type=int, nargs="+", default=[5_000, 50_000])
     options = parser.parse_args()
     print("input       chunks    tasks   wall s  scheduler s  ms/chunk  scheduler MB  kB/chunk")
     largest = {kind: scaling(kind, sorted(options.chunks))[-1] for kind in KINDS}

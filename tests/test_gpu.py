@@ -47,9 +47,9 @@ def test_small_variances(solver):
     assert_right(PCA(20, solver=solver).fit(cupy.asarray(graded)), reference(graded))
 
 
-@pytest.mark.parametrize("solver", ["auto", "krylov", "gradient"])
-def test_a_job_large_enough_for_float32_products(solver):
-    large = planted(60_000, 400)
+@pytest.mark.parametrize("solver", ["auto", "tsqr", "krylov", "gradient"])
+def test_a_job_large_enough_for_the_fast_paths(solver):
+    large = planted(60_000, 400, modes=20)
     assert_right(
         PCA(5, solver=solver).fit(to_gpu(da.from_array(large, (7000, -1)))), reference(large)
     )
