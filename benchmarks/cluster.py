@@ -33,7 +33,6 @@ WIDTHS = 100 / np.arange(1, FEATURES + 1, dtype=np.float32)
 KINDS: dict[str, Callable[[da.Array], da.Array]] = {
     "lazy": lambda X: X,
     "persisted": lambda X: X.persist(),
-    "dependent": lambda X: X - X.mean(axis=0),
 }
 
 
@@ -128,7 +127,7 @@ def measure(client: distributed.Client, X: da.Array) -> Run:
 
 def scaling(kind: str, counts: list[int]) -> list[Run]:
     """Of chunks so small that only their number matters. The counts must rise."""
-    # Where each chunk is a task or several, the workers' records of them alone would fill 1 GB.
+    # With 50,000 persisted chunks, Dask's records of the tasks would fill workers of 1 GB.
     with cluster("4GB") as client:
         idle = psutil.Process(client.run_on_scheduler(os.getpid)).memory_info().rss
         runs = [measure(client, KINDS[kind](generated(count, TINY_ROWS))) for count in counts]
