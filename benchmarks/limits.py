@@ -73,17 +73,9 @@ def _row(job: Job) -> list[str]:
     solver, passes, planned, variances, estimate = found.outcome
     error = f"{worst_error(variances, job.truth()):.1e}" if job.truth else ""
     memory = [f"{size / 1e9:.2f}" for size in (found.peak_memory, planned)]
-    return [
-        job.label,
-        solver,
-        f"{found.seconds:.0f}",
-        str(passes),
-        *memory,
-        error,
-        f"{estimate:.1e}",
-    ]
+    return [job.label, solver, str(passes), *memory, error, f"{estimate:.1e}"]
 
 
 def run(quick: bool) -> None:
-    header = ["Matrix", "Solver", "Seconds", "Passes", "Peak, GB", "Plan, GB", "Error", "Estimate"]
+    header = ["Matrix", "Solver", "Passes", "Peak, GB", "Plan, GB", "Error", "Estimate"]
     print_table(header, map(_row, _jobs(quick)))
