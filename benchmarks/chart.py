@@ -15,7 +15,7 @@ def draw(results: dict[Matrix, dict[str, Measurement]], path: Path) -> None:
         if "xeofs" in found:
             shapes.setdefault(matrix.p, matrix)
     figure = Figure(figsize=(7.5, 0.6 + 1.7 * len(shapes)), layout="constrained")
-    panels = figure.subplots(len(shapes), squeeze=False, sharex=True)[:, 0]
+    panels = figure.subplots(len(shapes), squeeze=False)[:, 0]
     for axes, matrix in zip(panels, shapes.values(), strict=True):
         fits = {name: one for name, one in results[matrix].items() if one.outcome is not None}
         colours = ["#0b6fa4" if name.startswith("daskpca") else "#a7adb3" for name in fits]

@@ -86,8 +86,8 @@ def _is_within(new: Request, old: Request) -> bool:
 
 
 def _asks_otherwise(old: Request, new: Request) -> bool:
-    weights = [np.nan_to_num(1 if one.weights is None else one.weights) for one in (old, new)]
-    same_weights = np.array_equal(*weights)
+    before, now = (np.nan_to_num(1 if one.weights is None else one.weights) for one in (old, new))
+    same_weights = np.array_equal(before, now)
     return not same_weights or old._replace(weights=None) != new._replace(weights=None)
 
 
