@@ -1,5 +1,6 @@
 """On `dask scheduler` and two `dask worker`s, results are those of threads, and little travels."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from clusters import (  # noqa: F401
     Logged,
     all_operands_scattered,
     assert_is_the_svd,
+    dawdle,
     is_empty,
     one_blas_thread,
     planted,
@@ -280,19 +282,53 @@ def test_an_operand_is_sized_whatever_holds_it():
     assert not distributed.futures_of(Machine.detect().share(Holder(large[:100])))
 
 
-def test_data_never_gathers_on_the_client_nor_moves_between_workers(client, tmp_path):
+def traffic(client, work):
+    """The sizes of the values that ``work`` sends to the client, and from worker to worker."""
+    client.run(lambda dask_worker: dask_worker.transfer_outgoing_log.clear())
+    work()
+    until(lambda: is_empty(client))
+    logs = client.run(lambda dask_worker: list(dask_worker.transfer_outgoing_log))
+    gathered, fetched = [], []
+    for entry in itertools.chain(*logs.values()):
+        (fetched if entry["who"] in logs else gathered).extend(entry["keys"].values())
+    assert gathered
+    return gathered, fetched
+
+
+@pytest.fixture(params=["generated", "zarr"])
+def tall(request, tmp_path):
     X = da.random.default_rng(0).normal(size=(200_000, 20), chunks=(10_000, -1))
+    if request.param == "generated":
+        return X
+    X.to_zarr(tmp_path / "x.zarr", compute=False).compute(scheduler="threads")
+    return da.from_zarr(tmp_path / "x.zarr")
 
-    def sent():
-        totals = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-        return sum(totals.values())
 
-    before, tasks_before = sent(), executed(client)
-    model = PCA(1).fit(X)
-    assert 0 < sent() - before < X.nbytes / 100
-    model.to_zarr(tmp_path / "pca.zarr", X)
-    assert sent() - before < X.nbytes / 10  # the scores are a twentieth
-    assert (executed(client) > tasks_before).all()
+def test_a_fit_moves_only_summaries(client, tall):
+    gathered, fetched = traffic(client, lambda: PCA(1).fit(tall))
+    assert sum(gathered + fetched) < tall.nbytes / 100
+
+
+def test_scores_go_to_storage_without_passing_the_client(client, tall, tmp_path):
+    model = PCA(1).fit(tall)
+    gathered, _ = traffic(client, lambda: model.to_zarr(tmp_path / "pca.zarr", tall))
+    assert sum(gathered) < tall.nbytes / 1000  # the scores are a twentieth
+
+
+# Dask fuses only such reads with the projection. Other chunks it may hand to an idle worker.
+@pytest.mark.parametrize("tall", ["zarr"], indirect=True)
+def test_chunks_of_a_store_are_projected_where_they_are_read(client, tall, tmp_path):
+    model = PCA(1).fit(tall)
+    with distributed.get_task_stream() as stream:
+        _, fetched = traffic(client, lambda: model.to_zarr(tmp_path / "pca.zarr", tall))
+    assert max(task["nbytes"] for task in stream.data) < tall.blocks[0].nbytes / 10
+    assert max(fetched, default=0) < tall.blocks[0].nbytes / 10
+
+
+def test_all_workers_take_part(client, tmp_path):
+    source = Logged(VALUES, tmp_path / "reads", dawdle)
+    PCA(1).fit(source.chunked((75, -1)))
+    assert len(set(source.readers())) == 2
 
 
 def test_tasks_have_readable_names(client):
