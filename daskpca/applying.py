@@ -130,7 +130,7 @@ class Model:
             else described("regression on the scores", cf.ratio(field.units, self.score_units))
             for field in self.layout.fields
         ]
-        return scores.label_maps(values, self.layout, attrs)
+        return scores.label_maps(values, self.layout.shared_with(new.layout), attrs)
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         n = self.result.n_samples if n_effective is None else n_effective

@@ -80,6 +80,20 @@ def test_variables_named_like_coordinates_are_still_features():
     assert PCA(2).fit(data).variables_ == ("long_wave", "lat_heat", "latent")
 
 
+def test_an_angle_that_changes_in_time_is_data():
+    series = xr.DataArray(correlated(24, 4), dims=("time", "x"))
+    north = {"units": "degrees_north"}
+    data = xr.Dataset(
+        {
+            "jet_position": series[:, 0].assign_attrs(north),
+            "lat_hf": series[:, 1],
+            "lat": series[:, 2],
+            "XLAT_U": series[:, 3].assign_attrs(north),
+        }
+    )
+    assert PCA(2, standardize=True).fit(data).variables_ == ("jet_position", "lat_hf")
+
+
 def test_a_lacking_variable_is_named():
     model = PCA(2, standardize=True).fit(climate())
     with pytest.raises(ValueError, match=r"lacks the variable.*'wind'"):

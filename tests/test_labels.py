@@ -180,9 +180,80 @@ def test_index_numbers_do_not_vouch_for_a_grid():
         PCA(2).fit(data).transform(data.assign_coords(nav_lat=data.nav_lat + 1))
 
 
+def test_latitude_and_longitude_under_other_names():
+    data = curvilinear()
+    flipped = data.isel(y=slice(None, None, -1)).rename(nav_lat="lat", nav_lon="lon")
+    close(PCA(2).fit(data).transform(flipped), Reference(data, 2).scores(data))
+    weighted = PCA(2, weights=coslat(flipped.lat)).fit(data)
+    close(weighted.components_, Reference(data, 2, coslat(data.nav_lat)).components)
+    numbered = [grid.assign_coords(y=range(5), x=range(6)) for grid in (data, flipped)]
+    with pytest.raises(ValueError, match="another grid: its 'nav_lat'"):
+        PCA(2).fit(numbered[0]).transform(numbered[1])
+
+
+@pytest.mark.parametrize("chunks", [None, 5])
+def test_a_grid_that_every_time_step_repeats(chunks, tmp_path):
+    grid = curvilinear()
+    data = grid.reset_coords().broadcast_like(grid)
+    data = data.chunk(time=chunks) if chunks else data
+    model = reloaded(PCA(2, weights="coslat").fit(data), tmp_path)
+    expected = Reference(grid, 2, coslat(grid.nav_lat)).scores(grid)
+    close(model.transform(data.isel(y=slice(None, None, -1))), expected)
+    close(model.transform(grid), expected)
+    assert model.to_dataset(data).nav_lat.dims == ("y", "x")
+    assert model.denoise(data).nav_lat.dims == ("time", "y", "x")
+
+
+def test_a_grid_that_moves_labels_nothing():
+    data = curvilinear()
+    data = data.assign_coords(nav_lon=data.nav_lon + data.time.dt.year)
+    assert "nav_lon" not in PCA(2).fit(data).to_dataset().coords
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_depths_count_beside_places(linked):
+    coords = {"depth": ("z", [5.0, 50, 500]), "lat": ("cell", LAT), "lon": ("cell", LAT + 90)}
+    if linked:
+        coords["thickness"] = (("z", "cell"), np.ones((3, 5)))
+    data = xr.DataArray(correlated(20, 15).reshape(20, 3, 5), coords, ("time", "z", "cell"))
+    model = PCA(2).fit(data)
+    close(model.transform(data[:, ::-1, [1, 0, 2, 4, 3]]), Reference(data, 2).scores(data))
+    with pytest.raises(ValueError, match="another grid: its 'depth'"):
+        model.transform(data.assign_coords(depth=10 * data.depth))
+
+
+def test_measurements_beside_unique_names_may_change():
+    coords = {"name": ("station", list("abc")), "visits": ("station", [1, 2, 3])}
+    data = xr.DataArray(correlated(20, 3), coords, ("time", "station"))
+    later = data.assign_coords(visits=data.visits + 5)
+    close(PCA(2).fit(data).transform(later), Reference(data, 2).scores(data))
+
+
+def test_the_grid_mapping_must_be_the_same():
+    def rotated(name, latitude, longitude, radius):
+        pole = {"grid_north_pole_latitude": latitude, "grid_north_pole_longitude": longitude}
+        mapping = xr.Variable((), 0, {**pole, "earth_radius": radius})
+        return NEW.assign_coords({name: mapping}).assign_attrs(grid_mapping=name)
+
+    model = PCA(2).fit(rotated("pole", 39.3, -162, 6371229))
+    same = rotated("crs", np.float32(39.3), 198, 6371000)
+    close(model.transform(same), Reference(NEW, 2).scores(NEW))
+    with pytest.raises(ValueError, match=r"grid_north_pole_latitude is 6\.55.*39\.3"):
+        model.transform(rotated("pole", 6.55, -162, 6371229))
+
+
+def test_a_map_of_another_level_does_not_claim_the_models():
+    model = PCA(2).fit(NEW.assign_coords(plev=500))
+    assert model.correlation(NEW.assign_coords(plev=500)).plev == 500
+    assert "plev" not in model.regression(NEW.assign_coords(plev=850)).coords
+
+
 STATIONS = {
     "names": lambda data: data.assign_coords(station=list("abcdef")),
     "names without an index": lambda data: data.assign_coords(name=("station", list("abcdef"))),
+    "numbers beside names that repeat": lambda data: data.assign_coords(
+        wmo_id=("station", np.arange(6)), country=("station", ["DE", "DE", "DE", "FR", "FR", "DE"])
+    ),
     "dates": lambda data: data.assign_coords(station=xr.date_range("2000", periods=6)),
     "stacked": lambda data: data.assign_coords(
         a=("station", [1, 1, 2, 2, 3, 3]), b=("station", list("xyxyxy"))

@@ -134,13 +134,23 @@ def grid_variables(dataset: xr.Dataset) -> list[Hashable]:
     arrays = dataset.data_vars.values()
     named = {_described(array, "grid_mapping") for array in arrays}
     named |= {name for array in arrays for name in str(array.attrs.get("coordinates", "")).split()}
-    bounds = _bounds(dataset)
+    bounds, time = _bounds(dataset), find_time(dataset)
     return [
         name
         for name, array in dataset.data_vars.items()
         if name not in bounds
-        and (name in named or "grid_mapping_name" in array.attrs or is_geographic(array))
+        and (name in named or "grid_mapping_name" in array.attrs or _is_place(array, time))
     ]
+
+
+def _is_place(array: xr.DataArray, time: Hashable | None) -> bool:
+    """An angle over time may be data, such as a jet's position. Its name must vouch for it."""
+    if time not in array.dims or _described(array, "standard_name") in ("latitude", "longitude"):
+        return is_geographic(array)
+    named = _LATITUDE.fullmatch(str(array.name)) or _LONGITUDE.fullmatch(str(array.name))
+    return is_geographic(array) and bool(
+        named and (not named["suffix"] or _described(array, "units"))
+    )
 
 
 def data_variables(dataset: xr.Dataset) -> list[Hashable]:

@@ -10,8 +10,8 @@ import xarray as xr
 from daskpca.arrays import Array, float_type
 from daskpca.blocks import Matrix
 from daskpca.blocks.matrix import Sliced
-from daskpca.labels import cf
-from daskpca.labels.coords import Labelled, coords_within
+from daskpca.labels import cf, grids
+from daskpca.labels.coords import Labelled
 from daskpca.labels.inputs import XarrayInput
 from daskpca.labels.layout import Field, Layout
 from daskpca.labels.wording import Places, listing, number_type
@@ -120,7 +120,7 @@ def _input(
     lazy = any(array.chunks for array in arrays)
     arrays = [_checked(array, samples) for array in arrays]
     fields = tuple(_field(array, dims) for array, dims in zip(arrays, feature_dims, strict=True))
-    coords = coords_within(data, [dim for dims in feature_dims for dim in dims]).compute()
+    coords = grids.grid_coords(data, [dim for dims in feature_dims for dim in dims])
     is_dataset = isinstance(data, xr.Dataset)
     layout = Layout("dataset" if is_dataset else "dataarray", fields, coords, samples)
     places = Places(_field(arrays[0], samples), fields, dict(data.indexes))

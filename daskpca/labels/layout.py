@@ -111,9 +111,9 @@ class Layout:
         sizes = (field.size for field in self.fields)
         return zip(self.fields, itertools.accumulate(sizes, initial=0), strict=False)
 
-    def shared_with(self, batch: "Layout") -> "Layout":
-        """Without scalar coordinates, such as a member's number, that a further batch lacks."""
-        own, other = self.coords.variables, batch.coords.variables
+    def shared_with(self, data: "Layout") -> "Layout":
+        """Without scalar coordinates, such as a member's number, that other data does not share."""
+        own, other = self.coords.variables, data.coords.variables
         stale = [
             name
             for name, coord in own.items()

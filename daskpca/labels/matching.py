@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.arrays import EPS_SINGLE
-from daskpca.labels import cf
+from daskpca.labels import cf, grids
 from daskpca.labels.coords import coords_within
 from daskpca.labels.inputs import Order
 from daskpca.labels.layout import Field, Layout
@@ -21,12 +21,11 @@ _NO_LABEL = 1e30  # stands for NaN, which must match itself
 
 def feature_order(model: Layout, data: Layout) -> Order:
     """Of data whose fields have the same dimensions as the model's."""
-    order = np.concatenate(
-        [
-            offset + positions(field, model.coords, new.shape, data.coords, "The data").ravel()
-            for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True)
-        ]
-    )
+    others, parts = grids.named_like(model.coords, data.coords), []
+    for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True):
+        grids.require_same_mapping(field, model.coords, new, others)
+        parts.append(offset + positions(field, model.coords, new.shape, others, "The data").ravel())
+    order = np.concatenate(parts)
     return None if (order == np.arange(len(order))).all() else order
 
 
@@ -41,7 +40,7 @@ def positions(
                 "Select or regrid it to the model's grid."
             )
     coords, places = coords_within(coords, field.dims), np.arange(field.size).reshape(field.shape)
-    for dims, names in _label_groups(field, coords):
+    for dims, names in grids.label_groups(field, coords, others):
         sizes = {dim: field.sizes[dim] for dim in dims}
         if lacking := [name for name in names if name not in others.coords]:
             raise ValueError(
@@ -60,19 +59,6 @@ def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
     front = range(len(axes))
     moved = np.moveaxis(grid, axes, front)
     return np.moveaxis(moved.reshape(len(flat), -1)[flat].reshape(moved.shape), front, axes)
-
-
-def _label_groups(field: Field, coords: xr.Dataset) -> Iterator[tuple[tuple, list[Hashable]]]:
-    """Dimensions and the coordinates that label them: each index, then all the rest together."""
-    for dim in field.dims:
-        if dim in coords.indexes:
-            index = coords.indexes[dim]
-            yield (dim,), list(index.names) if isinstance(index, pd.MultiIndex) else [dim]
-    bare = {dim for dim in field.dims if dim not in coords.indexes}
-    labels = {n: c for n, c in coords.coords.items() if c.dims and set(c.dims) <= bare}
-    identifying = [n for n, c in labels.items() if cf.is_geographic(c) or c.dtype.kind in "OSUT"]
-    if names := identifying or list(labels):
-        yield tuple(d for d in field.dims if any(d in labels[n].dims for n in names)), names
 
 
 def _verify_geography(
@@ -98,7 +84,7 @@ class _Labels(NamedTuple):
 
     @classmethod
     def of(cls, own: xr.DataArray, other: xr.DataArray, sizes: dict) -> "_Labels":
-        first, second = _at_each_point(own, sizes), _at_each_point(other, sizes)
+        first, second = grids.at_each_point(own, sizes), grids.at_each_point(other, sizes)
         kinds = {first.dtype.kind, second.dtype.kind}
         circular = any(cf.is_longitude(c) and not cf.in_radians(c) for c in (own, other))
         if not (kinds <= set("iuf") and (circular or "f" in kinds)):
@@ -131,11 +117,6 @@ class _Labels(NamedTuple):
             f"{who} is on another grid: its {self.name!r} does not match the model's, for one at "
             f"{example}. Select or regrid it to the model's grid."
         )
-
-
-def _at_each_point(coord: xr.DataArray, sizes: dict) -> np.ndarray:
-    labels = xr.Variable(coord.dims, coord.to_numpy())
-    return labels.set_dims(sizes).to_numpy().ravel()
 
 
 def _steps(labels: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.labels import cf, tables
+from daskpca.labels import cf, grids, tables
 from daskpca.labels.coords import coords_within, index_coords
 from daskpca.labels.layout import Field, Layout
 from daskpca.labels.matching import positions
@@ -106,16 +106,17 @@ def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
             f"{listing(field.dims)}. Weights are for features; give each variable its own."
         )
     own = Field(None, weights.dims, tuple(field.sizes[dim] for dim in weights.dims))
+    carried = grids.named_like(layout.coords, weights.coords.to_dataset())
     # Weights need not carry every label of the grid, but an index must match theirs.
     indexed = [dim for dim in weights.dims if dim in weights.indexes]
     uncarried = [
         name
         for name, coord in layout.coords.variables.items()
-        if name not in weights.coords
+        if name not in carried.coords
         and not (name in layout.coords.indexes and coord.dims[0] in indexed)
     ]
     shared = layout.coords.drop_vars(uncarried)
-    places = positions(own, shared, weights.shape, weights.coords.to_dataset(), "weights")
+    places = positions(own, shared, weights.shape, carried, "weights")
     values = np.empty(own.size)
     values[places.ravel()] = _numbers(weights.to_numpy()).ravel()
     return xr.Variable(own.dims, values.reshape(own.shape)).set_dims(field.sizes).to_numpy()

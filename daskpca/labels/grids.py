@@ -1,0 +1,118 @@
+"""Which coordinates say where on a grid each feature lies."""
+
+import re
+from collections.abc import Collection, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.labels import cf
+from daskpca.labels.coords import Labelled, coords_within
+from daskpca.labels.layout import Field
+
+Coords = dict[Hashable, xr.DataArray]
+
+# The parameters of a CF grid mapping that move the grid, unlike those of the Earth's figure.
+_PLACING = re.compile(r"pole|origin|central|parallel|false_")
+
+
+def grid_coords(data: Labelled, dims: Collection[Hashable]) -> xr.Dataset:
+    """The coordinates over ``dims``, with a latitude or longitude that each sample repeats.
+
+    WRF writes them so, and concatenating files makes them so. Reading every copy would cost a
+    pass, so the first and the last decide.
+    """
+    steady = {}
+    for name, coord in data.coords.items():
+        samples = [dim for dim in coord.dims if dim not in dims]
+        if coord.size and 0 < len(samples) < coord.ndim and cf.is_geographic(coord):
+            first, last = (coord.variable[dict.fromkeys(samples, i)].compute() for i in (0, -1))
+            if first.equals(last):
+                steady[name] = first
+    return coords_within(data.assign_coords(steady), dims).compute()
+
+
+def named_like(coords: xr.Dataset, others: xr.Dataset) -> xr.Dataset:
+    """``others``, with its latitude and longitude under the names that they have in ``coords``."""
+    for is_kind in (cf.is_latitude, cf.is_longitude):
+        for name, own in _unshared(coords, others).items():
+            found = [
+                other
+                for other, coord in _unshared(others, coords).items()
+                if is_kind(coord) and set(coord.dims) == set(own.dims)
+            ]
+            if is_kind(own) and len(found) == 1:
+                others = others.rename({found[0]: name})
+    return others
+
+
+def _unshared(coords: xr.Dataset, others: xr.Dataset) -> Coords:
+    taken = {*others.coords, *others.dims, *coords.indexes}
+    return {name: coord for name, coord in coords.coords.items() if name not in taken}
+
+
+def label_groups(
+    field: Field, coords: xr.Dataset, others: xr.Dataset
+) -> Iterator[tuple[tuple[Hashable, ...], list[Hashable]]]:
+    """Dimensions and the coordinates that label them: each index, then the rest."""
+    for dim in field.dims:
+        if dim in coords.indexes:
+            index = coords.indexes[dim]
+            yield (dim,), list(index.names) if isinstance(index, pd.MultiIndex) else [dim]
+    bare = {dim for dim in field.dims if dim not in coords.indexes}
+    labels = {n: c for n, c in coords.coords.items() if c.dims and set(c.dims) <= bare}
+    for group in _linked(labels):
+        names = _telling(group, others)
+        yield tuple(d for d in field.dims if any(d in group[n].dims for n in names)), names
+
+
+def _linked(labels: Coords) -> list[Coords]:
+    """In groups that share no dimension."""
+    groups: list[set[Hashable]] = []
+    for coord in labels.values():
+        apart = [dims for dims in groups if dims.isdisjoint(coord.dims)]
+        groups = [*apart, set(coord.dims).union(*(dims for dims in groups if dims not in apart))]
+    return [{n: c for n, c in labels.items() if c.dims[0] in dims} for dims in groups]
+
+
+def _telling(labels: Coords, others: xr.Dataset) -> list[Hashable]:
+    """Places and names. Other numbers may be measurements, and count only where those repeat."""
+    names = [n for n, c in labels.items() if cf.is_geographic(c) or c.dtype.kind in "OSUT"]
+    if not names:
+        return list(labels)
+    numbers = [n for n, c in labels.items() if n not in names and c.ndim == 1 and n in others]
+    if not numbers:
+        return names
+    sizes = {dim: size for name in names + numbers for dim, size in labels[name].sizes.items()}
+    points = pd.DataFrame({i: at_each_point(labels[name], sizes) for i, name in enumerate(names)})
+    return names + numbers if points.duplicated().any() else names
+
+
+def at_each_point(coord: xr.DataArray, sizes: dict) -> np.ndarray:
+    labels = xr.Variable(coord.dims, coord.to_numpy())
+    return labels.set_dims(sizes).to_numpy().ravel()
+
+
+def require_same_mapping(field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset) -> None:
+    """The same numbers on a rotated or projected grid mean other places under another mapping."""
+    if field.grid_mapping not in coords or new.grid_mapping not in others:
+        return
+    own, other = coords[field.grid_mapping].attrs, others[new.grid_mapping].attrs
+    for key in filter(_PLACING.search, sorted(own.keys() & other.keys())):
+        if not _same_parameter(key, own[key], other[key]):
+            raise ValueError(
+                f"The data is on another grid: its {key} is {other[key]}, and the model's is "
+                f"{own[key]}. Regrid it to the model's grid."
+            )
+
+
+def _same_parameter(key: str, own: Any, other: Any) -> bool:
+    first, second = (pd.to_numeric(np.ravel(value), errors="coerce") for value in (own, other))
+    apart = np.subtract.outer(first, second)
+    if "longitude" in key:
+        apart = (apart + 180) % 360 - 180
+    # Parallels come in either order, and one may be given twice. What is no number passes.
+    differs = np.abs(apart) > 1e-4 + 1e-6 * np.abs(second)
+    return not (differs.all(axis=0).any() or differs.all(axis=1).any())
