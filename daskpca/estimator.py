@@ -19,6 +19,7 @@ from daskpca.blocks import Machine
 from daskpca.blocks.runtime import despite_lost_operands
 from daskpca.errors import require_memory
 from daskpca.fitting import Fit
+from daskpca.gaps import as_if_complete
 from daskpca.labels import Layout, dataset
 from daskpca.labels.inputs import score_names
 from daskpca.plan import Plan, plan
@@ -108,6 +109,8 @@ class PCA(TransformerMixin, BaseEstimator):
         NaN at masked features.
     noise_variance_ : float
         The variance that is left, spread over all the other directions.
+    rotation_ : ndarray or None
+        After ``rotate``, the matrix that takes the principal components to ``components_``.
     n_components_, n_samples_, n_features_in_ : int
     feature_names_in_ : ndarray
         Only if the input was a table whose column names are all text.
@@ -136,8 +139,9 @@ class PCA(TransformerMixin, BaseEstimator):
     singular_values_ = _fitted(lambda result: result.singular_values)
     mean_ = _fitted(lambda result: result.mean)
     scale_ = _fitted(lambda result: result.scale)
-    noise_variance_ = _fitted(lambda result: result.noise_variance)
+    noise_variance_ = _fitted(lambda result: as_if_complete(result).noise_variance)
     n_components_ = _fitted(lambda result: len(result.axes))
+    rotation_ = _fitted(lambda result: result.rotation)
     error_estimate_ = _fitted(lambda result: result.error)
 
     def __init__(
@@ -230,11 +234,11 @@ class PCA(TransformerMixin, BaseEstimator):
 
     def get_covariance(self) -> np.ndarray:
         """The covariance under probabilistic PCA, in the original units."""
-        return likelihood.covariance(self._result_with_room_for_square())
+        return likelihood.covariance(as_if_complete(self._result_with_room_for_square()))
 
     def get_precision(self) -> np.ndarray:
         """The inverse of ``get_covariance``."""
-        return likelihood.precision(self._result_with_room_for_square())
+        return likelihood.precision(as_if_complete(self._result_with_room_for_square()))
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The names of the scores' columns: pca0, pca1 and so on."""

@@ -114,7 +114,9 @@ def _finished(
         _warn(request, f"an error estimate of {result.error:.2g}, short of tol={request.tol:g}")
     elif filling.change > STEADY:
         _warn(request, f"the filling of gaps still changing the variances by {filling.change:.2g}")
-    return dataclasses.replace(fitted, solved=result)
+    return dataclasses.replace(
+        fitted, solved=dataclasses.replace(result, observed=filling.observed)
+    )
 
 
 def _warn(request: Request, state: str) -> None:

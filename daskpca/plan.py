@@ -202,7 +202,7 @@ def _assumptions(footprint: Footprint) -> Iterator[str]:
     if footprint.solver in ("covariance", "gram"):
         yield "no kept variance is lost in the rounding of the largest; otherwise one more pass"
     if request.impute:
-        yield f"filling the gaps takes about {_USUAL_EM_PASSES} passes"
+        yield f"filling the gaps takes about {_USUAL_EM_PASSES} passes; more if they are large"
 
 
 def _cure(matrix: Matrix, request: Request, machine: Machine, solver: str) -> str:

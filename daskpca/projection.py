@@ -18,6 +18,7 @@ from daskpca.arrays import (
     to_host,
 )
 from daskpca.errors import BadValueError
+from daskpca.gaps import as_if_complete
 from daskpca.likelihood import Density, posterior, shrinkage
 from daskpca.result import Result
 from daskpca.shifting import Scratch, mostly_filled
@@ -88,16 +89,16 @@ class Projector(NamedTuple):
         impute: bool = False,
         dtype: np.dtype | None = None,
     ) -> "Projector":
-        gain = result.gain
+        gain, gaussian = result.gain, as_if_complete(result)
         single = dtype == np.float32 and quantity == "scores" and _single_suffices(result)
         working = np.dtype(np.float32 if single and not impute else np.float64)
         return cls(
             quantity,
             tuple(Slab.of(result, gain, columns, working) for columns in slabs),
             result.score_matrix(whiten),
-            result.variances,
-            shrinkage(result) if impute else None,
-            Density.of(result),
+            gaussian.variances,
+            shrinkage(gaussian) if impute else None,
+            Density.of(gaussian),
         )
 
     @property

@@ -66,6 +66,8 @@ class Result:
     history: tuple[float, ...] = ()
     rotation: np.ndarray | None = None
     """Of a rotated model: its components are ``rotation @ axes``."""
+    observed: float = 1.0
+    """The share of the values that were there. The variances are those of the filled data."""
 
     @property
     def live(self) -> np.ndarray:

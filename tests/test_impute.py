@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from numerics import SOLVERS, assert_right, counted, reads_of_each, reference, with_spectrum
 from scipy.stats import multivariate_normal
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 from daskpca import PCA
@@ -48,6 +49,22 @@ def test_every_solver_fills_to_the_noise_level(solver, standardize):
     assert np.isnan(filled).sum() == 300 + 40 - 1
     complete = np.delete(np.delete(NOISY, 5, axis=1), 7, axis=0)
     assert_right(model, reference(complete, standardize=standardize), tol=0.02)
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.7])
+def test_gaps_do_not_shrink_the_noise(share, tmp_path):
+    PCA(3, missing="impute").fit(hide(NOISY, share)[0]).to_zarr(tmp_path / "pca.zarr")
+    assert PCA.from_zarr(tmp_path / "pca.zarr").noise_variance_ == pytest.approx(0.1**2, rel=0.1)
+
+
+@pytest.mark.parametrize(("share", "k"), [(0.7, 20), (0.5, 60), (0.5, 64)])
+def test_many_gaps_and_many_components_do_not_overfit(share, k):
+    digits = load_digits().data[:600]
+    gappy, hidden = hide(digits, share)
+    model = PCA(k, missing="impute").fit(gappy)
+    by_means = rms((np.nanmean(gappy, axis=0) - digits)[hidden])
+    assert rms((model.denoise(gappy) - digits)[hidden]) < 0.9 * by_means
+    assert model.explained_variance_[0] == pytest.approx(reference(digits).variances[0], rel=0.2)
 
 
 def test_data_of_exactly_low_rank_is_recovered():

@@ -66,6 +66,8 @@ def assert_same(actual, expected):
         xr.testing.assert_identical(actual.coords, expected.coords)
     elif isinstance(expected, pd.DataFrame):
         pd.testing.assert_frame_equal(actual, expected, rtol=1e-12, atol=1e-12)
+    elif expected is None:
+        assert actual is None
     elif isinstance(expected, str | tuple) or np.asarray(expected).dtype == object:
         assert list(actual) == list(expected)
     else:

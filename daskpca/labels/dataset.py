@@ -123,6 +123,8 @@ def model_group(result: Result, layout: Layout, resolution: float) -> xr.Dataset
         "next_variance": result.next_variance,
         "resolution": resolution,
     }
+    if result.observed < 1:
+        attrs["observed"] = result.observed
     return xr.Dataset(variables, attrs=attrs)
 
 
@@ -152,6 +154,7 @@ def from_datasets(root: xr.Dataset, model: xr.Dataset) -> tuple[Result, Layout]:
         error=root.attrs["error_estimate"],
         history=tuple(model["variance_history"].to_numpy().tolist()),
         rotation=rotation,
+        observed=model.attrs.get("observed", 1.0),
     )
     return result, layout
 

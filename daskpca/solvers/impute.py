@@ -5,6 +5,7 @@ covariance of the filled rows, which gives the next model. The solver then runs 
 are filled from the last one.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 from daskpca.arrays import EPS, all_finite, beside, namespace, to_host
 from daskpca.blocks import Fold, Reader
 from daskpca.errors import ToleranceError
+from daskpca.gaps import as_if_complete
 from daskpca.linalg import Directions, singular_pairs, top_eigenpairs
 from daskpca.moments import Moments
 from daskpca.projection import Filler, Patterns
@@ -36,6 +38,7 @@ class Filling(NamedTuple):
     history: tuple[float, ...] = ()
     change: float = 0.0
     """In the last pass; above ``STEADY`` only if ``max_passes`` ended the iteration."""
+    observed: float = 1.0
 
 
 def fill_gaps(reader: Reader, request: Request, solver_passes: int) -> Filling:
@@ -47,16 +50,18 @@ def fill_gaps(reader: Reader, request: Request, solver_passes: int) -> Filling:
         mean = observed.sums / np.where(observed.counts, observed.counts, np.nan)
         reader.prepare = _MeanFiller(mean)
         most = (request.max_passes or math.inf) - solver_passes - by_feature
-        filling = _iterate(reader, request, ~np.isnan(mean), most)
+        filling = _iterate(reader, request, observed, most)
         if by_feature:
             reader.prepare = _slab_filler(reader)
     reader.by_feature = by_feature
     return filling
 
 
-def _iterate(reader: Reader, request: Request, live: np.ndarray, most_passes: float) -> Filling:
+def _iterate(reader: Reader, request: Request, seen: "Observed", most_passes: float) -> Filling:
+    live = seen.counts > 0
     fraction = request.fraction or (DEFAULT_FRACTION if request.whole_spectrum else None)
     gain = np.nan_to_num(live * (1.0 if request.weights is None else request.weights))
+    share = seen.share(gain != 0)
     directions = Directions(gain != 0, request.seed)
     axes, k = np.empty((0, len(live))), request.k or FIRST_GUESS
     model: Result | None = None
@@ -67,17 +72,21 @@ def _iterate(reader: Reader, request: Request, live: np.ndarray, most_passes: fl
         width = block_width(k)
         axes = np.concatenate([axes[:width], directions.random(max(0, width - len(axes)))])
         moments, found = _power_step(reader, request, directions.orthonormalise(axes), gain)
+        scaling = request.scaling(moments)
         if fraction:
-            total = request.scaling(moments).total
+            total = scaling.total
             k = int(min(count_for(fraction, found.variances, total), most))
             # Once the fraction is reached the count may only fall, or it could swing for ever.
             most = k if found.variances.sum() >= fraction * total else most
         previous = model
-        model = assemble(found, moments, request._replace(n_components=k), solver="", passes=0)
+        # More components than a row or column has values would fit them all, and leave no noise.
+        fewer = request._replace(n_components=max(1, min(k, int(share * scaling.max_rank))))
+        model = assemble(found, moments, fewer, solver="", passes=0)
+        model = dataclasses.replace(model, observed=share)
         reader.prepare, gain, axes = Filler.of(model), model.gain, widen(found.axes, moments.live)
         change = _change(previous, model)
         history.append(float(model.variances.sum()))
-    return Filling(tuple(history), change)
+    return Filling(tuple(history), change, share)
 
 
 def _power_step(
@@ -98,6 +107,7 @@ def _power_step(
 def _change(before: Result | None, after: Result) -> float:
     if before is None or len(before.variances) != len(after.variances):
         return math.inf
+    before, after = as_if_complete(before), as_if_complete(after)
     old, new = (np.append(model.variances, model.residual_variance) for model in (before, after))
     # The constant lets data of exactly low rank stop, whose residual falls without end.
     return float(np.max(np.abs(new - old) / (new + 1e-8 * after.total_variance)))
@@ -107,6 +117,11 @@ class Observed(NamedTuple):
     n: int
     counts: np.ndarray
     sums: np.ndarray
+
+    def share(self, features: np.ndarray) -> float:
+        """Of these features' values that are there, beyond the one that each mean uses up."""
+        spare = np.sum(self.counts[features] - 1)
+        return float(max(spare, 1) / max((self.n - 1) * features.sum(), 1))
 
 
 class ObservedFold(Fold[Observed]):
