@@ -19,6 +19,7 @@ def summarise(result: Result, layout: Layout) -> str:
         f"PCA of {_subject(result, layout)}",
         f"{k} {rotated}{explain} {ratios.sum():.1%} of the variance",
         f"solver {result.solver}, {passes}, error estimate {result.error:.1e}",
+        *_dimensions(layout),
         "",
         *_table(result.component_variances, ratios),
     ]
@@ -33,6 +34,14 @@ def _subject(result: Result, layout: Layout) -> str:
     masked = f" ({rest:,} more {'are' if rest > 1 else 'is'} masked)" if rest else ""
     size = f"{result.n_samples:,} samples × {live:,} feature{'s' * (live > 1)}{masked}"
     return f"{shown}: {size}" if names else size
+
+
+def _dimensions(layout: Layout) -> Iterator[str]:
+    """Shown because members that were not named as samples become features."""
+    if layout.is_xarray:
+        features = dict.fromkeys(dim for field in layout.fields for dim in field.dims)
+        along = [", ".join(map(str, dims)) for dims in (layout.sample_dims, features)]
+        yield f"samples along {along[0]}" + f"; features along {along[1]}" * bool(features)
 
 
 def _table(variances: np.ndarray, ratios: np.ndarray) -> Iterator[str]:

@@ -133,5 +133,6 @@ def test_a_fitted_model_prints_a_summary():
     share = reference.variances.sum() / reference.spectrum.sum()
     assert lines[0] == "PCA of sst: 24 samples × 28 features (2 more are masked)"
     assert lines[1] == f"12 components explain {share:.1%} of the variance"
-    assert lines[5].split()[:2] == ["1", f"{reference.variances[0]:.5g}"]
+    assert lines[3] == "samples along time; features along lat, lon"
+    assert lines[6].split()[:2] == ["1", f"{reference.variances[0]:.5g}"]
     assert lines[-1].endswith("and 2 more")

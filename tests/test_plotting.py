@@ -55,6 +55,26 @@ def test_scree(model):
     assert_allclose(ax.figure.axes[1].lines[0].get_ydata(), percent.cumsum())
 
 
+def test_a_rotated_model_is_drawn_without_norths_errors(model):
+    rotated = model.rotate()
+    (each,) = plotting.scree(rotated).containers
+    assert not each.has_yerr
+    np.testing.assert_allclose(each[0].get_ydata(), 100 * rotated.explained_variance_ratio_)
+    assert "rotated" in plotting.summary(rotated).get_suptitle()
+
+
+def test_one_selected_component_is_a_series():
+    scores = xr.DataArray(np.eye(3), {"component": [1, 2, 3]}, ("time", "component"))
+    assert list(plotting.series(scores.sel(component=2)).lines[0].get_ydata()) == [0, 1, 0]
+
+
+def test_many_dates_get_a_colour_bar():
+    times = xr.date_range("2000", periods=41, freq="MS")
+    scores = xr.DataArray(np.ones((41, 2)), {"time": times}, ("time", "component"))
+    bar = plotting.scatter(scores, "time").figure.axes[1]
+    assert [tick.get_text() for tick in bar.get_yticklabels()][::4] == ["2000-01-01", "2003-05-01"]
+
+
 def test_convergence(model):
     iterated = PCA(2, solver="gradient").fit(X)
     assert_array_equal(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _MOST_LINES = 30
 _MOST_MARKED = 30
 _MOST_CLASSES = 20
+_NAMED_ON_BAR = 5
 _DATE_TICKS = 4
 _BESIDE: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
 
@@ -59,7 +60,7 @@ def scatter(
         What `PCA.transform` returned. Of more than 50,000 samples, an even selection is loaded.
     classes : array-like, DataArray or str, optional
         What to colour by: a value for each sample, or the name of a coordinate of the scores.
-        Up to 20 classes get a legend, and more numbers than that a colour bar.
+        Up to 20 classes get a legend, and more, or many dates, a colour bar.
     components : sequence of int
         Two or three components, from 1.
     ax : Axes, optional
@@ -119,17 +120,19 @@ def draw_scatter(sample: xr.DataArray, ax: Any) -> Axes:
 
 def _draw_classes(points: np.ndarray, classes: np.ndarray, style: dict[str, Any], ax: Any) -> None:
     codes, names = pd.factorize(classes, sort=True, use_na_sentinel=False)
-    if len(names) > _MOST_CLASSES and classes.dtype.kind in "iuf":
-        ax.figure.colorbar(ax.scatter(*points.T, c=classes, **style), ax=ax)
+    if len(names) > _MOST_CLASSES:
+        numeric = classes.dtype.kind in "iuf"
+        bar = ax.figure.colorbar(ax.scatter(*points.T, c=classes if numeric else codes, **style))
+        if not numeric:
+            ticks = np.linspace(0, len(names) - 1, _NAMED_ON_BAR).round().astype(int)
+            bar.set_ticks(ticks, labels=pd.Index(names[ticks]).astype(str), **VERBATIM)
         return
     palette = _palette(len(names))
     # One collection, so that no class is hidden behind those that sort after it.
-    ax.scatter(*points.T, c=palette[codes % len(palette)], **style)
-    if len(names) <= _MOST_CLASSES:
-        dot = canvas.library("lines").Line2D
-        handles = [dot([], [], linestyle="", marker="o", color=c) for c in palette[: len(names)]]
-        labels = [str(name) for name in names]
-        canvas.legend(ax, handles, labels, **_BESIDE)
+    ax.scatter(*points.T, c=palette[codes], **style)
+    dot = canvas.library("lines").Line2D
+    handles = [dot([], [], linestyle="", marker="o", color=c) for c in palette[: len(names)]]
+    canvas.legend(ax, handles, [str(name) for name in names], **_BESIDE)
 
 
 def _palette(count: int) -> np.ndarray:

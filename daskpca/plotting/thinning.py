@@ -21,6 +21,8 @@ def labelled(scores: Any) -> xr.DataArray:
     """The scores with a numbered ``component`` dimension, as lazy as they came."""
     if not isinstance(scores, xr.DataArray):
         scores = _from_matrix(scores)
+    if "component" in scores.coords and not scores["component"].dims:
+        scores = scores.expand_dims("component")
     if "component" not in scores.dims or scores.ndim < 2 or not scores.size:
         raise ValueError(
             "Scores need samples and a 'component' dimension, as PCA.transform gives them; "

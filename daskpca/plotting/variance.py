@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_MARKED = 50
+_ABOVE = {
+    "loc": "lower center",
+    "bbox_to_anchor": (0.5, 1),
+    "ncols": 2,
+    "frameon": False,
+    "borderaxespad": 0,
+}
 
 
 def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = None) -> Axes:
@@ -22,15 +29,20 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     Parameters
     ----------
     model : PCA
-        A fitted model.
+        A fitted model. Rotated components have no North's errors.
     n_effective : float, optional
         The number of independent samples, as in `PCA.north_test`.
     ax : Axes, optional
         Where to draw; by default in a new figure.
     """
     percent = 100 * model.explained_variance_ratio_
-    north = model.north_test(n_effective)
-    errors = north["error"].to_numpy() * (percent.sum() / model.explained_variance_.sum())
+    errors = None
+    if model.rotation_ is None:
+        errors = (
+            percent.sum()
+            / model.explained_variance_.sum()
+            * model.north_test(n_effective)["error"].to_numpy()
+        )
     numbers = np.arange(1, len(percent) + 1)
     marker = "o" if len(numbers) <= _MOST_MARKED else None
 
@@ -38,7 +50,8 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     each = ax.errorbar(
         numbers, percent, errors, marker=marker, markersize=4, capsize=3 if marker else 0
     )
-    ax.set(xlabel="Component", ylabel="Variance (%)", title="Explained variance")
+    ax.set(xlabel="Component", ylabel="Variance (%)")
+    ax.set_title("Explained variance", pad=22)
     ax.set_xlim(0.5, len(numbers) + 0.5)
     ax.set_ylim(bottom=0)
     canvas.whole_number_ticks(ax)
@@ -49,8 +62,9 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     right.set(ylim=(0, 102), ylabel="Cumulative (%)")
     right.tick_params(axis="y", colors="C1")
     right.yaxis.label.set_color("C1")
-    labels = ["each, ± North's error", "cumulative (right axis)"]
-    canvas.legend(right, [each, total], labels, loc="center right")
+    labels = ["each" if errors is None else "each, ± North's error", "cumulative (right axis)"]
+    # Inside the frame, any place can hide a point of one of the two scales.
+    canvas.legend(right, [each, total], labels, **_ABOVE)
     return ax
 
 
