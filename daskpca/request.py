@@ -14,6 +14,8 @@ ComponentCount = int | float | Literal["mle"] | None
 FLOOR = 100 * EPS
 """No variance λ is asked to be better than ``FLOOR * sqrt(λ₁ λ)``: LAPACK's SVD is not."""
 
+_EMPTIED = 1e-6  # of the median variance
+
 
 class _Measured(Protocol):
     @property
@@ -156,8 +158,13 @@ def _most_likely_count(variances: np.ndarray, scaling: Scaling) -> int:
     """Minka's choice of dimension (NIPS 2000), by Laplace's approximation of the evidence."""
     n, p = scaling.n, len(scaling.mean)
     spectrum = variances[variances > 8 * EPS * variances[0]] / variances[0]
-    if len(spectrum) < min(n - 1, p) or len(spectrum) == 1:
+    if n <= p and len(spectrum) > (middle := scaling.max_rank // 2):
+        # Removing a climatology or a trend empties a few directions among the samples.
+        spectrum = spectrum[spectrum > _EMPTIED * spectrum[middle]]
+    elif len(spectrum) < min(n - 1, p):
         return len(spectrum)  # no noise in some direction, so the rank itself is the answer
+    if len(spectrum) == 1:
+        return 1
     # Isotropic noise looks the same transposed, which covers fewer samples than features.
     return int(np.argmax(_log_evidence(spectrum, max(n, p)))) + 1
 

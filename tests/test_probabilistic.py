@@ -62,6 +62,12 @@ def test_mle_with_constant_columns_and_with_few_samples():
     assert PCA("mle").fit(planted(40, 500, modes=4)).n_components_ == 4
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_mle_of_anomalies_counts_the_signal_and_not_the_rank(dtype):
+    years = planted(60, 500, modes=4).astype(dtype).reshape(5, 12, 500)
+    assert PCA("mle").fit((years - years.mean(axis=0)).reshape(60, 500)).n_components_ == 4
+
+
 def test_mle_needs_a_solver_with_the_whole_spectrum():
     with pytest.raises(ValueError, match="whole spectrum"):
         PCA("mle", solver="krylov").fit(X)
