@@ -13,6 +13,7 @@ from numerics import (
     with_spectrum,
     worst_error,
 )
+from scipy.linalg import block_diag
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
@@ -57,6 +58,16 @@ def test_a_cap_that_is_hit_warns_with_the_error_reached(solver, cap):
 def test_a_spike_just_above_a_flat_spectrum_is_found(solver):
     X = with_spectrum(500, 400, [1 + 1e-5, *[1] * 399])
     assert_right(PCA(1, solver=solver).fit(X), reference(X))
+
+
+@iterative
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_standardised_features_in_small_units_are_not_overlooked(solver, dtype):
+    random = np.random.default_rng(0)
+    large = with_spectrum(400, 300, 0.9 ** np.arange(60))
+    small = 1e-9 * np.outer(random.standard_normal(400), random.standard_normal(150))
+    X = block_diag(large - large.mean(axis=0), small - small.mean(axis=0)).astype(dtype)
+    assert_right(PCA(3, solver=solver, standardize=True).fit(X), reference(X, standardize=True))
 
 
 def test_krylov_restarts_at_its_memory_cap(monkeypatch):

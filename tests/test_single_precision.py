@@ -1,5 +1,7 @@
 """Products in float32 are used on large jobs only where the tolerance still holds."""
 
+import functools
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -73,6 +75,16 @@ def test_a_row_of_undeclared_fill_values(solver, standardize):
     assert (
         worst_error(model, reference(X, standardize=standardize)) <= model.error_estimate_ <= 1e-6
     )
+
+
+@pytest.mark.parametrize("rows", [[40_100], [100, 3_000, 40_100], slice(7, None, 1000)])
+def test_outliers_beside_features_in_large_units(rows):
+    normal = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    X = normal((80_000, 1)) + np.float32(0.3) * normal((80_000, 256))
+    X[:, :4] = 24_000 * normal((80_000, 1))
+    X[rows, 4:] = 6000
+    model = PCA(2).fit(X)
+    assert worst_error(model, reference(X)) <= model.error_estimate_ <= 1e-6
 
 
 def test_the_moments_of_sparse_float32_are_exact():

@@ -102,7 +102,8 @@ class ScatterFold(Fold[Summary]):
         self._rounding = previous.rounding if previous else np.zeros(1)
         self._gained: list[np.ndarray] = []
         self._lost: list[np.ndarray] = []
-        self._single = None if tiles else False
+        # The least wanted variance, if float32 suffices for it; 0 if not; None until that is known.
+        self._least: float | None = None if tiles else 0.0
         self._complete = not previous or bool(previous.moments.live.all())
 
     def add(self, tile: Tile) -> None:
@@ -144,9 +145,9 @@ class ScatterFold(Fold[Summary]):
         seen = self._moments
         if seen is None or sparse.issparse(tile.values) or (seen.live != tile.live).any():
             return None
-        if self._single is None and seen.n >= 1000:
-            self._single = _single_suffices(self._summary(), self._request, self._tiles)
-        if not self._single:
+        if self._least is None and seen.n >= 1000:
+            self._least = _least_in_single(self._summary(), self._request, self._tiles)
+        if not self._least:
             return None
         # A random shift makes the roundings of tiles independent, even if the tiles are alike.
         random = np.random.default_rng(abs(int(tile.rows[0])))
@@ -155,7 +156,7 @@ class ScatterFold(Fold[Summary]):
         squares = scatter.diagonal().astype(np.float64)
         constant = (squares == 0) & (moments.offset == 0)
         in_range = (constant | ((squares > 1e-20) & (squares < 1e30))).all()
-        if not in_range or _stands_out(moments, seen, self._request):
+        if not in_range or _stands_out(moments, seen, self._request, self._least):
             return None
         self._rounding = np.hypot(self._rounding, _SINGLE_ROUNDING * squares)
         return moments, scatter
@@ -182,25 +183,26 @@ class ScatterFold(Fold[Summary]):
         return Summary(moments, scatter).with_errors_of(first).with_errors_of(second)
 
 
-def _stands_out(tile: Moments, seen: Moments, request: Request) -> bool:
+def _stands_out(tile: Moments, seen: Moments, request: Request, least: float) -> bool:
     """Whether features that matter vary far more in this tile than they did before it.
 
     Beside an outlier, the other rows round the same way in every product. Those errors add up
-    across the features, where the error estimate takes them to be independent.
+    across the features, where the error estimate takes them to be independent. They are
+    negligible only in features that hold next to nothing beside the ``least`` wanted variance.
     """
     surprising = tile.squares / tile.n > 8 * seen.squares / seen.n
     if not surprising.any():
         return False
     weighted = tile.squares * request.scaling(seen.merge(tile)[0]).gain ** 2
-    return bool(weighted[surprising].sum() >= weighted.mean())
+    return bool(weighted[surprising].sum() >= 0.01 * least * tile.n)
 
 
-def _single_suffices(seen: Summary, request: Request, tiles: float) -> bool:
-    """Foresee the error estimate from the rows so far, with a rough look at their spectrum."""
+def _least_in_single(seen: Summary, request: Request, tiles: float) -> float:
+    """The least wanted variance, from a rough look at the rows so far; 0 if float32 would miss."""
     scaling = request.scaling(seen.moments)
     assert request.k is not None
     if not (request.k <= scaling.max_rank and 0 < scaling.total < math.inf):
-        return False
+        return 0.0
     matrix = _covariance(seen, request)
     directions = Directions(np.ones(len(matrix), dtype=bool), seed=0)
     basis = directions.random(request.k + 10)
@@ -210,4 +212,6 @@ def _single_suffices(seen: Summary, request: Request, tiles: float) -> bool:
     axes = mixing.T[-request.k :] @ basis
     centred = request._replace(center=True).scaling(seen.moments).variances[scaling.active]
     errors = _SINGLE_ROUNDING / math.sqrt(tiles) * (axes**2 @ centred) / scaling.total
-    return bool((errors <= (request.tol / 2 - EPS_SINGLE) * variances[-request.k :]).all())
+    wanted = variances[-request.k :]
+    suffices = (errors <= (request.tol / 2 - EPS_SINGLE) * wanted).all()
+    return float(wanted[0]) * scaling.total if suffices else 0.0

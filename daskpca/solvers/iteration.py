@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from daskpca.arrays import EPS
+from daskpca.arrays import EPS, EPS_SINGLE
 from daskpca.blocks import Reader
 from daskpca.errors import ToleranceError, require_memory
 from daskpca.linalg import Directions, project_out
@@ -82,6 +82,8 @@ class Iteration:
             bounds = ritz.error_bounds()
             rounding = ritz.rounding + 32 * EPS * abs(ritz.values[0])
             errors, k = bounds + rounding, self._count(ritz)
+            # The measured rounding misses what its two computations share, such as the shift's.
+            errors += self._operator.single * EPS_SINGLE / 4 * np.abs(ritz.values)
             self._history.append(float(self._locked.variances.sum() + ritz.values[:k].sum()))
             widened = self._widen_if_short(ritz, bounds)
             excess = self._excess(ritz.values[:k], errors[:k])

@@ -12,6 +12,8 @@ from daskpca.solvers.records import Solution
 from daskpca.solvers.ritz import lanczos
 from daskpca.solvers.slabs import GramProductFold, ImplicitGram, first_pass, with_loadings
 
+_FAIR_DECADES = 1
+
 
 def block_width(k: int) -> int:
     """Spare vectors widen the gap that sets the rate of convergence, and so save passes."""
@@ -38,6 +40,16 @@ def _start(product: np.ndarray) -> np.ndarray:
     return product
 
 
+def _scatter(start: np.ndarray, directions: Directions) -> None:
+    """Add as much again at random, because the error bound needs a start that favours nothing.
+
+    The probes were drawn before the scales were known, so features in small units had no say.
+    """
+    for row in start:
+        (noise,) = directions.random(1)
+        row += noise * (np.linalg.norm(row) / np.linalg.norm(noise))
+
+
 def _by_sample(reader: Reader, request: Request) -> Solution:
     probes = _probes(request, reader.matrix.p)
     if request.weights is not None:
@@ -47,8 +59,10 @@ def _by_sample(reader: Reader, request: Request) -> Solution:
     scaling = request.scaling(moments)
     start = [_start(_start(product) * scaling.gain)]
     del probes, product
-    operator = ImplicitCovariance(reader, request, moments)
     directions = Directions(scaling.active, request.seed)
+    if np.ptp(np.log10(scaling.scale[scaling.active])) > _FAIR_DECADES:
+        _scatter(start[0], directions)
+    operator = ImplicitCovariance(reader, request, moments)
     iteration = Iteration(lanczos, block_width, operator, directions, reader, request, scaling)
     return Solution(moments, iteration.run(start), converged=iteration.converged)
 

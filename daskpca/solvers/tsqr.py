@@ -133,8 +133,11 @@ class FactorFold(Fold[Summary]):
 
 
 def _squaring_error(width: int) -> float:
-    """Of every variance, relative to itself, whatever scaling or other rows come later."""
-    return 4 * EPS * width / _CONDITIONING
+    """Of every variance, relative to itself, whatever scaling or other rows come later.
+
+    Narrow tiles are tall, so their long sums lose what their few columns gain.
+    """
+    return 4 * EPS * max(width, 64) / _CONDITIONING
 
 
 def _is_well_conditioned(scatter: np.ndarray, rows: Array) -> bool:
