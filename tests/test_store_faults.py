@@ -231,3 +231,28 @@ def test_a_file_put_there_during_the_write_is_spared(path):
         store.write(path, result(2.0, (path / "notes.txt").touch), overwrite=True)
     assert (path / "notes.txt").exists()
     assert value_at(path) == 1.0
+
+
+def test_a_killed_workers_temporary_file_does_not_reach_the_result(path):
+    def leave_half_a_chunk():
+        (draft,) = path.parent.iterdir()
+        (draft / "lazy" / "0.1f3a.partial").write_bytes(b"half")
+
+    store.write(path, result(1.0, leave_half_a_chunk))
+    store.write(path, result(2.0), overwrite=True)
+    assert value_at(path) == 2
+
+
+def test_a_task_that_outlives_its_save_writes_nothing(path, monkeypatch):
+    late = []
+
+    def lose_the_scheduler(sources, targets, progress):
+        late.append(da.store(sources, targets, lock=False, compute=False))
+        raise ConnectionError
+
+    monkeypatch.setattr("daskpca.store.arrays.stream_to", lose_the_scheduler)
+    with pytest.raises(ConnectionError):
+        store.write(path, result(1.0))
+    with pytest.raises(OSError, match="not there to write to"):
+        late[0].compute()
+    assert not list(path.parent.iterdir())

@@ -49,6 +49,8 @@ def write(
             for prefix, document in metadata.items():
                 draft.put(prefix + checks.ROOT, document)
             checks.check_arrived(draft, root)
+            for key in checks.strays(draft, root):
+                draft.delete(key)
             draft.put(checks.ROOT, root)  # only now does it open
 
 

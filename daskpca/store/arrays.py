@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import dask.array as da
@@ -15,6 +16,7 @@ from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
 from daskpca.blocks import stream_to
+from daskpca.store.checks import NOT_SHARED, ROOT
 from daskpca.store.groups import PlainArray, PlainGroup
 from daskpca.store.location import Location
 
@@ -45,12 +47,12 @@ def write_arrays(
     arrays = {p + key: array for p, group in groups.items() for key, array in group.arrays.items()}
     created = in_threads(lambda key: _create((location / key).zarr_store(), arrays[key]), arrays)
     pieces, sources, targets = [], [], []
-    for array, target in zip(arrays.values(), created, strict=True):
+    for (key, array), target in zip(arrays.items(), created, strict=True):
         if not array.values.size:
             continue
         if isinstance(array.values, da.Array):
             sources.append(array.values.rechunk(target.chunks, method="tasks"))
-            targets.append(target)
+            targets.append(_Target(target, location / key))
         else:
             chunks = da.core.normalize_chunks(target.chunks, target.shape)
             regions = da.core.slices_from_chunks(chunks)
@@ -58,6 +60,21 @@ def write_arrays(
     in_threads(lambda piece: zarr.Array.__setitem__(*piece), pieces)
     if sources:
         stream_to(sources, targets, progress=progress)
+
+
+@dataclass(frozen=True)
+class _Target:
+    """A task may outlive its save, as when the scheduler is lost. Zarr would remake the folders."""
+
+    array: zarr.Array
+    location: Location
+
+    def __setitem__(self, region: tuple[slice, ...], values: np.ndarray) -> None:
+        if not self.location.has(ROOT):
+            raise OSError(
+                f"{self.location} was created, and is not there to write to. {NOT_SHARED}"
+            )
+        self.array[region] = values
 
 
 def in_threads(function: Callable[[Any], Any], items: Iterable) -> list:

@@ -13,6 +13,7 @@ FORMAT = 1
 FORMAT_ATTRIBUTE = "daskpca_format"
 ROOT = "zarr.json"
 CLAIM = ".daskpca-claim"
+NOT_SHARED = "On a cluster, choose a file system or object store that every worker shares."
 
 Metadata = dict[str, Any]
 
@@ -30,8 +31,13 @@ def check_arrived(draft: Location, root: bytes) -> None:
     if missing := _first_missing(draft, json.loads(root)):
         raise OSError(
             f"{missing} was written but did not arrive in {draft}, so the write was abandoned. "
-            "On a cluster, choose a file system or object store that every worker shares."
+            + NOT_SHARED
         )
+
+
+def strays(draft: Location, root: bytes) -> set[str]:
+    """Zarr's temporary files, which a worker that was killed in the middle of a chunk leaves."""
+    return draft.files() - _own_keys(draft, json.loads(root)) if draft.url is None else set()
 
 
 def is_vacant(location: Location) -> bool:
