@@ -321,6 +321,7 @@ def test_tls_without_a_certificate_is_explained():
         reserved.bind(("127.0.0.1", 0))
         address = f"tls://127.0.0.1:{reserved.getsockname()[1]}"
         assert "without a certificate" in refusal("fit x.npy out -k 2 --scheduler", address)
+    run("fit x.npy out -k 2")  # the failed client is not Dask's default
 
 
 @pytest.mark.parametrize(

@@ -266,9 +266,10 @@ def test_large_operands_travel_once_to_each_worker_and_not_in_the_graph(client, 
         model.to_zarr(tmp_path / "pca.zarr", X)
         dask.compute(model.denoise(X).sum(), model.correlation(X))
     assert_is_the_svd(model, wide)
-    for log in client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log)).values():
-        operands = [key for entry in log for key in entry["keys"] if "operand" in str(key)]
-        assert len(operands) == len(set(operands))
+    logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log))
+    fetched = [(worker, key) for worker in logs for entry in logs[worker] for key in entry["keys"]]
+    operands = [(worker, key) for worker, key in fetched if "operand" in str(key)]
+    assert len(operands) == len(set(operands)) > 0
 
 
 def test_an_operand_is_sized_whatever_holds_it():
@@ -351,6 +352,20 @@ def test_a_progress_bar_goes_to_stderr_when_it_is_asked_for(scheduler, capsys, t
     assert not out
     assert "pass 1: covariance: 100%" in err
     assert "writing: 100%" in err
+
+
+def test_a_client_that_is_not_the_default(cluster, tmp_path):
+    np.save(tmp_path / "x.npy", VALUES)
+    program = f"""
+import dask, dask.array as da, distributed, numpy as np
+from daskpca import PCA
+X = da.from_array(np.load("x.npy"), (100, -1))
+with distributed.Client({cluster.address!r}, set_as_default=False) as client:
+    with dask.config.set(scheduler=client):
+        PCA(3, progress=True).fit(X).to_zarr({str(tmp_path / "pca.zarr")!r}, X)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert_is_the_svd(PCA.from_zarr(tmp_path / "pca.zarr"), VALUES)
 
 
 @pytest.mark.parametrize("terminal", [False, True])

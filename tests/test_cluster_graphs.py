@@ -21,7 +21,7 @@ from dask.callbacks import Callback
 from daskpca import PCA, tiles
 from daskpca.blocks import graph, recipes
 
-CHUNKS, ROWS, WIDTH = 48, 1024, 32
+CHUNKS, ROWS, WIDTH = 96, 1024, 32
 VALUES = planted(CHUNKS * ROWS, WIDTH)
 
 

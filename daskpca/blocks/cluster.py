@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -15,7 +15,8 @@ from distributed.client import FutureCancelledError
 from daskpca.blocks.watch import Watch
 
 _POLL_SECONDS = 0.25
-_PATIENCE_SECONDS = 60  # with a cancelled task that is stuck in a read or a write
+_COUNT_SECONDS = 5
+_PATIENCE_SECONDS = 60  # with a silent scheduler, or a task that is stuck in a read or a write
 _PAUSED_SECONDS = 24 * 3600  # for a worker to have room for an operand
 
 
@@ -92,11 +93,12 @@ def _follow(client: Client, futures: list[Future], span: str, watch: Watch) -> N
     while not any(future.status in ("error", "cancelled") for future in futures):
         pending = [future for future in futures if not future.done()]
         with contextlib.suppress(OSError):  # the futures will tell of a lost scheduler
-            watch.advance(*client.run_on_scheduler(_count_tasks, span))
+            counts = client.run_on_scheduler(_count_tasks, span, callback_timeout=_COUNT_SECONDS)
+            watch.advance(*counts)
         if not pending:
             return
         with contextlib.suppress(TimeoutError, CancelledError):
-            distributed.wait(pending, _POLL_SECONDS, return_when="FIRST_COMPLETED")
+            pending[0].exception(_POLL_SECONDS)  # `distributed.wait` needs a default client
 
 
 def _count_tasks(span: str, dask_scheduler: distributed.Scheduler) -> tuple[int, int]:
@@ -108,16 +110,22 @@ def _count_tasks(span: str, dask_scheduler: distributed.Scheduler) -> tuple[int,
 
 def _stop(client: Client, futures: list[Future], span: str) -> list[Key]:
     """Cancel, and wait: a task that ran on could write after the clean-up. Gives the culprits."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+
+    def in_time(run: Callable, *arguments: Any, **options: Any) -> Any:
+        return run(*arguments, **options, callback_timeout=max(deadline - time.monotonic(), 1))
+
     failed = [future.key for future in futures if future.status == "error"]
-    culprits = client.run_on_scheduler(_blame, failed) if failed else []
+    culprits = in_time(client.run_on_scheduler, _blame, failed) if failed else []
     client.cancel(futures)
     # The scheduler takes a client's messages in order, so this arrives after the cancellation.
     marker = client.submit(int, pure=False)
     try:
-        client.run_on_scheduler(_until_known, marker.key)
+        in_time(client.run_on_scheduler, _until_known, marker.key)
     finally:
         marker.release()
-    client.run(_until_idle, span, on_error="ignore")
+    with contextlib.suppress(TimeoutError):
+        in_time(client.run, _until_idle, span, on_error="ignore")
     return culprits
 
 

@@ -148,7 +148,7 @@ def _load(source: Source, values: Mapping[Key, Any]) -> Tile:
         return dask.core.get(source.tasks, [source.key], cache=dict(values))[0]
     except Exception as error:
         index = source.piece.rows.index + source.piece.columns.index
-        error.add_note(f"Chunk {index} of the input could not be read.")
+        error.add_note(f"Dask's chunk {index} of the input could not be read.")
         raise
 
 

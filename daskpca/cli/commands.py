@@ -226,10 +226,12 @@ def _cluster(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
-    # When Ctrl-C cancels a wait, asyncio logs a traceback of distributed's own control flow.
-    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    # After Ctrl-C or a lost scheduler, these log tracebacks of distributed's own control flow.
+    for name in ("asyncio", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        client = distributed.Client(address, timeout=CONNECT_SECONDS)
+        # One that failed to connect would otherwise stay Dask's default until it is collected.
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ConnectionError(
             f"Cannot reach the Dask scheduler at {address}: {error}. Check the address and that "
@@ -240,5 +242,5 @@ def _cluster(address: str | None) -> Iterator[None]:
             f"Cannot connect to {address} without a certificate. Set Dask's options "
             "distributed.comm.tls.ca-file, client.cert and client.key, as docs/deployment.md shows."
         ) from error
-    with client:
+    with client, client.as_current():
         yield
