@@ -87,6 +87,14 @@ def test_outliers_beside_features_in_large_units(rows):
     assert worst_error(model, reference(X)) <= model.error_estimate_ <= 1e-6
 
 
+def test_scales_are_exact_beside_an_outlier_in_every_tile():
+    X = planted(N, P)
+    X[7::1000] = 12659.245
+    model = PCA(1, standardize=True).fit(X)
+    np.testing.assert_allclose(model.scale_, X.std(axis=0, ddof=1, dtype=np.float64), rtol=1.2e-7)
+    assert worst_error(model, reference(X, standardize=True)) <= model.error_estimate_ <= 1e-6
+
+
 def test_the_moments_of_sparse_float32_are_exact():
     X = few_values()
     model = PCA(1, solver="krylov", standardize=True).fit(sparse.csr_array(X))

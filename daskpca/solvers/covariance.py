@@ -6,7 +6,17 @@ import numpy as np
 from scipy import sparse
 
 from daskpca import moments as running
-from daskpca.arrays import EPS, EPS_SINGLE, Array, beside, column_sums, gram, namespace, to_host
+from daskpca.arrays import (
+    EPS,
+    EPS_SINGLE,
+    Array,
+    beside,
+    column_squares,
+    column_sums,
+    gram,
+    namespace,
+    to_host,
+)
 from daskpca.blocks import Fold, Reader
 from daskpca.errors import ToleranceError
 from daskpca.linalg import Directions, top_eigenpairs
@@ -138,6 +148,8 @@ class ScatterFold(Fold[Summary]):
         shifted = self._scratch.subtract(tile.values, shift)
         scatter = gram(shifted)
         squares = to_host(scatter.diagonal()).astype(np.float64)
+        if dtype is np.float32 and self._request.standardize:
+            squares = column_squares(shifted)  # an error in the scales would pass to every variance
         return moments_about(tile, shift, column_sums(shifted), squares), scatter
 
     def _single_products(self, tile: CompleteTile) -> tuple[Moments, Array] | None:
@@ -194,7 +206,7 @@ def _stands_out(tile: Moments, seen: Moments, request: Request, least: float) ->
     if not surprising.any():
         return False
     weighted = tile.squares * request.scaling(seen.merge(tile)[0]).gain ** 2
-    return bool(weighted[surprising].sum() >= 0.01 * least * tile.n)
+    return bool(weighted[surprising].sum() >= 0.01 * least * seen.n)
 
 
 def _least_in_single(seen: Summary, request: Request, tiles: float) -> float:
