@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from daskpca.blocks import Machine, Matrix
 from daskpca.request import Request
 from daskpca.solvers.iteration import FIRST_GUESS
-from daskpca.solvers.krylov import block_width
+from daskpca.solvers.krylov import block_width, width_for
 from daskpca.solvers.ritz import basis_blocks
 from daskpca.solvers.sketch import sketch_width
 from daskpca.tiles import tile_height
@@ -99,6 +99,6 @@ class Footprint:
         if self.solver == "gradient":
             block = min(sketch_width(k), size) * size
             return 6 * block + filling, 6 * block, 11 * block
-        width = min(block_width(k), size)
+        width = min(width_for(self.matrix, size, k), size)
         basis = min(basis_blocks(width, size) * width, size) * size
         return 2 * width * size + filling, basis + width * size, basis + 3 * width * size + result

@@ -34,6 +34,12 @@ def test_krylov_needs_few_passes(shape, chunks, most):
     assert reads_of_each(data, reads) == model.n_passes_ <= most
 
 
+def test_krylov_spends_products_to_save_reads_of_lazy_data():
+    X = planted(900, 900, modes=200)
+    lazy, resident = (PCA(20, solver="krylov").fit(data) for data in (da.from_array(X, 300), X))
+    assert lazy.n_passes_ < resident.n_passes_
+
+
 @iterative
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("tol", [1e-2, 1e-6])
