@@ -120,7 +120,7 @@ def _input(
     lazy = any(array.chunks for array in arrays)
     arrays = [_checked(array, samples) for array in arrays]
     fields = tuple(_field(array, dims) for array, dims in zip(arrays, feature_dims, strict=True))
-    coords = grids.grid_coords(data, [dim for dims in feature_dims for dim in dims])
+    coords = grids.grid_coords(data, samples, [dim for dims in feature_dims for dim in dims])
     is_dataset = isinstance(data, xr.Dataset)
     layout = Layout("dataset" if is_dataset else "dataarray", fields, coords, samples)
     places = Places(_field(arrays[0], samples), fields, dict(data.indexes))

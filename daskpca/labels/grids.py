@@ -18,20 +18,22 @@ Coords = dict[Hashable, xr.DataArray]
 _PLACING = re.compile(r"pole|origin|central|parallel|false_")
 
 
-def grid_coords(data: Labelled, dims: Collection[Hashable]) -> xr.Dataset:
-    """The coordinates over ``dims``, with a latitude or longitude that each sample repeats.
+def grid_coords(
+    data: Labelled, samples: Collection[Hashable], features: Collection[Hashable]
+) -> xr.Dataset:
+    """The features' coordinates, with a latitude or longitude that each sample repeats.
 
     WRF writes them so, and concatenating files makes them so. Reading every copy would cost a
     pass, so the first and the last decide.
     """
     steady = {}
     for name, coord in data.coords.items():
-        samples = [dim for dim in coord.dims if dim not in dims]
-        if coord.size and 0 < len(samples) < coord.ndim and cf.is_geographic(coord):
-            first, last = (coord.variable[dict.fromkeys(samples, i)].compute() for i in (0, -1))
+        repeats = [dim for dim in coord.dims if dim in samples]
+        if coord.size and 0 < len(repeats) < coord.ndim and cf.is_geographic(coord):
+            first, last = (coord.variable[dict.fromkeys(repeats, i)].compute() for i in (0, -1))
             if first.equals(last):
                 steady[name] = first
-    return coords_within(data.assign_coords(steady), dims).compute()
+    return coords_within(data.assign_coords(steady), features).compute()
 
 
 def named_like(coords: xr.Dataset, others: xr.Dataset) -> xr.Dataset:
