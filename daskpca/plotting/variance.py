@@ -38,11 +38,8 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     percent = 100 * model.explained_variance_ratio_
     errors = None
     if model.rotation_ is None:
-        errors = (
-            percent.sum()
-            / model.explained_variance_.sum()
-            * model.north_test(n_effective)["error"].to_numpy()
-        )
+        errors = model.north_test(n_effective)["error"].to_numpy()
+        errors = errors * (percent.sum() / model.explained_variance_.sum())
     numbers = np.arange(1, len(percent) + 1)
     marker = "o" if len(numbers) <= _MOST_MARKED else None
 
