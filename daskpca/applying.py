@@ -16,8 +16,8 @@ from daskpca.blocks import Machine, Reader, containers, rowwise
 from daskpca.blocks.matrix import Sliced
 from daskpca.errors import require_memory
 from daskpca.footprint import strip_limit
-from daskpca.labels import Input, Layout, cf, scores, tables
-from daskpca.labels.coords import COMPONENT, component_coords, described
+from daskpca.labels import Input, Layout, fields, scores, tables, units
+from daskpca.labels.coords import COMPONENT, Labelled, component_coords, described
 from daskpca.projection import Patterns, Projector, Quantity
 from daskpca.result import Result
 
@@ -30,7 +30,7 @@ def _by_partition(method: Method) -> Method:
     @functools.wraps(method)
     def wrapper(self: "Model", data: Any) -> Any:
         if tables.is_dask_frame(data := tables.unmoved(data)):
-            return containers.map_partitions(data, wrapper, self)
+            return containers.map_partitions(tables.with_fixed_columns(data), wrapper, self)
         return method(self, data)
 
     return wrapper
@@ -68,7 +68,7 @@ class Model:
     @_by_partition
     def reconstruction_error(self, data: Any) -> Any:
         new, values = self._computed(data, "error")
-        attrs = described("squared projection error", cf.squared(self.units))
+        attrs = described("squared projection error", units.squared(self.units))
         return new.per_sample(values[..., 0], "reconstruction_error", attrs)
 
     @_by_partition
@@ -108,6 +108,8 @@ class Model:
         return given.wrap(parts if lazy else _loaded(parts, machine))
 
     def maps(self, data: Any, statistic: maps.Statistic, progress: bool | None) -> Any:
+        if isinstance(data, Labelled):
+            fields.require_fitted_variable(data, self.layout)
         new, order = labels.match(data, self.layout)
         result, machine = self.result, Machine.detect(new.matrix.lazy)
         columns = [np.arange(self.layout.size)]
@@ -127,22 +129,23 @@ class Model:
         attrs = [
             described("correlation with the scores", "1")
             if statistic == "correlation"
-            else described("regression on the scores", cf.ratio(field.units, self.score_units))
+            else described("regression on the scores", units.ratio(field.units, self.score_units))
             for field in self.layout.fields
         ]
         return scores.label_maps(values, self.layout.shared_with(new.layout), attrs)
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
-        n = self.result.n_samples if n_effective is None else n_effective
-        errors, separable = north.north_test(self.result, n)
-        variances, units = self.result.variances.copy(), cf.squared(self.units)
+        sizes = north.effective_sizes(self.result, n_effective)
+        errors, separable = north.north_test(self.result, sizes)
+        variances, squared = self.result.variances.copy(), units.squared(self.units)
         columns = {
-            "explained_variance": (variances, described("explained variance", units)),
-            "error": (errors, described("sampling error of the explained variance", units)),
+            "explained_variance": (variances, described("explained variance", squared)),
+            "error": (errors, described("sampling error of the explained variance", squared)),
             "separable": (separable, described("further from each neighbour than its error", None)),
+            "n_effective": (sizes, described("number of independent samples", "1")),
         }
         variables = {name: (COMPONENT, *column) for name, column in columns.items()}
-        return xr.Dataset(variables, component_coords(len(errors)), {"n_effective": n})
+        return xr.Dataset(variables, component_coords(len(errors)))
 
     def _matched(self, data: Any) -> tuple[Input, Result]:
         new, order = labels.match(data, self.layout)

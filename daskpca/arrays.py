@@ -13,6 +13,8 @@ Array: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
 EPS_SINGLE = float(np.finfo(np.float32).eps)
+NETCDF_FILL = 9.969209968386869e36
+"""What netCDF leaves in floats that were never written. It is exact in float32, and never data."""
 
 # A sparse product beats BLAS on the same values only below about this share of nonzeros.
 _SPARSE_GRAM_DENSITY = 0.05
@@ -58,7 +60,15 @@ def as_matrix(chunk: Array, shape: tuple[int, int]) -> Array:
         chunk = np.ma.filled(chunk.astype(float_type(chunk.dtype)), np.nan)
     if chunk.dtype.kind == "f":  # BLAS takes neither float16 nor the other byte order
         chunk = chunk.astype(float_type(chunk.dtype), copy=False)
-    return namespace(chunk).asarray(chunk).reshape(shape)
+    return _without_netcdf_fill(namespace(chunk).asarray(chunk).reshape(shape))
+
+
+def _without_netcdf_fill(values: Array) -> Array:
+    """It outlives the attributes that would tell of it, so any array may hold it."""
+    floats = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+    if floats and np.fmax.reduce(values, axis=None, initial=0) >= NETCDF_FILL:
+        return np.where(values == NETCDF_FILL, np.nan, values)
+    return values
 
 
 def _as_csr(chunk: Array, shape: tuple[int, int]) -> Array:

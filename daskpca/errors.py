@@ -29,17 +29,15 @@ class BadValueError(ValueError):
         super().__init__(infinite, row, column)
         self.infinite, self.row, self.column = infinite, row, column
 
-    def explained(self, place: str) -> ValueError:
-        """The error that the user sees."""
+    def explained(self, place: str, cure: str | None = None) -> ValueError:
+        """The error that the user sees. By default its cure is to estimate the value."""
         if self.infinite:
-            return ValueError(
-                f"The input holds infinity at {place}. Replace it with a number, or with NaN "
-                'and use missing="impute".'
-            )
+            cure = cure or 'Replace it with a number, or with NaN and fit with missing="impute".'
+            return ValueError(f"The input holds infinity at {place}. {cure}")
         return ValueError(
-            f"The input has a gap (NaN) at {place}. Only features that are missing in every "
-            "sample of the fit, and samples missing in every feature, are left out. "
-            'Fill the gap, or fit with missing="impute".'
+            f"The input has a gap (NaN or a fill value) at {place}. Only features that are missing "
+            "in every sample of the fit, and samples missing in every feature, are left out. "
+            + (cure or 'Fill the gap, or fit with missing="impute".')
         )
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import xarray as xr
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -17,15 +18,15 @@ from daskpca.analysis.varimax import Loadings, rotated
 from daskpca.applying import Model
 from daskpca.blocks import Machine
 from daskpca.blocks.runtime import despite_lost_operands
-from daskpca.errors import require_memory
+from daskpca.errors import BadValueError, require_memory
 from daskpca.fitting import Fit
 from daskpca.gaps import as_if_complete
-from daskpca.labels import Layout, dataset
+from daskpca.labels import Layout, dataset, weights
 from daskpca.labels.inputs import score_names
 from daskpca.plan import Plan, plan
 from daskpca.request import ComponentCount, Request
 from daskpca.result import Result
-from daskpca.store import FORMAT, check_target, read, write
+from daskpca.store import FORMAT, check_target, reading, write
 
 T = TypeVar("T")
 
@@ -184,7 +185,11 @@ class PCA(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: None = None) -> Self:
         """Find the components of ``X``. ``y`` is ignored."""
         data = self._read(X)
-        fit = fitting.fit(data.matrix, self._request(data.layout), self.solver, self.progress)
+        request = self._request(data.layout)
+        try:
+            fit = fitting.fit(data.matrix, request, self.solver, self.progress, data.runs)
+        except BadValueError as error:
+            raise data.explained(error) from None
         return self._adopt(fit, data.layout)
 
     @_IfStreaming
@@ -202,15 +207,25 @@ class PCA(TransformerMixin, BaseEstimator):
         else:
             data, order = labels.read(X, self.sample_dims, is_batch=True), None
             before, layout = None, data.layout
-        request = self._request(layout)
-        fit = streaming.extend(before, data.matrix, order, request, self.solver, self.progress)
+        request, in_time = self._request(layout, before), data.runs is not None
+        try:
+            fit = streaming.extend(
+                before, data.matrix, order, request, self.solver, self.progress, in_time
+            )
+        except BadValueError as error:
+            cure = "partial_fit cannot estimate values: replace it, or leave that sample out."
+            raise data.explained(error, cure) from None
         return self._adopt(fit, layout)
 
     # Using a model
 
     def transform(self, X: Any) -> Any:
         """The scores of each sample. Labelled data is matched to the model by its labels."""
-        return self._model.transform(X)
+        scores = self._model.transform(X)
+        # scikit-learn's own conversion, which follows, keeps only the index of a pandas table.
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        wants_table = (output or get_config()["transform_output"]) != "default"
+        return labels.to_table(scores) if wants_table else scores
 
     def inverse_transform(self, X: Any) -> Any:
         """Scores in the original units. Labelled scores may be of only some components."""
@@ -265,8 +280,8 @@ class PCA(TransformerMixin, BaseEstimator):
     def north_test(self, n_effective: float | None = None) -> xr.Dataset:
         """Each variance's sampling ``error``, and whether its component is ``separable``.
 
-        ``n_effective`` is the number of independent samples: by default all of them, which
-        overstates it for a series with memory.
+        ``n_effective`` is the number of independent samples. By default each component has its
+        own, from its lag-1 correlation where the samples are times.
         """
         return self._model.north_test(n_effective)
 
@@ -318,8 +333,8 @@ class PCA(TransformerMixin, BaseEstimator):
         ``overwrite`` replaces only a daskpca store, and only once the new one is complete.
         """
         groups = {"model": dataset.model_group(self._result, self._layout, self._fit.resolution)}
-        if self._fit.summary:
-            groups["summary"] = dataset.summary_group(self._fit.summary)
+        if summary := self._fit.shareable_summary:
+            groups["summary"] = dataset.summary_group(summary)
         options: dict[str, Any] = {"overwrite": overwrite, "storage_options": storage_options}
         check_target(store, **options)
         despite_lost_operands(
@@ -331,7 +346,11 @@ class PCA(TransformerMixin, BaseEstimator):
         cls, store: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
     ) -> Self:
         """Load a model that does everything that the saved one did."""
-        root, groups = read(store, storage_options=storage_options)
+        with reading(store, storage_options) as (root, groups):
+            return cls._from_datasets(root, groups)
+
+    @classmethod
+    def _from_datasets(cls, root: xr.Dataset, groups: Mapping[str, xr.Dataset]) -> Self:
         if "model" not in groups:
             raise ValueError(
                 "This store holds transformed data, and no model. Give the result of a fit."
@@ -341,8 +360,23 @@ class PCA(TransformerMixin, BaseEstimator):
             dataset.summary_from(groups["summary"], result.history) if "summary" in groups else None
         )
         self = cls(**parameters.from_plain(root.attrs["parameters"], result, layout))
-        resolution = groups["model"].attrs["resolution"]
-        fit = Fit(self._request(layout), result.solver, result.passes, resolution, summary, result)
+        request = parameters.request_for(
+            self._parameters, None if self.weights is None else result.weights
+        )
+        resolution, in_time = (
+            groups["model"].attrs["resolution"],
+            bool(result.autocorrelation.any()),
+        )
+        fit = Fit(
+            request,
+            result.solver,
+            result.passes,
+            resolution,
+            summary,
+            result,
+            result.n_left_out,
+            in_time,
+        )
         return self._adopt(fit, layout)
 
     # State
@@ -382,11 +416,19 @@ class PCA(TransformerMixin, BaseEstimator):
         parameters.check(self._parameters)
         return labels.read(X, self.sample_dims)
 
-    def _request(self, layout: Layout) -> Request:
-        return parameters.request_for(self._parameters, layout)
+    def _request(self, layout: Layout, before: Fit | None = None) -> Request:
+        """A model goes on with the weights that it has, unless it is given others."""
+        if (
+            before
+            and self.weights is self._fitted_weights
+            and self.standardize >= before.request.standardize
+        ):
+            return parameters.request_for(self._parameters, before.request.weights)
+        weights.require_comparable(layout, self.weights, self.standardize)
+        return parameters.request_for(self._parameters, weights.resolve(self.weights, layout))
 
     def _adopt(self, fit: Fit, layout: Layout) -> Self:
-        self._fit, self._layout = fit, layout
+        self._fit, self._layout, self._fitted_weights = fit, layout, self.weights
         self.solver_, self.n_passes_, self.n_samples_ = fit.solver, fit.passes, fit.n_samples
         self.n_features_in_, self.variables_ = layout.size, layout.variables
         if layout.has_feature_names:

@@ -60,7 +60,12 @@ class Footprint:
         )
         passing = tasks * (self._reading() + per_task)
         if not self.machine.is_cluster:
-            resident = self.n * self.matrix.p * self.matrix.value_bytes * bool(self.matrix.resident)
+            resident = (
+                self.matrix.nominal_n
+                * self.matrix.p
+                * self.matrix.value_bytes
+                * bool(self.matrix.resident)
+            )
             return INTERPRETER + resident + max(passing + held, solving), self.machine.memory
         # Summaries wait on a worker for their partners in the tree.
         waiting = per_task * math.log2(1 + self.matrix.chunks_across(not self.by_feature)) / 4
@@ -72,7 +77,9 @@ class Footprint:
         """Bytes of input in one task: a chunk on its way in, its strip, and a float64 tile."""
         matrix = self.matrix
         lines, width = matrix.strip_shape(self.by_feature)
-        tile = min(tile_height(width), matrix.p if self.by_feature else self.n) * width * 8
+        tile = (
+            min(tile_height(width), matrix.p if self.by_feature else matrix.nominal_n) * width * 8
+        )
         if matrix.resident:
             return 2 * tile
         joined = matrix.chunks_across(self.by_feature) > 1

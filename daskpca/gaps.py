@@ -45,3 +45,27 @@ def as_if_complete(result: Result) -> Result:
     return dataclasses.replace(
         result, variances=variances, residual_variance=residual, total_variance=total, observed=1.0
     )
+
+
+def understatement(result: Result) -> np.ndarray:
+    """By what factor filling has shrunk each variance of a model and, last, all later ones."""
+    shrunk, whole = (
+        np.append(r.variances, r.residual_variance) for r in (result, as_if_complete(result))
+    )
+    return np.divide(whole, shrunk, out=np.ones_like(whole), where=shrunk > 0)
+
+
+def restored(result: Result, factors: np.ndarray) -> Result:
+    """A decomposition of filled data, corrected by the filling model's ``understatement``."""
+    k = len(result.variances)
+    each = factors[np.minimum(np.arange(k + 1), len(factors) - 1)]
+    *variances, following = np.minimum.accumulate(each * [*result.variances, result.next_variance])
+    residual = result.residual_variance * factors[-1]
+    return dataclasses.replace(
+        result,
+        variances=np.array(variances),
+        next_variance=float(following),
+        residual_variance=float(residual),
+        total_variance=float(sum(variances) + residual),
+        error=math.inf,
+    )

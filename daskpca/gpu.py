@@ -6,9 +6,9 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskpca.arrays import Array
+from daskpca.arrays import Array, as_matrix
 from daskpca.errors import require
-from daskpca.labels import cf, tables
+from daskpca.labels import cf, stored, tables
 
 
 def to_gpu(data: Any) -> Any:
@@ -20,12 +20,13 @@ def to_gpu(data: Any) -> Any:
     if tables.is_dask_frame(data):
         return tables.MovedFrame(data, to_gpu)
     if isinstance(data, xr.Dataset):
-        numeric = [name for name in cf.data_variables(data) if data[name].dtype.kind in "biuf"]
+        numeric = [
+            name for name in cf.features(cf.with_grid(data)) if data[name].dtype.kind in "biuf"
+        ]
         return data.assign({name: to_gpu(data[name]) for name in numeric})
     if isinstance(data, xr.DataArray):
-        return data.copy(
-            deep=False, data=to_gpu((data if data.chunks else data.chunk("auto")).data)
-        )
+        decoded = stored.lazily_decoded(data, data.dims[:1])
+        return decoded.copy(deep=False, data=to_gpu(decoded.data))
     if not isinstance(data, da.Array):
         raise TypeError(
             f"Only a Dask array or DataFrame, a DataArray or a Dataset can go to the GPU, not a "
@@ -36,6 +37,4 @@ def to_gpu(data: Any) -> Any:
 
 
 def _upload(chunk: np.ndarray) -> Array:
-    if isinstance(chunk, np.ma.MaskedArray):
-        chunk = np.where(chunk.mask, np.nan, chunk.data)
-    return require("cupy", "gpu").asarray(chunk)
+    return require("cupy", "gpu").asarray(as_matrix(chunk, chunk.shape))

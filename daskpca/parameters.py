@@ -91,14 +91,13 @@ def require_streaming(solver: str, missing: str) -> None:
         )
 
 
-def request_for(parameters: Mapping[str, Any], layout: Layout) -> Request:
-    weights.require_comparable(layout, parameters["weights"], parameters["standardize"])
+def request_for(parameters: Mapping[str, Any], flat_weights: np.ndarray | None) -> Request:
     state = parameters["random_state"]
     return Request(
         n_components=component_count(parameters["n_components"]),
         center=bool(parameters["center"]),
         standardize=bool(parameters["standardize"]),
-        weights=weights.resolve(parameters["weights"], layout),
+        weights=flat_weights,
         impute=parameters["missing"] == "impute",
         tol=float(parameters["tol"]),
         max_passes=parameters["max_passes"] and int(parameters["max_passes"]),

@@ -11,7 +11,7 @@ from daskpca.blocks import Machine, Matrix
 from daskpca.blocks.matrix import SPARSE_DENSITY, UNKNOWN_CHUNK_BYTES
 from daskpca.errors import format_size, require_memory
 from daskpca.footprint import Footprint
-from daskpca.request import Request
+from daskpca.request import ComponentCount, Request
 from daskpca.solvers.iteration import FIRST_GUESS
 
 _FEW_FEATURES = 4096
@@ -206,19 +206,31 @@ def _assumptions(footprint: Footprint) -> Iterator[str]:
 
 
 def _cure(matrix: Matrix, request: Request, machine: Machine, solver: str) -> str:
-    def fits(k: int) -> bool:
-        return _best_plan("krylov", "", matrix, request._replace(n_components=k), machine).fits
+    """Every piece of advice has been planned, and fits."""
 
-    low, high = 0, request.k or min(matrix.nominal_n, matrix.p)
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if fits(middle) else (low, middle - 1)
-    if low:
-        how = "" if solver == "auto" else ', with solver="auto"'
-        return f"Up to n_components={low} would fit{how}."
-    if not matrix.resident and 8 * matrix.chunk_bytes > machine.memory:
-        return (
-            f"Its chunks are {format_size(matrix.chunk_bytes)}; chunks of at most "
-            f"{format_size(machine.memory / 16 / machine.threads_per_process)} would fit."
-        )
-    return "Not even one component would fit: use fewer features, or more memory."
+    def fits(data: Matrix, k: ComponentCount) -> bool:
+        fewer = request._replace(n_components=k)
+        choices = _choices(data, fewer, "auto")
+        return any(_best_plan(*choice, data, fewer, machine).fits for choice in choices)
+
+    def most_components(data: Matrix) -> int:
+        low, high = 0, request.k or min(data.nominal_n, data.p)
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if fits(data, middle) else (low, middle - 1)
+        return low
+
+    how = "" if solver == "auto" else ', with solver="auto"'
+    if most := most_components(matrix):
+        return f"Up to n_components={most} would fit{how}."
+    rows = max(
+        1, int(machine.memory / 64 / machine.threads_per_process / matrix.p / matrix.value_bytes)
+    )
+    smaller = matrix.in_bands(rows)
+    if matrix.resident or not (most := most_components(smaller)):
+        return "Not even one component would fit: use fewer features, or more memory."
+    fewer = "" if fits(smaller, request.n_components) else f", with up to n_components={most}"
+    return (
+        f"Its chunks are {format_size(matrix.chunk_bytes)}; chunks of at most {rows:,} whole "
+        f"samples ({format_size(smaller.chunk_bytes)}) would fit{fewer}{how}."
+    )

@@ -18,8 +18,9 @@ def summarise(result: Result, layout: Layout) -> str:
     lines = [
         f"PCA of {_subject(result, layout)}",
         f"{k} {rotated}{explain} {ratios.sum():.1%} of the variance",
-        f"solver {result.solver}, {passes}, error estimate {result.error:.1e}",
+        f"solver {result.solver}, {passes}, {_accuracy(result)}",
         *_dimensions(layout),
+        *_left_out(result.n_left_out),
         "",
         *_table(result.component_variances, ratios),
     ]
@@ -36,8 +37,19 @@ def _subject(result: Result, layout: Layout) -> str:
     return f"{shown}: {size}" if names else size
 
 
+def _accuracy(result: Result) -> str:
+    if result.filled:
+        share = f"{100 * result.filled:.3g}%"
+        return f"{share} of the values were gaps and were filled, so the variances are estimates"
+    return f"error estimate {result.error:.1e}"
+
+
+def _left_out(count: int) -> Iterator[str]:
+    if count:
+        yield f"left out: {count:,} sample{'s' * (count > 1)} with no data at all"
+
+
 def _dimensions(layout: Layout) -> Iterator[str]:
-    """Shown because members that were not named as samples become features."""
     if layout.is_xarray:
         features = dict.fromkeys(dim for field in layout.fields for dim in field.dims)
         along = [", ".join(map(str, dims)) for dims in (layout.sample_dims, features)]

@@ -97,7 +97,8 @@ class Request(NamedTuple):
         self.check_size(moments.n, len(moments.origin))
         if self.weights is not None and np.isnan(self.weights[moments.live]).any():
             raise ValueError(
-                "weights is NaN at a feature that has data. Give it a weight; 0 leaves it out."
+                "weights is NaN at a feature that has data. Give it a weight; 0 leaves it out. "
+                'With "coslat", its latitude is missing or beyond ±90°: weight by "area" instead.'
             )
         with np.errstate(all="ignore"):
             self._check_range(moments, self.scaling(moments))

@@ -52,6 +52,8 @@ class Result:
     variances: np.ndarray
     empty: np.ndarray
     """Which components hold nothing but the rounding of the input."""
+    autocorrelation: np.ndarray
+    """Of each score from one sample to the next: 0 unless they are times, NaN if not known."""
     mean: np.ndarray
     scale: np.ndarray
     weights: np.ndarray
@@ -67,7 +69,11 @@ class Result:
     rotation: np.ndarray | None = None
     """Of a rotated model: its components are ``rotation @ axes``."""
     observed: float = 1.0
-    """The share of the values that were there. The variances are those of the filled data."""
+    """Below 1 while the variances are those of filled data, and lack what the gaps hide."""
+    filled: float = 0.0
+    """The share of the values that were gaps."""
+    n_left_out: int = 0
+    """How many samples had no data at all."""
 
     @property
     def live(self) -> np.ndarray:
@@ -133,6 +139,7 @@ class Result:
             axes=self.axes[:k].copy(),
             variances=self.variances[:k].copy(),
             empty=self.empty[:k].copy(),
+            autocorrelation=self.autocorrelation[:k].copy(),
             residual_variance=self.residual_variance + float(dropped.sum()),
             next_variance=float(dropped[0]) if len(dropped) else self.next_variance,
         )
@@ -188,6 +195,7 @@ def assemble(
         axes=widen(axes, moments.live),
         variances=variances,
         empty=variances <= np.einsum("ij,ij,j->i", axes, axes, rounding),
+        autocorrelation=np.zeros(k),
         mean=widen(scaling.mean, moments.live, np.nan),
         scale=widen(scaling.scale, moments.live, np.nan),
         weights=widen(weights, moments.live, np.nan),

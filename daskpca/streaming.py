@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from daskpca.arrays import take_columns
 from daskpca.blocks import Machine, Matrix, Reader
-from daskpca.errors import require_memory
+from daskpca.errors import BadValueError, require_memory
 from daskpca.fitting import Fit
 from daskpca.footprint import Footprint
 from daskpca.request import Request
@@ -31,6 +32,7 @@ def extend(
     request: Request,
     solver: str,
     progress: bool | None,
+    in_time: bool,
 ) -> Fit:
     """Add a batch, whose j-th feature is the model's ``order[j]``."""
     request.check_size(None, matrix.p)
@@ -40,12 +42,19 @@ def extend(
     footprint = Footprint.of(solver, matrix, request, Machine.detect(matrix.lazy), by_feature=False)
     _require_room(footprint, before.n_samples if before else 0)
     reader = _reader(matrix, order, footprint, progress)
-    summary = STREAMS[solver].extend(reader, request, _summary_for(solver, before))
+    try:
+        summary = STREAMS[solver].extend(reader, request, _summary_for(solver, before))
+    except BadValueError as error:
+        column = error.column if order is None else int(np.argsort(order)[error.column])
+        raise BadValueError(error.infinite, error.row, column) from None
     if summary and not math.isfinite(summary.moments.squares.sum()):
         request.checked(summary)
     passes = max(reader.passes, before.passes if before else 0)
     resolution = max(matrix.resolution, before.resolution if before else 0)
-    extended = Fit(request, solver, passes, resolution, summary)
+    seen = reader.n_rows + (before.n_samples + before.n_left_out if before else 0)
+    left_out = seen - (summary.moments.n if summary else 0)
+    in_time = in_time or bool(before and before.in_time)
+    extended = Fit(request, solver, passes, resolution, summary, None, left_out, in_time)
     asks_otherwise = before and _asks_otherwise(before.request, request)
     if asks_otherwise and summary and summary.may_miss(request.tol):
         _ = extended.result  # if the summary is too rough for that, the model stays as it was
@@ -63,8 +72,9 @@ def _require_continuable(before: Fit, request: Request, solver: str) -> None:
     if before.solved is not None and before.summary is None:
         raise ValueError(
             "This model has no summary for partial_fit to continue: it was truncated or rotated, "
-            'or fitted by gram, krylov or imputing. Start anew with solver="tsqr", which is exact, '
-            'or solver="gradient", which needs little memory.'
+            "or fit was given no more samples than features, or used gram, krylov or imputing. "
+            "Start anew with partial_fit itself, which is exact by default, and with "
+            'solver="gradient" needs little memory.'
         )
     old = before.request
     if solver != before.solver and (before.solver, solver) != ("covariance", "tsqr"):
@@ -100,22 +110,15 @@ def _summary_for(solver: str, before: Fit | None) -> Summary | None:
 def _reader(
     matrix: Matrix, order: np.ndarray | None, footprint: Footprint, progress: bool | None
 ) -> Reader:
-    if order is None:
-        return Reader(matrix, footprint.machine, footprint.strip_limit, progress)
-    columns = np.argsort(order)
-
-    def describe(row: int, column: int) -> str:
-        return matrix.describe(row, int(columns[column]))
-
-    reader = _reader(dataclasses.replace(matrix, describe=describe), None, footprint, progress)
-    reader.prepare = _InModelOrder(columns)
+    reader = Reader(matrix, footprint.machine, footprint.strip_limit, progress)
+    reader.prepare = None if order is None else _InModelOrder(np.argsort(order))
     return reader
 
 
 def _require_room(footprint: Footprint, samples_before: int) -> None:
     footprint = dataclasses.replace(footprint, n=footprint.n + samples_before)
-    cure = 'Use solver="gradient", which streams in the memory of a few times k vectors.'
-    if footprint.solver == "gradient":
-        cure = "Ask for fewer components, or use smaller batches."
+    cure = "Ask for fewer components, or use smaller batches."
+    if operator.le(*dataclasses.replace(footprint, solver="gradient").peak()):
+        cure = 'Use solver="gradient", which streams in the memory of a few times k vectors.'
     what = f"partial_fit of {footprint.n:,} samples with {footprint.matrix.p:,} features"
     require_memory(what, *footprint.peak(), cure)

@@ -16,6 +16,7 @@ import pytest
 import xarray as xr
 import zarr
 from click.testing import CliRunner
+from commands import files, refusal, run
 from numpy.testing import assert_allclose
 
 from daskpca import PCA, store
@@ -24,26 +25,6 @@ from daskpca.cli.failures import in_command_terms
 
 SAMPLES = Path(iris_sample_data.path)
 X = np.random.default_rng(0).normal(size=(60, 5)) * [5, 4, 3, 2, 1] + 100
-
-
-def run(line, *more):
-    result = CliRunner().invoke(main, [*line.split(), *map(str, more)], prog_name="daskpca")
-    assert result.exit_code == 0, result.output
-    return result
-
-
-def refusal(line, *more, status=1):
-    """The one line that the command fails with, having changed nothing on disk."""
-    before = files()
-    result = CliRunner().invoke(main, [*line.split(), *map(str, more)], prog_name="daskpca")
-    assert (result.exit_code, result.stdout) == (status, "")
-    (message,) = result.stderr.splitlines()
-    assert files() == before
-    return message
-
-
-def files():
-    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
 def reference(matrix, k):

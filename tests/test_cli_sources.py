@@ -14,7 +14,8 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from daskpca.cli.places import options_for
-from daskpca.cli.sources import chunks, open_sources
+from daskpca.cli.sources import open_sources
+from daskpca.labels import stored
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 
@@ -149,7 +150,7 @@ def test_storage_options_by_protocol():
     ],
 )
 def test_chunks_are_whole_stored_chunks_up_to_a_band(tmp_path, sst, monkeypatch, encoding, shape):
-    monkeypatch.setattr(chunks, "BAND_BYTES", 5 * sst[0].nbytes)
+    monkeypatch.setattr(stored, "BAND_BYTES", 5 * sst[0].nbytes)
     sst.to_netcdf(tmp_path / "sst.nc", encoding={"sst": encoding})
     assert opened(tmp_path / "sst.nc").data.chunksize == shape
 
@@ -160,9 +161,9 @@ def test_files_split_along_time_in_any_order(tmp_path, sst, calendar):
     xr.testing.assert_identical(opened(*saved(tmp_path, sst[9:], sst[:4], sst[4:9])), sst)
 
 
-def test_files_that_overlap_in_time_are_pointed_out(tmp_path, sst):
-    with pytest.warns(UserWarning, match="more than once"):
-        assert opened(*saved(tmp_path, sst[:7], sst[6:])).sizes["time"] == 13
+def test_files_that_overlap_in_time_are_refused(tmp_path, sst):
+    with pytest.raises(ValueError, match=r"0\.nc and .*1\.nc both hold the time 2000-07.*member"):
+        opened(*saved(tmp_path, sst[:7], sst[6:]))
 
 
 def test_files_with_a_scalar_time(tmp_path, sst):
@@ -183,18 +184,19 @@ def test_one_variable_per_file(tmp_path, sst):
     xr.testing.assert_equal(opened(*paths, variables=["sst", "air"]), expected)
     with pytest.raises(ValueError, match=r"several variables: 'air', 'sst'\. Choose with --var"):
         opened(*paths)
-    with pytest.warns(UserWarning, match=r"1\.nc is left out"):
-        xr.testing.assert_equal(opened(*paths, variables=["air"]), air)
+    xr.testing.assert_equal(opened(*paths, variables=["air"]), air)
+    with pytest.raises(ValueError, match=r"1\.nc has times that the other files lack"):
+        opened(*paths[:2], variables=["air"])
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda part: part.assign_coords(lon=part.lon + 5), "different grids: 'lon'"),
-        (lambda part: part.isel(lat=[0, 1]), "different grids: 'lat'"),
+        (lambda part: part.assign_coords(lon=part.lon + 5), r"1\.nc is on another grid: its 'lon'"),
+        (lambda part: part.isel(lat=[0, 1]), "another grid: 'lat' has 2"),
         (lambda part: part.isel(lat=0), "dimensions"),
         (lambda part: part.assign_attrs(units="degC"), "units 'K' in .* and 'degC' in"),
-        (lambda part: part.rename("air"), "different grids: 'time'"),
+        (lambda part: part.rename("air"), "another grid: its 'time'"),
     ],
 )
 def test_files_that_disagree_are_refused(tmp_path, sst, change, message):
@@ -213,9 +215,8 @@ def test_times_from_different_origins_are_not_passed_off_as_one_axis(tmp_path, s
         part.assign_coords(time=("time", np.arange(6.0), {"units": f"months since {start}"}))
         for part, start in [(sst[:6], "2000-01-01"), (sst[6:], "2000-07-01")]
     ]
-    with pytest.warns(UserWarning, match="different units or calendars"):
-        field = opened(*saved(tmp_path, *parts))
-    xr.testing.assert_identical(field, sst.drop_vars("time"))
+    with pytest.raises(ValueError, match=r"2000-01-01.*2000-07-01.*same units and calendar"):
+        opened(*saved(tmp_path, *parts))
 
 
 def test_obvious_variable_keeps_a_latitude_stored_as_data(tmp_path, sst):
@@ -230,7 +231,7 @@ def test_obvious_variable_keeps_a_latitude_stored_as_data(tmp_path, sst):
 def test_npy_is_read_in_slices_and_travels_as_a_path(tmp_path, monkeypatch, order):
     values = np.random.default_rng(2).normal(size=(4000, 20)).astype(">f8", order=order)
     np.save(tmp_path / "x.npy", values)
-    monkeypatch.setattr(chunks, "BAND_BYTES", values.nbytes // 4)
+    monkeypatch.setattr(stored, "BAND_BYTES", values.nbytes // 4)
     monkeypatch.chdir(tmp_path)
     sent = pickle.dumps(opened("x.npy"))
     monkeypatch.chdir(tmp_path.parent)

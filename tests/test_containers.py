@@ -252,8 +252,7 @@ def test_results_of_a_selection_from_zarr_2_are_written_as_they_are(tmp_path):
 
 
 @pytest.mark.parametrize("mask_and_scale", [True, False])
-def test_a_large_file_opened_without_chunks_is_not_loaded(packed, mask_and_scale, monkeypatch):
-    monkeypatch.setattr("daskpca.labels.fields._LOADED_BYTES", 0)
+def test_a_file_opened_without_chunks_is_not_loaded(packed, mask_and_scale):
     values = xr.load_dataarray(packed)
     with xr.open_dataarray(packed, mask_and_scale=mask_and_scale) as data:
         scores = PCA(3).fit(data).transform(data.T)

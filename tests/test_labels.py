@@ -53,7 +53,7 @@ def reloaded(model, folder):
 
 @pytest.fixture(scope="module", params=["fitted", "loaded"])
 def model(request, tmp_path_factory):
-    model = PCA(3, weights="coslat").fit(field())
+    model = PCA(3, weights="coslat").partial_fit(field())
     return model if request.param == "fitted" else reloaded(model, tmp_path_factory.mktemp("m"))
 
 
@@ -82,7 +82,7 @@ def test_other_dates_against_the_reference(model):
 
 @pytest.mark.parametrize("move", REARRANGED.values(), ids=REARRANGED)
 def test_a_rearranged_grid_changes_nothing(move):
-    assert_alike(PCA(3, weights="coslat").fit(field()), NEW, move(NEW), move)
+    assert_alike(PCA(3, weights="coslat").partial_fit(field()), NEW, move(NEW), move)
 
 
 def test_all_of_that_at_once(model):
@@ -149,7 +149,7 @@ def test_observations_on_an_ensembles_model(tmp_path):
 
 
 def test_a_member_that_was_selected_does_not_label_other_members(tmp_path):
-    model = PCA(2).fit(ensemble().sel(member="a"))
+    model = PCA(2).partial_fit(ensemble().sel(member="a"))
     other = ensemble().sel(member="b")
     assert model.inverse_transform(model.transform(other)).member == "b"
     assert model.inverse_transform(model.transform(ensemble())).sizes["member"] == 3
@@ -171,7 +171,9 @@ CURVILINEAR = {
 @pytest.mark.parametrize("move", CURVILINEAR.values(), ids=CURVILINEAR)
 def test_a_curvilinear_grid_is_matched_by_position_on_earth(move, tmp_path):
     data = curvilinear()
-    assert_alike(reloaded(PCA(3, weights="coslat").fit(data), tmp_path), data, move(data), move)
+    assert_alike(
+        reloaded(PCA(3, weights="coslat").partial_fit(data), tmp_path), data, move(data), move
+    )
 
 
 def test_index_numbers_do_not_vouch_for_a_grid():
@@ -242,10 +244,10 @@ def test_the_grid_mapping_must_be_the_same():
         model.transform(rotated("pole", 6.55, -162, 6371229))
 
 
-def test_a_map_of_another_level_does_not_claim_the_models():
-    model = PCA(2).fit(NEW.assign_coords(plev=500))
-    assert model.correlation(NEW.assign_coords(plev=500)).plev == 500
-    assert "plev" not in model.regression(NEW.assign_coords(plev=850)).coords
+def test_a_map_of_another_member_does_not_claim_the_models():
+    model = PCA(2).fit(NEW.assign_coords(member=1))
+    assert model.correlation(NEW.assign_coords(member=1)).member == 1
+    assert "member" not in model.regression(NEW.assign_coords(member=2)).coords
 
 
 STATIONS = {
@@ -289,7 +291,7 @@ def test_labels_that_repeat_match_only_as_they_lie():
 
 def test_variables_in_another_order(tmp_path):
     data = xr.Dataset({"sst": field(), "air": field(seed=2, land=False)})
-    model = reloaded(PCA(3).fit(data), tmp_path)
+    model = reloaded(PCA(3).partial_fit(data), tmp_path)
     moved = everything(data[["air", "sst"]].assign(rain=field(seed=3)))
     assert_alike(model, data, moved, everything)
 

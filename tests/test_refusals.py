@@ -41,7 +41,7 @@ PLACES = {
 def test_a_bad_value_is_placed(make, place, value, word):
     values = X.copy()
     values[7, 2] = value
-    model, message = PCA(2).fit(make(X)), f'{word}.* at {place}.*missing="impute"'
+    model, message = PCA(2).fit(make(X)), f'{word}.* at {place}.*(missing="impute"|partial_fit)'
     before = model.components_.copy()
     for method in (model.fit, model.partial_fit, model.transform, model.score, model.regression):
         with pytest.raises(ValueError, match=message):

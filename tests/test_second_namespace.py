@@ -12,7 +12,9 @@ def test_the_gpu_tests_pass_on_the_stand_in():
     """In a process of its own, because libraries remember whether they have seen CuPy."""
     path = os.pathsep.join([str(TESTS / "stand_in"), *sys.path])
     command = [sys.executable, "-m", "pytest", "-q", str(TESTS / "test_gpu.py")]
-    run = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True)
+    # Plugins such as anndata's would take the stand-in for all of CuPy.
+    env = os.environ | {"PYTHONPATH": path, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    run = subprocess.run(command, env=env, capture_output=True)
     report = run.stdout.decode()
     assert run.returncode == 0, report
     assert "skipped" not in report

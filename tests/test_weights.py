@@ -85,8 +85,6 @@ def test_a_two_dimensional_latitude():
     expected = coslat(data.nav_lat)
     assert_weighted(data.assign_coords(nav_lat=data.nav_lat.T.chunk()), "coslat", expected)
     assert_weighted(data, expected.isel(y=slice(None, None, -1)), expected)
-    rotated = data.assign_coords(grid_latitude=("y", LAT / 9, {"units": "degrees"}))
-    assert_weighted(rotated, "coslat", expected)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -108,7 +106,7 @@ def test_weights_for_each_variable_survive_saving(tmp_path):
     weights = {"sst": "coslat", "slp": 0.1 * coslat(coarse.y[::-1])}
     matrix = np.hstack([data[name].to_numpy().reshape(24, -1) for name in data])
     expected = np.concatenate([GRID.ravel(), np.repeat(0.1 * coslat(LAT[:3] + 1), 6), [1]])
-    PCA(3, weights=weights).fit(data).to_zarr(tmp_path / "eof.zarr")
+    PCA(3, weights=weights).partial_fit(data).to_zarr(tmp_path / "eof.zarr")
     loaded = PCA.from_zarr(tmp_path / "eof.zarr")
     flipped = data.isel(y=slice(None, None, -1))
     variances = Reference(matrix, 3, expected).variances

@@ -2,6 +2,7 @@
 
 import abc
 import math
+import operator
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 from dask.typing import Key
 from scipy import sparse
 
-from daskpca.arrays import Array, as_matrix, namespace, to_host
+from daskpca.arrays import Array, as_matrix, densify, namespace, take_columns, to_host
 from daskpca.blocks.matrix import Span
 from daskpca.tiles import Tile, retile
 
@@ -51,6 +52,8 @@ class Fold(abc.ABC, Generic[S]):
 class Partial(NamedTuple):
     summary: Any
     checksum: int = 0
+    lines: int = 0
+    sampled: tuple[Tile, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,18 +102,28 @@ class Job:
     width: int
     dtype: np.dtype
     verify: bool
+    wanted: np.ndarray | None
 
     def __call__(self, shared: tuple, previous: Partial, *inputs: Any) -> Partial:
         prepare, *operands = shared
         values = dict(zip(self.inputs, inputs, strict=True))
-        checksums = [previous.checksum]
+        checksums, lines, sampled = [previous.checksum], previous.lines, previous.sampled
         fold = self.fold(previous.summary, *operands)
         # Overflow and infinity are looked for in the results, and explained there.
         with np.errstate(over="ignore", invalid="ignore"):
             for tile in retile(self._read(strip, values, checksums) for strip in self.strips):
+                lines, sampled = lines + len(tile.rows), (*sampled, *self._sample(tile))
                 _feed(fold, tile, prepare)
                 del tile  # it may be a view of a chunk that is done with
-            return Partial(fold.result(), sum(checksums))
+            return Partial(fold.result(), sum(checksums), lines, sampled)
+
+    def _sample(self, tile: Tile) -> Iterable[Tile]:
+        if self.wanted is None or not len(self.wanted):
+            return
+        if self.strips[0][0].piece.by_feature:
+            yield Tile(to_host(densify(take_columns(tile.values, self.wanted))), tile.rows)
+        elif (found := np.isin(tile.rows, self.wanted)).any():
+            yield Tile(to_host(densify(tile.values[found])), tile.rows[found])
 
     def _read(self, strip: list[Source], values: Mapping[Key, Any], checksums: list[int]) -> Tile:
         def load(source: Source) -> Tile:
@@ -133,7 +146,7 @@ def merge_partials(fold: type[Fold], shared: tuple, first: Partial, second: Part
     else:
         with np.errstate(over="ignore", invalid="ignore"):
             summary = fold(None, *shared[1:]).merge(first.summary, second.summary)
-    return Partial(summary, first.checksum + second.checksum)
+    return Partial(summary, *map(operator.add, first[1:], second[1:]))
 
 
 def _feed(fold: Fold, tile: Tile, prepare: Prepare | None) -> None:

@@ -41,6 +41,7 @@ class Pass:
     verify: bool = False
     cut: int = 0
     cuts: int = 1
+    wanted: Array = None
 
     def graph(self, shared: Delayed, initial: Delayed) -> Delayed:
         """``shared`` is ``(prepare, *operands)``; the result, like ``initial``, a ``Partial``."""
@@ -113,7 +114,7 @@ class Pass:
             recipe = self.chunks.recipes[self._chunk_key(source.piece)]
             inputs.update(recipe.shared if source.tasks else [source.key])
         _, width = matrix.strip_shape(self.by_feature)
-        return Job(self.fold, strips, tuple(inputs), width, matrix.dtype, self.verify)
+        return Job(self.fold, strips, tuple(inputs), width, matrix.dtype, self.verify, self.wanted)
 
     def _tree(self, tasks: dict[Key, Any], level: list[TaskRef], shared: TaskRef, name: str) -> Key:
         numbers = itertools.count()

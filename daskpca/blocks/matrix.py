@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
 
-from daskpca.arrays import Array, float_type, is_sparse, namespace
+from daskpca.arrays import Array, as_matrix, densify, float_type, is_sparse, namespace, to_host
 from daskpca.blocks.containers import with_lengths
 
 UNKNOWN_CHUNK_BYTES = 128 * 2**20
@@ -135,6 +135,22 @@ class Matrix:
     def with_known_lengths(self) -> "Matrix":
         """This reads the data. Lengths can be unknown only where there is a single part."""
         return dataclasses.replace(self, parts=(with_lengths(self.parts[0]),))
+
+    def in_bands(self, rows: int) -> "Matrix":
+        """For planning only: one like this, were it stored in chunks of whole rows."""
+        shape = (self.nominal_n, self.p)
+        empty = da.empty(shape, chunks=(rows, -1), dtype=self.parts[0].dtype, meta=self.meta)
+        return dataclasses.replace(self, parts=(empty,), sample_ndim=1)
+
+    def gaps_in(self, row: int) -> np.ndarray:
+        """Which values of a row are missing. This reads the chunks that hold it."""
+        place = np.unravel_index(row, self.parts[0].shape[: self.sample_ndim])
+        slices = tuple(slice(i, i + 1) for i in place)
+        values = da.compute(
+            *(part[slices] for part in self.parts), scheduler=None if self.lazy else "sync"
+        )
+        flat = [to_host(densify(as_matrix(one, (1, -1))))[0] for one in values]
+        return np.isnan(np.concatenate(flat))
 
     @property
     def n(self) -> int | None:

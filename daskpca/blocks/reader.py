@@ -6,6 +6,7 @@ import math
 from typing import Any, TypeVar
 
 import dask
+import numpy as np
 from dask.delayed import Delayed
 
 from daskpca.blocks.fold import Fold, Partial, Prepare, merge_partials
@@ -14,6 +15,7 @@ from daskpca.blocks.matrix import Matrix
 from daskpca.blocks.recipes import ChunkGraph
 from daskpca.blocks.runtime import Machine, despite_lost_operands
 from daskpca.errors import BadValueError, InputChangedError
+from daskpca.tiles import Tile
 
 S = TypeVar("S")
 
@@ -38,6 +40,10 @@ class Reader:
         self.by_feature = False
         self.prepare: Prepare | None = None
         """Applied to each tile before it is summarised."""
+        self.wanted = np.empty(0, dtype=int)
+        """Rows for the first pass to copy, in ascending order."""
+        self._lines = 0
+        self._sampled: list[tuple[Tile, bool]] = []
         self._progress = progress
         self._graphs: dict[bool, ChunkGraph] = {}
         self._checksums: dict[tuple[bool, int, int], int] = {}
@@ -56,13 +62,33 @@ class Reader:
             self.passes += 1
             work = functools.partial(self._run, step, operands, summary)
             try:
-                summary, checksum = despite_lost_operands(work)
+                summary, checksum, lines, sampled = despite_lost_operands(work)
             except BadValueError as error:
                 place = (error.row, error.column)[:: -1 if self.by_feature else 1]
-                raise error.explained(self.matrix.describe(*place)) from None
+                raise BadValueError(error.infinite, *place) from None
+            if step.wanted is not None:
+                self._lines += lines
+                self._sampled += [(tile, self.by_feature) for tile in sampled]
             if step.verify:
                 self._compare(step, checksum)
         return summary
+
+    @property
+    def n_rows(self) -> int:
+        """With those that have no data. Known after the first pass."""
+        return self._lines if self.matrix.n is None else self.matrix.n
+
+    def sampled(self) -> Tile | None:
+        """The ``wanted`` rows, as the first pass found them."""
+        if not self._sampled:
+            return None
+        values = np.empty((len(self.wanted), self.matrix.p), self.matrix.dtype)
+        for tile, by_feature in self._sampled:
+            if by_feature:
+                values[:, tile.rows] = tile.values.T
+            else:
+                values[np.searchsorted(self.wanted, tile.rows)] = tile.values
+        return Tile(values, self.wanted)
 
     def read_later(self, fold: type[Fold], *operands: Any) -> Delayed:
         """The summary of a pass, to be computed when the user asks for it."""
@@ -77,7 +103,15 @@ class Reader:
             matrix = self.matrix.split(by_feature, self.machine.threads)
             self._graphs[by_feature] = ChunkGraph(matrix, self.machine.total_memory)
         cuts = self.matrix.cuts(by_feature, self.strip_limit)
-        whole = Pass(self._graphs[by_feature], self.machine, fold, by_feature, verify, cuts=cuts)
+        whole = Pass(
+            self._graphs[by_feature],
+            self.machine,
+            fold,
+            by_feature,
+            verify,
+            cuts=cuts,
+            wanted=None if self._lines else self.wanted,
+        )
         return [dataclasses.replace(whole, cut=cut) for cut in range(cuts)]
 
     def _start(self, summary: Any) -> Delayed:

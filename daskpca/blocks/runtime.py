@@ -54,6 +54,11 @@ class Machine:
     @classmethod
     def detect(cls, lazy: bool = True) -> "Machine":
         """Dask's active scheduler. Data that is not lazy is never sent to other processes."""
+        if da.array_expr_enabled():
+            raise ValueError(
+                "daskpca does not work with Dask's experimental option array.query-planning. "
+                "Turn it off in Dask's configuration, and start Python again."
+            )
         # In a worker's task, merely asking for the default scheduler would open a client.
         named = dask.config.get("scheduler", None) not in (None, "dask.distributed", "distributed")
         get = (get_scheduler() if lazy or named else None) or dask.threaded.get

@@ -16,6 +16,7 @@ from daskpca.cli.failures import OneLineGroup, in_command_terms
 from daskpca.cli.places import check_apart, check_output, options_for
 from daskpca.cli.sources import implied_sample_dims, open_like, open_sources
 from daskpca.errors import require
+from daskpca.labels.decoding import OutOfRange
 from daskpca.solvers import SOLVERS
 from daskpca.store.credentials import StorageOptions
 
@@ -74,6 +75,7 @@ def main() -> None:
 )
 @click.option("--no-scores", is_flag=True, help="Store the model alone, which saves one read.")
 @click.option("--dry-run", is_flag=True, help="Print the plan; read no data and write nothing.")
+@options.valid_range
 @options.overwrite
 @options.scheduler
 @options.storage_options
@@ -86,6 +88,7 @@ def fit(
     sample_dims: list[str],
     no_scores: bool,
     dry_run: bool,
+    valid_range: OutOfRange | None,
     overwrite: bool,
     scheduler: str | None,
     storage_options: StorageOptions,
@@ -107,7 +110,9 @@ def fit(
           --scheduler tcp://scheduler:8786
     """
     check_output(result, sources, overwrite, storage_options)
-    data = open_sources(sources, variables, sample_dims, storage_options)
+    data = open_sources(
+        sources, variables, sample_dims, storage_options, outside=valid_range or "refuse"
+    )
     data = to_gpu(data) if gpu else data
     model = PCA(sample_dims=sample_dims or implied_sample_dims(data), **parameters)
     with _cluster(scheduler):
@@ -130,6 +135,7 @@ def fit(
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("output")
 @click.option("--denoise", is_flag=True, help="Write the reconstructed data instead of scores.")
+@options.valid_range
 @options.overwrite
 @options.scheduler
 @options.storage_options
@@ -140,6 +146,7 @@ def transform(
     sources: tuple[str, ...],
     output: str,
     denoise: bool,
+    valid_range: OutOfRange | None,
     overwrite: bool,
     scheduler: str | None,
     storage_options: StorageOptions,
@@ -158,7 +165,7 @@ def transform(
     """
     check_output(output, [result, *sources], overwrite, storage_options)
     model = _load(result, storage_options)
-    data = open_like(model, sources, storage_options)
+    data = open_like(model, sources, storage_options, valid_range or "refuse")
     data = to_gpu(data) if gpu else data
     output_options = options_for(output, storage_options)
     with _cluster(scheduler):
@@ -184,8 +191,8 @@ def info(result: str, storage_options: StorageOptions, as_json: bool) -> None:
       daskpca info eof.zarr
       daskpca info eof.zarr --json
     """
-    model = _load(result, storage_options)
-    stored, _ = store.read(result, storage_options=options_for(result, storage_options))
+    with _opened(result, storage_options) as stored:
+        model = _load(result, storage_options)
     facts = {**reports.model_facts(model), "contents": reports.contents(stored)}
     reports.show(f"{model.summary()}\nStored:\n{reports.contents_text(stored)}", facts, as_json)
 
@@ -208,9 +215,8 @@ def plot(result: str, picture: Path, storage_options: StorageOptions) -> None:
     figure = require("matplotlib.figure", "plot").Figure()  # not pyplot's, which seeks a display
     if picture.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"{picture} names no picture format. End it in .png, .pdf or .svg.")
-    model = _load(result, storage_options)
-    stored, _ = store.read(result, storage_options=options_for(result, storage_options))
-    plotting.summary(model, stored.get("scores"), figure=figure)
+    with _opened(result, storage_options) as stored:
+        plotting.summary(_load(result, storage_options), stored.get("scores"), figure=figure)
     picture.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(picture, dpi=120)
     click.echo(f"Wrote {picture}")
@@ -218,6 +224,12 @@ def plot(result: str, picture: Path, storage_options: StorageOptions) -> None:
 
 def _load(result: str, storage_options: StorageOptions) -> PCA:
     return PCA.from_zarr(result, storage_options=options_for(result, storage_options))
+
+
+@contextmanager
+def _opened(result: str, storage_options: StorageOptions) -> Iterator[Any]:
+    with store.reading(result, options_for(result, storage_options)) as (root, _):
+        yield root
 
 
 @contextmanager

@@ -68,6 +68,11 @@ storage_options = click.option(
     is_eager=True,  # so that its secrets are known before any other option can fail
     help="fsspec's options for the URLs, for all alike or keyed by protocol.",
 )
+valid_range = click.option(
+    "--valid-range",
+    type=click.Choice(["mask", "ignore"]),
+    help="For values outside a variable's stated valid range, which are otherwise an error.",
+)
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace an earlier daskpca store, and nothing else."
 )

@@ -1,6 +1,7 @@
 """Small operations on xarray's coordinates and attributes, for labelling what a model returns."""
 
 import copy
+import re
 from collections.abc import Collection, Container, Hashable, Iterable, Mapping
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.blocks.containers import regular
+from daskpca.labels.units import of_difference
 
 COMPONENT = "component"
 
@@ -16,15 +18,33 @@ Labelled = xr.DataArray | xr.Dataset
 L = TypeVar("L", xr.DataArray, xr.Dataset)
 
 
+def attribute(variable: xr.DataArray | xr.Variable, key: str) -> str:
+    """As text, wherever xarray has put it; empty if there is none."""
+    return str(variable.attrs.get(key, variable.encoding.get(key, "")))
+
+
+def mapping_names(grid_mapping: str) -> list[str]:
+    """The variables in a ``grid_mapping`` attribute, which is "crs" or "crs: y x geo: lat lon"."""
+    return re.findall(r"(\S+)\s*:", grid_mapping) or grid_mapping.split()
+
+
 def described(long_name: str, units: str | None) -> dict[str, str]:
-    """Units that are not known are left out rather than guessed."""
-    return {"long_name": long_name} if units is None else {"long_name": long_name, "units": units}
+    """The attributes of a computed quantity, which is never a position on a temperature scale."""
+    return {"long_name": long_name, **of_difference(units)}
 
 
-def with_grid_mapping(attrs: Mapping, mapping: str | None, coords: Container) -> dict:
+def with_grid_mapping(attrs: Mapping, mapping: str, coords: Container) -> dict:
     """A copy of the attributes, naming the grid mapping only if that is among the coordinates."""
-    others = _copied(attrs, without=("grid_mapping",))
-    return {**others, "grid_mapping": mapping} if mapping in coords else others
+    others, names = _copied(attrs, without=("grid_mapping", "coordinates")), mapping_names(mapping)
+    is_there = names and all(name in coords for name in names)
+    return {**others, "grid_mapping": mapping} if is_there else others
+
+
+def with_plain_indexes(data: L) -> L:
+    """Without the indexes that pandas cannot stand for, such as a tree of points."""
+    others = [n for n, i in data.xindexes.items() if not isinstance(i, xr.indexes.PandasIndex)]
+    plain = {name: (data[name].dims, data[name].to_numpy(), data[name].attrs) for name in others}
+    return data.drop_vars(others).assign_coords(plain) if others else data
 
 
 def _copied(attrs: Mapping, without: tuple[str, ...]) -> dict:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskpca.labels import cf
 from daskpca.labels.coords import (
     COMPONENT,
     component_coords,
@@ -20,10 +19,12 @@ from daskpca.labels.coords import (
     with_grid_mapping,
 )
 from daskpca.labels.layout import Field, Layout
+from daskpca.labels.units import squared
 from daskpca.moments import Moments
 from daskpca.result import Result
 from daskpca.solvers import Summary
 
+_UNITS = ("units", "units_metadata")
 _PER_FEATURE = ("components", "center", "scale", "weights")
 _PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "singular_values")
 
@@ -77,9 +78,10 @@ def _feature_variables(result: Result, layout: Layout, standardize: bool) -> dic
     for field, *parts in zip(layout.fields, *map(layout.unflatten, arrays), strict=True):
         subject = field.attrs.get("long_name", field.name)
         of = "" if subject is None else f" of {subject}"
+        own_units = {key: field.attrs[key] for key in _UNITS if field.attrs.get(key)}
         descriptions = (
             described(f"principal components (EOFs){of}", "1"),
-            described(f"value subtracted from each feature{of}", field.units),
+            {"long_name": f"value subtracted from each feature{of}", **own_units},
             described(f"divisor of each feature{of}", field.units if standardize else "1"),
             described(f"weight of each feature{of}", "1"),
         )
@@ -95,7 +97,7 @@ def _feature_variables(result: Result, layout: Layout, standardize: bool) -> dic
 def _component_variables(result: Result, units: str | None) -> dict[str, xr.Variable]:
     variances = result.component_variances
     columns = (
-        (variances.copy(), described("explained variance", cf.squared(units))),
+        (variances.copy(), described("explained variance", squared(units))),
         (variances / result.total_variance, described("fraction of the variance explained", "1")),
         (result.singular_values, described("singular value", units)),
     )
@@ -107,6 +109,7 @@ def model_group(result: Result, layout: Layout, resolution: float) -> xr.Dataset
     variables: dict[str, tuple] = {
         "principal_variance": (COMPONENT, result.variances),
         "empty": (COMPONENT, result.empty),
+        "autocorrelation": (COMPONENT, result.autocorrelation),
         "variance_history": ("step", np.array(result.history, dtype=np.float64)),
     }
     if result.rotation is not None:
@@ -122,6 +125,8 @@ def model_group(result: Result, layout: Layout, resolution: float) -> xr.Dataset
         "residual_variance": result.residual_variance,
         "next_variance": result.next_variance,
         "resolution": resolution,
+        "n_left_out": result.n_left_out,
+        "filled": result.filled,
     }
     if result.observed < 1:
         attrs["observed"] = result.observed
@@ -138,7 +143,13 @@ def from_datasets(root: xr.Dataset, model: xr.Dataset) -> tuple[Result, Layout]:
 
     components = np.nan_to_num(flat("components"))
     rotation = model["rotation"].to_numpy() if "rotation" in model else None
+    # The first stores lack these three, and claim a bound for filled data.
+    unknown = np.full(len(components), np.nan if layout.is_xarray else 0.0)
+    filled = model.attrs.get("filled", 1 - model.attrs.get("observed", 1.0))
     result = Result(
+        autocorrelation=np.asarray(model.get("autocorrelation", unknown)),
+        n_left_out=model.attrs.get("n_left_out", 0),
+        filled=filled,
         axes=components if rotation is None else np.linalg.solve(rotation, components),
         variances=model["principal_variance"].to_numpy(),
         empty=model["empty"].to_numpy(),
@@ -151,7 +162,7 @@ def from_datasets(root: xr.Dataset, model: xr.Dataset) -> tuple[Result, Layout]:
         next_variance=model.attrs["next_variance"],
         solver=root.attrs["solver"],
         passes=root.attrs["n_passes"],
-        error=root.attrs["error_estimate"],
+        error=np.inf if filled else root.attrs["error_estimate"],
         history=tuple(model["variance_history"].to_numpy().tolist()),
         rotation=rotation,
         observed=model.attrs.get("observed", 1.0),

@@ -25,6 +25,17 @@ def to_xarray(data: Any, name: str) -> xr.Dataset:
     return make_way(array, [called]).to_dataset(name=called)
 
 
+def to_table(scores: Any) -> pd.DataFrame:
+    """Scores in memory, indexed by the labels of their samples."""
+    if is_table(scores):
+        return scores.compute() if is_dask_frame(scores) else scores
+    if not isinstance(scores, xr.DataArray):
+        return pd.DataFrame(np.asarray(scores))
+    first = scores.isel({COMPONENT: 0}, drop=True)
+    index = first.coords.to_index() if first.ndim else None
+    return pd.DataFrame(scores.to_numpy().reshape(-1, scores.shape[-1]), index)
+
+
 def _matrix(data: Any, name: str) -> xr.DataArray:
     values, index = _values_and_index(data)
     if name == "scores":

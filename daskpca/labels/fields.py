@@ -3,29 +3,25 @@
 import copy
 from collections.abc import Hashable, Iterable
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
 from daskpca.arrays import Array, float_type
 from daskpca.blocks import Matrix
-from daskpca.blocks.matrix import Sliced
-from daskpca.labels import cf, grids
-from daskpca.labels.coords import Labelled
+from daskpca.labels import cf, geography, grids, stored, units
+from daskpca.labels.coords import Labelled, attribute, with_plain_indexes
 from daskpca.labels.inputs import XarrayInput
 from daskpca.labels.layout import Field, Layout
-from daskpca.labels.wording import Places, listing, number_type
+from daskpca.labels.wording import Places, listing, number_type, title
 
 Dims = tuple[Hashable, ...]
 SampleDims = Hashable | Iterable[Hashable] | None
 
-_LOADED_BYTES = 64 * 2**20  # a larger variable of a file is read a chunk at a time
-
 
 def read(data: Labelled, sample_dims: SampleDims, is_batch: bool = False) -> XarrayInput:
+    data = _prepared(data)
     if isinstance(data, xr.Dataset):
-        data = data.set_coords(cf.grid_variables(data))
-        data = data[cf.data_variables(data)]
+        data = data[cf.features(data)]
         if not data.data_vars:
             raise ValueError("The Dataset has no data variables. Check the selection.")
     if is_batch and sample_dims is None:
@@ -41,8 +37,7 @@ def read(data: Labelled, sample_dims: SampleDims, is_batch: bool = False) -> Xar
 
 def read_like(data: Labelled, layout: Layout) -> XarrayInput:
     """The model's variables; all dimensions that are not its features are samples."""
-    if isinstance(data, xr.Dataset):
-        data = data.set_coords(cf.grid_variables(data))
+    data = _prepared(data, layout.variables)
     arrays = _model_variables(data, layout)
     samples: list[Hashable] = []
     for array, field in zip(arrays, layout.fields, strict=True):
@@ -53,21 +48,39 @@ def read_like(data: Labelled, layout: Layout) -> XarrayInput:
     return _input(data, arrays, ordered, [field.dims for field in layout.fields])
 
 
+def require_fitted_variable(data: Labelled, layout: Layout) -> None:
+    """Maps project their data, so another field would be mapped on scores of its own."""
+    if not layout.is_xarray:
+        return
+    field, other = layout.fields[0], None
+    if isinstance(data, xr.DataArray) and None not in (data.name, field.name):
+        other = f"is {data.name!r}" if data.name != field.name and len(layout.fields) == 1 else None
+    if name := cf.other_level(layout.coords.coords, data.coords):
+        other = f"is at another {name!r}"
+    if other:
+        raise ValueError(
+            f"The model was fitted on {listing(layout.variables)}, and this data {other}. To map "
+            "another field on the model's scores, use xarray.corr or xarray.cov with those scores. "
+            "To project it as if it were the fitted variable, rename or relabel it so."
+        )
+
+
+def _prepared(data: Labelled, wanted: tuple[Hashable, ...] = ()) -> Labelled:
+    data = with_plain_indexes(data)  # type: ignore[type-var]
+    return cf.with_grid(data, wanted) if isinstance(data, xr.Dataset) else data
+
+
 def _require_like(array: xr.DataArray, field: Field) -> None:
     if lacking := [dim for dim in field.dims if dim not in array.dims]:
         raise ValueError(
-            f"{_title(array)} lacks the dimension(s) {listing(lacking)} that the model was fitted "
+            f"{title(array)} lacks the dimension(s) {listing(lacking)} that the model was fitted "
             f"on. It has {listing(array.dims)}: rename them, or use the model's grid."
         )
-    if not cf.same_units(field.units, units := str(array.attrs.get("units", ""))):
+    if not units.same(field.units, given := str(array.attrs.get("units", ""))):
         raise ValueError(
-            f"{_title(array)} has units {units!r}, and the model was fitted on {field.units!r}. "
+            f"{title(array)} has units {given!r}, and the model was fitted on {field.units!r}. "
             "Convert the data or, if the two are the same, set its units attribute to match."
         )
-
-
-def _title(array: xr.DataArray) -> str:
-    return "The array" if array.name is None else f"Variable {array.name!r}"
 
 
 def _arrays(data: Labelled) -> list[xr.DataArray]:
@@ -79,9 +92,9 @@ def _model_variables(data: Labelled, layout: Layout) -> list[xr.DataArray]:
     if isinstance(data, xr.DataArray):
         there = {names[0] if len(names) == 1 else data.name: data}
     else:
-        there = {name: data[name] for name in cf.data_variables(data)}
-        if names == [None] and len(there) == 1:
-            return list(there.values())
+        there = dict(data.data_vars)
+        if names == [None] and len(features := cf.features(data)) == 1:
+            return [there[features[0]]]
     if lacking := [name for name in names if name not in there]:
         raise ValueError(
             f"The data lacks the variable(s) {listing(lacking)} that the model was fitted on. "
@@ -103,6 +116,18 @@ def _named_samples(data: Labelled, given: SampleDims) -> Dims:
 
 
 def _default_samples(data: Labelled) -> Dims:
+    (first,) = _first_guess(data)
+    others = {dim: 0 for array in _arrays(data) if first in array.dims for dim in array.dims}
+    if members := cf.ensemble_dims(data, [dim for dim in others if dim != first]):
+        raise ValueError(
+            f"The data is an ensemble along {listing(members)}, which can be read in two ways. "
+            f"Give sample_dims={[*members, first]} to pool the members as samples, as is usual, "
+            f"or sample_dims={[first]} to treat them as features."
+        )
+    return (first,)
+
+
+def _first_guess(data: Labelled) -> Dims:
     if (time := cf.find_time(data)) is not None:
         return (time,)
     firsts = {array.dims[0] if 1 <= array.ndim <= 2 else None for array in _arrays(data)}
@@ -119,11 +144,14 @@ def _input(
 ) -> XarrayInput:
     lazy = any(array.chunks for array in arrays)
     arrays = [_checked(array, samples) for array in arrays]
-    fields = tuple(_field(array, dims) for array, dims in zip(arrays, feature_dims, strict=True))
+    fields = tuple(field_of(array, dims) for array, dims in zip(arrays, feature_dims, strict=True))
     coords = grids.grid_coords(data, samples, [dim for dims in feature_dims for dim in dims])
     is_dataset = isinstance(data, xr.Dataset)
     layout = Layout("dataset" if is_dataset else "dataarray", fields, coords, samples)
-    places = Places(_field(arrays[0], samples), fields, dict(data.indexes))
+    on_map = [c.dims for c in coords.coords.values() if geography.is_geographic(c)]
+    places = Places(
+        field_of(arrays[0], samples), fields, dict(data.indexes), frozenset().union(*on_map)
+    )
     parts = [
         _values(array, samples, field.dims) for array, field in zip(arrays, fields, strict=True)
     ]
@@ -132,7 +160,7 @@ def _input(
 
 
 def _checked(array: xr.DataArray, samples: Dims) -> xr.DataArray:
-    what = _title(array)
+    what = title(array)
     dtype = number_type(array.dtype, what)
     if not isinstance(array.dtype, np.dtype):  # a DataFrame's nullable or Arrow column
         array = array.copy(data=array.data.to_numpy(float_type(dtype), na_value=np.nan))
@@ -143,32 +171,20 @@ def _checked(array: xr.DataArray, samples: Dims) -> xr.DataArray:
         )
     if empty := [dim for dim, size in array.sizes.items() if size == 0 and dim not in samples]:
         raise ValueError(f"{what} has no features: {listing(empty)} is empty. Check the selection.")
-    return cf.unpacked(array)
+    return array
 
 
-def _field(array: xr.DataArray, dims: Dims) -> Field:
+def field_of(array: xr.DataArray, dims: Dims) -> Field:
     attrs = copy.deepcopy(cf.lasting_attrs(array.attrs))
-    if "grid_mapping" in array.encoding:
-        attrs["grid_mapping"] = array.encoding["grid_mapping"]
+    attrs |= {
+        key: text for key in ("grid_mapping", "coordinates") if (text := attribute(array, key))
+    }
     return Field(array.name, dims, tuple(array.sizes[dim] for dim in dims), attrs)
 
 
 def _values(array: xr.DataArray, samples: Dims, features: Dims) -> Array:
-    values = _unloaded(array).transpose([array.dims.index(dim) for dim in (*samples, *features)])
+    values = stored.labelled_values(array, samples).transpose(
+        [array.dims.index(dim) for dim in (*samples, *features)]
+    )
     values = values if samples else values[None]
     return values if features else values[..., None]
-
-
-def _unloaded(array: xr.DataArray) -> Array:
-    """The array's values, without loading a large file that was opened without Dask."""
-    from_file = {"source", "preferred_chunks"} & set(array.encoding)
-    if array.chunks or not from_file or array.nbytes < _LOADED_BYTES:
-        return array.data
-    stored = array.encoding.get("preferred_chunks", {})
-    previous = [min(stored.get(dim, size), size) for dim, size in array.sizes.items()]
-    previous[0] = previous[0] if stored else 1  # a contiguous file is read along its first axis
-    chunks = da.core.normalize_chunks(
-        "auto", array.shape, limit=2**25, dtype=array.dtype, previous_chunks=tuple(previous)
-    )
-    meta = np.empty((0,) * array.ndim, array.dtype)  # netCDF4 cannot read every empty slice
-    return Sliced(array.variable, np.asarray).chunked(chunks, meta)

@@ -1,21 +1,16 @@
 """Which coordinates say where on a grid each feature lies."""
 
-import re
 from collections.abc import Collection, Hashable, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.labels import cf
+from daskpca.labels import geography
 from daskpca.labels.coords import Labelled, coords_within
 from daskpca.labels.layout import Field
 
 Coords = dict[Hashable, xr.DataArray]
-
-# The parameters of a CF grid mapping that move the grid, unlike those of the Earth's figure.
-_PLACING = re.compile(r"pole|origin|central|parallel|false_")
 
 
 def grid_coords(
@@ -29,7 +24,7 @@ def grid_coords(
     steady = {}
     for name, coord in data.coords.items():
         repeats = [dim for dim in coord.dims if dim in samples]
-        if coord.size and 0 < len(repeats) < coord.ndim and cf.is_geographic(coord):
+        if coord.size and 0 < len(repeats) < coord.ndim and geography.is_geographic(coord):
             first, last = (coord.variable[dict.fromkeys(repeats, i)].compute() for i in (0, -1))
             if first.equals(last):
                 steady[name] = first
@@ -38,7 +33,7 @@ def grid_coords(
 
 def named_like(coords: xr.Dataset, others: xr.Dataset) -> xr.Dataset:
     """``others``, with its latitude and longitude under the names that they have in ``coords``."""
-    for is_kind in (cf.is_latitude, cf.is_longitude):
+    for is_kind in (geography.is_latitude, geography.is_longitude):
         for name, own in _unshared(coords, others).items():
             found = [
                 other
@@ -81,7 +76,7 @@ def _linked(labels: Coords) -> list[Coords]:
 
 def _telling(labels: Coords, others: xr.Dataset) -> list[Hashable]:
     """Places and names. Other numbers may be measurements, and count only where those repeat."""
-    names = [n for n, c in labels.items() if cf.is_geographic(c) or c.dtype.kind in "OSUT"]
+    names = [n for n, c in labels.items() if geography.is_geographic(c) or c.dtype.kind in "OSUT"]
     if not names:
         return list(labels)
     numbers = [n for n, c in labels.items() if n not in names and c.ndim == 1 and n in others]
@@ -95,26 +90,3 @@ def _telling(labels: Coords, others: xr.Dataset) -> list[Hashable]:
 def at_each_point(coord: xr.DataArray, sizes: dict) -> np.ndarray:
     labels = xr.Variable(coord.dims, coord.to_numpy())
     return labels.set_dims(sizes).to_numpy().ravel()
-
-
-def require_same_mapping(field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset) -> None:
-    """The same numbers on a rotated or projected grid mean other places under another mapping."""
-    if field.grid_mapping not in coords or new.grid_mapping not in others:
-        return
-    own, other = coords[field.grid_mapping].attrs, others[new.grid_mapping].attrs
-    for key in filter(_PLACING.search, sorted(own.keys() & other.keys())):
-        if not _same_parameter(key, own[key], other[key]):
-            raise ValueError(
-                f"The data is on another grid: its {key} is {other[key]}, and the model's is "
-                f"{own[key]}. Regrid it to the model's grid."
-            )
-
-
-def _same_parameter(key: str, own: Any, other: Any) -> bool:
-    first, second = (pd.to_numeric(np.ravel(value), errors="coerce") for value in (own, other))
-    apart = np.subtract.outer(first, second)
-    if "longitude" in key:
-        apart = (apart + 180) % 360 - 180
-    # Parallels come in either order, and one may be given twice. What is no number passes.
-    differs = np.abs(apart) > 1e-4 + 1e-6 * np.abs(second)
-    return not (differs.all(axis=0).any() or differs.all(axis=1).any())

@@ -12,7 +12,8 @@ import xarray as xr
 
 from daskpca.arrays import Array
 from daskpca.blocks import Matrix
-from daskpca.labels import cf
+from daskpca.errors import BadValueError
+from daskpca.labels import cf, neighbours
 from daskpca.labels.coords import (
     COMPONENT,
     Labelled,
@@ -23,6 +24,7 @@ from daskpca.labels.coords import (
     with_grid_mapping,
 )
 from daskpca.labels.layout import Field, Layout
+from daskpca.labels.wording import Places
 
 Order = np.ndarray | None
 """For each feature of some data, which of the model's it is; None if they are in its order."""
@@ -38,6 +40,18 @@ class Input(abc.ABC):
 
     layout: Layout
     matrix: Matrix
+
+    @property
+    def runs(self) -> np.ndarray | None:
+        """Rows that follow each other in time, a run in each line; None if they are not times."""
+        return None
+
+    def explained(self, error: BadValueError, cure: str | None = None) -> ValueError:
+        """A bad value by its labels, with a cure that suits the shape of the gaps."""
+        places = self.matrix.describe
+        if isinstance(places, Places) and self.layout.is_xarray and not error.infinite:
+            cure = places.emptied(error.column, self.matrix.gaps_in(error.row)) or cure
+        return error.explained(places(error.row, error.column), cure)
 
     @abc.abstractmethod
     def scores(self, values: Array, attrs: dict) -> Any: ...
@@ -61,12 +75,24 @@ class ArrayInput(Input):
         return parts[0]
 
 
+class DatedFrameInput(ArrayInput):
+    """A Dask DataFrame whose index holds dates. Their order is not known without reading."""
+
+    @property
+    def runs(self) -> np.ndarray:
+        return neighbours.UNKNOWN
+
+
 @dataclass(frozen=True, eq=False)
 class TableInput(Input):
     """A pandas DataFrame. A Dask one is an ``ArrayInput`` to fit, and mapped by partitions."""
 
     index: pd.Index
     columns: pd.Index
+
+    @property
+    def runs(self) -> np.ndarray | None:
+        return neighbours.table_runs(self.index, self.matrix.p)
 
     def scores(self, values: np.ndarray, attrs: dict) -> pd.DataFrame:
         return pd.DataFrame(values, self.index.copy(), score_names(values.shape[1]), copy=False)
@@ -88,6 +114,10 @@ class XarrayInput(Input):
     arrays: tuple[xr.DataArray, ...]
     dataset_attrs: dict | None
     """None for a DataArray."""
+
+    @property
+    def runs(self) -> np.ndarray | None:
+        return neighbours.field_runs(self.arrays[0], self.layout.sample_dims, self.matrix.p)
 
     def scores(self, values: Array, attrs: dict) -> xr.DataArray:
         nameless = "daskpca_component"  # until the input's own names have made way

@@ -11,12 +11,13 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.arrays import Array
-from daskpca.labels import cf
+from daskpca.labels import units
 from daskpca.labels.coords import (
     Labelled,
     coords_within,
     index_coords,
     make_way,
+    mapping_names,
     names_in,
     stand_in,
     storable,
@@ -104,8 +105,8 @@ class Layout:
 
     @property
     def common_units(self) -> str | None:
-        units = [field.units for field in self.fields]
-        return units[0] if all(u and cf.same_units(u, units[0]) for u in units) else None
+        first = self.fields[0].units
+        return first if all(f.units and units.same(f.units, first) for f in self.fields) else None
 
     def with_offsets(self) -> Iterator[tuple[Field, int]]:
         sizes = (field.size for field in self.fields)
@@ -118,7 +119,7 @@ class Layout:
             name
             for name, coord in own.items()
             if not coord.dims
-            and all(name != field.grid_mapping for field in self.fields)
+            and all(name not in mapping_names(field.grid_mapping) for field in self.fields)
             and not (name in other and coord.equals(other[name]))
         ]
         return dataclasses.replace(self, coords=self.coords.drop_vars(stale)) if stale else self

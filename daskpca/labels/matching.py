@@ -1,7 +1,7 @@
 """Finds which of a model's features each feature of new data is, by their labels."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.arrays import EPS_SINGLE
-from daskpca.labels import cf, grids
+from daskpca.labels import geography, grids, mappings, units
 from daskpca.labels.coords import coords_within
 from daskpca.labels.inputs import Order
 from daskpca.labels.layout import Field, Layout
@@ -19,39 +19,74 @@ _SEAM = 0.0123456  # longitudes wrap this far west of 0, where no grid has a poi
 _NO_LABEL = 1e30  # stands for NaN, which must match itself
 
 
-def feature_order(model: Layout, data: Layout) -> Order:
+class Sides(NamedTuple):
+    """What an error calls the two grids."""
+
+    given: str = "The data"
+    reference: str = "the model"
+
+    def another_grid(self, why: str) -> ValueError:
+        return ValueError(
+            f"{self.given} is on another grid: {why}. "
+            f"Select or regrid it to {self.reference}'s grid."
+        )
+
+
+def feature_order(model: Layout, data: Layout, who: Sides = Sides()) -> Order:  # noqa: B008
     """Of data whose fields have the same dimensions as the model's."""
     others, parts = grids.named_like(model.coords, data.coords), []
     for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True):
-        grids.require_same_mapping(field, model.coords, new, others)
-        parts.append(offset + positions(field, model.coords, new.shape, others, "The data").ravel())
+        parts.append(offset + positions(field, model.coords, new, others, who).ravel())
     order = np.concatenate(parts)
     return None if (order == np.arange(len(order))).all() else order
 
 
 def positions(
-    field: Field, coords: xr.Dataset, shape: Sequence[int], others: xr.Dataset, who: str
+    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
 ) -> np.ndarray:
     """For each point of another grid with the field's dimensions, its flat place in the field."""
-    for dim, own, size in zip(field.dims, field.shape, shape, strict=True):
-        if own != size:
-            raise ValueError(
-                f"{who} is on another grid: {dim!r} has {size} points, and the model's has {own}. "
-                "Select or regrid it to the model's grid."
-            )
+    _require_alike(field, coords, new, others, who)
     coords, places = coords_within(coords, field.dims), np.arange(field.size).reshape(field.shape)
     for dims, names in grids.label_groups(field, coords, others):
         sizes = {dim: field.sizes[dim] for dim in dims}
         if lacking := [name for name in names if name not in others.coords]:
             raise ValueError(
-                f"{who} lacks the coordinate(s) {listing(lacking)}, so it cannot be matched to "
-                "the model's features. Assign them."
+                f"{who.given} lacks the coordinate(s) {listing(lacking)}, so it cannot be matched "
+                f"to {who.reference}'s features. Assign them."
             )
-        labels = [_Labels.of(coords[name], others[name], sizes) for name in names]
+        labels = [_Labels.of(coords[name], others[name], sizes, who) for name in names]
         found = _match(labels, tuple(sizes.values()), who)
         places = _take(places, found, [field.dims.index(dim) for dim in dims])
     _verify_geography(field, coords, others, places, who)
     return places
+
+
+def shared_positions(
+    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
+) -> np.ndarray:
+    """As ``positions``, for a grid that need not carry every label. An index must still match."""
+    others = grids.named_like(coords, others)
+    indexed = [dim for dim in new.dims if dim in others.indexes]
+    uncarried = [
+        name
+        for name, coord in coords.variables.items()
+        if name not in others.coords
+        and coord.dims
+        and not (name in coords.indexes and coord.dims[0] in indexed)
+    ]
+    return positions(field, coords.drop_vars(uncarried), new, others, who)
+
+
+def _require_alike(
+    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
+) -> None:
+    for dim, own, size in zip(field.dims, field.shape, new.shape, strict=True):
+        if own != size:
+            raise who.another_grid(f"{dim!r} has {size} points, and {who.reference}'s has {own}")
+    mapping = mappings.parameters(field.grid_mapping, coords)
+    if found := mappings.difference(mapping, mappings.parameters(new.grid_mapping, others)):
+        key, own, other = found
+        raise who.another_grid(f"its {key} is {other}, and {who.reference}'s is {own}")
 
 
 def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
@@ -62,12 +97,17 @@ def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
 
 
 def _verify_geography(
-    field: Field, coords: xr.Dataset, others: xr.Dataset, places: np.ndarray, who: str
+    field: Field, coords: xr.Dataset, others: xr.Dataset, places: np.ndarray, who: Sides
 ) -> None:
     """Two grids can share their index numbers and still lie in different places."""
     for name, coord in coords.coords.items():
-        if coord.dims and name not in coords.indexes and name in others and cf.is_geographic(coord):
-            labels = _Labels.of(coord, others[name], field.sizes)
+        if (
+            coord.dims
+            and name not in coords.indexes
+            and name in others
+            and geography.is_geographic(coord)
+        ):
+            labels = _Labels.of(coord, others[name], field.sizes, who)
             if labels.differ(places.ravel()).any():
                 raise labels.mismatch(places.ravel(), who)
 
@@ -83,17 +123,22 @@ class _Labels(NamedTuple):
     shown: np.ndarray
 
     @classmethod
-    def of(cls, own: xr.DataArray, other: xr.DataArray, sizes: dict) -> "_Labels":
+    def of(cls, own: xr.DataArray, other: xr.DataArray, sizes: dict, who: Sides) -> "_Labels":
+        circular = geography.is_longitude(own) or geography.is_longitude(other)
+        is_angle = geography.is_geographic(own) or geography.is_geographic(other)
+        if is_angle and {own.dtype.kind, other.dtype.kind} <= set("iuf"):
+            own, other = geography.in_degrees(own), geography.in_degrees(other)
+        elif not units.same(*(both := [str(c.attrs.get("units", "")) for c in (other, own)])):
+            raise who.another_grid("its {!r} is in {!r}, and not in {!r}".format(own.name, *both))
         first, second = grids.at_each_point(own, sizes), grids.at_each_point(other, sizes)
         kinds = {first.dtype.kind, second.dtype.kind}
-        circular = any(cf.is_longitude(c) and not cf.in_radians(c) for c in (own, other))
-        if not (kinds <= set("iuf") and (circular or "f" in kinds)):
+        if not (kinds <= set("iuf") and "f" in kinds):
             return cls(own.name, *_codes(first, second), np.zeros(len(first)), second)
         numbers = np.array([first, second], dtype=np.float64)
         # Enough for labels that went through float32, yet never a good part of a step.
         largest = 360 if circular else np.abs(numbers[0][np.isfinite(numbers[0])]).max(initial=0)
         tolerance = np.full(len(first), 2 * EPS_SINGLE * largest)
-        if own.name in own.dims or not cf.is_geographic(own):  # else points may nearly coincide
+        if own.name in own.dims or not is_angle:  # else points may nearly coincide
             tolerance = np.fmin(tolerance, _steps(numbers[0]) / 4)
         numbers = np.nan_to_num((numbers + _SEAM) % 360 if circular else numbers, nan=_NO_LABEL)
         return cls(own.name, numbers[0], numbers[1], tolerance, second)
@@ -109,13 +154,12 @@ class _Labels(NamedTuple):
         apart = np.diff(values) > np.maximum(reach[:-1], reach[1:])
         return np.cumsum(np.append(0, apart))[inverse].reshape(2, -1)
 
-    def mismatch(self, places: np.ndarray, who: str) -> ValueError:
+    def mismatch(self, places: np.ndarray, who: Sides) -> ValueError:
         own, other = self.ranks()
         unknown = ~np.isin(other, own)
         example = self.shown[(unknown if unknown.any() else self.differ(places)).argmax()]
-        return ValueError(
-            f"{who} is on another grid: its {self.name!r} does not match the model's, for one at "
-            f"{example}. Select or regrid it to the model's grid."
+        return who.another_grid(
+            f"its {self.name!r} does not match {who.reference}'s, for one at {example}"
         )
 
 
@@ -133,7 +177,7 @@ def _codes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return codes[: len(own)], codes[len(own) :]
 
 
-def _match(labels: list[_Labels], shape: tuple[int, ...], who: str) -> np.ndarray:
+def _match(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> np.ndarray:
     for places in _candidates(labels, shape, who):
         differing = [label for label in labels if label.differ(places).any()]
         if not differing:
@@ -141,7 +185,7 @@ def _match(labels: list[_Labels], shape: tuple[int, ...], who: str) -> np.ndarra
     raise differing[0].mismatch(places, who)
 
 
-def _candidates(labels: list[_Labels], shape: tuple[int, ...], who: str) -> Iterator[np.ndarray]:
+def _candidates(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> Iterator[np.ndarray]:
     """As it lies, flipped, and then sorted, which alone needs labels that do not repeat."""
     grid = np.arange(np.prod(shape)).reshape(shape)
     for steps in itertools.product((1, -1), repeat=len(shape)):
@@ -151,8 +195,8 @@ def _candidates(labels: list[_Labels], shape: tuple[int, ...], who: str) -> Iter
     places[np.lexsort(other)] = np.lexsort(own)
     if (own[:, places] == other).all() and np.unique(own, axis=1).shape[1] < grid.size:
         raise ValueError(
-            f"{who} is in another order than the model, and its labels in "
+            f"{who.given} is in another order than {who.reference}, and its labels in "
             f"{listing(label.name for label in labels)} repeat, so they cannot say which is which. "
-            "Put it in the model's order."
+            f"Put it in {who.reference}'s order."
         )
     yield places

@@ -15,8 +15,7 @@ from sklearn.utils import check_array
 
 from daskpca.arrays import Array, as_matrix, namespace
 from daskpca.blocks import Matrix
-from daskpca.blocks.containers import zarr_values
-from daskpca.labels import fields, tables
+from daskpca.labels import fields, stored, tables
 from daskpca.labels.coords import Labelled
 from daskpca.labels.fields import SampleDims
 from daskpca.labels.inputs import ArrayInput, Input, Order
@@ -91,10 +90,10 @@ def _read_matrix(data: Any, layout: Layout) -> tuple[Input, pd.Index | None]:
 def _read_array(data: Any) -> Input:
     array = _as_array(data)
     number_type(array.dtype, "The array")
-    if array.ndim != 2 or array.shape[1] == 0:
+    if len(array.shape) != 2 or array.shape[1] == 0:
         raise ValueError(
             f"Expected a 2D array of samples by features, got shape {array.shape}. Reshape your "
-            "data, or wrap it in an xarray.DataArray and give sample_dims."
+            "data, or wrap it in an xarray.DataArray and give sample_dims. Open a file with xarray."
         )
     if np.isnan(array.shape[1]):
         raise ValueError(
@@ -102,7 +101,10 @@ def _read_array(data: Any) -> Input:
         )
     layout = Layout.of_array(array.shape[1])
     places = Places(None, layout.fields, {})
-    return ArrayInput(layout, Matrix.of([array], 1, places, lazy=isinstance(array, da.Array)))
+    lazy = isinstance(array, da.Array | zarr.Array)
+    if stored.is_stored(array):
+        array = stored.bare_values(array)
+    return ArrayInput(layout, Matrix.of([array], 1, places, lazy))
 
 
 def _as_array(data: Any) -> Array:
@@ -111,15 +113,13 @@ def _as_array(data: Any) -> Array:
             f"PCA takes an array, a DataFrame, a DataArray or a Dataset, and not a "
             f"{type(data).__name__}. Open or convert it first, as with xarray.open_zarr."
         )
-    if isinstance(data, zarr.Array):
-        return zarr_values(data)
     if hasattr(data, "to_dask_array"):  # a Dask Series, which is refused unread
         return data.to_dask_array()
     if isinstance(data, da.Array | np.ma.MaskedArray) or namespace(data) is not np:
         return data
     if is_pydata_sparse_array(data):
         return as_matrix(data, data.shape) if data.ndim == 2 else data
-    return _in_memory(data)
+    return data if stored.is_stored(data) else _in_memory(data)
 
 
 def _in_memory(data: Any) -> Array:

@@ -10,8 +10,7 @@ import xarray as xr
 import zarr
 
 from daskpca.arrays import Array, as_matrix, densify, float_type, is_sparse, namespace
-from daskpca.blocks.containers import zarr_values
-from daskpca.labels import tables
+from daskpca.labels import stored, tables
 from daskpca.labels.coords import COMPONENT, Labelled, component_coords, coords_within
 from daskpca.labels.inputs import score_names
 from daskpca.labels.layout import Layout
@@ -47,7 +46,7 @@ def read(scores: Any, layout: Layout, k: int) -> Scores:
 
 def _as_array(scores: Any) -> Array:
     if isinstance(scores, da.Array | zarr.Array):
-        return scores if isinstance(scores, da.Array) else zarr_values(scores)
+        return scores if isinstance(scores, da.Array) else stored.bare_values(scores)
     if np.ma.isMaskedArray(scores) or is_sparse(scores):
         return densify(as_matrix(scores, scores.shape))
     return namespace(scores).asarray(scores)

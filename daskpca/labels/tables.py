@@ -10,7 +10,7 @@ import pandas as pd
 from daskpca.arrays import float_type
 from daskpca.blocks import Matrix
 from daskpca.blocks.containers import frame_values
-from daskpca.labels.inputs import ArrayInput, Input, Order, TableInput
+from daskpca.labels.inputs import ArrayInput, DatedFrameInput, Input, Order, TableInput
 from daskpca.labels.layout import FEATURE, SAMPLE, Field, Layout
 from daskpca.labels.wording import Places, listing, number_type
 
@@ -48,12 +48,25 @@ def read(table: Any, move: Callable[[da.Array], da.Array] = lambda values: value
     layout = Layout.of_table(columns)
     if is_dask_frame(table):
         places = Places(None, layout.fields, {FEATURE: columns})
-        lazy = move(frame_values(table, _float_type(table)))
-        return ArrayInput(layout, Matrix.of([lazy], 1, places, lazy=True))
+        lazy = move(frame_values(with_fixed_columns(table), _float_type(table)))
+        kind = DatedFrameInput if table.index.dtype.kind == "M" else ArrayInput
+        return kind(layout, Matrix.of([lazy], 1, places, lazy=True))
     rows = Field(None, (SAMPLE,), (len(table),))
     places = Places(rows, layout.fields, {FEATURE: columns, SAMPLE: table.index})
     matrix = Matrix.of([values_of(table)], 1, places, lazy=False)
     return TableInput(layout, matrix, table.index, columns)
+
+
+def with_fixed_columns(frame: Any) -> Any:
+    """Each partition in the frame's order of columns: those of ``read_csv`` keep their file's."""
+    return frame.map_partitions(_in_order, list(frame.columns), meta=frame, enforce_metadata=False)
+
+
+def _in_order(partition: pd.DataFrame, names: list) -> pd.DataFrame:
+    columns = pd.Index(names)
+    if partition.columns.equals(columns):
+        return partition
+    return partition.iloc[:, _found(partition.columns, columns, "A partition of the data")]
 
 
 def values_of(table: pd.DataFrame) -> np.ndarray:

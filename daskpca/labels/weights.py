@@ -7,11 +7,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.labels import cf, grids, tables
-from daskpca.labels.coords import coords_within, index_coords
+from daskpca.labels import geography, mappings, stored, tables, units
+from daskpca.labels.coords import attribute, coords_within, index_coords, with_plain_indexes
 from daskpca.labels.layout import Field, Layout
-from daskpca.labels.matching import positions
+from daskpca.labels.matching import Sides, shared_positions
 from daskpca.labels.wording import listing, number_type
+
+_POLE = 90.001
+_BY_AREA = (
+    'To weight by "area" instead, pass weights=np.sqrt(area / area.mean()); equal areas need none.'
+)
 
 
 def resolve(weights: Any, layout: Layout) -> np.ndarray | None:
@@ -30,15 +35,19 @@ def resolve(weights: Any, layout: Layout) -> np.ndarray | None:
 
 def require_comparable(layout: Layout, weights: Any, standardize: bool) -> None:
     """Variances in different units cannot be added, unless the user has said how."""
-    units = {field.name: field.units for field in layout.fields if field.units}
-    first = next(iter(units.values()), None)
-    if standardize or isinstance(weights, Mapping):
-        return
-    if not all(cf.same_units(first, other) for other in units.values()):
-        described = ", ".join(f"{name!r} in {unit!r}" for name, unit in units.items())
+    first = layout.fields[0].units
+    alike = [
+        (f.units is None) == (first is None) and units.same(f.units, first) for f in layout.fields
+    ]
+    if not (standardize or isinstance(weights, Mapping) or all(alike)):
+        described = ", ".join(
+            f"{f.name!r} in {f.units!r}" if f.units else f"{f.name!r} in none"
+            for f in layout.fields
+        )
         raise ValueError(
             f"The variables have different units ({described}), so the largest numbers would "
-            "take over. Use standardize=True, or weights={variable: weight}, or leave some out."
+            "take over. Leave out what is not to be fitted. For the rest, use standardize=True, "
+            "or weights={variable: weight}."
         )
 
 
@@ -106,41 +115,72 @@ def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
             f"{listing(field.dims)}. Weights are for features; give each variable its own."
         )
     own = Field(None, weights.dims, tuple(field.sizes[dim] for dim in weights.dims))
-    carried = grids.named_like(layout.coords, weights.coords.to_dataset())
-    # Weights need not carry every label of the grid, but an index must match theirs.
-    indexed = [dim for dim in weights.dims if dim in weights.indexes]
-    uncarried = [
-        name
-        for name, coord in layout.coords.variables.items()
-        if name not in carried.coords
-        and not (name in layout.coords.indexes and coord.dims[0] in indexed)
-    ]
-    shared = layout.coords.drop_vars(uncarried)
-    places = positions(own, shared, weights.shape, carried, "weights")
+    given = Field(None, weights.dims, weights.shape)
+    carried = with_plain_indexes(weights).coords.to_dataset()
+    places = shared_positions(own, layout.coords, given, carried, Sides("weights"))
     values = np.empty(own.size)
-    values[places.ravel()] = _numbers(weights.to_numpy()).ravel()
+    values[places.ravel()] = _numbers(np.asarray(stored.labelled_values(weights, ()))).ravel()
     return xr.Variable(own.dims, values.reshape(own.shape)).set_dims(field.sizes).to_numpy()
 
 
 def _coslat(name: str, field: Field, layout: Layout) -> xr.DataArray:
     if name != "coslat":
         raise ValueError(f'weights={name!r} is not known. Use "coslat", or give an array.')
-    latitude = _latitude(field, layout)
-    angles = cf.unpacked(latitude).to_numpy().astype(np.float64)
-    degrees = np.degrees(angles) if cf.in_radians(latitude) else angles
+    whose = "the data" if field.name is None else repr(field.name)
+    latitude = _latitude(field, coords_within(layout.coords, field.dims), whose)
+    degrees = geography.in_degrees(latitude).to_numpy()
+    _require_degrees(latitude, degrees)
     # The sine is exactly 0 at the poles. What is no latitude is a fill value, usually over land.
     weights = np.sqrt(np.sin(np.radians(np.maximum(90 - np.abs(degrees), 0))))
-    return xr.DataArray(np.where(np.abs(degrees) < 90.001, weights, np.nan), dims=latitude.dims)
+    return xr.DataArray(np.where(np.abs(degrees) < _POLE, weights, np.nan), dims=latitude.dims)
 
 
-def _latitude(field: Field, layout: Layout) -> xr.DataArray:
-    found = cf.best_latitudes(coords_within(layout.coords, field.dims))
-    if len(found) == 1:
+def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
+    """The one whose cosine follows the cells' areas: on a rotated grid, the rotated one."""
+    listed = str(field.attrs.get("coordinates", "")).split()
+    found = geography.best(coords.coords.values(), geography.is_latitude, listed)
+    names = listing(coord.name for coord in found)
+    if projection := mappings.projection(field.grid_mapping, coords):
+        raise ValueError(
+            f'weights="coslat" does not suit the grid of {whose} ({projection}), where the areas '
+            f"of cells do not follow their latitude ({names}). {_BY_AREA}"
+        )
+    rotated = [
+        c for c in coords.coords.values() if geography.is_latitude(c) and geography.is_rotated(c)
+    ]
+    mapping = mappings.parameters(field.grid_mapping, coords).get("grid_mapping_name")
+    if mapping == mappings.ROTATED or (mapping is None and "rotated" in field.grid_mapping):
+        axes = [coords[dim] for dim in field.dims if dim in coords.coords]
+        found = rotated or [
+            c for c in axes if geography.is_latitude(c) or c.attrs.get("axis") == "Y"
+        ]
+        if not found:
+            raise ValueError(
+                f'weights="coslat" needs the rotated latitude of the grid of {whose}, which has '
+                f'only {names}. Assign it, with standard_name="grid_latitude". {_BY_AREA}'
+            )
+    if len(found := rotated or found) == 1:
         return found[0]
-    whose = "the data" if field.name is None else repr(field.name)
     cure = "Drop all but one" if found else 'Give it units="degrees_north"'
     raise ValueError(
         f'weights="coslat" needs one latitude coordinate along the features, and {whose} has '
         f"{listing(coord.name for coord in found)}. {cure}, or give the weights as an array or "
         "for each variable."
     )
+
+
+def _require_degrees(latitude: xr.DataArray, degrees: np.ndarray) -> None:
+    known = np.unique(degrees[np.isfinite(degrees)])
+    beyond = known[np.abs(known) >= _POLE]
+    # One such value in a list of positions is a fill value, which may well lie over land.
+    if len(beyond) > (latitude.name not in latitude.dims):
+        raise ValueError(
+            f'weights="coslat" takes {latitude.name!r} as the latitude, and it reaches '
+            f"{beyond[np.abs(beyond).argmax()]:g}°, beyond ±90°. Correct it. {_BY_AREA}"
+        )
+    is_small = len(known) > 1 and np.abs(known).max() < np.pi / 2 + 1e-6
+    if is_small and (known % 0.25).any() and not attribute(latitude, "units"):
+        raise ValueError(
+            f"The latitude {latitude.name!r} has no units and lies within ±π/2, so it may be in "
+            f'radians or in degrees. Give it units="radians" or units="degrees_north". {_BY_AREA}'
+        )

@@ -19,6 +19,10 @@ def listing(names: Iterable[Hashable], most: int = 12) -> str:
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "") or "none"
 
 
+def title(array: Any) -> str:
+    return "The array" if array.name is None else f"Variable {array.name!r}"
+
+
 def number_type(dtype: Any, what: str) -> np.dtype:
     """The NumPy type behind a NumPy or pandas one. Anything but real numbers is refused."""
     if dtype.kind in "biuf":
@@ -38,15 +42,13 @@ class Places:
     """None where rows have only numbers."""
     fields: tuple[Field, ...]
     indexes: Mapping[Hashable, pd.Index]
+    map_dims: frozenset[Hashable] = frozenset()
 
     def __call__(self, row: int, column: int) -> str:
         sample = describe_row(row) if self.samples is None else self._place(self.samples, row)
-        for field in self.fields:
-            if column < field.size:
-                break
-            column -= field.size
+        field, start = self._field_at(column)
         name = "" if field.name is None else f"variable {field.name!r}"
-        return ", ".join(filter(None, [sample, self._place(field, column), name]))
+        return ", ".join(filter(None, [sample, self._place(field, column - start), name]))
 
     def _place(self, field: Field, flat: int) -> str:
         places = zip(field.dims, np.unravel_index(flat, field.shape or (1,)), strict=False)
@@ -59,3 +61,33 @@ class Places:
         label = self.indexes[dim][i]
         text = repr(label) if isinstance(label, str) else str(label)
         return f"{word} {text}" if word else f"{dim}={text}"
+
+    def emptied(self, column: int, missing: np.ndarray) -> str | None:
+        """A cure for a gap that is part of a whole variable or slice, in a sample that is so."""
+        field, start = self._field_at(column)
+        missing = missing[start : start + field.size].reshape(field.shape)
+        if missing.all() and field.size > 1:
+            return (
+                f"That sample has no {field.name!r} at all. Select the samples that all the "
+                "variables have, as dropna(dim, how='all') on each and an inner join do."
+            )
+        place = np.unravel_index(column - start, field.shape or (1,))
+        # A lost row of a map is an ordinary gap. An empty version or level is not.
+        for axis in np.argsort(field.shape) if len(field.shape) > 1 else ():
+            dim = field.dims[axis]
+            if dim not in self.map_dims and missing.take(place[axis], axis).all():
+                return (
+                    f"That sample has nothing at {self._label(dim, place[axis])}: the gaps fill "
+                    f"whole slices of {dim!r}. Select one with data.sel, or merge them with "
+                    f"data.mean({dim!r}) if they hold different times, as in ERA5's expver."
+                )
+        return None
+
+    def _field_at(self, column: int) -> tuple[Field, int]:
+        """The field that holds a column, and its first column."""
+        start = 0
+        for field in self.fields:
+            if column < start + field.size:
+                break
+            start += field.size
+        return field, start

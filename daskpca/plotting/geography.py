@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 from scipy.spatial import KDTree
 
-from daskpca.labels import cf
+from daskpca.errors import require
+from daskpca.labels import geography, mappings
 from daskpca.plotting.canvas import VERBATIM
 
 if TYPE_CHECKING:
@@ -24,13 +25,13 @@ _NEIGHBOURS = 8
 
 def find_position(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
     """The latitude and longitude in degrees, if they vary over the field."""
-    # Where a rotated grid has its own axes and true positions too, the 2-D ones are the true.
-    varying = sorted((c for c in field.coords.values() if c.ndim), key=lambda c: -c.ndim)
-    lat = next(filter(cf.is_latitude, varying), None)
-    lon = next(filter(cf.is_longitude, varying), None)
-    if lat is None or lon is None:
+    varying = [coord for coord in field.coords.values() if coord.ndim]
+    found = [
+        geography.best(varying, kind) for kind in (geography.is_latitude, geography.is_longitude)
+    ]
+    if not all(found):
         return None
-    lat, lon = _in_degrees(lat), _in_degrees(lon)
+    lat, lon = (geography.in_degrees(best[0]) for best in found)
     return (lat, lon) if _is_place(lat.variable, lon.variable).any() else None
 
 
@@ -38,10 +39,14 @@ def draw_map(
     field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, style: dict[str, Any], ax: Axes
 ) -> ScalarMappable:
     """Draw a field whose dimensions are those of its latitude and longitude."""
+    if is_projected(ax):
+        style = style | {"transform": _reference_system(field, lat)}
     if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
         drawn = _draw_rectilinear(field.transpose(*lat.dims, *lon.dims), lat, lon, style, ax)
     else:
-        cells = np.stack([a.broadcast_like(field).to_numpy().ravel() for a in (lon, lat, field)])
+        cells = np.stack(
+            [a.variable.set_dims(field.sizes).to_numpy().ravel() for a in (lon, lat, field)]
+        )
         x, y, values = cells[:, _is_place(cells[1], cells[0])]
         if field.ndim == 1 and len(values) <= _MOST_DOTS:
             drawn = ax.scatter(_unbroken(x), y, c=values, plotnonfinite=True, **style)
@@ -54,13 +59,28 @@ def draw_map(
     return drawn
 
 
+def is_projected(ax: Axes) -> bool:
+    """Whether these are cartopy's axes, which take plain numbers for metres on their projection."""
+    return hasattr(ax, "coastlines")
+
+
+def _reference_system(field: xr.DataArray, lat: xr.DataArray) -> Any:
+    crs = require("cartopy.crs", "maps")
+    mapping = mappings.parameters(field.attrs.get("grid_mapping", ""), field.coords.to_dataset())
+    if not geography.is_rotated(lat):
+        return crs.PlateCarree()
+    if mapping.get("grid_mapping_name") != mappings.ROTATED:
+        raise ValueError(
+            f"{lat.name!r} is a rotated latitude, and the grid does not say where its pole is. "
+            "Fit the variable with its grid mapping, or draw on plain axes."
+        )
+    pole = (mapping[f"grid_north_pole_{angle}"] for angle in ("longitude", "latitude"))
+    return crs.RotatedPole(*pole, mapping.get("north_pole_grid_longitude", 0))
+
+
 def _is_place(lat: Any, lon: Any) -> Any:
     """False for NaN and other fill values."""
     return (abs(lat) <= 90) & (abs(lon) <= 720)
-
-
-def _in_degrees(angle: xr.DataArray) -> xr.DataArray:
-    return angle.copy(data=np.degrees(angle.to_numpy())) if cf.in_radians(angle) else angle
 
 
 def _draw_rectilinear(

@@ -12,7 +12,7 @@ import xarray as xr
 from daskpca.estimator import PCA
 from daskpca.plotting import canvas
 from daskpca.plotting.canvas import VERBATIM
-from daskpca.plotting.geography import draw_map, find_position
+from daskpca.plotting.geography import draw_map, find_position, is_projected
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,6 +84,11 @@ def draw_pattern(model: PCA, patterns: xr.DataArray, name: str, number: int, ax:
     ax.set_title(title, fontsize="medium", **VERBATIM)
 
     position = find_position(field)
+    if position is None and is_projected(ax):
+        raise ValueError(
+            "A map on cartopy's axes needs a latitude and a longitude, which this model lacks. "
+            "Fit data that has them as coordinates, or draw on plain axes."
+        )
     if field.ndim < 2 and position is None:
         _draw_loadings(field if field.ndim else field.expand_dims(variable=[name]), ax)
         return

@@ -12,6 +12,9 @@ import xarray as xr
 import zarr
 from dask import is_dask_collection
 
+from daskpca.labels import to_xarray
+from daskpca.labels.tables import is_table
+
 MOST_SAMPLES = 50_000
 CLASSES = "(classes)"
 """The coordinate that carries the classes through the thinning."""
@@ -37,6 +40,10 @@ def with_classes(scores: xr.DataArray, classes: Any) -> xr.DataArray:
     """Attach the class of each sample: a coordinate's name, a DataArray, or values in order."""
     if isinstance(classes, str):
         classes = scores[classes]
+    if is_dask_collection(classes) and hasattr(classes, "index"):
+        classes = classes.compute()
+    if isinstance(classes, pd.Series) and (rows := scores.indexes.get(scores.dims[0])) is not None:
+        classes = _by_label(classes, rows)
     if isinstance(classes, xr.DataArray):
         return scores.assign_coords({CLASSES: classes.reset_coords(drop=True)})
     values, shape = _as_array(classes), scores.shape[:-1]
@@ -45,6 +52,19 @@ def with_classes(scores: xr.DataArray, classes: Any) -> xr.DataArray:
             f"classes has {values.size} values for {math.prod(shape)} samples. Give one for each."
         )
     return scores.assign_coords({CLASSES: (scores.dims[:-1], values.reshape(shape))})
+
+
+def _by_label(classes: pd.Series, rows: pd.Index) -> pd.Series:
+    if classes.index.equals(rows) or (
+        isinstance(classes.index, pd.RangeIndex) and not rows.isin(classes.index).all()
+    ):
+        return classes
+    if not (classes.index.is_unique and rows.isin(classes.index).all()):
+        raise ValueError(
+            "classes is matched to the scores by its index, which lacks or repeats some of their "
+            "labels. To match by position, pass classes.to_numpy()."
+        )
+    return classes.reindex(rows)
 
 
 def thinned(scores: xr.DataArray, numbers: list[int]) -> tuple[xr.DataArray, dict[Hashable, int]]:
@@ -65,24 +85,14 @@ def _stride(size: int, most: int) -> int:
 
 
 def _from_matrix(scores: Any) -> xr.DataArray:
-    values = _as_array(scores)
+    values = scores if is_table(scores) else _as_array(scores)
     if values.ndim != 2:
         raise ValueError(f"Scores are a matrix of samples by components, not {values.ndim}-D.")
-    array = xr.DataArray(values, dims=("sample", "component"))
-    if not hasattr(scores, "columns") or isinstance(scores.index, pd.MultiIndex):
-        return array
-    if is_dask_collection(scores):
-        index = scores.index.to_dask_array(lengths=values.chunks[0])
-    else:
-        index = scores.index.to_numpy()
-    name = "index" if scores.index.name in (None, *array.dims) else scores.index.name
-    return array.assign_coords({name: ("sample", index, {"axis": "T"})})
+    return to_xarray(values, "scores")["scores"]
 
 
 def _as_array(values: Any) -> Any:
     """A NumPy or Dask array of known shape. Lengths that Dask does not know cost one read."""
-    if hasattr(values, "to_dask_array"):
-        return values.to_dask_array(lengths=True)
     if isinstance(values, zarr.Array):
         return da.from_zarr(values)
     if isinstance(values, da.Array):

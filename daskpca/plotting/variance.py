@@ -29,7 +29,7 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     Parameters
     ----------
     model : PCA
-        A fitted model. Rotated components have no North's errors.
+        A fitted model. There are no error bars where `PCA.north_test` gives no errors.
     n_effective : float, optional
         The number of independent samples, as in `PCA.north_test`.
     ax : Axes, optional
@@ -37,7 +37,7 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     """
     percent = 100 * model.explained_variance_ratio_
     errors = None
-    if model.rotation_ is None:
+    if model.rotation_ is None and (n_effective is not None or _knows_errors(model)):
         errors = model.north_test(n_effective)["error"].to_numpy()
         errors = errors * (percent.sum() / model.explained_variance_.sum())
     numbers = np.arange(1, len(percent) + 1)
@@ -63,6 +63,14 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     # Inside the frame, any place can hide a point of one of the two scales.
     canvas.legend(right, [each, total], labels, **_ABOVE)
     return ax
+
+
+def _knows_errors(model: PCA) -> bool:
+    try:
+        model.north_test()
+    except ValueError:
+        return False
+    return True
 
 
 def convergence(model: PCA, *, ax: Axes | None = None) -> Axes:

@@ -15,7 +15,7 @@ import numpy as np
 from daskpca.arrays import EPS, all_finite, beside, namespace, to_host
 from daskpca.blocks import Fold, Reader
 from daskpca.errors import ToleranceError
-from daskpca.gaps import as_if_complete
+from daskpca.gaps import as_if_complete, restored, understatement
 from daskpca.linalg import Directions, singular_pairs, top_eigenpairs
 from daskpca.moments import Moments
 from daskpca.projection import Filler, Patterns
@@ -38,7 +38,40 @@ class Filling(NamedTuple):
     history: tuple[float, ...] = ()
     change: float = 0.0
     """In the last pass; above ``STEADY`` only if ``max_passes`` ended the iteration."""
-    observed: float = 1.0
+    model: Result | None = None
+    """Of the filled data; None if there were no gaps."""
+    filled: float = 0.0
+    scale: np.ndarray | None = None
+    """For standardising. The solver cannot find it, because filled values vary less."""
+
+    def for_solver(self, request: Request) -> Request:
+        """What to ask of the filled data, so that the ``finished`` result is as requested."""
+        if self.scale is not None:
+            weights = 1 if request.weights is None else request.weights
+            request = request._replace(standardize=False, weights=weights / self.scale)
+        if self.model and request.fraction:
+            whole = as_if_complete(self.model).total_variance / self.model.total_variance
+            rest = 0.99 * (1 - request.fraction) * whole / understatement(self.model)[-1]
+            return request._replace(n_components=max(1 - rest, request.fraction))
+        return request
+
+    def finished(self, result: Result, request: Request) -> Result:
+        if self.model is None:
+            return result
+        result = dataclasses.replace(
+            restored(result, understatement(self.model)), filled=self.filled
+        )
+        if self.scale is not None:
+            scale = np.where(result.live, self.scale, np.nan)
+            weights = np.where(
+                result.live, 1 if request.weights is None else request.weights, np.nan
+            )
+            result = dataclasses.replace(result, scale=scale, weights=weights)
+        if request.fraction:
+            return result.truncated(
+                count_for(request.fraction, result.variances, result.total_variance)
+            )
+        return result
 
 
 def fill_gaps(reader: Reader, request: Request, solver_passes: int) -> Filling:
@@ -46,9 +79,8 @@ def fill_gaps(reader: Reader, request: Request, solver_passes: int) -> Filling:
     by_feature, reader.by_feature = reader.by_feature, False
     observed = reader.read(ObservedFold)
     filling = Filling()
-    if observed is not None and ((observed.counts > 0) & (observed.counts < observed.n)).any():
-        mean = observed.sums / np.where(observed.counts, observed.counts, np.nan)
-        reader.prepare = _MeanFiller(mean)
+    if observed is not None and observed.filled:
+        reader.prepare = _MeanFiller(np.where(observed.counts, observed.means, np.nan))
         most = (request.max_passes or math.inf) - solver_passes - by_feature
         filling = _iterate(reader, request, observed, most)
         if by_feature:
@@ -58,7 +90,9 @@ def fill_gaps(reader: Reader, request: Request, solver_passes: int) -> Filling:
 
 
 def _iterate(reader: Reader, request: Request, seen: "Observed", most_passes: float) -> Filling:
-    live = seen.counts > 0
+    live, asked = seen.counts > 0, request
+    scale = seen.scale if request.standardize else None
+    request = Filling(scale=scale).for_solver(asked)
     fraction = request.fraction or (DEFAULT_FRACTION if request.whole_spectrum else None)
     gain = np.nan_to_num(live * (1.0 if request.weights is None else request.weights))
     share = seen.share(gain != 0)
@@ -86,7 +120,23 @@ def _iterate(reader: Reader, request: Request, seen: "Observed", most_passes: fl
         reader.prepare, gain, axes = Filler.of(model), model.gain, widen(found.axes, moments.live)
         change = _change(previous, model)
         history.append(float(model.variances.sum()))
-    return Filling(tuple(history), change, share)
+        if scale is not None:
+            scale = _complete_scale(model, widen(scaling.variances, moments.live), seen)
+            request = Filling(scale=scale).for_solver(asked)
+    return Filling(tuple(history), change, model, seen.filled, scale)
+
+
+def _complete_scale(model: Result, variances: np.ndarray, seen: "Observed") -> np.ndarray:
+    """Each feature's standard deviation, had its gaps been observed.
+
+    ``variances`` are the filled features'. Their residuals come from the observed values alone.
+    """
+    factors, squares = understatement(model), model.axes**2
+    residual = np.maximum(variances - model.variances @ squares, 0)
+    residual *= factors[-1] * model.observed * (seen.n - 1) / np.maximum(seen.counts - 1, 1)
+    whole = (factors[:-1] * model.variances) @ squares + residual
+    varies = (model.gain != 0) & (seen.scale != 1)
+    return np.divide(np.sqrt(whole), model.gain, out=seen.scale, where=varies)
 
 
 def _power_step(
@@ -116,7 +166,19 @@ def _change(before: Result | None, after: Result) -> float:
 class Observed(NamedTuple):
     n: int
     counts: np.ndarray
-    sums: np.ndarray
+    means: np.ndarray
+    squares: np.ndarray
+
+    @property
+    def filled(self) -> float:
+        """The share of gaps among the values of the features and samples that have any."""
+        live = self.counts[self.counts > 0]
+        return float(1 - live.sum() / (self.n * len(live))) if self.n else 0.0
+
+    @property
+    def scale(self) -> np.ndarray:
+        spread = np.sqrt(self.squares / np.maximum(self.counts - 1, 1))
+        return np.where(spread > 4 * EPS * np.abs(self.means), spread, 1)
 
     def share(self, features: np.ndarray) -> float:
         """Of these features' values that are there, beyond the one that each mean uses up."""
@@ -136,15 +198,20 @@ class ObservedFold(Fold[Observed]):
             if (infinite := xp.isinf(values)).any():
                 raise first_bad_value(values, infinite, rows, np.arange(values.shape[1]))
             present = ~xp.isnan(values)
-            sums = to_host(xp.nansum(values, axis=0, dtype=np.float64))
-            own = Observed(int(present.any(axis=1).sum()), to_host(present.sum(axis=0)), sums)
+            counts = present.sum(axis=0)
+            means = xp.nansum(values, axis=0, dtype=np.float64) / xp.maximum(counts, 1)
+            squares = xp.nansum((values - means) ** 2, axis=0)
+            own = Observed(int(present.any(axis=1).sum()), *map(to_host, (counts, means, squares)))
             self._observed = self.merge(self._observed, own) if self._observed else own
 
     def result(self) -> Observed | None:
         return self._observed
 
     def merge(self, first: Observed, second: Observed) -> Observed:
-        return Observed(first.n + second.n, first.counts + second.counts, first.sums + second.sums)
+        counts, step = first.counts + second.counts, second.means - first.means
+        share = second.counts / np.maximum(counts, 1)
+        squares = first.squares + second.squares + first.counts * share * step**2
+        return Observed(first.n + second.n, counts, first.means + share * step, squares)
 
 
 class _MeanFiller(NamedTuple):

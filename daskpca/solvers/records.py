@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskpca.arrays import Array, to_host
+from daskpca.linalg import triangular_factor
 from daskpca.moments import Moments
 from daskpca.request import Scaling
 from daskpca.result import Spectrum
@@ -24,6 +25,22 @@ class Summary(NamedTuple):
 
     def on_host(self) -> "Summary":
         return self._replace(matrix=to_host(self.matrix))
+
+    def without_samples(self, has_rows: bool) -> "Summary":
+        """The same summary in a form that depends only on the mean and the scatter.
+
+        While it grows, its origin and a factor's rows may be the samples themselves. Those rows
+        are mixed by the eigenvectors of their Gram matrix, which are then forgotten.
+        """
+        moments, matrix = self.moments, self.matrix
+        offset = (moments.origin - moments.mean) + moments.offset
+        if has_rows and len(matrix):
+            matrix = triangular_factor([matrix]) if len(matrix) > matrix.shape[1] else matrix
+            unit = matrix / np.where(moments.squares > 0, np.sqrt(moments.squares), 1)
+            matrix = np.linalg.eigh(unit @ unit.T).eigenvectors.T @ matrix
+        return self._replace(
+            moments=moments._replace(origin=moments.mean, offset=offset), matrix=matrix
+        )
 
     def with_errors_of(self, part: "Summary") -> "Summary":
         """For a summary that has taken in ``part``."""

@@ -1,6 +1,7 @@
 """Datasets to and from Zarr stores that are whole or absent, and open in plain xarray."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import MappingProxyType
 
 import xarray as xr
@@ -11,7 +12,7 @@ from daskpca.store.credentials import StorageOptions, redact, redacting
 from daskpca.store.groups import from_plain, recipe_of, to_plain
 from daskpca.store.location import Location, StorePath, locate
 
-__all__ = ["FORMAT", "check_target", "read", "redact", "redacting", "write"]
+__all__ = ["FORMAT", "check_target", "read", "reading", "redact", "redacting", "write"]
 
 
 def check_target(
@@ -75,6 +76,23 @@ def read(
             raise
         names = recipe_of(root["attributes"])["groups"]
         return _open(location, None), {name: _open(location, name) for name in names}
+
+
+@contextmanager
+def reading(
+    path: StorePath, storage_options: StorageOptions = None
+) -> Iterator[tuple[xr.Dataset, dict[str, xr.Dataset]]]:
+    """As `read`, and an error on leaving unless all that was loaded is of one write."""
+    with redacting(path, storage_options):
+        location = locate(path, storage_options)
+        before = checks.identity(location)
+        try:
+            yield read(path, storage_options=storage_options)
+        finally:  # whatever else failed was then failing on a mixture
+            if before is not None and checks.identity(location) != before:
+                raise OSError(f"{location} was replaced while it was being read. Read it again.")
+        if before is None:
+            raise OSError(f"{location} was being written when it was read. Read it again.")
 
 
 def _open(location: Location, group: str | None) -> xr.Dataset:

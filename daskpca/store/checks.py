@@ -26,6 +26,16 @@ def whole_store(location: Location) -> Metadata:
     return root
 
 
+def identity(location: Location) -> tuple | None:
+    """What tells this write from any other at the same place; None if there is none."""
+    location.fs.invalidate_cache()
+    try:
+        facts = location.fs.info((location / ROOT).root)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return tuple(facts.get(key) for key in ("size", "ino", "mtime", "ETag", "LastModified"))
+
+
 def check_arrived(draft: Location, root: bytes) -> None:
     """Refuse to finish a store that lacks something its root metadata would promise."""
     if missing := _first_missing(draft, json.loads(root)):

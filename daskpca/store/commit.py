@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -12,6 +13,11 @@ from daskpca.store.arrays import in_threads
 from daskpca.store.checks import CLAIM, ROOT, check_replaceable, claimed, is_vacant
 from daskpca.store.location import Location, folder, is_clutter
 
+_OTHER_FORMATS = re.compile(
+    r"\.(nc4?|cdf|netcdf|h5|h5ad|hdf[45]?|gri?b2?|tiff?|csv|tsv|txt|json|xlsx?|parquet|parq|pq"
+    r"|arrow|feather|np[yz]|mat|pkl|pickle|joblib|png|pdf|svg|jpe?g|zip|gz|tar)$",
+    re.IGNORECASE,
+)
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
@@ -21,6 +27,11 @@ def check_writable(location: Location, overwrite: bool) -> None:
         raise ValueError(f"{location} can only be read. Write to a folder or an object store.")
     if not is_vacant(location):
         check_replaceable(location, overwrite)
+    if suffix := _OTHER_FORMATS.search(location.root):
+        raise ValueError(
+            f"{location} is named as a {suffix[0]} file, and a result is a Zarr store. End the "
+            "name in .zarr; xarray.open_zarr opens that, and writes other formats."
+        )
     if location.url is None:
         _check_renamable(Path(location.root))
     elif "s3" in location.fs.protocol:

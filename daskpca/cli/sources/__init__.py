@@ -1,6 +1,7 @@
 """From the files on a command line to one lazy array, Dataset or table. No data is read."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -8,8 +9,10 @@ import xarray as xr
 from daskpca import PCA
 from daskpca.cli.places import place
 from daskpca.cli.sources import bare, formats
+from daskpca.cli.sources.combine import holds_dates
 from daskpca.cli.sources.fields import open_fields
 from daskpca.cli.sources.tables import open_tables
+from daskpca.labels.decoding import OutOfRange
 from daskpca.store.credentials import StorageOptions, redacting
 from daskpca.store.location import Location
 
@@ -20,6 +23,7 @@ def open_sources(
     sample_dims: Sequence[Hashable],
     storage_options: StorageOptions,
     *,
+    outside: OutOfRange = "refuse",
     allow_nameless: bool = False,
 ) -> Any:
     """The chosen variables or columns of all the sources; if none is chosen, the obvious ones.
@@ -31,12 +35,9 @@ def open_sources(
         _check_distinct(sources)
         kinds = [formats.identify(source) for source in sources]
         if "Parquet" not in kinds:
-            opened = [
-                (source, formats.open_dataset(source, kind))
-                for source, kind in zip(sources, kinds, strict=True)
-            ]
+            opened = list(zip(sources, _open_datasets(sources, kinds), strict=True))
             nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)
-            return open_fields(opened, [] if nameless else variables, sample_dims)
+            return open_fields(opened, [] if nameless else variables, sample_dims, outside)
         if others := set(kinds) - {"Parquet"}:
             raise ValueError(f"Parquet cannot be combined with {min(others)}. Give one kind.")
         if sample_dims:
@@ -44,17 +45,32 @@ def open_sources(
         return open_tables(sources, variables)
 
 
-def open_like(model: PCA, paths: Sequence[str], storage_options: StorageOptions) -> Any:
+def open_like(
+    model: PCA, paths: Sequence[str], storage_options: StorageOptions, outside: OutOfRange
+) -> Any:
     """The variables or columns of the sources that the model was fitted on."""
     dims: Any = model.sample_dims or []
     sample_dims = list(dims) if isinstance(dims, list | tuple) else [dims]
-    return open_sources(paths, model.variables_, sample_dims, storage_options, allow_nameless=True)
+    return open_sources(
+        paths, model.variables_, sample_dims, storage_options, outside=outside, allow_nameless=True
+    )
 
 
 def implied_sample_dims(data: Any) -> list[str] | None:
     """The first dimension of a nameless stack of images; otherwise the choice is the fit's."""
     nameless = isinstance(data, xr.DataArray) and data.dims == bare.default_dims(data.ndim)
     return list(data.dims[:1]) if nameless and data.ndim else None
+
+
+def _open_datasets(sources: list[Location], kinds: list[formats.Format]) -> list[xr.Dataset]:
+    """With one type of dates: xarray gives NumPy's up to the year 2262, and cftime's after it."""
+    datasets = list(map(formats.open_dataset, sources, kinds))
+    types = {c.dtype.kind for one in datasets for c in one.coords.values() if holds_dates(c)}
+    return (
+        datasets
+        if len(types) < 2
+        else list(map(partial(formats.open_dataset, cftime=True), sources, kinds))
+    )
 
 
 def _check_distinct(sources: list[Location]) -> None:

@@ -1,7 +1,5 @@
 """Arrays that come without xarray's wrapping (.npy files, bare Zarr arrays) as lazy Variables."""
 
-import base64
-import struct
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +8,8 @@ import xarray as xr
 import zarr
 from xarray.backends import BackendArray
 from xarray.core import indexing  # the interface that xarray documents for backends
+
+from daskpca.labels import stored
 
 NAME = "(unnamed)"
 """The variable of a source that is one array and nothing else."""
@@ -36,9 +36,11 @@ def npy_variable(path: Path) -> xr.Variable:
 def zarr_variable(array: zarr.Array) -> xr.Variable:
     """The array as xarray would read it from a group, before CF decoding."""
     dims = dimension_names(array) or default_dims(array.ndim)
-    encoding = {"preferred_chunks": dict(zip(dims, array.chunks, strict=True))}
+    attrs, encoding, chunks = stored.description(array)
+    encoding["preferred_chunks"] = dict(zip(dims, chunks or (), strict=True))
+    attrs |= {key: value for key, value in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
     lazy = indexing.LazilyIndexedArray(_Sliced(array))
-    return xr.Variable(dims, lazy, _cf_attributes(array), encoding)
+    return xr.Variable(dims, lazy, attrs, encoding)
 
 
 class _NpyFile:
@@ -63,20 +65,3 @@ class _Sliced(BackendArray):
         return indexing.explicit_indexing_adapter(
             key, self.shape, indexing.IndexingSupport.BASIC, self.array.__getitem__
         )
-
-
-def _cf_attributes(array: zarr.Array) -> dict[str, Any]:
-    """The attributes, with the fill value taken from where xarray's Zarr encoding puts it."""
-    attrs: dict[str, Any] = dict(array.attrs)
-    # Only by xarray's convention is Zarr 2's own fill value a gap: elsewhere it is a plain 0.
-    by_xarray = attrs.pop("_ARRAY_DIMENSIONS", None) and array.metadata.zarr_format == 2
-    if by_xarray and array.metadata.fill_value is not None:
-        attrs.setdefault("_FillValue", array.fill_value)
-    if isinstance(text := attrs.get("_FillValue"), str):
-        attrs["_FillValue"] = _float_from(text)
-    return attrs
-
-
-def _float_from(text: str) -> float:
-    """JSON has no NaN, so xarray writes a float as its bytes in base 64, and others as "NaN"."""
-    return struct.unpack("<d", base64.b64decode(text))[0] if text.endswith("=") else float(text)

@@ -1,5 +1,6 @@
 """Tell a source's format from its content, and open it without reading its values."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,6 +12,7 @@ import zarr
 
 from daskpca.cli.sources import bare
 from daskpca.errors import require
+from daskpca.labels import netcdf3
 from daskpca.store.location import Location
 
 Format = Literal["Zarr", "NetCDF", "Parquet", ".npy"]
@@ -24,7 +26,7 @@ _SIGNATURES: dict[bytes, Format] = {
     b"PAR1": "Parquet",
     b"\x93NUM": ".npy",
 }
-_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
 
 def identify(source: Location) -> Format:
@@ -32,9 +34,9 @@ def identify(source: Location) -> Format:
         return "Zarr"
     if not source.fs.exists(source.root):
         raise FileNotFoundError(f"Found nothing at {source}. Check the path, and your access.")
-    if source.is_file() and (kind := _SIGNATURES.get(_first_bytes(source))):
+    if source.is_file() and (kind := _SIGNATURES.get(first_bytes(source))):
         return kind
-    if any(name.endswith(_PARQUET_SUFFIXES) for name in source.files()):
+    if any(name.endswith(PARQUET_SUFFIXES) for name in source.files()):
         return "Parquet"
     raise ValueError(
         f"{source} is in no format that this command reads: Zarr, NetCDF (name the files, not "
@@ -42,7 +44,7 @@ def identify(source: Location) -> Format:
     )
 
 
-def open_dataset(source: Location, kind: Format) -> xr.Dataset:
+def open_dataset(source: Location, kind: Format, cftime: bool = False) -> xr.Dataset:
     """The source's variables, each with the chunks it is stored in as ``preferred_chunks``."""
     if kind != "Zarr" and source.url is not None:
         raise ValueError(
@@ -50,7 +52,7 @@ def open_dataset(source: Location, kind: Format) -> xr.Dataset:
             "it to Zarr, which is read by URL."
         )
     with naming(source):
-        return {"Zarr": _open_zarr, "NetCDF": _open_netcdf, ".npy": _open_npy}[kind](source)
+        return {"Zarr": _open_zarr, "NetCDF": _open_netcdf, ".npy": _open_npy}[kind](source, cftime)
 
 
 @contextmanager
@@ -63,25 +65,26 @@ def naming(source: Location) -> Iterator[None]:
         raise
 
 
-def _first_bytes(source: Location) -> bytes:
+def first_bytes(source: Location) -> bytes:
     with source.fs.open(source.root, cache_type="none") as file:
         return file.read(4)
 
 
-def _open_netcdf(source: Location) -> xr.Dataset:
+def _open_netcdf(source: Location, cftime: bool) -> xr.Dataset:
     require("netCDF4", "netcdf")
-    return _decoded(partial(xr.open_dataset, source.root, engine="netcdf4", cache=False))
+    netcdf3.require_whole(source.root)
+    return _decoded(partial(xr.open_dataset, source.root, engine="netcdf4", cache=False), cftime)
 
 
-def _open_npy(source: Location) -> xr.Dataset:
+def _open_npy(source: Location, _cftime: bool) -> xr.Dataset:
     return xr.Dataset({bare.NAME: bare.npy_variable(Path(source.root))})
 
 
-def _open_zarr(source: Location) -> xr.Dataset:
+def _open_zarr(source: Location, cftime: bool) -> xr.Dataset:
     zarr_store = source.zarr_store(read_only=True)
     node = zarr.open(zarr_store, mode="r")
     if isinstance(node, zarr.Array):
-        return _from_arrays({bare.NAME: node})
+        return _from_arrays({bare.NAME: node}, cftime)
     arrays = dict(node.arrays())
     if not arrays:
         raise ValueError(
@@ -89,12 +92,14 @@ def _open_zarr(source: Location) -> xr.Dataset:
             "server that lists no folders, consolidate the store's metadata."
         )
     if not all(bare.dimension_names(array) or not array.ndim for array in arrays.values()):
-        return _from_arrays(arrays)
+        return _from_arrays(arrays, cftime)
     consolidated = node.metadata.consolidated_metadata is not None
-    return _decoded(partial(xr.open_zarr, zarr_store, chunks=None, consolidated=consolidated))
+    return _decoded(
+        partial(xr.open_zarr, zarr_store, chunks=None, consolidated=consolidated), cftime
+    )
 
 
-def _from_arrays(arrays: dict[str, zarr.Array]) -> xr.Dataset:
+def _from_arrays(arrays: dict[str, zarr.Array], cftime: bool) -> xr.Dataset:
     """What xarray cannot open: a bare array, or a group whose arrays lack dimension names."""
     variables = {name: bare.zarr_variable(array) for name, array in arrays.items()}
     try:
@@ -104,12 +109,15 @@ def _from_arrays(arrays: dict[str, zarr.Array]) -> xr.Dataset:
             "The arrays of this Zarr group have no dimension names, and differ in shape. Add one "
             f"of them to the path: {', '.join(sorted(arrays))}."
         ) from None
-    return _decoded(partial(xr.decode_cf, dataset))
+    return _decoded(partial(xr.decode_cf, dataset, mask_and_scale=False), cftime)
 
 
-def _decoded(open_with: Callable[..., xr.Dataset]) -> xr.Dataset:
+def _decoded(open_with: Callable[..., xr.Dataset], cftime: bool) -> xr.Dataset:
     """With dates where xarray can decode them, and otherwise with the numbers as stored."""
+    dates = xr.coders.CFDatetimeCoder(use_cftime=cftime or None)
     try:
-        return open_with(decode_timedelta=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Unable to decode time axis into full numpy")
+            return open_with(decode_timedelta=False, decode_times=dates)
     except (ValueError, OverflowError):
         return open_with(decode_timedelta=False, decode_times=False)
