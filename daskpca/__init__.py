@@ -2,11 +2,20 @@
 
 import importlib.metadata
 
-from daskpca import accessor as accessor  # registers .pca on xarray's objects
+from daskpca.api import accessor as _accessor  # noqa: F401  (registers .pca on xarray's objects)
+from daskpca.api.gpu import to_gpu
+from daskpca.api.old_pickles import old_pickles
+from daskpca.api.pca import PCA
 from daskpca.errors import InputChangedError, ToleranceError, TooLargeError
-from daskpca.estimator import PCA
-from daskpca.gpu import to_gpu
-from daskpca.plan import Plan
+from daskpca.solvers.plan import Plan
 
-__all__ = ["PCA", "InputChangedError", "Plan", "ToleranceError", "TooLargeError", "to_gpu"]
+__all__ = [
+    "PCA",
+    "InputChangedError",
+    "Plan",
+    "ToleranceError",
+    "TooLargeError",
+    "old_pickles",
+    "to_gpu",
+]
 __version__ = importlib.metadata.version("daskpca")

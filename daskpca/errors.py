@@ -1,7 +1,47 @@
-"""The errors that daskpca raises beyond Python's own."""
+"""The errors that daskpca raises beyond Python's own, and messages that name parameters."""
 
 import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+from typing import Any, NamedTuple, Self
+
+
+class Option(NamedTuple):
+    """A parameter that a message names, and its value if one is meant."""
+
+    name: str
+    value: Any = ...
+
+    def __str__(self) -> str:
+        if self.value is ...:
+            return self.name
+        return (
+            f'{self.name}="{self.value}"'
+            if isinstance(self.value, str)
+            else f"{self.name}={self.value!r}"
+        )
+
+
+class Message(str):
+    """Text in Python's terms that remembers its options, so that the command can use its own."""
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> Self:
+        flat = [one for p in parts for one in (p.parts if isinstance(p, Message) else [p])]
+        message = super().__new__(cls, "".join(map(str, flat)))
+        message.parts = tuple(flat)
+        return message
+
+    @classmethod
+    def filled(cls, template: str, *values: str | Option) -> Self:
+        """With a value for each ``{}``. The template must not hold a user's text."""
+        pairs = zip(template.split("{}"), (*values, ""), strict=True)
+        return cls(*(part for pair in pairs for part in pair))
+
+    def spelled(self, spell: Callable[[Option], str]) -> str:
+        return "".join(spell(part) if isinstance(part, Option) else part for part in self.parts)
 
 
 class ToleranceError(ValueError):
@@ -22,6 +62,17 @@ class InputChangedError(ValueError):
         )
 
 
+class LostDataError(OSError):
+    """A worker died with the only copy of something that no task can make again."""
+
+    def __str__(self) -> str:
+        return (
+            "A worker was lost with the only copy of data that had been sent to it. If the input "
+            "was scattered, or is a lazy result of a model, make it anew. If workers keep "
+            "dying, their logs say why."
+        )
+
+
 class BadValueError(ValueError):
     """A gap or an infinity, at a row and column that a higher layer can put into words."""
 
@@ -29,24 +80,34 @@ class BadValueError(ValueError):
         super().__init__(infinite, row, column)
         self.infinite, self.row, self.column = infinite, row, column
 
-    def explained(self, place: str, cure: str | None = None) -> ValueError:
-        """The error that the user sees. By default its cure is to estimate the value."""
+    def explained(self, place: str, advice: str | None = None) -> ValueError:
+        """The error that the user sees. By default it advises to estimate the value."""
+        impute = Message("fit with ", Option("missing", "impute"), ".")
         if self.infinite:
-            cure = cure or 'Replace it with a number, or with NaN and fit with missing="impute".'
-            return ValueError(f"The input holds infinity at {place}. {cure}")
-        return ValueError(
+            advice = advice or Message("Replace it with a number, or with NaN and ", impute)
+            return ValueError(Message(f"The input holds infinity at {place}. ", advice))
+        found = (
             f"The input has a gap (NaN or a fill value) at {place}. Only features that are missing "
             "in every sample of the fit, and samples missing in every feature, are left out. "
-            + (cure or 'Fill the gap, or fit with missing="impute".')
         )
+        return ValueError(Message(found, advice or Message("Fill the gap, or ", impute)))
 
 
-def require_memory(job: str, needed: float, available: float, cure: str) -> None:
+@contextmanager
+def explaining(describe: Callable[[int, int], str]) -> Iterator[None]:
+    """Put a bad value's row and column into words."""
+    try:
+        yield
+    except BadValueError as error:
+        raise error.explained(describe(error.row, error.column)) from None
+
+
+def require_memory(job: str, needed: float, available: float, advice: str) -> None:
     if needed > available:
-        raise TooLargeError(
-            f"{job} needs about {format_size(needed)} of memory, and there is "
-            f"{format_size(available)}. {cure}"
+        sizes = (
+            f" needs about {format_size(needed)} of memory, and there is {format_size(available)}. "
         )
+        raise TooLargeError(Message(job, sizes, advice))
 
 
 def format_size(size: float) -> str:

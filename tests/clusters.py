@@ -19,7 +19,6 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_limits
 
 from daskpca import PCA
-from daskpca.blocks import runtime
 
 # Forked from a server that has the libraries loaded, a process starts in a fraction of a second.
 processes = multiprocessing.get_context("forkserver")
@@ -36,8 +35,8 @@ def one_blas_thread():
 
 
 @pytest.fixture
-def all_operands_scattered(monkeypatch):
-    monkeypatch.setattr(runtime, "_GRAPH_BYTES", 0)
+def all_operands_scattered(set_thresholds):
+    set_thresholds(graph_bytes=0)
 
 
 def until(condition):

@@ -7,7 +7,7 @@ from labelled import Reference, close, correlated, field, flat
 from scipy import sparse
 
 from daskpca import PCA
-from daskpca.solvers import SOLVERS
+from daskpca.solvers.auto import SOLVERS
 
 
 def expected_maps(data, scores):

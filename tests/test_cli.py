@@ -20,8 +20,7 @@ from commands import files, refusal, run
 from numpy.testing import assert_allclose
 
 from daskpca import PCA, store
-from daskpca.cli import commands, main
-from daskpca.cli.failures import in_command_terms
+from daskpca.cli import main
 
 SAMPLES = Path(iris_sample_data.path)
 X = np.random.default_rng(0).normal(size=(60, 5)) * [5, 4, 3, 2, 1] + 100
@@ -233,7 +232,7 @@ def test_python_m(monkeypatch, capsys):
         ("fit two.nc out -k 2", "several variables: 'u', 'p'. Choose with --var"),
         ("fit two.nc out -k 2 --var w", "no variable 'w'. It has 'u', 'p'"),
         ("fit two.nc out -k 2 --var u --var p", "--standardize"),
-        ("fit two.nc out -k 2 --var u --sample-dim day", "--sample-dim 'day' must name"),
+        ("fit two.nc out -k 2 --var u --sample-dim day", "--sample-dim day must name"),
         ("fit two.nc out -k 2 --var u --weights coslat", "latitude"),
         ("fit cube.nc out -k 2", "--sample-dim"),
         ("fit t.parquet out -k 2", "'city'"),
@@ -288,8 +287,8 @@ def test_an_unreadable_chunk_is_named():
     assert "could not be read" in message
 
 
-def test_an_unreachable_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr(commands, "CONNECT_SECONDS", 0.2)
+def test_an_unreachable_scheduler_is_named(set_thresholds):
+    set_thresholds(connect_seconds=0.2)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
@@ -362,8 +361,8 @@ def test_a_warning_is_one_line():
 
 
 def test_names_that_look_like_arguments_stay_as_they_are():
-    message = "no 'n_components' in /data/max_passes or sample_dims.nc"
-    assert in_command_terms(message) == message
-    assert (
-        in_command_terms("Raise max_passes=2 or tol=0.1.") == "Raise --max-passes 2 or --tol 0.1."
+    np.save("max_passes=2 tol=1.npy", X)
+    assert "max_passes=2 tol=1.npy is given twice" in refusal(
+        "fit -k 2", *["max_passes=2 tol=1.npy"] * 2, "out"
     )
+    assert "--max-passes 1 is too few" in refusal("fit x.npy out -k 2 --solver gram --max-passes 1")

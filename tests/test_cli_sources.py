@@ -13,9 +13,8 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
 
-from daskpca.cli.places import options_for
-from daskpca.cli.sources import open_sources
-from daskpca.labels import stored
+from daskpca.inputs.files import open_sources
+from daskpca.inputs.files.location import options_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 
@@ -149,8 +148,10 @@ def test_storage_options_by_protocol():
         ({"chunksizes": (12, 1, 2)}, (12, 1, 2)),
     ],
 )
-def test_chunks_are_whole_stored_chunks_up_to_a_band(tmp_path, sst, monkeypatch, encoding, shape):
-    monkeypatch.setattr(stored, "BAND_BYTES", 5 * sst[0].nbytes)
+def test_chunks_are_whole_stored_chunks_up_to_a_band(
+    tmp_path, sst, set_thresholds, encoding, shape
+):
+    set_thresholds(strip_bytes=5 * sst[0].nbytes)
     sst.to_netcdf(tmp_path / "sst.nc", encoding={"sst": encoding})
     assert opened(tmp_path / "sst.nc").data.chunksize == shape
 
@@ -228,10 +229,10 @@ def test_obvious_variable_keeps_a_latitude_stored_as_data(tmp_path, sst):
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_npy_is_read_in_slices_and_travels_as_a_path(tmp_path, monkeypatch, order):
+def test_npy_is_read_in_slices_and_travels_as_a_path(tmp_path, monkeypatch, set_thresholds, order):
     values = np.random.default_rng(2).normal(size=(4000, 20)).astype(">f8", order=order)
     np.save(tmp_path / "x.npy", values)
-    monkeypatch.setattr(stored, "BAND_BYTES", values.nbytes // 4)
+    set_thresholds(strip_bytes=values.nbytes // 4)
     monkeypatch.chdir(tmp_path)
     sent = pickle.dumps(opened("x.npy"))
     monkeypatch.chdir(tmp_path.parent)

@@ -31,10 +31,10 @@ from dask.utils import key_split
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from daskpca import PCA, footprint
-from daskpca.blocks import Machine, recipes, watch
+from daskpca import PCA
 from daskpca.cli import main
-from daskpca.solvers import SOLVERS
+from daskpca.engine import Machine
+from daskpca.solvers.auto import SOLVERS
 
 VALUES = planted(600, 60)
 
@@ -91,10 +91,10 @@ def test_every_solver(client, solver, tmp_path):
     assert len(source.reads()) - len(on_workers) == X.npartitions * here.n_passes_
 
 
-def test_krylov_on_data_chunked_by_columns(monkeypatch):
+def test_krylov_on_data_chunked_by_columns(set_thresholds):
     wide, model = planted(30, 3000), PCA(3, solver="krylov")
     X = da.from_array(wide, (-1, 500))
-    monkeypatch.setattr(footprint, "INTERPRETER", 0)  # beside which this is too small to matter
+    set_thresholds(interpreter_bytes=0)  # beside which this is too small to matter
     assert model.plan(X).by_feature
     assert_is_the_svd(model.fit(X), wide)
 
@@ -210,8 +210,8 @@ def test_chunks_that_are_made_by_other_tasks(origin, tmp_path):
     assert len(reads) == len(set(reads))
 
 
-def test_a_large_array_less_its_own_mean_is_reread(tmp_path, monkeypatch):
-    monkeypatch.setattr(recipes, "_HELD_SHARE", 0)
+def test_a_large_array_less_its_own_mean_is_reread(tmp_path, set_thresholds):
+    set_thresholds(held_share=0)
     source = Logged(VALUES, tmp_path / "reads")
     X = source.chunked((50, -1))
     assert_is_the_svd(PCA(3).fit(X.rechunk((70, -1), method="tasks") - X.mean(axis=0)), VALUES)
@@ -369,8 +369,8 @@ with distributed.Client({cluster.address!r}, set_as_default=False) as client:
 
 
 @pytest.mark.parametrize("terminal", [False, True])
-def test_slow_work_shows_a_bar_only_on_a_terminal(terminal, capsys, monkeypatch):
-    monkeypatch.setattr(watch, "_SLOW_SECONDS", 0)
+def test_slow_work_shows_a_bar_only_on_a_terminal(terminal, capsys, monkeypatch, set_thresholds):
+    set_thresholds(slow_seconds=0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     PCA(3).fit(da.from_array(VALUES, (100, -1)))
     assert ("pass 1" in capsys.readouterr().err) == terminal

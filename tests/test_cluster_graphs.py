@@ -18,8 +18,7 @@ from clusters import (
 )
 from dask.callbacks import Callback
 
-from daskpca import PCA, tiles
-from daskpca.blocks import graph, recipes
+from daskpca import PCA
 
 CHUNKS, ROWS, WIDTH = 96, 1024, 32
 VALUES = planted(CHUNKS * ROWS, WIDTH)
@@ -39,9 +38,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def small_machine(monkeypatch):
-    monkeypatch.setattr(graph, "HELD_BYTES", VALUES.nbytes // CHUNKS)
-    monkeypatch.setattr(tiles, "tile_height", lambda _width: ROWS)
+def small_machine(set_thresholds):
+    set_thresholds(waiting_bytes=VALUES.nbytes // CHUNKS, most_tile_rows=ROWS)
     with dask.config.set(scheduler="threads", num_workers=2):
         yield
 
@@ -128,19 +126,19 @@ def test_a_rechunked_array(folder, noted, reads):
 
 @pytest.mark.parametrize("derive", [anomalies, lambda X: X - X.mean(axis=0)])
 def test_an_array_less_its_own_mean_is_held_if_small_and_else_reread(
-    derive, folder, noted, reads, monkeypatch
+    derive, folder, noted, reads, set_thresholds
 ):
     X, expected = derive(noted(store(folder))), np.asarray(derive(VALUES))
     assert_is_the_svd(PCA(3).fit(X), expected)
     assert list(reads.values()) == [1] * CHUNKS
     reads.clear()
-    monkeypatch.setattr(recipes, "_HELD_SHARE", 0)
+    set_thresholds(held_share=0)
     assert_is_the_svd(fitted_in_little_memory(X), expected)
     assert list(reads.values()) == [2] * CHUNKS
 
 
-def test_anomalies_from_xarrays_own_means(folder, noted, reads, monkeypatch):
-    monkeypatch.setattr(recipes, "_HELD_SHARE", 0)
+def test_anomalies_from_xarrays_own_means(folder, noted, reads, set_thresholds):
+    set_thresholds(held_share=0)
     groups, expected = seasons(noted(store(folder))), anomalies(VALUES)
     assert_is_the_svd(PCA(3).fit(less(groups, groups.mean())), expected)
     assert list(reads.values()) == [2] * CHUNKS
@@ -168,8 +166,8 @@ def test_a_constant_that_chunks_share_is_in_no_task_of_theirs():
 
 
 @pytest.mark.parametrize("derive", [lambda X: X, lambda X: X - X.mean(axis=0)])
-def test_work_is_linear_in_the_number_of_chunks(derive, monkeypatch):
-    monkeypatch.setattr(recipes, "_HELD_SHARE", 0)
+def test_work_is_linear_in_the_number_of_chunks(derive, set_thresholds):
+    set_thresholds(held_share=0)
 
     def calls(chunks):
         X, counted = derive(da.from_array(VALUES[: 2 * chunks], (2, -1)) + 1), Counter()

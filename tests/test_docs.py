@@ -14,7 +14,8 @@ import matplotlib.pyplot as plt
 import pytest
 
 import daskpca
-from daskpca import PCA, Plan, estimator
+from daskpca import PCA, Plan
+from daskpca.api.base import Estimator
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted(ROOT.glob("docs/*.md"))
@@ -67,7 +68,8 @@ def test_links_resolve(page):
 
 
 def test_docstring_example():
-    failed, attempted = doctest.testmod(estimator)
+    example = doctest.DocTestParser().get_doctest(PCA.__doc__, {"PCA": PCA}, "PCA", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
 
 
@@ -77,7 +79,7 @@ def test_readme_lists_every_page():
 
 def test_reference_names_all_that_is_public():
     fitted = PCA(1).fit([[0, 1], [1, 3], [2, 4]])
-    names = {*daskpca.__all__, *vars(PCA), *vars(fitted)}
+    names = {*daskpca.__all__, *vars(PCA), *vars(Estimator), *vars(fitted)}
     names |= {field.name for field in dataclasses.fields(Plan)}
     documented = set(re.findall(r"`(?:daskpca\.)?(\w+)", read(ROOT / "docs/reference.md")))
     assert {name for name in names if not name.startswith("_")} <= documented

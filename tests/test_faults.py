@@ -154,13 +154,15 @@ def test_a_lost_scheduler(number, progress, tmp_path, in_background):
             PCA(3).fit(X)
 
 
-def test_a_silent_scheduler_does_not_hold_up_ctrl_c(tmp_path, in_background, monkeypatch):
+def test_a_silent_scheduler_does_not_hold_up_ctrl_c(
+    tmp_path, in_background, monkeypatch, set_thresholds
+):
     def interrupted(*_):
         os.kill(cluster.scheduler.pid, signal.SIGSTOP)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("daskpca.blocks.cluster._PATIENCE_SECONDS", 1)
-    monkeypatch.setattr("daskpca.blocks.cluster._follow", interrupted)
+    set_thresholds(patience_seconds=1)
+    monkeypatch.setattr("daskpca.engine.cluster._follow", interrupted)
     with Cluster(tmp_path, workers=1) as cluster:
         work = in_background(PCA(3, progress=True).fit, da.from_array(VALUES, (100, -1)))
         try:

@@ -70,7 +70,7 @@ def test_an_ensemble_is_refused_with_both_readings(dim, coords):
 
 def test_an_ensemble_in_the_command():
     xr.concat([SST, OTHER], "member").to_netcdf("x.nc")
-    assert "--sample-dim" in refusal("fit x.nc pca.zarr -k 2")
+    assert "Give --sample-dim member --sample-dim time to pool" in refusal("fit x.nc pca.zarr -k 2")
     assert fitted("x.nc -k 2 --sample-dim member --sample-dim time")["n_samples"] == 48
     run("transform out.zarr x.nc scores.zarr")
 

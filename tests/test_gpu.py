@@ -9,8 +9,9 @@ import xarray as xr
 from click.testing import CliRunner
 from numerics import SOLVERS, STABLE_SOLVERS, assert_right, planted, reference, with_spectrum
 
-from daskpca import PCA, labels, to_gpu
+from daskpca import PCA, to_gpu
 from daskpca.cli import main
+from daskpca.inputs import kind_of
 
 cupy = pytest.importorskip("cupy")
 
@@ -95,7 +96,7 @@ def test_the_command(tmp_path):
 def test_a_table(tmp_path):
     table = pd.DataFrame(X).add_prefix("c")
     moved = to_gpu(dd.from_pandas(table, npartitions=3))
-    assert labels.read(moved).matrix.on_gpu
+    assert kind_of(moved).read(moved).matrix.on_gpu
     model = PCA(3).fit(moved)
     assert_right(model, reference(X))
     assert list(model.feature_names_in_) == list(table.columns)

@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 from daskpca import PCA
-from daskpca.solvers import ritz
+from daskpca.numerics.subspace import basis_blocks
 
 iterative = pytest.mark.parametrize("solver", ITERATIVE_SOLVERS)
 
@@ -76,11 +76,11 @@ def test_standardised_features_in_small_units_are_not_overlooked(solver, dtype):
     assert_right(PCA(3, solver=solver, standardize=True).fit(X), reference(X, standardize=True))
 
 
-def test_krylov_restarts_at_its_memory_cap(monkeypatch):
-    monkeypatch.setattr(ritz, "_BASIS_BYTES", 0)
+def test_krylov_restarts_at_its_memory_cap(set_thresholds):
+    set_thresholds(basis_bytes=0)
     X = np.random.default_rng(0).standard_normal((600, 500))
     model = PCA(5, solver="krylov").fit(X)
-    assert model.n_passes_ > 2 * ritz.basis_blocks(21, 500)
+    assert model.n_passes_ > 2 * basis_blocks(21, 500)
     assert_right(model, reference(X))
 
 

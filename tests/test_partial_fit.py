@@ -5,7 +5,8 @@ import pytest
 from numerics import assert_right, planted, reference, with_spectrum
 from sklearn.exceptions import NotFittedError
 
-from daskpca import PCA, ToleranceError, TooLargeError, fitting
+from daskpca import PCA, ToleranceError, TooLargeError
+from daskpca.solvers import streaming
 
 X = planted(200, 30, dtype=np.float64)
 
@@ -60,7 +61,7 @@ def test_a_covariance_fit_goes_on_with_a_batch_that_dwarfs_it(scale, tmp_path):
 def test_more_components_than_a_summary_can_give_are_refused_and_change_nothing():
     graded = with_spectrum(200, 30, np.logspace(0, -9, 20))
     model = PCA(2).fit(graded[:100])
-    with pytest.raises(ToleranceError, match="too rough for n_components=20"):
+    with pytest.raises(ToleranceError, match="rounded too much for n_components=20"):
         model.set_params(n_components=20).partial_fit(graded[100:])
     assert_right(model.set_params(n_components=4).partial_fit(graded[100:]), reference(graded))
 
@@ -88,8 +89,10 @@ def test_gradient_streams_one_row_at_a_time(k):
 
 def test_many_batches_cost_one_decomposition(monkeypatch):
     solved = []
-    assemble = fitting.assemble
-    monkeypatch.setattr(fitting, "assemble", lambda *a, **k: solved.append(1) or assemble(*a, **k))
+    assemble = streaming.assemble
+    monkeypatch.setattr(
+        streaming, "assemble", lambda *a, **k: solved.append(1) or assemble(*a, **k)
+    )
     model = streamed(PCA(3), np.split(X, 50))
     assert not solved
     model.transform(X), model.components_

@@ -4,9 +4,20 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from numerics import assert_right, counted, planted, reads_of_each, reference, with_spectrum
+from numerics import (
+    SOLVERS,
+    assert_right,
+    counted,
+    planted,
+    reads_of_each,
+    reference,
+    with_spectrum,
+)
+from sklearn.exceptions import ConvergenceWarning
 
-from daskpca import PCA, TooLargeError, footprint, plan
+from daskpca import PCA, TooLargeError
+from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.tsqr import TSQR
 
 
 def unreadable(shape, chunks):
@@ -77,8 +88,8 @@ def test_fewer_threads_are_used_where_all_would_not_fit():
 @pytest.mark.parametrize(
     ("solver", "chunks"), [("covariance", (240, 5)), ("tsqr", (240, 5)), ("gram", (10, 40))]
 )
-def test_strips_that_do_not_fit_are_reread_and_the_plan_says_so(solver, chunks, monkeypatch):
-    monkeypatch.setattr(footprint, "strip_limit", lambda machine: 15_000)
+def test_strips_that_do_not_fit_are_reread_and_the_plan_says_so(solver, chunks, set_thresholds):
+    set_thresholds(most_strip_bytes=15_000)
     X = planted(240, 40)
     data, reads = counted(X, chunks)
     model = PCA(3, solver=solver)
@@ -88,12 +99,7 @@ def test_strips_that_do_not_fit_are_reread_and_the_plan_says_so(solver, chunks, 
 
 
 def test_auto_turns_to_krylov_where_tsqr_does_not_fit(monkeypatch):
-    def without_tsqr(matrix, request, machine, solver):
-        if solver == "tsqr":
-            raise TooLargeError
-        return plan.plan(matrix, request, machine, solver)
-
-    monkeypatch.setattr("daskpca.fitting.plan", without_tsqr)
+    monkeypatch.setattr(TSQR, "cost", lambda *_: Cost(1, 1, 1e18, 0, 0))
     X = with_spectrum(200, 60, np.logspace(0, -9, 10))
     model = PCA(10).fit(X)
     assert model.solver_ == "krylov"
@@ -101,8 +107,32 @@ def test_auto_turns_to_krylov_where_tsqr_does_not_fit(monkeypatch):
 
 
 def test_a_fraction_is_refused_once_it_is_known_to_need_too_much(monkeypatch):
-    monkeypatch.setattr(footprint.Footprint, "peak", lambda job: (0, 1))
+    monkeypatch.setattr(Problem, "peak_memory", lambda *_: (0, 1))
     X = np.random.default_rng(0).standard_normal((600, 500))
     little_memory = dask.config.set({"daskpca.memory": "2 MB"})
     with little_memory, pytest.raises(TooLargeError, match="smaller fraction"):
         PCA(0.9, solver="krylov").fit(X)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("missing", ["mask", "impute"])
+@pytest.mark.parametrize("cap", [1, 2, 4, 9])
+def test_max_passes_is_a_cap_or_a_refusal(solver, missing, cap, set_thresholds):
+    set_thresholds(most_strip_bytes=4_000)
+    X = np.random.default_rng(0).normal(size=(60, 40))
+    X[3, 4] = np.nan if missing == "impute" else 0
+    data, reads = counted(X, (30, 20))
+    try:
+        model = PCA(3, solver=solver, missing=missing, max_passes=cap).fit(data)
+    except ValueError as error:
+        assert not reads
+        least = int(re.match(rf"max_passes={cap} is too few: .* at least (\d+)", str(error))[1])
+        cap, model = least, PCA(3, solver=solver, missing=missing, max_passes=least).fit(data)
+    assert reads_of_each(data, reads) == model.n_passes_ <= cap
+
+
+def test_krylov_with_one_pass_says_what_ran():
+    X, model = planted(300, 200), PCA(3, solver="krylov", max_passes=1)
+    with pytest.warns(ConvergenceWarning):
+        assert model.plan(X).solver == model.fit(X).solver_ == "gradient"

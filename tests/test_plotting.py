@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from daskpca import PCA, plotting
-from daskpca.plotting import thinning
 
 X = np.random.default_rng(0).normal(size=(40, 12)) * np.arange(12, 0, -1)
 SCORES = X[:, :3]
@@ -186,8 +185,8 @@ def test_loadings_are_bars_with_the_names_as_written():
         lambda values: xr.DataArray(values.T, dims=("component", "row")),
     ],
 )
-def test_scores_in_any_container_are_thinned_with_their_classes(monkeypatch, container):
-    monkeypatch.setattr(thinning, "MOST_SAMPLES", 20)
+def test_scores_in_any_container_are_thinned_with_their_classes(set_thresholds, container):
+    set_thresholds(plotted_samples=20)
     line = plotting.series(container(SCORES), 2).lines[0]
     assert_allclose(line.get_xydata(), np.c_[np.arange(40), SCORES[:, 1]][::11])
     classes = da.from_array(np.arange(40) * 2, chunks=9)

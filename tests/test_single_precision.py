@@ -9,17 +9,13 @@ from numerics import assert_right, planted, reference, worst_error
 from scipy import sparse
 
 from daskpca import PCA
-from daskpca.solvers import covariance, implicit
 
 N, P = 120_000, 48
 
 
 @pytest.fixture(autouse=True)
-def small_jobs_count_as_large(monkeypatch):
-    monkeypatch.setattr(covariance, "_SINGLE_FROM_FLOPS", 0)
-    monkeypatch.setattr(implicit, "_SINGLE_FROM_VALUES", 0)
-    for module in ("daskpca.tiles", "daskpca.solvers.covariance"):
-        monkeypatch.setattr(f"{module}.tile_height", lambda width: 1024)
+def small_jobs_count_as_large(set_thresholds):
+    set_thresholds(float32_flops=0, float32_values=0, most_tile_rows=1024)
 
 
 def few_values():

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 from daskpca import PCA, store
-from daskpca.solvers import SOLVERS, STREAMS
+from daskpca.solvers.auto import SOLVERS, STREAMS
 
 FORMAT_1 = Path(__file__).parent / "data" / "format1.zarr"
 

@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule: # Nothing is pinned, so each run tests the newest releases of Dask and the rest.
+    - cron: "17 4 * * 1"
 
 permissions:
   contents: read

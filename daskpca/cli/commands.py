@@ -10,17 +10,18 @@ from typing import Any
 import click
 import distributed
 
-from daskpca import PCA, labels, plotting, store, to_gpu
+from daskpca import PCA, plotting, store, to_gpu
 from daskpca.cli import options, reports
-from daskpca.cli.failures import OneLineGroup, in_command_terms
-from daskpca.cli.places import check_apart, check_output, options_for
-from daskpca.cli.sources import implied_sample_dims, open_like, open_sources
+from daskpca.cli.failures import OneLineGroup
+from daskpca.cli.places import check_apart, check_output
 from daskpca.errors import require
-from daskpca.labels.decoding import OutOfRange
-from daskpca.solvers import SOLVERS
-from daskpca.store.credentials import StorageOptions
-
-CONNECT_SECONDS = 5
+from daskpca.inputs import kind_of
+from daskpca.inputs.decoding import OutOfRange
+from daskpca.inputs.files import implied_sample_dims, open_sources
+from daskpca.inputs.files.credentials import StorageOptions
+from daskpca.inputs.files.location import options_for
+from daskpca.solvers.auto import SOLVERS
+from daskpca.thresholds import thresholds
 
 
 @click.group(cls=OneLineGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -118,7 +119,7 @@ def fit(
     with _cluster(scheduler):
         if dry_run:
             plan = model.plan(data)
-            return reports.show(in_command_terms(str(plan)), asdict(plan), as_json)
+            return reports.show(str(plan), asdict(plan), as_json)
         model.fit(data).to_zarr(
             result,
             None if no_scores else data,
@@ -165,14 +166,16 @@ def transform(
     """
     check_output(output, [result, *sources], overwrite, storage_options)
     model = _load(result, storage_options)
-    data = open_like(model, sources, storage_options, valid_range or "refuse")
+    dims: Any = model.sample_dims or []
+    like = model.variables_, list(dims) if isinstance(dims, list | tuple) else [dims]
+    data = open_sources(
+        sources, *like, storage_options, outside=valid_range or "refuse", allow_nameless=True
+    )
     data = to_gpu(data) if gpu else data
     output_options = options_for(output, storage_options)
     with _cluster(scheduler):
-        if denoise:
-            dataset = labels.to_xarray(model.denoise(data), "denoised")
-        else:
-            dataset = labels.to_xarray(model.transform(data), "scores")
+        values = model.denoise(data) if denoise else model.transform(data)
+        dataset = kind_of(values).to_xarray(values, "denoised" if denoise else "scores")
         store.write(output, dataset, overwrite=overwrite, storage_options=output_options)
     shown = store.redact(output)
     facts = {"output": shown, "contents": reports.contents(dataset)}
@@ -243,7 +246,9 @@ def _cluster(address: str | None) -> Iterator[None]:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         # One that failed to connect would otherwise stay Dask's default until it is collected.
-        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(
+            address, timeout=thresholds.connect_seconds, set_as_default=False
+        )
     except (OSError, ValueError) as error:
         raise ConnectionError(
             f"Cannot reach the Dask scheduler at {address}: {error}. Check the address and that "

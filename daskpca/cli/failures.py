@@ -1,7 +1,7 @@
 """How a command ends badly: one line, in the command's own terms, with no credential in it."""
 
 import os
-import re
+import shlex
 import signal
 import traceback
 import warnings
@@ -12,31 +12,14 @@ from typing import Any
 import click
 
 from daskpca import store
+from daskpca.errors import Message, Option
 
 SECRETS = "daskpca.secrets"
 """The key in click's ``Context.meta`` of the values that no message may show."""
 
 _SIGNAL_STATUS = 128  # shells report death by a signal as this plus the signal's number
 _SELF_EXPLAINING = (ValueError, TypeError, OSError, ImportError, MemoryError)
-_QUOTED = r"""["'](\w+)["']"""
-# A name inside quotes or a path is the user's own, and stays as it is.
-_OPTIONS = {
-    re.compile(rf"""(?<![\w'"/.-]){argument}(?![\w/]|\.\w)"""): option
-    for argument, option in {
-        r"overwrite=True \(--overwrite on the command line\)": "--overwrite",
-        r"(standardize|whiten|overwrite)=True": r"--\1",
-        rf"(missing|solver|weights)={_QUOTED}": r"--\1 \2",
-        r"sample_dims=\[(.*?)\]": r"--sample-dim \1",
-        rf"n_components={_QUOTED}": r"-k \1",
-        r"weights=\{variable: weight\}": "weights for each variable in Python",
-        "sample_dims": "--sample-dim",
-        "n_components": "-k",
-        "max_passes": "--max-passes",
-        "storage_options": "--storage-options",
-        r"tol(?==)": "--tol",
-    }.items()
-}
-_ASSIGNMENT = re.compile(r"(?<!\S)(-k|--max-passes|--sample-dim|--tol)=")
+_FLAGS = {"n_components": "-k", "sample_dims": "--sample-dim"}
 
 
 class Failure(click.ClickException):
@@ -61,11 +44,18 @@ class OneLineGroup(click.Group):
             return super().invoke(ctx)
 
 
-def in_command_terms(message: str) -> str:
-    """The library's message, naming options where it names Python arguments."""
-    for argument, option in _OPTIONS.items():
-        message = argument.sub(option, message)
-    return _ASSIGNMENT.sub(r"\1 ", message)
+def in_command_terms(error: Exception | str) -> str:
+    """The library's message, naming options where it names Python's parameters."""
+    message = error.args[0] if isinstance(error, Exception) and error.args else error
+    return message.spelled(_as_flag) if isinstance(message, Message) else str(error)
+
+
+def _as_flag(option: Option) -> str:
+    flag = _FLAGS.get(option.name, "--" + option.name.replace("_", "-"))
+    if option.value is ... or option.value is True:
+        return flag
+    values = option.value if isinstance(option.value, list | tuple) else [option.value]
+    return " ".join(f"{flag} {shlex.quote(str(value))}" for value in values)
 
 
 @contextmanager
@@ -84,13 +74,13 @@ def _one_line_failures(ctx: click.Context) -> Iterator[None]:
     except Exception as error:
         if os.environ.get("DASKPCA_TRACEBACK"):
             click.echo(store.redact(traceback.format_exc(), ctx.meta.get(SECRETS)), err=True)
-        raise Failure(in_command_terms(_safe_line(_describe(error), ctx))) from None
+        raise Failure(_safe_line(_describe(error), ctx)) from None
 
 
 @contextmanager
 def _one_line_warnings(ctx: click.Context) -> Iterator[None]:
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        click.echo(f"Warning: {in_command_terms(_safe_line(str(message), ctx))}", err=True)
+        click.echo(f"Warning: {_safe_line(in_command_terms(message), ctx)}", err=True)
 
     with warnings.catch_warnings():
         warnings.showwarning = show
@@ -110,7 +100,7 @@ def _sigterm_interrupts() -> Iterator[None]:
 
 
 def _describe(error: Exception) -> str:
-    message = str(error)
+    message = in_command_terms(error)
     if not (message and isinstance(error, _SELF_EXPLAINING)):
         message = f"{type(error).__name__}: {message}"
     return " ".join([message, *(f"({note})" for note in getattr(error, "__notes__", ()))])

@@ -3,24 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-import fsspec
-from fsspec.utils import get_protocol
-
 from daskpca import store
-from daskpca.store.credentials import StorageOptions
-from daskpca.store.location import Location, locate
-
-
-def options_for(path: str, options: StorageOptions) -> StorageOptions:
-    """The options for this path: all of them, unless they are keyed by protocol."""
-    if options and options.keys() <= set(fsspec.available_protocols()):
-        return options.get(get_protocol(path))
-    return options
-
-
-def place(path: str, options: StorageOptions) -> Location:
-    """Where the path leads. A local one becomes absolute, so that workers find it too."""
-    return locate(path, options_for(path, options))
+from daskpca.inputs.files.credentials import StorageOptions
+from daskpca.inputs.files.location import Location, options_for, place
 
 
 def check_output(

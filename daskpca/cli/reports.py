@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from daskpca import PCA
+from daskpca.api.parameters import name_of
 
 
 def show(text: str, facts: Mapping[str, Any], as_json: bool) -> None:
@@ -28,7 +29,7 @@ def model_facts(model: PCA) -> dict[str, Any]:
         "explained_variance_ratio": model.explained_variance_ratio_,
         "singular_values": model.singular_values_,
         "noise_variance": model.noise_variance_,
-        "parameters": model.get_params() | {"weights": _named(model.weights)},
+        "parameters": model.get_params() | {"weights": name_of(model.weights)},
     }
 
 
@@ -45,11 +46,6 @@ def contents_text(dataset: xr.Dataset) -> str:
         f"  {name} ({', '.join(f'{dim}: {size}' for dim, size in sizes.items())})"
         for name, sizes in contents(dataset).items()
     )
-
-
-def _named(weights: Any) -> str | None:
-    """Weights from Python may be as large as a map, and the store holds them anyway."""
-    return weights if weights is None or isinstance(weights, str) else "given"
 
 
 def _plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from daskpca.errors import require
-from daskpca.labels import geography, mappings
+from daskpca.inputs import geography, mappings
 from daskpca.plotting.canvas import VERBATIM
 
 if TYPE_CHECKING:

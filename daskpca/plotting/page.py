@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from daskpca.estimator import PCA
+from daskpca.api.pca import PCA
 from daskpca.plotting import canvas, thinning
 from daskpca.plotting.patterns import draw_pattern, patterns_of
 from daskpca.plotting.scores import draw_scatter, draw_series

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from daskpca.estimator import PCA
+from daskpca.api.pca import PCA
 from daskpca.plotting import canvas
 from daskpca.plotting.canvas import VERBATIM
 from daskpca.plotting.geography import draw_map, find_position, is_projected

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.labels import cf
+from daskpca.inputs import cf
 from daskpca.plotting import canvas, thinning
 from daskpca.plotting.canvas import VERBATIM
 
@@ -46,11 +46,7 @@ def series(
 
 
 def scatter(
-    scores: Any,
-    classes: Any = None,
-    components: Sequence[int] = (1, 2),
-    *,
-    ax: Axes | None = None,
+    scores: Any, classes: Any = None, components: Sequence[int] = (1, 2), *, ax: Axes | None = None
 ) -> Axes:
     """Draw the samples on two or three components.
 

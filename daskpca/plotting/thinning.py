@@ -12,10 +12,9 @@ import xarray as xr
 import zarr
 from dask import is_dask_collection
 
-from daskpca.labels import to_xarray
-from daskpca.labels.tables import is_table
+from daskpca.inputs import kind_of
+from daskpca.thresholds import thresholds
 
-MOST_SAMPLES = 50_000
 CLASSES = "(classes)"
 """The coordinate that carries the classes through the thinning."""
 
@@ -23,7 +22,7 @@ CLASSES = "(classes)"
 def labelled(scores: Any) -> xr.DataArray:
     """The scores with a numbered ``component`` dimension, as lazy as they came."""
     if not isinstance(scores, xr.DataArray):
-        scores = _from_matrix(scores)
+        scores = kind_of(scores).to_xarray(scores, "scores")["scores"]
     if "component" in scores.coords and not scores["component"].dims:
         scores = scores.expand_dims("component")
     if "component" not in scores.dims or scores.ndim < 2 or not scores.size:
@@ -69,7 +68,7 @@ def _by_label(classes: pd.Series, rows: pd.Index) -> pd.Series:
 
 def thinned(scores: xr.DataArray, numbers: list[int]) -> tuple[xr.DataArray, dict[Hashable, int]]:
     """Load these components of evenly spaced samples; give the stride of each dimension too."""
-    strides, room = {}, float(MOST_SAMPLES)
+    strides, room = {}, float(thresholds.plotted_samples)
     dims = sorted(scores.dims[:-1], key=scores.sizes.__getitem__)
     for left, dim in zip(range(len(dims), 0, -1), dims, strict=True):
         strides[dim] = _stride(scores.sizes[dim], int(room ** (1 / left)))
@@ -82,13 +81,6 @@ def _stride(size: int, most: int) -> int:
     """One that shares no factor with the usual cycles, so that it does not show only Januaries."""
     strides = itertools.count(math.ceil(size / most))
     return next(stride for stride in strides if math.gcd(stride, 2 * 3 * 5 * 7 * 73) == 1)
-
-
-def _from_matrix(scores: Any) -> xr.DataArray:
-    values = scores if is_table(scores) else _as_array(scores)
-    if values.ndim != 2:
-        raise ValueError(f"Scores are a matrix of samples by components, not {values.ndim}-D.")
-    return to_xarray(values, "scores")["scores"]
 
 
 def _as_array(values: Any) -> Any:

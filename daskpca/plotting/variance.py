@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from daskpca.estimator import PCA
+from daskpca.api.pca import PCA
 from daskpca.plotting import canvas
 
 if TYPE_CHECKING:

@@ -4,40 +4,74 @@ import math
 
 import numpy as np
 
-from daskpca.blocks import Reader
-from daskpca.linalg import Directions
-from daskpca.request import Request
-from daskpca.solvers import sketch
+from daskpca.engine import Reader
+from daskpca.model.decomposition import Spectrum
+from daskpca.model.request import Request
+from daskpca.model.summary import Summary
+from daskpca.numerics.arrays import EPS
+from daskpca.numerics.linalg import Directions, singular_pairs
+from daskpca.numerics.subspace import Ascent
+from daskpca.solvers.base import Solution, StreamingSolver
 from daskpca.solvers.implicit import ImplicitCovariance
-from daskpca.solvers.iteration import Iteration
-from daskpca.solvers.records import Solution, Summary
-from daskpca.solvers.ritz import ascent
+from daskpca.solvers.iteration import Iteration, assumptions
+from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.sketch import SketchFold, sketch_width
 
 # Random vectors beside the sketch's find a direction that every batch was too weak in.
-_SCOUTS = 4
+_SPARE_VECTORS = 4
 
 
-def solve(reader: Reader, request: Request) -> Solution:
-    summary = request.checked(sketch.extend(reader, request, None))
-    scaling = request.scaling(summary.moments)
-    moments, rough = summary.moments, sketch.spectrum(summary, request)
-    k = request.choose(rough.nonzero(scaling), scaling)
-    rough = rough._replace(history=(float(rough.variances[:k].sum()),))
-    settled = rough.meets(request, scaling)
-    if settled or reader.passes >= (request.max_passes or math.inf):
-        return Solution(moments, rough, summary._replace(history=rough.history), settled)
+class Gradient(StreamingSolver):
+    name, iterative = "gradient", True
 
-    operator = ImplicitCovariance(reader, request, moments)
-    directions = Directions(scaling.active, request.seed)
-    iteration = Iteration(ascent, _width, operator, directions, reader, request, scaling, guess=k)
-    found = iteration.run([rough.axes[: sketch.sketch_width(k)]])
-    found = found._replace(history=rough.history + found.history)
-    # The converged vectors are a better sketch for later batches than the first pass left.
-    lengths = np.sqrt(np.maximum(found.variances, 0) * (moments.n - 1))[:, None]
-    rows = lengths * found.axes / np.where(scaling.active, scaling.gain, np.inf)
-    summary = Summary(moments, rows[: sketch.sketch_width(k)], history=found.history)
-    return Solution(moments, found, summary, iteration.converged)
+    def cost(self, problem: Problem) -> Cost:
+        block = min(sketch_width(problem.k), problem.p) * problem.p
+        return Cost(7, 1, 6 * block, 6 * block, 11 * block, assumptions(problem))
+
+    def solve(self, reader: Reader, problem: Problem) -> Solution:
+        request = problem.request
+        summary = self.extend(reader, request, None)
+        scaling = request.checked(summary.moments if summary else None)
+        assert summary is not None
+        moments, first = summary.moments, self.spectrum(summary, request)
+        k = request.choose(first.nonzero(scaling), scaling)
+        first = first._replace(history=(float(first.variances[:k].sum()),))
+        if (settled := first.meets(request, scaling)) or not reader.can_read():
+            return Solution(moments, first, summary._replace(history=first.history), settled)
+
+        operator = ImplicitCovariance(reader, request, moments)
+        directions = Directions(scaling.active, request.seed)
+        iteration = Iteration(Ascent, _width, operator, directions, problem, scaling)
+        found, converged = iteration.run(iteration.start(first.axes[: sketch_width(k)], guess=k))
+        found = found._replace(history=first.history + found.history)
+        # The converged vectors are a better sketch for later batches than the first pass left.
+        lengths = np.sqrt(np.maximum(found.variances, 0)) * math.sqrt(scaling.degrees_of_freedom)
+        rows = scaling.back(lengths[:, None] * found.axes)[: sketch_width(k)]
+        return Solution(moments, found, Summary(moments, rows, history=found.history), converged)
+
+    def extend(self, reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
+        return reader.read(SketchFold, request, previous=previous)
+
+    def spectrum(self, summary: Summary, request: Request) -> Spectrum:
+        """The sketch never holds more than the scatter, so what it has lost bounds every error."""
+        scaling = request.scaling(summary.moments)
+        rows = (summary.matrix * scaling.to_covariance).compress(scaling.active, axis=1)
+        deviations, axes = singular_pairs(rows)
+        variances = deviations**2
+        lost = max(scaling.total - variances.sum(), 0) + 64 * EPS * scaling.total
+        return Spectrum(
+            variances, scaling.with_inactive(axes), np.full(len(variances), lost), summary.history
+        )
+
+    def fixed_by_summary(self, old: Request, new: Request) -> str | None:
+        """The sketch is centred or not, and has rows for only so many components."""
+        if new.center != old.center:
+            return "center"
+        if old.whole_spectrum or new.whole_spectrum:
+            return None if old.whole_spectrum else "n_components"
+        fewer = (new.k or 0) <= (old.k or 0) and (new.fraction or 0) <= (old.fraction or 0)
+        return None if fewer else "n_components"
 
 
 def _width(k: int) -> int:
-    return sketch.sketch_width(k) + _SCOUTS
+    return sketch_width(k) + _SPARE_VECTORS

@@ -1,32 +1,83 @@
-"""The method of snapshots: the n × n Gram matrix of the samples, then the loadings."""
+"""The method of snapshots (Sirovich, 1987): the eigenvectors of ZZᵀ, then the loadings."""
 
 import math
 
 import numpy as np
 
-from daskpca.blocks import Reader
-from daskpca.errors import ToleranceError
-from daskpca.linalg import singular_pairs
-from daskpca.request import Request
-from daskpca.result import Spectrum
-from daskpca.solvers.covariance import EIGEN_ROUNDING
-from daskpca.solvers.dense import leading_eigenpairs
-from daskpca.solvers.records import Solution
-from daskpca.solvers.slabs import GramFactorFold, GramFold, first_pass, with_loadings
-from daskpca.solvers.tsqr import singular_spectrum
+from daskpca.engine import Reader
+from daskpca.model.decomposition import Spectrum
+from daskpca.numerics.arrays import Array, gram
+from daskpca.numerics.eigen import EIGEN_ROUNDING, leading_eigenpairs
+from daskpca.numerics.linalg import compact, singular_pairs
+from daskpca.solvers.base import Solution, Solver
+from daskpca.solvers.columns import ColumnFold, ScaledColumns, first_pass, with_loadings
+from daskpca.solvers.problem import Cost, Problem
+from daskpca.thresholds import thresholds
 
 
-def solve(reader: Reader, request: Request) -> Solution:
-    moments, samples, gram = first_pass(reader, request, GramFold)
-    scaling = request.scaling(moments)
-    values, vectors = leading_eigenpairs(gram, None if request.k is None else request.k + 1)
-    del gram
-    variances = values * scaling.total
-    found = Spectrum(variances, vectors, np.full(len(values), EIGEN_ROUNDING * variances[0]))
-    try:
-        found.require_tolerance(request, scaling, "gram")
-    except ToleranceError:
-        _, _, factor = first_pass(reader, request, GramFactorFold)
-        deviations, vectors = singular_pairs(factor * math.sqrt(scaling.total))
-        found = singular_spectrum(deviations * math.sqrt(scaling.total), vectors)
-    return Solution(moments, with_loadings(reader, request, moments, samples, found))
+class Gram(Solver):
+    name = "gram"
+
+    def preferred(self, problem: Problem) -> str | None:
+        matrix = problem.matrix
+        in_columns = matrix.in_memory or matrix.n_strips(True) > matrix.n_strips(False)
+        few = problem.wants_many or (problem.n <= thresholds.few_samples and not matrix.sparse)
+        if (
+            self.suits(problem)
+            and problem.n * problem.p > thresholds.small_factor_values
+            and in_columns
+            and few
+        ):
+            return "the samples are few, and the chunks give whole columns"
+        return None
+
+    def suits(self, problem: Problem) -> bool:
+        return not problem.is_tall
+
+    def directions(self, problem: Problem) -> list[bool]:
+        return [True]
+
+    def cost(self, problem: Problem) -> Cost:
+        square = problem.n**2
+        note = "no kept variance is lost in the rounding of the largest; otherwise one more pass"
+        return Cost(
+            2,
+            2,
+            3.5 * square,
+            0,
+            problem.eigen_copies * square + 2 * problem.result_values,
+            (note,),
+        )
+
+    def solve(self, reader: Reader, problem: Problem) -> Solution:
+        request = problem.request
+        moments, samples, matrix = first_pass(reader, request, GramFold)
+        scaling = request.scaling(moments)
+        values, vectors = leading_eigenpairs(matrix, None if request.k is None else request.k + 1)
+        del matrix
+        variances = values * scaling.total
+        found = Spectrum(variances, vectors, np.full(len(values), EIGEN_ROUNDING * variances[0]))
+        if not found.meets(request, scaling):
+            _, _, factor = first_pass(reader, request, GramFactorFold)
+            deviations, vectors = singular_pairs(factor * math.sqrt(scaling.total))
+            found = Spectrum.of_svd(deviations * math.sqrt(scaling.total), vectors)
+        return Solution(moments, with_loadings(reader, request, moments, samples, found))
+
+
+class GramFold(ColumnFold):
+    name, dense = "gram", True
+
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[Array, None]:
+        return gram(columns.dense().T), None
+
+
+class GramFactorFold(ColumnFold):
+    """Rows whose Gram matrix is ZZᵀ: slower, but nothing is squared."""
+
+    name, dense = "gram-qr", True
+
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[Array, None]:
+        return columns.dense().T.copy(), None
+
+    def _combine(self, first: Array, second: Array) -> Array:
+        return compact([first, second], slack=2)

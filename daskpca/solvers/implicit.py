@@ -5,29 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskpca import moments as running
-from daskpca.arrays import EPS_SINGLE, Array, beside, namespace, to_host
-from daskpca.blocks import Fold, Matrix, Reader
+from daskpca.engine import Matrix, Reader
 from daskpca.errors import InputChangedError
-from daskpca.linalg import panels
-from daskpca.moments import Moments, moments_about
-from daskpca.request import Request
-from daskpca.shifting import Scratch, Shifted, rough_centre
-from daskpca.tiles import CompleteTile, Tile, complete_tiles
+from daskpca.model.request import Request
+from daskpca.numerics import moments as running
+from daskpca.numerics.arrays import EPS32, Array, namespace, to_device_of, to_host
+from daskpca.numerics.fold import Fold
+from daskpca.numerics.linalg import accumulate
+from daskpca.numerics.moments import Moments, moments_about
+from daskpca.numerics.shifting import Scratch, Shifted, approximate_mean
+from daskpca.numerics.tiles import Tile, complete_tiles
+from daskpca.thresholds import thresholds
 
-_SINGLE_FROM_VALUES = 2e7
 
-
-def single_pays(matrix: Matrix, request: Request) -> bool:
+def float32_pays(matrix: Matrix, request: Request) -> bool:
     """Whether products in float32, at twice the speed, are worth a try."""
-    large = matrix.nominal_n * matrix.p > _SINGLE_FROM_VALUES
-    return matrix.dtype == np.float32 and large and request.tol > 4 * EPS_SINGLE
-
-
-def accumulate(total: Array, left: Array, right: Array) -> None:
-    """``total += left @ right``, in panels that stay in cache."""
-    for columns in panels(right.shape[1]) if namespace(right) is np else [slice(None)]:
-        total[:, columns] += left @ right[:, columns]
+    large = matrix.nominal_n * matrix.p > thresholds.float32_values
+    return matrix.dtype == np.float32 and large and request.tol > 4 * EPS32
 
 
 class Survey(NamedTuple):
@@ -51,9 +45,9 @@ class SurveyFold(Fold[Survey]):
         for part in complete_tiles(tile):
             self._add(part)
 
-    def _add(self, tile: CompleteTile) -> None:
-        values, probes = tile.values, self._probes_for(tile.live, tile.values)
-        shift = rough_centre(values).astype(probes.dtype)
+    def _add(self, tile: Tile) -> None:
+        values, probes = tile.values, self._probes_for(tile.columns, tile.values)
+        shift = approximate_mean(values).astype(probes.dtype)
         # The moments are final, so they are in float64 even where the product is not.
         sums = Shifted(values, shift.astype(np.float64), self._scratch).sums_and_squares()
         moments = moments_about(tile, shift, *sums)
@@ -63,15 +57,19 @@ class SurveyFold(Fold[Survey]):
         shifted = Shifted(values, shift, self._scratch)
         shifted.add_combined(self._product, shifted.along(probes))
         rows = np.concatenate([between, math.sqrt(moments.n) * moments.offset[None]])
-        rows = beside(values, rows, probes.dtype)
+        rows = to_device_of(values, rows, probes.dtype)
         along = probes @ rows.T
         along[:, -1] *= -1  # the tile's distance from its shift is not part of the scatter
         accumulate(self._product, along, rows)
 
-    def _probes_for(self, live: np.ndarray, like: Array) -> Array:
+    def _probes_for(self, columns: np.ndarray, like: Array) -> Array:
         if self._live_probes is None:
-            probes = self._probes if live.all() else self._probes.compress(live, axis=1)
-            self._live_probes = beside(like, probes)
+            probes = (
+                self._probes
+                if len(columns) == self._probes.shape[1]
+                else self._probes.take(columns, axis=1)
+            )
+            self._live_probes = to_device_of(like, probes)
         return self._live_probes
 
     def result(self) -> Survey | None:
@@ -80,17 +78,19 @@ class SurveyFold(Fold[Survey]):
     def merge(self, first: Survey, second: Survey) -> Survey:
         moments, between = first.moments.merge(second.moments)
         product = first.product + second.product
-        row = beside(product, between[None], product.dtype)
-        accumulate(product, self._probes_for(moments.live, product) @ row.T, row)
+        row = to_device_of(product, between[None], product.dtype)
+        accumulate(product, self._probes_for(moments.columns, product) @ row.T, row)
         return Survey(moments, product)
 
 
 def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
     """The moments, and the probes' product with the scatter about the requested centre."""
-    found = request.checked(reader.read(SurveyFold, probes))
+    found = reader.read(SurveyFold, probes)
+    request.checked(found.moments if found else None)
+    assert found is not None
     moments, product = found.moments, to_host(found.product)
     if not request.center:
-        along = probes.compress(moments.live, axis=1) @ moments.mean
+        along = probes[:, moments.columns] @ moments.mean
         product = product + np.outer(along, moments.n * moments.mean)
     return Survey(moments, product)
 
@@ -128,12 +128,12 @@ class ProductFold(Fold[Sums]):
         vectors, shift, along_offset, _ = self._probes
         if values.shape[1] != len(shift):
             raise InputChangedError
-        xp, vectors, width = namespace(values), beside(values, vectors), len(vectors)
+        xp, vectors, width = namespace(values), to_device_of(values, vectors), len(vectors)
         self._probes = self._probes._replace(vectors=vectors)
         if self._sums is None:
             self._sums = Sums(xp.zeros_like(vectors), xp.zeros((width, width)), xp.zeros(width))
         shifted = Shifted(values, shift, self._scratch)
-        scores = shifted.along(vectors) - beside(values, along_offset, shift.dtype)
+        scores = shifted.along(vectors) - to_device_of(values, along_offset, shift.dtype)
         product, energy, total = self._sums
         shifted.add_combined(product, scores)
         scores = scores.astype(np.float64)
@@ -152,32 +152,37 @@ class ProductFold(Fold[Sums]):
 
 
 class ImplicitCovariance:
-    """The covariance in the space of the decomposition, scaled to trace 1."""
+    """The covariance of Z, scaled to trace 1."""
 
     def __init__(self, reader: Reader, request: Request, moments: Moments) -> None:
         self._reader, self._request, self._moments = reader, request, moments
         scaling = request.scaling(moments)
-        self._unit = scaling.gain / math.sqrt(scaling.total)
+        self._degrees = scaling.degrees_of_freedom
+        self._unit = scaling.to_unit_trace * math.sqrt(self._degrees)
         sizes = np.concatenate(
             [self._unit[scaling.active], np.sqrt(moments.squares[scaling.active])]
         )
         in_range = bool(((sizes > 1e-15) & (sizes < 1e15)).all())
-        self.single = single_pays(reader.matrix, request) and in_range
+        self.float32_pays = float32_pays(reader.matrix, request) and in_range
 
-    def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
-        moments, dtype = self._moments, np.float32 if self.single else np.float64
+    def can_multiply(self) -> bool:
+        return self._reader.can_read()
+
+    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:
+        moments = self._moments
+        matrix = self._reader.matrix
+        dtype = np.float32 if float32 else np.float64
         shift, offset = self._centre(dtype)
         vectors = np.multiply(rows, self._unit, out=np.empty(rows.shape, dtype))
-        complete = bool(moments.live.all()) and moments.n == self._reader.matrix.n
+        complete = (moments.n, len(moments.columns)) == (matrix.n, matrix.p)
         along_offset = rows @ (self._unit * offset)
         sums = self._reader.read(ProductFold, Probes(vectors, shift, along_offset, complete))
         assert sums is not None
         product, energy, total = (np.require(to_host(part), float, "W") for part in sums)
         accumulate(product, -total[:, None], offset[None])
-        product *= self._unit / (moments.n - 1)
+        product *= self._unit / self._degrees
         # QᵀXᵀXQ has now been computed in two ways, and their difference shows the rounding.
-        rounding = 2 * float(np.linalg.norm(rows @ product.T - energy / (moments.n - 1), 2))
-        return product, rounding
+        return product, 2 * float(np.linalg.norm(rows @ product.T - energy / self._degrees, 2))
 
     def _centre(self, dtype: type[np.floating]) -> tuple[np.ndarray, np.ndarray]:
         """What tiles subtract, and the rest of the mean, which is taken off the products."""

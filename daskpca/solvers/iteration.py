@@ -1,167 +1,205 @@
-"""Drives an iterative method until each wanted variance is within the tolerance."""
+"""Drives a subspace method until each wanted variance is within the tolerance."""
 
 import math
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from daskpca.arrays import EPS, EPS_SINGLE
-from daskpca.blocks import Reader
-from daskpca.errors import ToleranceError, require_memory
-from daskpca.linalg import Directions, project_out
-from daskpca.request import FLOOR, Request, Scaling, count_for
-from daskpca.result import Spectrum
-from daskpca.solvers.ritz import Method, Ritz
-
-FIRST_GUESS = 16
-"""How many components are sought first, when a fraction of the variance is asked for."""
+from daskpca.errors import Message, Option, ToleranceError, require_memory
+from daskpca.model.decomposition import Spectrum
+from daskpca.model.preprocessing import Scaling
+from daskpca.model.request import FLOOR, count_for
+from daskpca.numerics.arrays import EPS, EPS32
+from daskpca.numerics.linalg import Directions, project_out
+from daskpca.numerics.subspace import Ritz, Subspace
+from daskpca.solvers.problem import FIRST_GUESS, Problem
 
 _PATIENCE = 100  # passes without progress
 
 
+def assumptions(problem: Problem) -> tuple[str, ...]:
+    """What the expected cost of an iteration rests on."""
+    guess = (f"about {FIRST_GUESS} components reach the fraction",) * bool(problem.request.fraction)
+    return ("the spectrum decays; a flat one takes more passes", *guess)
+
+
 class Operator(Protocol):
-    """A covariance of trace 1 that costs one pass to multiply by."""
+    """A symmetric matrix of trace 1 that costs one pass to multiply by."""
 
-    single: bool
-    """Whether products are in float32. The iteration turns this off if they are too rough."""
+    @property
+    def float32_pays(self) -> bool: ...
 
-    def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, float]: ...
+    def can_multiply(self) -> bool:
+        """Whether ``max_passes`` allows another product."""
+
+    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:
+        """The product, and the size of the rounding in it."""
 
 
+class State(NamedTuple):
+    """All that the next step needs. Variances are shares of the total."""
+
+    subspace: Subspace
+    locked: Spectrum
+    """Leading pairs that are exact, and are projected out of every product."""
+    wanted: int
+    float32: bool
+    errors: np.ndarray = np.empty(0)
+    """Of the subspace's Ritz values."""
+    history: tuple[float, ...] = ()
+    best_excess: float = math.inf
+    stalled: int = 0
+    converged: bool = False
+
+
+@dataclass(frozen=True)
 class Iteration:
     """Runs the method, and restarts it from its best vectors when something must change.
 
     There are three reasons: a fraction needs more components than are being sought; float32
-    is too rough; or the smallest wanted variance is lost in the rounding of the largest. Then
-    the largest are locked and projected out, which removes their rounding with them.
+    rounds too much; or the smallest wanted variance is lost in the rounding of the largest.
+    Then the largest are locked and projected out, which removes their rounding with them.
     """
 
-    def __init__(
-        self,
-        method: Method,
-        width_for: Callable[[int], int],
-        operator: Operator,
-        directions: Directions,
-        reader: Reader,
-        request: Request,
-        scaling: Scaling,
-        guess: int = FIRST_GUESS,
-    ) -> None:
-        self._method, self._width_for, self._operator = method, width_for, operator
-        self._directions, self._reader, self._request = directions, reader, request
-        self._total, self._max_rank = scaling.total, scaling.max_rank
-        first = guess if request.fraction else request.k or scaling.max_rank
-        self._wanted = min(first, scaling.max_rank)
-        self._locked = Spectrum(np.empty(0), np.empty((0, len(directions.active))), np.empty(0))
-        self._history: list[float] = []
-        self.converged = False
+    method: type[Subspace]
+    width_for: Callable[[int], int]
+    operator: Operator
+    directions: Directions
+    problem: Problem
+    scaling: Scaling
 
-    def run(self, start: list[np.ndarray]) -> Spectrum:
-        """``start`` is emptied, so that its one array can be freed."""
-        while True:
-            ritz, errors, finished = self._stage(start)
-            if finished:
-                return self._in_own_units(self._with_locked(ritz, errors, len(ritz.values)))
-            del ritz  # it holds the method's basis
+    def start(self, block: np.ndarray, guess: int = FIRST_GUESS) -> State:
+        """``guess`` is how many components a fraction of the variance is expected to take."""
+        request, most = self.problem.request, self.scaling.max_rank
+        wanted = min(guess if request.fraction else request.k or most, most)
+        locked = Spectrum(np.empty(0), np.empty((0, block.shape[1])), np.empty(0))
+        return State(
+            self._subspace(block, locked, wanted), locked, wanted, self.operator.float32_pays
+        )
 
-    def _in_own_units(self, found: Spectrum) -> Spectrum:
+    def run(self, state: State) -> tuple[Spectrum, bool]:
+        """The leading eigenpairs in the data's units, and whether they meet the tolerance."""
+        state = self.step(state)
+        while not state.converged and self.operator.can_multiply():
+            state = self.step(state)
+        variances, axes, errors, _ = self._with_locked(state, len(state.errors))
         # Locking does not remove the rounding that the largest components leave in the scores.
-        errors = found.errors + 8 * EPS * np.sqrt(found.variances[0] * found.variances.clip(0))
-        total = self._total
-        history = tuple(total * captured for captured in self._history)
-        return Spectrum(found.variances * total, found.axes, errors * total, history)
+        errors = errors + 8 * EPS * np.sqrt(variances[0] * variances.clip(0))
+        total = self.scaling.total
+        history = tuple(total * captured for captured in state.history)
+        return Spectrum(variances * total, axes, errors * total, history), state.converged
 
-    def _stage(self, start: list[np.ndarray]) -> tuple[Ritz, np.ndarray, bool]:
-        """Step until finished, or until a restart is due; its start is then put in ``start``."""
-        steps = self._method(
-            self._product, self._block(start.pop()), self._directions, self._locked.axes
+    def step(self, state: State) -> State:
+        """One product, the errors that it leaves, and a restart if one is due."""
+
+        def product(rows: np.ndarray) -> tuple[np.ndarray, float]:
+            images, rounding = self.operator(rows, state.float32)
+            project_out(images, state.locked.axes)
+            return images, rounding
+
+        subspace = state.subspace.step(product, self.directions, state.locked.axes)
+        ritz, bounds = subspace.ritz, subspace.ritz.error_bounds()
+        # The measured rounding misses what its two computations share, such as the shift's.
+        errors = bounds + _rounding(ritz) + state.float32 * EPS32 / 4 * np.abs(ritz.values)
+        k, wanted = self._count(state, ritz), self._wanted(state, ritz.values + bounds)
+        excess = self._excess(state, ritz.values[:k], errors[:k])
+        progressed = excess < 0.99 * state.best_excess
+        after = state._replace(
+            subspace=subspace,
+            errors=errors,
+            history=(*state.history, float(state.locked.variances.sum() + ritz.values[:k].sum())),
+            best_excess=excess if progressed else state.best_excess,
+            stalled=0 if progressed else state.stalled + 1,
+            # A first step cannot show what the start left out.
+            converged=excess <= 1
+            and wanted == state.wanted
+            and (ritz.exact or bool(state.history)),
         )
-        best, stalled = math.inf, 0
-        for ritz in steps:
-            bounds = ritz.error_bounds()
-            rounding = ritz.rounding + 32 * EPS * abs(ritz.values[0])
-            errors, k = bounds + rounding, self._count(ritz)
-            # The measured rounding misses what its two computations share, such as the shift's.
-            errors += self._operator.single * EPS_SINGLE / 4 * np.abs(ritz.values)
-            self._history.append(float(self._locked.variances.sum() + ritz.values[:k].sum()))
-            widened = self._widen_if_short(ritz, bounds)
-            excess = self._excess(ritz.values[:k], errors[:k])
-            # A single step cannot show what the start left out.
-            self.converged = excess <= 1 and not widened and (ritz.exact or len(self._history) > 1)
-            if self.converged or self._reader.passes >= (self._request.max_passes or math.inf):
-                return ritz, errors, True
-            best, stalled = (excess, 0) if excess < 0.99 * best else (best, stalled + 1)
-            too_rough = self._excess((ritz.values + bounds)[:k], np.full(k, 2 * rounding)) > 1
-            locking = 0
-            if self._operator.single and (too_rough or stalled > _PATIENCE // 10):
-                self._operator.single = False
-            elif not widened and not (too_rough and (locking := self._lockable(ritz, rounding, k))):
-                if stalled > _PATIENCE:
-                    break
-                continue
-            start.append(ritz.vectors()[locking:])
-            self._locked = self._with_locked(ritz, errors, locking)
-            return ritz, errors, False
-        raise ToleranceError(
-            f"The iteration stopped making progress short of tol={self._request.tol:g}. "
-            'Use solver="tsqr", or a larger tol.'
-        )
+        if after.converged or not self.operator.can_multiply():
+            return after
+        return self._restarted_if_due(after, wanted, (ritz.values + bounds)[:k])
 
-    def _product(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
-        product, rounding = self._operator(rows)
-        project_out(product, self._locked.axes)
-        return product, rounding
+    def _restarted_if_due(self, state: State, wanted: int, upper: np.ndarray) -> State:
+        """``upper`` bounds the variances that must converge."""
+        ritz, k = state.subspace.ritz, len(upper)
+        drowned = self._excess(state, upper, np.full(k, 2 * _rounding(ritz))) > 1
+        if state.float32 and (drowned or state.stalled > _PATIENCE // 10):
+            return self._restarted(state._replace(float32=False), wanted, lock=0)
+        if wanted > state.wanted:
+            return self._restarted(state, wanted, lock=0)
+        if drowned and (lock := self._lockable(state, k)):
+            return self._restarted(state, wanted, lock)
+        if state.stalled > _PATIENCE or ritz.exact:
+            template = (
+                "The iteration stopped making progress short of {}. Use a solver that does not "
+                "iterate, or a larger {}."
+            )
+            tol = Option("tol", self.problem.request.tol)
+            raise ToleranceError(Message.filled(template, tol, Option("tol")))
+        return state
 
-    def _block(self, start: np.ndarray) -> np.ndarray:
-        width = min(self._width_for(self._wanted - len(self._locked.axes)), self._directions.size)
-        if self._request.fraction:  # only now is it known how many that takes
+    def _restarted(self, state: State, wanted: int, lock: int) -> State:
+        locked = self._with_locked(state, lock)
+        subspace = self._subspace(state.subspace.vectors()[lock:], locked, wanted)
+        return State(subspace, locked, wanted, state.float32, history=state.history)
+
+    def _subspace(self, block: np.ndarray, locked: Spectrum, wanted: int) -> Subspace:
+        width = min(self.width_for(wanted - len(locked.axes)), self.directions.size)
+        if fraction := self.problem.request.fraction:  # only now is it known how many that takes
             require_memory(
-                f"Seeking {self._wanted} components for n_components={self._request.fraction}",
-                8 * 8 * width * start.shape[1],
-                self._reader.machine.client_memory,
+                Message(f"Seeking {wanted} components for ", Option("n_components", fraction)),
+                8 * 8 * width * block.shape[1],
+                self.problem.machine.client_memory,
                 "Ask for a smaller fraction, or for a count.",
             )
-        if len(start) != width:
-            start = np.concatenate(
-                [start[:width], self._directions.random(max(0, width - len(start)))]
-            )
-        return self._directions.orthonormalise(start, self._locked.axes)
+        block = self.directions.orthonormalise(self.directions.padded(block, width), locked.axes)
+        return self.method.start(block, self.directions.size - len(locked.axes))
 
-    def _count(self, ritz: Ritz) -> int:
+    def _count(self, state: State, ritz: Ritz) -> int:
         """How many of the Ritz values must converge."""
-        k = self._wanted - len(self._locked.axes)
-        if self._request.fraction is None:
-            return k
-        return count_for(self._request.fraction - self._locked.variances.sum(), ritz.values[:k], 1)
+        k, fraction = state.wanted - len(state.locked.axes), self.problem.request.fraction
+        return (
+            k
+            if fraction is None
+            else count_for(fraction - state.locked.variances.sum(), ritz.values[:k], 1)
+        )
 
-    def _widen_if_short(self, ritz: Ritz, bounds: np.ndarray) -> bool:
-        if self._request.fraction is None or self._wanted == self._max_rank:
-            return False
-        most = (ritz.values + bounds)[: self._wanted - len(self._locked.axes)]
-        missing = self._request.fraction - self._locked.variances.sum() - most.sum()
-        if missing <= 8 * EPS:
-            return False
-        at_least = self._wanted + missing / max(most[-1], EPS)
-        self._wanted = int(min(max(2 * self._wanted, 1.5 * at_least), self._max_rank))
-        return True
+    def _wanted(self, state: State, upper: np.ndarray) -> int:
+        """More than so far, if even the ``upper`` bounds of the variances miss the fraction."""
+        fraction = self.problem.request.fraction
+        most = upper[: state.wanted - len(state.locked.axes)]
+        if (
+            fraction is None
+            or (short := fraction - state.locked.variances.sum() - most.sum()) <= 8 * EPS
+        ):
+            return state.wanted
+        at_least = state.wanted + short / max(most[-1], EPS)
+        return int(min(max(2 * state.wanted, 1.5 * at_least), self.scaling.max_rank))
 
-    def _excess(self, values: np.ndarray, errors: np.ndarray) -> float:
+    def _excess(self, state: State, values: np.ndarray, errors: np.ndarray) -> float:
         """The worst error, as a multiple of what is allowed."""
-        largest = max(values[0], *self._locked.variances[:1], 0)
-        allowed = np.maximum(self._request.allowed_error(values, largest), FLOOR**2 * largest)
-        return float((errors / allowed).max())
+        largest = max(values[0], *state.locked.variances[:1], 0)
+        allowed = self.problem.request.allowed_error(values, largest)
+        return float((errors / np.maximum(allowed, FLOOR**2 * largest)).max())
 
-    def _lockable(self, ritz: Ritz, rounding: float, k: int) -> int:
+    def _lockable(self, state: State, k: int) -> int:
         """How many leading pairs can be locked: they must be exact, or they leak into the rest."""
+        ritz, rounding = state.subspace.ritz, _rounding(state.subspace.ritz)
         count = min(int((ritz.values >= 1e-3 * ritz.values[0]).sum()), k - 1)
-        while count and self._excess(ritz.values[:count], np.full(count, rounding)) > 1:
+        while count and self._excess(state, ritz.values[:count], np.full(count, rounding)) > 1:
             count -= 1
         return count if ritz.exact or (ritz.residuals[:count] <= 4 * rounding).all() else 0
 
-    def _with_locked(self, ritz: Ritz, errors: np.ndarray, count: int) -> Spectrum:
-        return Spectrum(
-            np.concatenate([self._locked.variances, ritz.values[:count]]),
-            np.concatenate([self._locked.axes, ritz.vectors()[:count]]),
-            np.concatenate([self._locked.errors, errors[:count]]),
+    def _with_locked(self, state: State, count: int) -> Spectrum:
+        found = state.subspace.ritz.values, state.subspace.vectors(), state.errors
+        variances, axes, errors = (
+            np.concatenate([old, new[:count]])
+            for old, new in zip(state.locked, found, strict=False)
         )
+        return Spectrum(variances, axes, errors)
+
+
+def _rounding(ritz: Ritz) -> float:
+    return ritz.rounding + 32 * EPS * abs(ritz.values[0])

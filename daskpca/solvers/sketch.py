@@ -10,38 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskpca import moments as running
-from daskpca.arrays import EPS, Array, beside, densify, to_host
-from daskpca.blocks import Fold, Reader
-from daskpca.linalg import Directions, singular_pairs, top_eigenpairs
-from daskpca.moments import Moments, measure
-from daskpca.request import Request, count_for
-from daskpca.result import Spectrum, widen
-from daskpca.shifting import Scratch
-from daskpca.solvers.iteration import FIRST_GUESS
-from daskpca.solvers.records import Summary
-from daskpca.tiles import Tile, complete_tiles
+from daskpca.model.request import Request, count_for
+from daskpca.model.summary import Summary
+from daskpca.numerics import moments as running
+from daskpca.numerics.arrays import Array, densify, to_device_of, to_host
+from daskpca.numerics.fold import Fold
+from daskpca.numerics.linalg import Directions, top_eigenpairs
+from daskpca.numerics.moments import Moments, measure
+from daskpca.numerics.shifting import Scratch
+from daskpca.numerics.tiles import Tile, complete_tiles
+from daskpca.solvers.problem import FIRST_GUESS
 
 _STEPS_FROM_RANDOM = 4
 
 
 def sketch_width(k: int) -> int:
     return max(3 * k, k + 16)
-
-
-def extend(reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
-    return reader.read(SketchFold, request, previous=previous)
-
-
-def spectrum(summary: Summary, request: Request) -> Spectrum:
-    """The sketch never holds more than the scatter, so what it has lost bounds every error."""
-    scaling = request.scaling(summary.moments)
-    rows = (summary.matrix * scaling.gain).compress(scaling.active, axis=1)
-    deviations, axes = singular_pairs(rows / math.sqrt(scaling.n - 1))
-    variances = deviations**2
-    lost = max(scaling.total - variances.sum(), 0) + 64 * EPS * scaling.total
-    errors = np.full(len(variances), lost)
-    return Spectrum(variances, widen(axes, scaling.active), errors, summary.history)
 
 
 class _Rows(NamedTuple):
@@ -59,7 +43,7 @@ class _Rows(NamedTuple):
         return np.concatenate([self.earlier, to_host(densify(self.batch)) - self.offset])
 
     def along(self, vectors: np.ndarray) -> np.ndarray:
-        batch = to_host(self.batch @ beside(self.batch, vectors).T) - vectors @ self.offset
+        batch = to_host(self.batch @ to_device_of(self.batch, vectors).T) - vectors @ self.offset
         return np.concatenate([self.earlier @ vectors.T, batch])
 
     def combined(self, weights: np.ndarray) -> np.ndarray:
@@ -69,7 +53,7 @@ class _Rows(NamedTuple):
         rows = np.hstack([of_earlier, of_offset]) @ np.concatenate(
             [self.earlier, self.offset[None]]
         )
-        rows += to_host(beside(self.batch, of_batch) @ self.batch)
+        rows += to_host(to_device_of(self.batch, of_batch) @ self.batch)
         return rows
 
 
@@ -79,21 +63,18 @@ class SketchFold(Fold[Summary]):
     name = "gradient"
 
     def __init__(self, previous: Summary | None, request: Request) -> None:
-        self._summary, self._request, self._scratch = previous, request, Scratch()
+        self.summary, self._request, self._scratch = previous, request, Scratch()
 
     def add(self, tile: Tile) -> None:
         for part in complete_tiles(tile):
             own, shifted = measure(part, self._scratch)
-            before = self._summary or Summary(own, np.empty((0, len(own.origin))))
-            moments, between = running.extend(self._summary and before.moments, own)
+            before = self.summary or Summary(own, np.empty((0, len(own.origin))))
+            moments, between = running.extend(self.summary and before.moments, own)
             if self._request.center:
                 rows = _Rows(np.concatenate([before.matrix, between]), shifted, own.offset)
             else:
                 rows = _Rows(before.matrix, shifted, -own.origin)
-            self._summary = self._step(rows, before, moments)
-
-    def result(self) -> Summary | None:
-        return self._summary
+            self.summary = self._step(rows, before, moments)
 
     def merge(self, first: Summary, second: Summary) -> Summary:
         """The best rows for both. Directions are weighed by their variance, never averaged."""
@@ -108,7 +89,7 @@ class SketchFold(Fold[Summary]):
         scaling = self._request.scaling(moments)
         if not 0 < scaling.total < math.inf:  # nothing to keep yet; the end explains an overflow
             return Summary(moments, before.matrix, history=(*before.history, 0.0))
-        unit = scaling.gain / math.sqrt(scaling.total) / math.sqrt(max(moments.n - 1, 1))
+        unit = scaling.to_unit_trace
         width = self._width(len(before.matrix))
         while True:
             if complete := exactly or rows.height <= 2 * width + 1:
@@ -149,7 +130,7 @@ def _ascend(
     rows: _Rows, sketch: np.ndarray, unit: np.ndarray, width: int, directions: Directions
 ) -> tuple[np.ndarray, np.ndarray]:
     """The shares of the variance after the step, and the weights of the rows that give them."""
-    basis = np.concatenate([sketch * unit, directions.random(width - len(sketch))])
+    basis = directions.padded(sketch * unit, width)
     steps = 1 if len(sketch) >= min(width, directions.size) else _STEPS_FROM_RANDOM
     while True:
         basis = directions.orthonormalise(basis)

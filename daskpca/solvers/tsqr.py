@@ -1,4 +1,4 @@
-"""One pass: R of the QR decomposition of the centred rows, then its SVD.
+"""One pass: R of the centred rows' QR decomposition, then its SVD (Demmel and others, 2012).
 
 Small variances are as good as those of an SVD of all the data, because a tile is squared only
 if it is shown to have no small variance to lose. The others go through Householder's QR.
@@ -8,57 +8,102 @@ import math
 
 import numpy as np
 
-from daskpca import moments as running
-from daskpca.arrays import EPS, Array, beside, gram, stack_rows, to_host
-from daskpca.blocks import Fold, Reader
-from daskpca.errors import ToleranceError
-from daskpca.linalg import singular_pairs, triangular_factor
-from daskpca.moments import measure
-from daskpca.request import Request
-from daskpca.result import Spectrum, widen
-from daskpca.shifting import Scratch
-from daskpca.solvers.dense import leading_eigenpairs
-from daskpca.solvers.records import Solution, Summary
-from daskpca.tiles import Tile, complete_tiles
+from daskpca.engine import Reader
+from daskpca.errors import Message, Option, ToleranceError
+from daskpca.model.decomposition import Spectrum
+from daskpca.model.request import Request
+from daskpca.model.summary import Summary
+from daskpca.numerics import moments as running
+from daskpca.numerics.arrays import EPS, Array, gram, to_device_of, to_host
+from daskpca.numerics.eigen import leading_eigenpairs
+from daskpca.numerics.fold import Fold
+from daskpca.numerics.linalg import compact, singular_pairs
+from daskpca.numerics.moments import measure
+from daskpca.numerics.shifting import Scratch
+from daskpca.numerics.tiles import Tile, complete_tiles
+from daskpca.solvers.base import Solution, StreamingSolver
+from daskpca.solvers.problem import Cost, Problem
+from daskpca.thresholds import thresholds
 
 _CONDITIONING = 1e-4
 """The least eigenvalue of a tile's correlation matrix for which the tile is squared."""
 
 
-def solve(reader: Reader, request: Request) -> Solution:
-    summary = request.checked(extend(reader, request, None))
-    summary = summary._replace(matrix=compact([summary.matrix]))
-    return Solution(summary.moments, spectrum(summary, request), summary)
+class TSQR(StreamingSolver):
+    name = "tsqr"
 
-
-def extend(reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
-    summary = reader.read(FactorFold, request.tol, previous=previous, verify=False)
-    return summary.on_host() if summary else None
-
-
-def spectrum(summary: Summary, request: Request) -> Spectrum:
-    scaling = request.scaling(summary.moments)
-    rows = summary.matrix
-    if not request.center:
-        rows = np.concatenate([rows, math.sqrt(scaling.n) * summary.moments.mean[None]])
-    unit = scaling.gain[scaling.active] / math.sqrt(scaling.total) / math.sqrt(scaling.n - 1)
-    rows = rows.compress(scaling.active, axis=1)
-    rows *= unit
-    values, axes = _few_singular_pairs(rows, request) or singular_pairs(rows)
-    found = singular_spectrum(values * math.sqrt(scaling.total), widen(axes, scaling.active))
-    found = summary.with_rounding(found, scaling)
-    if summary.may_miss(request.tol) and not found.meets(request, scaling):
-        raise ToleranceError(
-            f"The summary of this model's earlier samples is too rough for "
-            f"n_components={request.n_components} at tol={request.tol:g}. Keep fewer components, "
-            'or fit all of the data anew with solver="tsqr".'
+    def preferred(self, problem: Problem) -> str | None:
+        if problem.is_tall:
+            wants_all = problem.request.n_components is None
+            return (
+                "all components are wanted, and it keeps the smallest accurate"
+                if wants_all
+                else None
+            )
+        if problem.n * problem.p <= thresholds.small_factor_values:
+            return "there are fewer samples than features, and all of them fit in its factor"
+        return (
+            "so many components are wanted that the result is as large as its factor"
+            if problem.wants_many
+            else None
         )
-    return found
 
+    def cost(self, problem: Problem) -> Cost:
+        n, p = problem.n, problem.p
+        rank, rows = min(n, p), min(n / problem.machine.threads, 2.5 * p)
+        return Cost(
+            1,
+            1,
+            2.5 * rows * p,
+            0,
+            problem.eigen_copies * rank * p + 2 * rank**2 + problem.result_values,
+        )
 
-def singular_spectrum(deviations: np.ndarray, axes: np.ndarray) -> Spectrum:
-    """From the standard deviations along the axes, as a backward stable SVD gives them."""
-    return Spectrum(deviations**2, axes, 64 * EPS * deviations[0] * deviations)
+    def solve(self, reader: Reader, problem: Problem) -> Solution:
+        summary = self.extend(reader, problem.request, None)
+        problem.request.checked(summary.moments if summary else None)
+        assert summary is not None
+        summary = summary._replace(matrix=compact([summary.matrix]))
+        return Solution(summary.moments, self.spectrum(summary, problem.request), summary)
+
+    def extend(self, reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
+        summary = reader.read(FactorFold, request.tol, previous=previous)
+        return summary.on_host() if summary else None
+
+    def spectrum(self, summary: Summary, request: Request) -> Spectrum:
+        scaling, rows = request.scaling(summary.moments), summary.matrix
+        if not request.center:
+            rows = np.concatenate([rows, math.sqrt(scaling.n_samples) * summary.moments.mean[None]])
+        rows = rows.compress(scaling.active, axis=1)
+        rows *= scaling.to_unit_trace[scaling.active]
+        values, axes = _few_singular_pairs(rows, request) or singular_pairs(rows)
+        found = Spectrum.of_svd(values * math.sqrt(scaling.total), scaling.with_inactive(axes))
+        found = summary.with_rounding(found, scaling)
+        if summary.may_miss(request.tol) and not found.meets(request, scaling):
+            template = (
+                "The summary of this model's earlier samples has rounded too much for {} at {}. "
+                "Keep fewer components, or fit all of the data anew with {}."
+            )
+            asked = Option("n_components", request.n_components), Option("tol", request.tol)
+            raise ToleranceError(Message.filled(template, *asked, Option("solver", self.name)))
+        return found
+
+    def as_factor(self, summary: Summary) -> Summary:
+        return summary
+
+    def take_over(self, summary: Summary, maker: StreamingSolver) -> Summary | None:
+        return maker.as_factor(summary)
+
+    def without_samples(self, summary: Summary) -> Summary:
+        """Rows that wait to be factored are the samples themselves, and QR can leave some so.
+
+        They are mixed by the eigenvectors of their Gram matrix, which are then forgotten.
+        """
+        rows, squares = compact([summary.matrix]), summary.moments.squares
+        unit = rows / np.where(squares > 0, np.sqrt(squares), 1)
+        return summary.about_mean()._replace(
+            matrix=np.linalg.eigh(unit @ unit.T).eigenvectors.T @ rows
+        )
 
 
 def _few_singular_pairs(rows: np.ndarray, request: Request) -> tuple[np.ndarray, np.ndarray] | None:
@@ -69,13 +114,6 @@ def _few_singular_pairs(rows: np.ndarray, request: Request) -> tuple[np.ndarray,
     return singular_pairs(left @ rows) if values[-1] > 1e-6 * values[0] else None
 
 
-def compact(blocks: list[Array], slack: int = 1) -> Array:
-    """Rows with the same Gram matrix as the blocks: at most ``slack`` times as many as columns."""
-    if sum(map(len, blocks)) > slack * blocks[0].shape[1]:
-        return triangular_factor(blocks)
-    return blocks[0] if len(blocks) == 1 else stack_rows(blocks)
-
-
 class FactorFold(Fold[Summary]):
     """Keeps rows whose Gram matrix is the centred scatter, fewer than the samples seen."""
 
@@ -84,7 +122,7 @@ class FactorFold(Fold[Summary]):
     def __init__(self, previous: Summary | None, tol: float) -> None:
         self._previous, self._tol, self._scratch = previous, tol, Scratch()
         self._moments = previous.moments if previous else None
-        self._blocks = [previous.matrix] if previous else []
+        self._parts = [previous.matrix] if previous else []
         self._squared: np.ndarray | None = None
         self._squaring = True
 
@@ -94,15 +132,15 @@ class FactorFold(Fold[Summary]):
             self._moments, between = running.extend(self._moments, moments)
             # Centred rows sum to zero. A Householder reflection turns that into a row of zeros,
             # which is left out, and moves the others by a multiple of the first.
-            offset = beside(shifted, moments.offset)
+            offset = to_device_of(shifted, moments.offset)
             rows = shifted[1:]
             rows -= offset + (shifted[0] - offset) / (1 + math.sqrt(moments.n))
-            self._blocks = [beside(rows, block) for block in [*self._blocks, between]]
+            self._parts = [to_device_of(rows, part) for part in [*self._parts, between]]
             if not self._square(rows):
-                self._blocks.append(rows.copy())
+                self._parts.append(rows.copy())
             # Factoring costs p³ at the least, so it waits until that is a small part.
-            if sum(map(len, self._blocks)) > 3 * rows.shape[1]:
-                self._blocks = [compact(self._blocks)]
+            if sum(map(len, self._parts)) > 3 * rows.shape[1]:
+                self._parts = [compact(self._parts)]
 
     def _square(self, rows: Array) -> bool:
         """Take the rows by Cholesky QR, which is several times faster, if that is safe."""
@@ -118,24 +156,24 @@ class FactorFold(Fold[Summary]):
     def result(self) -> Summary | None:
         if self._moments is None:
             return None
-        blocks, error = self._blocks, 0.0
+        parts, error = self._parts, 0.0
         if self._squared is not None:
-            blocks = [*blocks, beside(blocks[0], _cholesky_rows(self._squared))]
+            parts = [*parts, to_device_of(parts[0], _cholesky_rows(self._squared))]
             error = _squaring_error(len(self._squared))
-        summary = Summary(self._moments, compact(blocks, slack=2), relative_rounding=error)
+        summary = Summary(self._moments, compact(parts, slack=2), relative_rounding=error)
         return summary.with_errors_of(self._previous) if self._previous else summary
 
     def merge(self, first: Summary, second: Summary) -> Summary:
         moments, between = first.moments.merge(second.moments)
-        blocks = [first.matrix, second.matrix, between[None]]
-        rows = compact([beside(second.matrix, block) for block in blocks])
+        parts = [first.matrix, second.matrix, between[None]]
+        rows = compact([to_device_of(second.matrix, part) for part in parts])
         return Summary(moments, rows).with_errors_of(first).with_errors_of(second)
 
 
 def _squaring_error(width: int) -> float:
     """Of every variance, relative to itself, whatever scaling or other rows come later.
 
-    Narrow tiles are tall, so their long sums lose what their few columns gain.
+    Narrow tiles are tall, so their long sums round as much as a wider tile's do.
     """
     return 4 * EPS * max(width, 64) / _CONDITIONING
 
@@ -144,7 +182,7 @@ def _is_well_conditioned(scatter: np.ndarray, rows: Array) -> bool:
     """Constant features aside. A sum of such matrices is well conditioned too."""
     squares = scatter.diagonal()
     out_of_range = ~((squares > 1e-250) & (squares < 1e250))
-    if out_of_range.any() and rows[:, beside(rows, out_of_range)].any():
+    if out_of_range.any() and rows[:, to_device_of(rows, out_of_range)].any():
         return False
     try:
         np.linalg.cholesky(scatter + np.diag(out_of_range - _CONDITIONING * squares))

@@ -6,11 +6,11 @@ from types import MappingProxyType
 
 import xarray as xr
 
+from daskpca.inputs.files.credentials import StorageOptions, redact, redacting
+from daskpca.inputs.files.location import Location, StorePath, locate
 from daskpca.store import arrays, checks, commit
 from daskpca.store.checks import FORMAT
-from daskpca.store.credentials import StorageOptions, redact, redacting
 from daskpca.store.groups import from_plain, recipe_of, to_plain
-from daskpca.store.location import Location, StorePath, locate
 
 __all__ = ["FORMAT", "check_target", "read", "reading", "redact", "redacting", "write"]
 

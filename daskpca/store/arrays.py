@@ -15,10 +15,10 @@ from zarr.abc.store import Store
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
-from daskpca.blocks import stream_to
+from daskpca.engine.collections import stream_to
+from daskpca.inputs.files.location import Location
 from daskpca.store.checks import NOT_SHARED, ROOT
 from daskpca.store.groups import PlainArray, PlainGroup
-from daskpca.store.location import Location
 
 # Smaller chunks make too many files. Larger ones are slow to read in part, and codecs have limits.
 _SMALL_CHUNK_BYTES = 4 * 2**20

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from daskpca.errors import Message, Option
+from daskpca.inputs.files.location import Location
 from daskpca.store.groups import recipe_of
-from daskpca.store.location import Location
 
 FORMAT = 1
 FORMAT_ATTRIBUTE = "daskpca_format"
@@ -77,10 +78,8 @@ def check_replaceable(location: Location, overwrite: bool) -> None:
             "overwrite would delete. Move that out, or choose another path."
         )
     if not overwrite:
-        raise FileExistsError(
-            f"{location} already exists. Choose another path, or replace it with overwrite=True "
-            "(--overwrite on the command line)."
-        )
+        exists = f"{location} already exists. Choose another path, or replace it with "
+        raise FileExistsError(Message(exists, Option("overwrite", True), "."))
 
 
 def claimed(location: Location) -> FileExistsError:

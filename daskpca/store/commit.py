@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from daskpca.inputs.files.location import Location, folder, is_clutter
 from daskpca.store.arrays import in_threads
 from daskpca.store.checks import CLAIM, ROOT, check_replaceable, claimed, is_vacant
-from daskpca.store.location import Location, folder, is_clutter
 
 _OTHER_FORMATS = re.compile(
     r"\.(nc4?|cdf|netcdf|h5|h5ad|hdf[45]?|gri?b2?|tiff?|csv|tsv|txt|json|xlsx?|parquet|parq|pq"
@@ -113,9 +113,9 @@ def _staged(target: Path, overwrite: bool) -> Iterator[Location]:
             with suppress(OSError):
                 parent.rmdir()
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            cure = "Nothing there was changed. Free some space, or choose another path"
+            advice = "Nothing there was changed. Free some space, or choose another path"
             cause = os.strerror(error.errno)
-            raise OSError(error.errno, f"{cause} while writing {target}. {cure}.") from error
+            raise OSError(error.errno, f"{cause} while writing {target}. {advice}.") from error
         raise
 
 

@@ -1,1 +1,0 @@
-"""Interpreting a result: maps, sampling errors and rotation."""

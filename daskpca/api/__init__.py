@@ -1,0 +1,1 @@
+"""The estimators and other names that users call."""

@@ -1,0 +1,227 @@
+"""What every estimator has: labels, planning, saving and printing."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from daskpca import store as stores
+from daskpca.api import parameters, report
+from daskpca.api.applying import Model
+from daskpca.engine import Machine
+from daskpca.engine.machine import despite_lost_operands
+from daskpca.inputs import Input, Layout, kind_of, weights
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.fitted import Fitted
+from daskpca.model.request import Request
+from daskpca.solvers import streaming
+from daskpca.solvers.plan import Plan, choose
+from daskpca.solvers.problem import Problem
+from daskpca.store import schema
+from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
+
+_STATE = ("_fitted", "_layout")
+
+
+class Estimator(BaseEstimator):
+    """A subclass names its parameters in ``__init__``, and hands what it fits to ``_adopt``.
+
+    Those of PCA's parameters that it lacks have their defaults.
+    """
+
+    _fitted: Fitted
+    _layout: Layout
+
+    def plan(self, X: Any) -> Plan:
+        """What ``fit`` would do, and why. This reads nothing.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+
+        Returns
+        -------
+        Plan
+            The solver, the passes and the memory.
+        """
+        data = self._read(X)
+        problem = Problem(data.matrix, self._request(data.layout), Machine.detect(data.matrix.lazy))
+        return choose(problem, self._parameters["solver"]).as_plan()
+
+    def summary(self) -> str:
+        """The model in a few lines.
+
+        Returns
+        -------
+        str
+            What ``print`` shows.
+        """
+        return report.summarise(type(self).__name__, self._decomposed, self._layout)
+
+    def to_dataset(self, X: Any = None) -> xr.Dataset:
+        """The labelled result.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset, optional
+            Data whose ``scores`` are included, lazily if it is lazy.
+
+        Returns
+        -------
+        xarray.Dataset
+            Laid out as the root of a store is.
+        """
+        model = self._model
+        scores = None if X is None else model.labelled_scores(X)
+        return schema.to_root(model.fitted, self._layout, self._plain_parameters, scores)
+
+    def to_zarr(
+        self,
+        store: str | os.PathLike,
+        X: Any = None,
+        *,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Save the model as a Zarr store that is whole or absent.
+
+        Parameters
+        ----------
+        store : path or URL
+        X : array, DataFrame, DataArray or Dataset, optional
+            Data whose scores are streamed into the store.
+        overwrite : bool
+            Replace an earlier daskpca store, once the new one is complete.
+        storage_options : mapping, optional
+            fsspec's options for a URL.
+        """
+        groups = schema.to_groups(streaming.without_samples(self._decomposed), self._layout)
+        options: dict[str, Any] = {"overwrite": overwrite, "storage_options": storage_options}
+        stores.check_target(store, **options)
+        options["progress"] = self._parameters["progress"]
+        despite_lost_operands(lambda: stores.write(store, self.to_dataset(X), groups, **options))
+
+    @classmethod
+    def from_zarr(
+        cls, store: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Load a saved model.
+
+        Parameters
+        ----------
+        store : path or URL
+        storage_options : mapping, optional
+            fsspec's options for a URL.
+
+        Returns
+        -------
+        model
+            It does everything that the saved one did, and no longer needs the store.
+        """
+        with stores.reading(store, storage_options) as (root, groups):
+            fitted, layout, stored = schema.from_datasets(root, groups)
+        own = parameters.restored(stored, fitted.request, layout)
+        return cls(**{name: own[name] for name in cls().get_params() if name in own})._adopt(
+            fitted, layout
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The Datasets of a store, so that a pickle names no class of daskpca's but this one."""
+        state = {
+            FORMAT_ATTRIBUTE: FORMAT,
+            "attributes": {k: v for k, v in vars(self).items() if k not in _STATE},
+        }
+        if not self.__sklearn_is_fitted__():
+            return state
+        fitted = streaming.without_samples(self._fitted)
+        root = schema.to_root(fitted, self._layout, self._plain_parameters)
+        return state | {"root": root, "groups": schema.to_groups(fitted, self._layout)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state[FORMAT_ATTRIBUTE] > FORMAT:
+            raise ValueError("This model was pickled by a newer daskpca. Upgrade daskpca.")
+        self.__dict__.update(type(self)().get_params(), **state["attributes"])
+        if "root" in state:
+            self._fitted, self._layout, _ = schema.from_datasets(state["root"], state["groups"])
+
+    def __str__(self) -> str:
+        try:
+            return self.summary()
+        except ValueError:  # not fitted, or a stream that cannot be decomposed yet
+            return repr(self)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name, default) for name, default in parameters.DEFAULTS.items()}
+
+    @property
+    def _plain_parameters(self) -> dict[str, Any]:
+        return (
+            self._parameters
+            | self.get_params()
+            | {"weights": parameters.name_of(self._fitted_weights)}
+        )
+
+    @property
+    def _decomposed(self) -> Fitted:
+        """With its components, which a stream finds only now."""
+        name = type(self).__name__
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {name} is not fitted yet. Call fit first.")
+        if not self._fitted.has_enough_samples:
+            raise NotFittedError(
+                f"This {name} has seen only {self.n_samples_} sample(s), too few for "
+                f"n_components={self._fitted.request.n_components}. Call partial_fit with more."
+            )
+        self._fitted = streaming.decomposed(self._fitted)
+        return self._fitted
+
+    @property
+    def _decomposition(self) -> Decomposition:
+        return self._model.decomposition
+
+    @property
+    def _model(self) -> Model:
+        return Model(
+            self._decomposed,
+            self._layout,
+            getattr(self, "whiten", False),
+            getattr(self, "progress", None),
+        )
+
+    def _read(self, X: Any, is_batch: bool = False) -> Input:
+        parameters.check(own := self._parameters)
+        return kind_of(X).read(X, own["sample_dims"], is_batch)
+
+    def _request(self, layout: Layout, before: Fitted | None = None) -> Request:
+        """A model that goes on keeps its weights, unless it has been given others."""
+        own = self._parameters
+        if (
+            before
+            and own["weights"] is self._fitted_weights
+            and own["standardize"] >= before.request.standardize
+        ):
+            return parameters.request_for(own, before.request.weights)
+        weights.require_comparable(layout, own["weights"], own["standardize"])
+        return parameters.request_for(own, weights.resolve(own["weights"], layout))
+
+    def _adopt(self, fitted: Fitted, layout: Layout) -> Self:
+        self._fitted = fitted
+        self._layout = layout
+        self._fitted_weights = getattr(self, "weights", None)
+        self.solver_ = fitted.solver
+        self.n_passes_ = fitted.n_passes
+        self.n_samples_ = fitted.n_samples
+        self.n_features_in_, self.variables_ = layout.size, layout.variables
+        if layout.has_feature_names:
+            self.feature_names_in_ = np.array(layout.variables, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        return self

@@ -1,0 +1,48 @@
+"""Moves chunks to the GPU, where the solvers then summarise them."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from daskpca.errors import require
+from daskpca.inputs import cf, stored
+from daskpca.inputs.kinds.dask_tables import DaskTableInput, MovedFrame
+from daskpca.numerics.arrays import Array, as_matrix
+
+
+def to_gpu(data: Any) -> Any:
+    """The same data, with each chunk sent to the GPU as it is read.
+
+    Parameters
+    ----------
+    data : Dask array, Dask DataFrame, DataArray or Dataset
+
+    Returns
+    -------
+    The same kind, with CuPy chunks. A Dask DataFrame cannot hold those. It is marked instead,
+    so that ``fit`` moves its values.
+    """
+    cupy = require("cupy", "gpu")
+    if DaskTableInput.accepts(data):
+        return MovedFrame(data, to_gpu)
+    if isinstance(data, xr.Dataset):
+        numeric = [
+            name for name in cf.features(cf.with_grid(data)) if data[name].dtype.kind in "biuf"
+        ]
+        return data.assign({name: to_gpu(data[name]) for name in numeric})
+    if isinstance(data, xr.DataArray):
+        decoded = stored.lazily_decoded(data, data.dims[:1])
+        return decoded.copy(deep=False, data=to_gpu(decoded.data))
+    if not isinstance(data, da.Array):
+        raise TypeError(
+            f"Only a Dask array or DataFrame, a DataArray or a Dataset can go to the GPU, not a "
+            f"{type(data).__name__}. Convert it to one of these."
+        )
+    meta = cupy.empty((0,) * data.ndim, dtype=data.dtype.newbyteorder("="))
+    return data.map_blocks(_upload, meta=meta)
+
+
+def _upload(chunk: np.ndarray) -> Array:
+    return require("cupy", "gpu").asarray(as_matrix(chunk, chunk.shape))

@@ -1,0 +1,104 @@
+"""Opens models that version 0.1.0 pickled, which name classes that have since moved."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+
+from daskpca.api.pca import PCA
+from daskpca.inputs.layout import Field, Layout
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.fitted import Fitted
+from daskpca.model.preprocessing import Preprocessing
+from daskpca.model.request import Request
+from daskpca.model.summary import Summary
+from daskpca.numerics.moments import Moments
+
+
+@contextmanager
+def old_pickles() -> Iterator[None]:
+    """Inside this, ``pickle`` and ``joblib`` load models of version 0.1.0, also within pipelines.
+
+    Pickle such a model again, and it no longer needs this.
+    """
+    records = SimpleNamespace(
+        **dict.fromkeys(["Fit", "Result", "Request", "Moments", "Summary"], _Record)
+    )
+    names = (
+        "estimator",
+        "fitting",
+        "labels.layout",
+        "moments",
+        "request",
+        "result",
+        "solvers.records",
+    )
+    stand_in: Any = SimpleNamespace(
+        **vars(records), PCA=_OldPCA, Layout=Layout, Field=Field, __spec__=None
+    )
+    sys.modules.update({f"daskpca.{name}": stand_in for name in names})
+    try:
+        yield
+    finally:
+        for name in names:
+            sys.modules.pop(f"daskpca.{name}", None)
+
+
+class _Record(tuple):
+    """Takes the fields of a named tuple, or the attributes of a dataclass."""
+
+    def __new__(cls, *fields: Any) -> Self:
+        return super().__new__(cls, fields)
+
+
+class _OldPCA(PCA):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__class__ = PCA  # type: ignore[assignment]
+        old, layout = state.pop("_fit", None), state.pop("_layout", None)
+        self.__dict__.update(PCA().get_params(), **state)
+        if old is not None:
+            self._adopt(_fitted(old, layout), layout)
+
+
+def _fitted(old: Any, layout: Layout) -> Fitted:
+    k, center, standardize, weights, impute, tol, max_passes, seed = old.request
+    weights = np.ones(layout.size) if weights is None else weights
+    request = Request(weights, k, center, standardize, impute, tol, max_passes or np.inf, seed)
+    summary = None
+    if old.summary is not None:
+        (n, live, *moments), *rest = old.summary
+        summary = Summary(Moments(n, np.flatnonzero(live), *moments), *rest)
+    model = None if old.solved is None else _decomposition(old.solved, layout)
+    n = model.preprocessing.n_samples if model else summary.moments.n if summary else 0
+    filled = 1 - model.observed if model else 0.0
+    return Fitted(
+        request,
+        old.solver,
+        old.passes,
+        n,
+        0,
+        old.resolution,
+        layout.is_xarray,
+        filled,
+        summary,
+        model,
+    )
+
+
+def _decomposition(old: Any, layout: Layout) -> Decomposition:
+    live = np.flatnonzero(~np.isnan(old.mean))
+    kept = (
+        "variances empty total_variance residual_variance next_variance history rotation observed"
+    )
+    return Decomposition(
+        Preprocessing(
+            old.n_samples, layout.size, live, old.mean[live], old.scale[live], old.weights[live]
+        ),
+        axes=old.axes[:, live],
+        autocorrelation=np.full(len(old.axes), np.nan if layout.is_xarray else 0.0),
+        error=np.inf if old.observed < 1 else old.error,
+        **{name: getattr(old, name) for name in kept.split()},
+    )

@@ -1,0 +1,115 @@
+"""Checks the estimator's parameters, and turns them into a request."""
+
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from daskpca.errors import Message, Option
+from daskpca.inputs import Layout, weights
+from daskpca.model.request import ComponentCount, Request
+from daskpca.solvers.auto import EXACT_STREAM, LEAN_STREAM, SOLVERS, STREAMS
+
+DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(["n_components", "weights", "sample_dims", "max_passes", "progress"]),
+    **{"solver": "auto", "center": True, "standardize": False, "whiten": False},
+    **{"missing": "mask", "tol": 1e-6, "random_state": 0},
+}
+
+
+def _is_int(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def component_count(value: Any) -> ComponentCount:
+    if value is None:
+        return None
+    if isinstance(value, str) and value == "mle":
+        return "mle"
+    if _is_int(value) and value >= 1:
+        return int(value)
+    if isinstance(value, Real) and not isinstance(value, Integral) and 0 < float(value) < 1:
+        return float(value)
+    allowed = 'a count from 1, a fraction of the variance between 0 and 1, "mle", or None for all'
+    raise ValueError(Message(Option("n_components", value), f" is not possible. Give {allowed}."))
+
+
+Rule = tuple[Callable[[Any], bool], str]
+"""Whether a value is allowed, and what is, in words."""
+
+
+def _one_of(*options: str) -> Rule:
+    listed = ", ".join(f'"{option}"' for option in options)
+    return lambda value: isinstance(value, str) and value in options, f"one of {listed}"
+
+
+def _is_seed(value: Any) -> bool:
+    return value >= 0 if _is_int(value) else isinstance(value, np.random.RandomState | None)
+
+
+_FLAG: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
+_RULES: dict[str, Rule] = {
+    "solver": _one_of("auto", *SOLVERS),
+    "center": _FLAG,
+    "standardize": _FLAG,
+    "whiten": _FLAG,
+    "missing": _one_of("mask", "impute"),
+    "tol": (lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number between 0 and 1"),
+    "max_passes": (lambda v: v is None or (_is_int(v) and v >= 1), "a count from 1, or None"),
+    "random_state": (_is_seed, "a whole number from 0, a RandomState, or None"),
+    "progress": (lambda v: isinstance(v, bool | None), "True, False or None"),
+}
+
+
+def check(parameters: Mapping[str, Any]) -> None:
+    count = component_count(parameters["n_components"])
+    for name, (is_allowed, allowed) in _RULES.items():
+        if not is_allowed(parameters[name]):
+            raise ValueError(
+                Message(Option(name, parameters[name]), f" is not possible. Give {allowed}.")
+            )
+    if count == "mle" and (solver := SOLVERS.get(parameters["solver"])) and solver.iterative:
+        template = "{} needs the whole spectrum, which {} does not find. Use {}, or give a count."
+        solvers = Option("solver", solver.name), Option("solver", "auto")
+        raise ValueError(Message.filled(template, Option("n_components", count), *solvers))
+
+
+class CannotStreamError(ValueError, AttributeError):
+    """Also an AttributeError, as scikit-learn's tools ask ``hasattr(model, "partial_fit")``."""
+
+
+def require_streaming(solver: str, missing: str) -> None:
+    if missing == "impute":
+        raise CannotStreamError(
+            'partial_fit sees each batch once, and missing="impute" needs several passes. '
+            "Use fit on a lazy array of all the batches."
+        )
+    if solver in SOLVERS and solver not in STREAMS:
+        raise CannotStreamError(
+            f'solver="{solver}" keeps no summary for partial_fit. Use '
+            f'solver="{EXACT_STREAM.name}", '
+            f'which is exact, or solver="{LEAN_STREAM.name}", which needs little memory.'
+        )
+
+
+def request_for(parameters: Mapping[str, Any], flat_weights: np.ndarray) -> Request:
+    state, count = parameters["random_state"], component_count(parameters["n_components"])
+    seed = int(state) if _is_int(state) else int(check_random_state(state).randint(2**31))
+    return Request.of({**parameters, "n_components": count}, flat_weights, seed)
+
+
+def name_of(given: Any) -> str | None:
+    """Weights as a word. They may be as large as a map, and a store holds them anyway."""
+    return given if given is None or isinstance(given, str) else "given"
+
+
+def restored(stored: Mapping[str, Any], request: Request, layout: Layout) -> dict[str, Any]:
+    """The parameters of a saved model, as the estimator takes them."""
+    parameters = dict(stored)
+    if stored["weights"] == "given":
+        parameters["weights"] = weights.labelled(request.weights, layout)
+    if isinstance(stored["sample_dims"], list):
+        parameters["sample_dims"] = tuple(stored["sample_dims"])
+    return parameters

@@ -1,0 +1,473 @@
+"""The PCA estimator: scikit-learn's contract, and no mathematics."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+import xarray as xr
+from sklearn import get_config
+from sklearn.base import TransformerMixin, clone
+from sklearn.utils import Tags
+
+from daskpca.api import parameters
+from daskpca.api.base import Estimator
+from daskpca.engine import Machine
+from daskpca.errors import BadValueError, require_memory
+from daskpca.inputs import kind_of
+from daskpca.inputs.export import score_names
+from daskpca.model import likelihood
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.gaps import as_if_complete
+from daskpca.model.request import ComponentCount
+from daskpca.model.varimax import Loadings, rotated
+from daskpca.solvers import fitting, streaming
+
+T = TypeVar("T")
+
+
+def _attribute(get: Callable[[Decomposition], T]) -> T:
+    """A fitted attribute, which after ``partial_fit`` is solved for on first use."""
+    return property(lambda self: _read_only(get(self._decomposition)))  # type: ignore[return-value]
+
+
+def _read_only(value: T) -> T:
+    """Editing an array in place would leave the model at odds with itself."""
+    if not isinstance(value, np.ndarray):
+        return value
+    view = value.view()
+    view.flags.writeable = False
+    return view
+
+
+class _IfStreaming:
+    """A method that a model has only if its parameters allow it.
+
+    scikit-learn's ``available_if`` would hide the reason behind a message of its own.
+    """
+
+    def __init__(self, method: Callable) -> None:
+        self._method = method
+
+    def __get__(self, model: "PCA | None", owner: type) -> Callable:
+        if model is not None:
+            parameters.require_streaming(model.solver, model.missing)
+        return self._method.__get__(model, owner)
+
+
+class PCA(TransformerMixin, Estimator):
+    """Principal component analysis of data of any size, with its labels kept.
+
+    The matrix that is decomposed is ``(X - mean) / scale * weights``. ``X`` may be a NumPy,
+    masked, SciPy sparse, Dask or Zarr array, a pandas or Dask DataFrame, or an xarray DataArray
+    or Dataset. Methods return the kind of container that they are given, lazy if it is.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle" or None
+        How many components to keep: a count, the fraction of the variance that they must
+        explain, Minka's estimate, or all.
+    solver : {"auto", "covariance", "tsqr", "gram", "krylov", "gradient"}
+        "auto" chooses from the shape, the chunks and the memory; ``plan`` tells what and why.
+    center : bool
+        Subtract each feature's mean.
+    standardize : bool
+        Divide each feature by its standard deviation.
+    whiten : bool
+        Scale the scores to variance 1.
+    weights : "coslat", array, Series, DataArray, or a mapping of variables to these
+        Multiply the values, so that area weighting takes the square root of the area.
+        "coslat" is the square root of the cosine of latitude: the rotated one, on a
+        rotated grid.
+    sample_dims : name or sequence of names
+        The dimensions of xarray input that count the samples. By default it is time, or else
+        the first of two.
+    missing : {"mask", "impute"}
+        "mask" leaves out features and samples that are missing throughout, and refuses other
+        gaps. "impute" fills those by regularised EM.
+    tol : float
+        The largest relative error of any explained variance.
+    max_passes : int or None
+        A cap on the passes of iterative work, with a warning if it is hit before ``tol``.
+    random_state : int, RandomState or None
+        Seeds the start of the iterative solvers.
+    progress : bool or None
+        None shows a bar on a terminal or in a notebook once the work is slow.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        Unit vectors, each with its largest loading positive; 0 at masked features. Like the
+        other arrays it is read-only.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
+        Of each component. Variances divide by ``n_samples_ - 1``.
+    mean_, scale_ : ndarray of shape (n_features_in_,)
+        NaN at masked features.
+    noise_variance_ : float
+        The variance that is left, spread over all the other directions.
+    rotation_ : ndarray or None
+        After ``rotate``, the matrix that takes the principal components to ``components_``.
+    n_components_, n_samples_, n_features_in_ : int
+    feature_names_in_ : ndarray
+        Only if the input was a table whose column names are all text.
+    variables_ : tuple
+        The names of the variables of xarray input, or of the columns of a table.
+    solver_ : str
+    n_passes_ : int
+        How many times the data was read.
+    error_estimate_ : float
+        A bound on the relative error of the explained variances.
+    variance_history_ : ndarray
+        Only after iterative work: the variance captured after each pass or streamed batch.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> X = da.random.default_rng(0).normal(size=(10_000, 3), chunks=(2_000, 3)) * [5, 2, 0.1]
+    >>> model = PCA(2).fit(X)
+    >>> model.explained_variance_.round(), model.n_passes_
+    (array([25.,  4.]), 1)
+    """
+
+    __module__ = "daskpca"  # pickles name the public path, which stays when code moves
+
+    components_ = _attribute(lambda model: model.components)
+    explained_variance_ = _attribute(lambda model: model.component_variances)
+    explained_variance_ratio_ = _attribute(lambda model: model.shares)
+    singular_values_ = _attribute(lambda model: model.singular_values)
+    mean_ = _attribute(lambda model: model.preprocessing.full_width(model.preprocessing.mean))
+    scale_ = _attribute(lambda model: model.preprocessing.full_width(model.preprocessing.scale))
+    noise_variance_ = _attribute(lambda model: as_if_complete(model).noise_variance)
+    n_components_ = _attribute(lambda model: len(model.axes))
+    rotation_ = _attribute(lambda model: model.rotation)
+    error_estimate_ = _attribute(lambda model: model.error)
+
+    def __init__(
+        self,
+        n_components: ComponentCount = None,
+        *,
+        solver: str = "auto",
+        center: bool = True,
+        standardize: bool = False,
+        whiten: bool = False,
+        weights: Any = None,
+        sample_dims: Hashable | Sequence[Hashable] | None = None,
+        missing: Literal["mask", "impute"] = "mask",
+        tol: float = 1e-6,
+        max_passes: int | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.solver = solver
+        self.center = center
+        self.standardize = standardize
+        self.whiten = whiten
+        self.weights = weights
+        self.sample_dims = sample_dims
+        self.missing = missing
+        self.tol = tol
+        self.max_passes = max_passes
+        self.random_state = random_state
+        self.progress = progress
+
+    # Fitting
+
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Find the components.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            Samples by features, or labelled fields.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        data = self._read(X)
+        request = self._request(data.layout)
+        try:
+            fitted = fitting.fit(data.matrix, request, self.solver, self.progress, data.runs)
+        except BadValueError as error:
+            raise data.explained(error) from None
+        return self._adopt(fitted, data.layout)
+
+    @_IfStreaming
+    def partial_fit(self, X: Any, y: None = None) -> Self:
+        """Add a batch of any size, also to a model that was fitted or loaded.
+
+        The result equals ``fit`` on all the batches, but for ``solver="gradient"``, which
+        needs far less memory and is approximate. A batch that is refused changes nothing.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            A map that was selected at one time is one sample.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        if self.__sklearn_is_fitted__():
+            parameters.check(self._parameters)
+            data, order = kind_of(X).match(X, self._layout)
+            before, layout = self._fitted, self._layout.shared_with(data.layout)
+        else:
+            data, order = self._read(X, is_batch=True), None
+            before, layout = None, data.layout
+        batch = data.matrix, order, self._request(layout, before)
+        try:
+            fitted = streaming.extend(
+                before, *batch, self.solver, self.progress, data.runs is not None
+            )
+        except BadValueError as error:
+            advice = "partial_fit cannot estimate values: replace it, or leave that sample out."
+            raise data.explained(error, advice) from None
+        return self._adopt(fitted, layout)
+
+    # Using a model
+
+    def transform(self, X: Any) -> Any:
+        """Project samples on the components.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            Labelled data is matched to the model by its labels.
+
+        Returns
+        -------
+        scores of shape (n_samples, n_components_)
+            In the kind of container that was given, and lazy if that is.
+        """
+        scores = self._model.transform(X)
+        # scikit-learn's own conversion, which follows, keeps only the index of a pandas table.
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        wants_table = (output or get_config()["transform_output"]) != "default"
+        return kind_of(scores).to_pandas(scores) if wants_table else scores
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Take scores back to the data's units.
+
+        Parameters
+        ----------
+        X : array, DataFrame or DataArray
+            Scores. Labelled ones may be of only some components.
+
+        Returns
+        -------
+        data of shape (n_samples, n_features_in_), or on the model's grid
+        """
+        return self._model.inverse_transform(X)
+
+    def denoise(self, X: Any) -> Any:
+        """Project and reconstruct, in one read. With ``missing="impute"`` this fills the gaps.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            Labelled data is matched to the model by its labels.
+
+        Returns
+        -------
+        data laid out as ``X`` is
+        """
+        return self._model.denoise(X)
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """Each sample's squared distance from its projection, after scaling and weighting.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            Labelled data is matched to the model by its labels.
+
+        Returns
+        -------
+        errors of shape (n_samples,)
+        """
+        return self._model.reconstruction_error(X)
+
+    def score_samples(self, X: Any) -> Any:
+        """Each sample's log-likelihood under probabilistic PCA, in the data's units.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            Labelled data is matched to the model by its labels.
+
+        Returns
+        -------
+        log-likelihoods of shape (n_samples,)
+        """
+        return self._model.score_samples(X)
+
+    def score(self, X: Any, y: None = None) -> float:
+        """The mean of ``score_samples``.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+        y : ignored
+
+        Returns
+        -------
+        float
+        """
+        return self._model.score(X)
+
+    def get_covariance(self) -> np.ndarray:
+        """The covariance under probabilistic PCA, in the data's units.
+
+        Returns
+        -------
+        ndarray of shape (n_features_in_, n_features_in_)
+        """
+        return likelihood.covariance(self._gaussian_with_room_for_square())
+
+    def get_precision(self) -> np.ndarray:
+        """The inverse of ``get_covariance``.
+
+        Returns
+        -------
+        ndarray of shape (n_features_in_, n_features_in_)
+        """
+        return likelihood.precision(self._gaussian_with_room_for_square())
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """The names of the scores' columns.
+
+        Parameters
+        ----------
+        input_features : sequence of str, optional
+            Only checked against the fitted names.
+
+        Returns
+        -------
+        ndarray
+            pca0, pca1 and so on.
+        """
+        k = self.n_components_
+        if input_features is not None:
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(
+                    f"input_features should have length equal to {self.n_features_in_}."
+                )
+            if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+        return np.array(score_names(k), dtype=object)
+
+    # Interpreting a model
+
+    def correlation(self, X: Any) -> Any:
+        """Each feature's correlation with each score, in one pass.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            The fitted variable, at any samples.
+
+        Returns
+        -------
+        maps shaped like the components
+        """
+        return self._model.maps(X, "correlation")
+
+    def regression(self, X: Any) -> Any:
+        """Each feature's change, in its own units, for one unit of each score. One pass.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            The fitted variable, at any samples.
+
+        Returns
+        -------
+        maps shaped like the components
+        """
+        return self._model.maps(X, "regression")
+
+    def north_test(self, n_effective: float | None = None) -> xr.Dataset:
+        """North's sampling error of each variance, λ √(2 / n_effective).
+
+        Parameters
+        ----------
+        n_effective : float, optional
+            The number of independent samples. By default each component has its own, from
+            its lag-1 correlation where the samples are times.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``explained_variance``, ``error``, ``n_effective``, and ``separable``: whether both
+            neighbouring variances lie further off than the error.
+        """
+        return self._model.north_test(n_effective)
+
+    def rotate(
+        self, method: Literal["varimax"] = "varimax", *, loadings: Loadings = "unit"
+    ) -> Self:
+        """Rotate the components so that each is large on few features.
+
+        Parameters
+        ----------
+        method : "varimax"
+        loadings : {"unit", "scaled"}
+            With "unit" the components stay orthogonal. With "scaled" they are rotated with their
+            standard deviations and Kaiser's normalisation, and the scores stay uncorrelated.
+
+        Returns
+        -------
+        PCA
+            A new model, which reconstructs the data just as this one does.
+        """
+        if method != "varimax":
+            raise ValueError(f'The rotation {method!r} is not known. Use "varimax".')
+        return self._derived(
+            rotated(self._decomposition, loadings), self._fitted.request.n_components
+        )
+
+    def truncate(self, n_components: int | float) -> Self:
+        """Keep fewer components. This reads nothing.
+
+        Parameters
+        ----------
+        n_components : int or float
+            A count, or a fraction of the variance.
+
+        Returns
+        -------
+        PCA
+            A new model.
+        """
+        count = parameters.component_count(n_components)
+        return self._derived(self._decomposition.truncated(count), count)
+
+    @property
+    def variance_history_(self) -> np.ndarray:
+        if not (history := self._decomposition.history):
+            raise AttributeError(f'solver="{self.solver_}" does not iterate, so it has no history.')
+        return np.array(history)
+
+    def _gaussian_with_room_for_square(self) -> Decomposition:
+        model, p = self._decomposition, self.n_features_in_
+        advice = "score and score_samples do without it."
+        require_memory(f"A {p:,} × {p:,} matrix", 8 * p * p, Machine.detect(False).memory, advice)
+        return as_if_complete(model)
+
+    def _derived(self, model: Decomposition, n_components: ComponentCount) -> Self:
+        request = self._fitted.request._replace(n_components=n_components)
+        fitted = dataclasses.replace(
+            self._fitted, request=request, summary=None, decomposition=model
+        )
+        return clone(self).set_params(n_components=n_components)._adopt(fitted, self._layout)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "impute"
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

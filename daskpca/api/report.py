@@ -1,0 +1,62 @@
+"""A fitted model in a few lines of text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from daskpca.inputs import Layout
+from daskpca.model.fitted import Fitted
+
+_SHOWN = 10
+
+
+def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
+    model = fitted.decomposition
+    assert model is not None
+    k, rotated = len(model.axes), "" if model.rotation is None else "rotated "
+    explain = "components explain" if k > 1 else "component explains"
+    passes = f"{fitted.n_passes} pass{'es' * (fitted.n_passes > 1)}"
+    lines = [
+        f"{title} of {_subject(fitted.n_samples, len(model.preprocessing.columns), layout)}",
+        f"{k} {rotated}{explain} {model.shares.sum():.1%} of the variance",
+        f"solver {fitted.solver}, {passes}, {_accuracy(fitted.filled, model.error)}",
+        *_dimensions(layout),
+        *_left_out(fitted.n_left_out),
+        "",
+        *_table(model.component_variances, model.shares),
+    ]
+    return "\n".join(lines)
+
+
+def _subject(n: int, live: int, layout: Layout) -> str:
+    names = [str(field.name) for field in layout.fields if field.name is not None]
+    shown = ", ".join(names[:_SHOWN]) + (", ..." if len(names) > _SHOWN else "")
+    rest = layout.size - live
+    masked = f" ({rest:,} more {'are' if rest > 1 else 'is'} masked)" if rest else ""
+    size = f"{n:,} samples × {live:,} feature{'s' * (live > 1)}{masked}"
+    return f"{shown}: {size}" if names else size
+
+
+def _accuracy(filled: float, error: float) -> str:
+    gaps = f"{100 * filled:.3g}% of the values were gaps and were filled"
+    return f"{gaps}, so the variances are estimates" if filled else f"error estimate {error:.1e}"
+
+
+def _left_out(count: int) -> Iterator[str]:
+    if count:
+        yield f"left out: {count:,} sample{'s' * (count > 1)} with no data at all"
+
+
+def _dimensions(layout: Layout) -> Iterator[str]:
+    if layout.is_xarray:
+        features = dict.fromkeys(dim for field in layout.fields for dim in field.dims)
+        along = [", ".join(map(str, dims)) for dims in (layout.sample_dims, features)]
+        yield f"samples along {along[0]}" + f"; features along {along[1]}" * bool(features)
+
+
+def _table(variances: np.ndarray, ratios: np.ndarray) -> Iterator[str]:
+    yield f"{'component':>9}  {'variance':>11}  {'share':>7}  {'cumulative':>10}"
+    for i, cumulative in enumerate(ratios.cumsum()[:_SHOWN]):
+        yield f"{i + 1:>9}  {variances[i]:>11.5g}  {ratios[i]:>7.2%}  {cumulative:>10.2%}"
+    if len(ratios) > _SHOWN:
+        yield f"{'...':>9}  and {len(ratios) - _SHOWN} more"

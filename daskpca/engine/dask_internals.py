@@ -1,0 +1,178 @@
+"""Every use of Dask that its documentation does not promise. Each has a test of its own.
+
+The rest of the engine treats a graph as a mapping of keys to opaque tasks.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.core
+import dask.threaded
+from dask.base import get_scheduler
+from dask.callbacks import local_callbacks
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask.typing import Key
+
+Tasks = dict[Key, Any]
+
+# Building graphs
+
+
+def task(key: Key, function: Callable, *arguments: Key) -> Any:
+    """``function`` of the values of other tasks."""
+    return Task(key, function, *map(TaskRef, arguments))
+
+
+def task_with_inputs(key: Key, function: Callable, inputs: Sequence[Key], *arguments: Key) -> Any:
+    """As ``task``, with one more argument: a mapping from the ``inputs`` to their values."""
+    return task(key, functools.partial(_call_with_inputs, function, inputs), *arguments, *inputs)
+
+
+def _call_with_inputs(function: Callable, keys: Sequence[Key], *values: Any) -> Any:
+    count = len(values) - len(keys)
+    return function(*values[:count], dict(zip(keys, values[count:], strict=True)))
+
+
+def constant(key: str, value: Any) -> Delayed:
+    """A value that Dask neither searches for tasks nor hashes."""
+    return Delayed(key, {key: DataNode(key, value)})
+
+
+def aliased(value: Delayed) -> Delayed:
+    """``map_partitions`` moves an argument to another key, which only an alias survives."""
+    key = f"{value.key}-alias"
+    return Delayed(key, {**value.dask, key: value.key})
+
+
+def as_delayed(root: Key, tasks: Tasks) -> Delayed:
+    needed = reachable([root], lambda key: dependencies(tasks, key))
+    return Delayed(root, {key: tasks[key] for key in needed if key in tasks})
+
+
+def run(tasks: Tasks, key: Key, inputs: Mapping[Key, Any]) -> Any:
+    """The value of one of a few tasks, computed on this thread."""
+    return dask.core.get(tasks, [key], cache=dict(inputs))[0]
+
+
+# Taking graphs apart
+
+
+def optimised(arrays: Iterable[da.Array], keys: list[Key]) -> Tasks:
+    graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+    # The optimiser drops futures, and a lazy result needs them to keep their data alive.
+    futures = {
+        key: value
+        for layer in graph.layers.values()
+        if layer.is_materialized()
+        for key, value in layer.items()
+        if isinstance(value, TaskRef) and value.key == key
+    }
+    return {**da.Array.__dask_optimize__(graph, keys), **futures}
+
+
+def dependencies(tasks: Tasks, key: Key) -> Collection[Key]:
+    """Unlike Dask's function, this also gives the futures that are not in ``tasks``."""
+    found = tasks.get(key)
+    if isinstance(found, Task | Alias):
+        return found.dependencies
+    if isinstance(found, TaskRef):
+        return {found.key} - {key}
+    return dask.core.get_dependencies(tasks, key) if key in tasks else ()
+
+
+def is_remote(tasks: Tasks, key: Key) -> bool:
+    """Whether this is the future of a persisted or scattered value."""
+    return key not in tasks or isinstance(tasks[key], TaskRef)
+
+
+def is_computed(tasks: Tasks, key: Key) -> bool:
+    return not is_remote(tasks, key) and bool(
+        dask.core.istask(tasks[key]) or dependencies(tasks, key)
+    )
+
+
+def is_shuffle_barrier(tasks: Tasks, key: Key) -> bool:
+    return getattr(tasks[key], "block_fusion", False)
+
+
+def reachable(start: Iterable[Key], needs: Callable[[Key], Iterable[Key]]) -> Iterable[Key]:
+    """Each key once, and after a key that needs it."""
+    seen, todo = set(), list(start)
+    while todo:
+        if (key := todo.pop()) not in seen:
+            seen.add(key)
+            yield key
+            todo.extend(needs(key))
+
+
+# The schedulers of this machine
+
+
+def active_scheduler(lazy: bool) -> tuple[Callable, Any]:
+    """The function that computes graphs, and the ``distributed.Client`` behind it, if any."""
+    # In a worker's task, merely asking for the default scheduler would open a client.
+    named = dask.config.get("scheduler", None) not in (None, "dask.distributed", "distributed")
+    get = (get_scheduler() if lazy or named else None) or dask.threaded.get
+    owner = getattr(get, "__self__", None)
+    return get, owner if hasattr(owner, "scheduler_info") else None
+
+
+def compute_watched(
+    collections: list, advance: Callable[[int, int], None], running: list[Key], **options: Any
+) -> list:
+    """``advance`` gets the tasks done and their total; ``running`` the ones left unfinished."""
+
+    def after_task(_key: Any, _result: Any, _graph: Any, state: dict, _worker: Any) -> None:
+        left = sum(len(state[stage]) for stage in ("waiting", "ready", "running"))
+        advance(len(state["finished"]), len(state["finished"]) + left)
+
+    def finish(_graph: Any, state: dict, _failed: bool) -> None:
+        running.extend(state.get("running", ()))
+
+    with local_callbacks() as others:
+        callbacks = [*others, (None, None, None, after_task, finish)]
+        return list(dask.compute(*collections, callbacks=callbacks, **options))
+
+
+# A cluster. The functions that take its scheduler or a worker run there.
+
+
+def cancellation(error: BaseException) -> str | None:
+    """Why a future was cancelled: its "scheduler" or its "data" was lost, or neither."""
+    reason = getattr(error, "reason", None)
+    if reason in ("already forgotten", "lost dependencies", "unknown"):
+        return "data"
+    return "scheduler" if reason == "scheduler-connection-lost" else None
+
+
+def count_tasks(span: str, dask_scheduler: Any) -> tuple[int, int]:
+    """How many tasks of a span are done, and how many there are."""
+    found = dask_scheduler.extensions["spans"].spans.get(span)
+    states = found.states if found else {}
+    done = sum(states.get(state, 0) for state in ("memory", "released", "forgotten"))
+    return done, sum(states.values())
+
+
+def blame(keys: list[Key], dask_scheduler: Any) -> list[Key]:
+    """The tasks whose errors failed these."""
+    tasks = [dask_scheduler.tasks[key] for key in keys if key in dask_scheduler.tasks]
+    return list({task.exception_blame.key for task in tasks if task.exception_blame})
+
+
+def is_known(key: Key, dask_scheduler: Any) -> bool:
+    return key in dask_scheduler.tasks
+
+
+def is_idle(span: str, dask_worker: Any) -> bool:
+    busy = ("waiting", "ready", "constrained", "executing", "long-running", "cancelled")
+    return not any(t.span_id == span and t.state in busy for t in dask_worker.state.tasks.values())
+
+
+def is_cancelled(dask_worker: Any) -> bool:
+    """Whether the task that asks is no longer wanted."""
+    return dask_worker.state.tasks[dask_worker.get_current_task()].state == "cancelled"

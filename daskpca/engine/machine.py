@@ -1,0 +1,169 @@
+"""Whichever scheduler is active: what it has to work with, and how work gets to it."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import pickle
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import cloudpickle
+import dask
+import dask.array as da
+import dask.threaded
+import distributed
+import psutil
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed.system import MEMORY_LIMIT
+from threadpoolctl import ThreadpoolController
+
+from daskpca.engine import cluster, dask_internals, local
+from daskpca.engine.watch import Watch
+from daskpca.errors import LostDataError
+from daskpca.thresholds import thresholds
+
+T = TypeVar("T")
+
+_ATTEMPTS = 4
+
+_sent: contextvars.ContextVar[list[distributed.Future]] = contextvars.ContextVar("operands")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where a job runs, and what it has to work with."""
+
+    get: Callable
+    threads: int
+    """In all."""
+    threads_per_process: int
+    memory: float
+    """Of each process that summarises chunks."""
+    client_memory: float
+    """Of this process, which solves for the components."""
+    client: Any = None
+    assumption: str | None = None
+
+    @classmethod
+    def detect(cls, lazy: bool = True) -> "Machine":
+        """Dask's active scheduler. Data that is not lazy is never sent to other processes."""
+        if da.array_expr_enabled():
+            raise ValueError(
+                "daskpca does not work with Dask's experimental option array.query-planning. "
+                "Turn it off in Dask's configuration, and start Python again."
+            )
+        get, client = dask_internals.active_scheduler(lazy)
+        limit = dask.config.get("daskpca.memory", None)
+        free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
+        memory = parse_bytes(limit) if limit else min(free, MEMORY_LIMIT)
+        if lazy and client:
+            return cls._of_cluster(client, memory)
+        threads = 1 if get is dask.get else dask.config.get("num_workers", None) or CPU_COUNT
+        return cls(get if lazy else dask.threaded.get, threads, threads, memory, memory)
+
+    @classmethod
+    def _of_cluster(cls, client: distributed.Client, memory: float) -> "Machine":
+        workers = cluster.workers(client)
+        if not workers:
+            note = "the cluster has no workers yet; they are taken to have this machine's memory"
+            return cls(client.get, CPU_COUNT, 1, memory, memory, client, note)
+        tightest = min(workers, key=lambda w: (w["memory_limit"] or memory) / w["nthreads"])
+        # Workers pause at 80% of their limit.
+        usable = 0.8 * (tightest["memory_limit"] or memory)
+        threads = sum(worker["nthreads"] for worker in workers)
+        return cls(client.get, threads, tightest["nthreads"], usable, memory, client)
+
+    @property
+    def is_cluster(self) -> bool:
+        return self.client is not None
+
+    @property
+    def total_memory(self) -> float:
+        return self.memory * self.threads / self.threads_per_process
+
+    @property
+    def strip_limit(self) -> int:
+        """The largest strip of chunks that each thread may hold."""
+        room = max(self.memory - thresholds.interpreter_bytes, 1) / 3 / self.threads_per_process
+        return int(min(room, thresholds.most_strip_bytes))
+
+    def with_threads(self, threads: int) -> "Machine":
+        if self.is_cluster:
+            return self
+        return dataclasses.replace(self, threads=threads, threads_per_process=threads)
+
+    def share(self, value: Any) -> Delayed:
+        """A value that many tasks need, sent once to each worker."""
+        key = f"daskpca-operand-{uuid.uuid4().hex}"
+        if self.client and _pickled_bytes(value) > thresholds.graph_bytes:
+            future = cluster.send(self.client, key, value)
+            _sent.get([]).append(future)
+            return Delayed(key, {key: future})
+        return dask_internals.constant(key, value)
+
+    def compute(self, collections: list, label: str, progress: bool | None, tasks: int = 0) -> list:
+        """On failure or Ctrl-C this returns only once the running tasks have ended.
+
+        ``tasks`` is how many can run at once, if that may be fewer than the threads.
+        """
+        at_once = min(tasks or self.threads, self.threads)
+        with _blas_shared_by(at_once), Watch(label, progress) as watch:
+            if self.client:
+                return cluster.compute(self.client, collections, watch)
+            return local.compute(self.get, self.threads, collections, watch)
+
+
+def _pickled_bytes(value: Any) -> int:
+    """Dask's ``sizeof`` does not look inside dataclasses or closures. This copies no array."""
+    buffers: list[pickle.PickleBuffer] = []
+    rest = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _blas_shared_by(tasks: int) -> contextlib.AbstractContextManager:
+    """Each task's share of the BLAS threads, set here because doing so in tasks is unsafe."""
+    if tasks == 1:
+        return contextlib.nullcontext()
+    threads = min((library["num_threads"] for library in _blas().info()), default=1)
+    return _blas().limit(limits=max(1, threads // tasks))
+
+
+def stop_if_cancelled() -> None:
+    """Ends a task whose result is no longer wanted, which no scheduler can do from outside."""
+    local.stop_if_cancelled()
+    cluster.stop_if_cancelled()
+
+
+def despite_lost_operands(work: Callable[[], T]) -> T:
+    """Redo work whose operand died with a worker, the one loss that Dask cannot make good.
+
+    What ``work`` shares is freed when it ends, so its result must not be lazy.
+    """
+    for _ in range(_ATTEMPTS - 1):
+        with contextlib.suppress(LostDataError), _operands_freed():
+            return work()
+    with _operands_freed():
+        return work()
+
+
+@contextlib.contextmanager
+def _operands_freed() -> Iterator[None]:
+    """Otherwise a traceback, which a notebook keeps, would keep them on the workers."""
+    futures: list[distributed.Future] = []
+    token = _sent.set(futures)
+    try:
+        yield
+    finally:
+        _sent.reset(token)
+        for future in futures:
+            future.release()

@@ -1,0 +1,197 @@
+"""Chunked arrays of any dimensions, seen as one matrix of samples by features."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import dask.array as da
+import numpy as np
+
+from daskpca.engine.collections import with_lengths
+from daskpca.engine.sources import DaskSource, MemorySource, Source
+from daskpca.engine.sources.base import Chunks, even_chunks
+from daskpca.engine.spans import Span, spans
+from daskpca.numerics.arrays import (
+    Array,
+    as_matrix,
+    densify,
+    float_type,
+    is_sparse,
+    namespace,
+    to_host,
+)
+from daskpca.thresholds import thresholds
+
+UNKNOWN_CHUNK_BYTES = 128 * 2**20
+"""What a chunk of unknown length is taken to hold: Dask's own default size."""
+SPARSE_DENSITY = 0.01
+"""What share of a lazy sparse array is taken to be stored."""
+
+Describe = Callable[[int, int], str]
+"""A row and a column in the user's words."""
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Sources that share their first ``sample_ndim`` axes, flattened and put side by side."""
+
+    sources: tuple[Source, ...]
+    chunks: tuple[Chunks, ...]
+    sample_ndim: int
+    lazy: bool
+    """Whether the user handed in lazy data, and so expects Dask's scheduler and lazy results."""
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], sample_ndim: int = 1, lazy: bool = False) -> "Matrix":
+        """All sources are cut along the samples as the largest one that is not in memory is."""
+        own = [source.chunks(range(sample_ndim)) for source in sources]
+        sizes = [(not source.in_memory, math.prod(source.shape)) for source in sources]
+        rows = own[sizes.index(max(sizes))][:sample_ndim]
+        return cls(tuple(sources), tuple((*rows, *c[sample_ndim:]) for c in own), sample_ndim, lazy)
+
+    def split(self, by_feature: bool, threads: int) -> "Matrix":
+        """Cut into work for threads if it is in memory; other chunks stay as they are."""
+        if not self.in_memory or (size := self.stored_values) <= thresholds.threaded_values:
+            return self
+        pieces = threads * math.ceil(size / (4 * thresholds.threaded_values * threads))
+        cut = self.sample_ndim if by_feature else 0
+        chunks = tuple(
+            tuple(
+                even_chunks(n, math.ceil(n / pieces) if axis == cut else n)
+                for axis, n in enumerate(source.shape)
+            )
+            for source in self.sources
+        )
+        return dataclasses.replace(self, chunks=chunks)
+
+    def with_known_lengths(self) -> "Matrix":
+        """This reads the data. Lengths can be unknown only in a single Dask array."""
+        return Matrix.of([DaskSource(with_lengths(self.arrays[0]))], lazy=True)
+
+    def in_strips_of(self, rows: int) -> "Matrix":
+        """For planning only: one like this, were it stored in chunks of whole rows."""
+        shape, dtype = (self.nominal_n, self.p), self.sources[0].dtype
+        empty = da.empty(shape, chunks=(rows, -1), dtype=dtype, meta=self.meta)
+        return Matrix.of([DaskSource(empty)], lazy=True)
+
+    def gaps_in(self, row: int) -> np.ndarray:
+        """Which values of a row are missing. This reads the chunks that hold it."""
+        place = np.unravel_index(row, self.sources[0].shape[: self.sample_ndim])
+        rows = [slice(i, i + 1) for i in place]
+        values = [s[*rows, *(slice(0, n) for n in s.shape[len(rows) :])] for s in self.sources]
+        return np.isnan(np.hstack([to_host(densify(as_matrix(v, (1, -1))))[0] for v in values]))
+
+    @cached_property
+    def arrays(self) -> list[da.Array]:
+        return [source.lazy(own) for source, own in zip(self.sources, self.chunks, strict=True)]
+
+    @cached_property
+    def n(self) -> int | None:
+        n = math.prod(self.sources[0].shape[: self.sample_ndim])
+        return None if math.isnan(n) else int(n)
+
+    @cached_property
+    def widths(self) -> list[int]:
+        return [math.prod(source.shape[self.sample_ndim :]) for source in self.sources]
+
+    @cached_property
+    def p(self) -> int:
+        return sum(self.widths)
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        """The floating type of what is computed from each sample."""
+        return float_type(*(source.dtype for source in self.sources))
+
+    @property
+    def resolution(self) -> float:
+        """The relative spacing of the input's numbers."""
+        floats = [source.dtype for source in self.sources if source.dtype.kind == "f"]
+        return max(float(np.finfo(dtype).eps) for dtype in [*floats, np.dtype(np.float64)])
+
+    @cached_property
+    def meta(self) -> Array:
+        return self.sources[0].meta
+
+    @cached_property
+    def sparse(self) -> bool:
+        return is_sparse(self.meta)
+
+    @cached_property
+    def on_gpu(self) -> bool:
+        return namespace(self.meta) is not np
+
+    @cached_property
+    def in_memory(self) -> bool:
+        return all(source.in_memory for source in self.sources)
+
+    @property
+    def stored_values(self) -> int:
+        """How many values it holds in memory."""
+        return sum(s.stored_values for s in self.sources if isinstance(s, MemorySource))
+
+    @cached_property
+    def row_spans(self) -> list[Span]:
+        return spans(self.chunks[0][: self.sample_ndim])
+
+    @cached_property
+    def column_spans(self) -> list[Span]:
+        offsets = [0, *itertools.accumulate(self.widths)]
+        return [
+            span
+            for part, chunks in enumerate(self.chunks)
+            for span in spans(chunks[self.sample_ndim :], part, offsets[part])
+        ]
+
+    @cached_property
+    def value_bytes(self) -> float:
+        """Memory for each entry of the matrix."""
+        itemsize = max(source.dtype.itemsize for source in self.sources)
+        if not self.sparse:
+            return itemsize
+        known = self.in_memory and self.n
+        density = self.stored_values / ((self.n or 1) * self.p) if known else SPARSE_DENSITY
+        return max(density * (itemsize + 4), 1e-6)
+
+    @cached_property
+    def chunk_shape(self) -> tuple[int, int]:
+        """Rows and columns of the largest chunk."""
+        columns = max(math.prod(map(max, own[self.sample_ndim :])) for own in self.chunks)
+        if self.n is None:
+            return max(1, int(UNKNOWN_CHUNK_BYTES / self.value_bytes / columns)), columns
+        return math.prod(map(max, self.chunks[0][: self.sample_ndim])), columns
+
+    @property
+    def chunk_bytes(self) -> float:
+        return math.prod(self.chunk_shape) * self.value_bytes
+
+    @property
+    def nominal_n(self) -> int:
+        """The number of samples or, where it is unknown, a guess."""
+        return self.chunk_shape[0] * self.n_strips(False) if self.n is None else self.n
+
+    @property
+    def nbytes(self) -> float:
+        return self.nominal_n * self.p * self.value_bytes
+
+    def n_strips(self, by_feature: bool) -> int:
+        """How many strips of whole rows, or of whole columns, the chunks make up."""
+        if by_feature:
+            return sum(math.prod(map(len, own[self.sample_ndim :])) for own in self.chunks)
+        return math.prod(map(len, self.chunks[0][: self.sample_ndim]))
+
+    def strip_shape(self, by_feature: bool) -> tuple[int, int]:
+        """How many rows, or columns, the largest strip has, and how long those are."""
+        rows, columns = self.chunk_shape
+        return (columns, self.nominal_n) if by_feature else (rows, self.p)
+
+    def cuts(self, by_feature: bool, limit: float) -> int:
+        """In how many slices a strip must be read, each from all of its chunks, to fit."""
+        lines, length = self.strip_shape(by_feature)
+        if self.n_strips(not by_feature) == 1 or self.in_memory:
+            return 1
+        lines_that_fit = max(1, int(min(limit / (length * self.value_bytes), lines)))
+        return math.ceil(lines / lines_that_fit)

@@ -1,0 +1,93 @@
+"""Takes the graph of the input apart: what each chunk needs for itself, and what chunks share."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.typing import Key
+
+from daskpca.engine import dask_internals
+from daskpca.engine.dask_internals import Tasks, dependencies, is_computed, is_remote, reachable
+from daskpca.engine.matrix import Matrix
+from daskpca.engine.rereading import count_users, rereading
+from daskpca.thresholds import thresholds
+
+_OWN_TASKS = 32
+
+
+class Recipe(NamedTuple):
+    """How a task gets one chunk."""
+
+    key: Key
+    own: Tasks
+    """The tasks that read this chunk and no other, and those that go on from them."""
+    shared: tuple[Key, ...]
+    """What they need in turn, which is left to Dask."""
+
+    def load(self, inputs: Mapping[Key, Any]) -> Any:
+        needed = {key: inputs[key] for key in self.shared}
+        return dask_internals.run(self.own, self.key, needed) if self.own else needed[self.key]
+
+
+class ChunkGraph:
+    """The graph of a matrix's chunks, with a recipe for each.
+
+    A graph that cannot be taken apart is left whole, and Dask makes every chunk. That is slower
+    and holds more chunks at a time, and gives the same values.
+    """
+
+    def __init__(self, matrix: Matrix, memory: float) -> None:
+        self._matrix, self._names = matrix, [array.name for array in matrix.arrays]
+        keys: list[Key] = [
+            (a.name, *index) for a in matrix.arrays for index in np.ndindex(a.numblocks)
+        ]
+        try:
+            self._take_apart(keys, memory)
+        except (AttributeError, KeyError, TypeError):
+            self.tasks = {
+                k: v for array in matrix.arrays for k, v in array.__dask_graph__().items()
+            }
+            self._recipes, self.independent = {key: Recipe(key, {}, (key,)) for key in keys}, False
+
+    def recipe(self, part: int, index: tuple[int, ...]) -> Recipe:
+        return self._recipes[self._names[part], *index]
+
+    def _take_apart(self, keys: list[Key], memory: float) -> None:
+        self.tasks = dask_internals.optimised(self._matrix.arrays, keys)
+        self._known: set[Key] = set()
+        if self._matrix.nbytes > thresholds.held_share * memory:
+            self.tasks, self._known = rereading(self.tasks, keys)
+        self._users = count_users(self.tasks, keys)
+        self._recipes = {key: self._recipe(key) for key in keys}
+        self.independent = self._chunks_are_independent()
+
+    def _recipe(self, chunk: Key) -> Recipe:
+        """Tasks that only rearrange shared values stay Dask's: a shuffle must place its own."""
+        tasks, own = self.tasks, {}
+        tree = reachable(
+            self._private([chunk]), lambda key: self._private(dependencies(tasks, key))
+        )
+        for key in reversed(list(itertools.islice(tree, _OWN_TASKS))):
+            needs = dependencies(tasks, key)
+            follows = any(need in own for need in needs) or all(map(self._is_constant, needs))
+            if follows and not self._is_constant(key):
+                own[key] = tasks[key]
+        inputs = {chunk}.union(*(dependencies(tasks, key) for key in own)) - own.keys()
+        own |= {key: tasks[key] for key in self._private(inputs) if not is_computed(tasks, key)}
+        return Recipe(chunk, own, tuple(inputs - own.keys()))
+
+    def _private(self, keys: Iterable[Key]) -> list[Key]:
+        return [key for key in keys if self._users[key] == 1 and not is_remote(self.tasks, key)]
+
+    def _is_constant(self, key: Key) -> bool:
+        return key in self._known or not (
+            is_remote(self.tasks, key) or is_computed(self.tasks, key)
+        )
+
+    def _chunks_are_independent(self) -> bool:
+        """Whether all that chunks share is constants, or is held for the whole pass anyway."""
+        uses = Counter(key for recipe in self._recipes.values() for key in recipe.shared)
+        strips = max(2, self._matrix.n_strips(by_feature=False))
+        return all(count >= strips or self._is_constant(key) for key, count in uses.items())

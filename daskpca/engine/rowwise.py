@@ -1,0 +1,158 @@
+"""Lazy maps between samples and scores. Each chunk is read once, whatever its shape."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import dask.array as da
+import numpy as np
+
+from daskpca.engine.machine import Machine
+from daskpca.engine.matrix import Describe, Matrix
+from daskpca.engine.sources.base import Chunks
+from daskpca.engine.spans import Span, spans
+from daskpca.engine.strips import as_tile
+from daskpca.errors import explaining
+from daskpca.numerics.arrays import Array, namespace
+from daskpca.numerics.tiles import Tile
+
+
+class RowFunction(Protocol):
+    """Makes ``width`` numbers of each row: at once, or from sums over chunks of its columns."""
+
+    width: int
+    dtype: np.dtype
+
+    def whole(self, strip: Tile) -> Array: ...
+
+    def partial(self, chunk: Tile) -> Any: ...
+
+    def combine(self, parts: Sequence[Any]) -> Any: ...
+
+    def finish(self, sums: Any, rows: np.ndarray) -> Array: ...
+
+
+class Expansion(Protocol):
+    """Makes rows of the matrix from rows of scores."""
+
+    def select(self, columns: np.ndarray) -> "Expansion": ...
+
+    def __call__(self, scores: Array) -> Array: ...
+
+
+def project(
+    matrix: Matrix, function: RowFunction, describe: Describe, machine: Machine
+) -> da.Array:
+    """The function of each sample: the sample axes, then one of its width."""
+    kernel, ndim = machine.share(_Kernel(matrix, function, describe)), matrix.sample_ndim
+    chunks = (*matrix.chunks[0][:ndim], (function.width,))
+    meta = _meta(matrix.meta, ndim + 1, function.dtype)
+    if matrix.n_strips(by_feature=True) == 1:
+        (array,) = matrix.arrays
+        axes = {"drop_axis": range(ndim + 1, array.ndim), "chunks": chunks, "meta": meta}
+        return da.map_blocks(_whole, array, kernel, **axes, token="daskpca-project")
+    sums = [
+        _summed(array, part, ndim, kernel, function.combine)
+        for part, array in enumerate(matrix.arrays)
+    ]
+    return da.map_blocks(
+        _finish, kernel, *sums, new_axis=ndim, chunks=chunks, meta=meta, token="daskpca-scores"
+    )
+
+
+def _summed(array: da.Array, part: int, ndim: int, kernel: Any, combine: Callable) -> da.Array:
+    """The function's sums over all of the array's columns. Each chunk is one such record."""
+    meta = np.empty((0,) * array.ndim, dtype=object)
+    sums = da.map_blocks(_partial, array, part, kernel, meta=meta, token="daskpca-project")
+    reduce = functools.partial(_combined, combine)
+    options = {"axis": tuple(range(ndim, array.ndim)), "dtype": object, "concatenate": False}
+    return da.reduction(
+        sums, reduce, reduce, **options, name="daskpca-sum", meta=meta.reshape((0,) * ndim)
+    )
+
+
+def _whole(chunk: Array, kernel: "_Kernel", block_id: tuple) -> Array:
+    rows = kernel.rows[block_id[:-1]]
+    with explaining(kernel.describe):
+        out = kernel.function.whole(as_tile(chunk, rows, *kernel.columns.values()))
+    return out.reshape(*chunk.shape[: len(rows.index)], out.shape[-1])
+
+
+def _partial(chunk: Array, part: int, kernel: "_Kernel", block_id: tuple) -> "_Sums":
+    ndim = kernel.sample_ndim
+    tile = as_tile(chunk, kernel.rows[block_id[:ndim]], kernel.columns[part, block_id[ndim:]])
+    with explaining(kernel.describe):
+        return _Sums(kernel.function.partial(tile), chunk.shape[:ndim])
+
+
+class _Sums:
+    """Not a tuple or an array, so that Dask hands it on as it is."""
+
+    def __init__(self, sums: Any, shape: tuple[int, ...]) -> None:
+        self.sums, self.shape = sums, shape
+
+
+def _combined(combine: Callable, nested: Any, **_: Any) -> _Sums:
+    if not isinstance(nested, list):
+        return nested
+    parts = [_combined(combine, part) for part in nested]
+    return _Sums(combine([part.sums for part in parts]), parts[0].shape)
+
+
+def _finish(kernel: "_Kernel", *parts: _Sums, block_id: tuple) -> Array:
+    total = _combined(kernel.function.combine, list(parts))
+    rows = kernel.rows[block_id[:-1]].positions(math.prod(total.shape))
+    with explaining(kernel.describe):
+        return kernel.function.finish(total.sums, rows).reshape(*total.shape, kernel.function.width)
+
+
+class _Kernel:
+    """All that the tasks of one projection share."""
+
+    def __init__(self, matrix: Matrix, function: RowFunction, describe: Describe) -> None:
+        self.function, self.describe, self.sample_ndim = function, describe, matrix.sample_ndim
+        self.rows = {span.index: span for span in matrix.row_spans}
+        self.columns = {(span.part, span.index): span for span in matrix.column_spans}
+
+    def __sizeof__(self) -> int:
+        return self.function.__sizeof__()
+
+
+def expand(
+    scores: da.Array, expansion: Expansion, chunks: Sequence[Chunks], machine: Machine
+) -> list[da.Array]:
+    """Rows from scores: for each part, the sample axes and then its feature ``chunks``."""
+    scores, parts, offset = scores.rechunk({-1: -1}), [], 0
+    samples = tuple(range(scores.ndim - 1))
+    for part_chunks in chunks:
+        columns = spans(part_chunks, offset=offset)
+        offset += math.prod(columns[0].shape)
+        shared = machine.share([(span, expansion.select(span.positions())) for span in columns])
+        features = tuple(range(len(samples), len(samples) + len(part_chunks)))
+        numbers = np.arange(len(columns)).reshape([len(sizes) for sizes in part_chunks])
+        parts.append(
+            da.blockwise(
+                _expand_chunk,
+                samples + features,
+                *(scores, (*samples, -1)),
+                *(da.from_array(numbers, chunks=1), features),
+                *(shared, None),
+                adjust_chunks=dict(zip(features, part_chunks, strict=True)),
+                align_arrays=False,
+                meta=_meta(scores, len(samples + features), scores.dtype),
+                token="daskpca-reconstruct",
+            )
+        )
+    return parts
+
+
+def _expand_chunk(
+    chunks: list[Array], number: np.ndarray, expansions: list[tuple[Span, Expansion]]
+) -> Array:
+    (scores,), (span, expansion) = chunks, expansions[number.item()]
+    return expansion(scores.reshape(-1, scores.shape[-1])).reshape(*scores.shape[:-1], *span.extent)
+
+
+def _meta(like: Array, ndim: int, dtype: Any) -> Array:
+    return namespace(da.utils.meta_from_array(like)).empty((0,) * ndim, dtype=dtype)

@@ -1,0 +1,79 @@
+"""What the engine needs of an array: its shape, its chunks, and any region on request."""
+
+import abc
+import math
+from collections.abc import Sequence
+
+import dask.array as da
+import numpy as np
+
+from daskpca.numerics.arrays import Array
+from daskpca.thresholds import thresholds
+
+Chunks = tuple[tuple[int, ...], ...]
+"""The lengths of the chunks along each axis, as Dask gives them."""
+Region = tuple[slice, ...]
+Axes = Sequence[int | None]
+"""For each axis of a new array, which of the source's it is; None adds one of length 1."""
+
+
+class Source(abc.ABC):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    stored_chunk: Sequence[int] | None = None
+    """The shape of what must be decoded at once; None if any region can be read by itself."""
+    in_memory = False
+    """Whether a region costs nothing, so that any chunking will do."""
+
+    @abc.abstractmethod
+    def __getitem__(self, region: Region) -> Array: ...
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def meta(self) -> Array:
+        """An empty array of the kind that is read: dense or sparse, on the host or a GPU."""
+        return np.empty((0,) * self.ndim, self.dtype)
+
+    def chunks(self, sample_axes: Sequence[int]) -> Chunks:
+        """Whole stored chunks, joined along the samples, because each read has its overhead."""
+        whole_samples = [1 if axis in sample_axes else size for axis, size in enumerate(self.shape)]
+        chunk = list(map(min, self.stored_chunk or whole_samples, self.shape))
+        for axis in reversed(sample_axes):
+            strip = math.prod(chunk[i] if i in sample_axes else n for i, n in enumerate(self.shape))
+            chunk[axis] *= max(1, thresholds.strip_bytes // max(1, strip * self.dtype.itemsize))
+        return tuple(map(even_chunks, self.shape, chunk))
+
+    def arranged(self, axes: Axes) -> "Source":
+        return self if list(axes) == list(range(self.ndim)) else _Arranged(self, axes)
+
+    def lazy(self, chunks: Chunks) -> da.Array:
+        return da.from_array(self, chunks, name=False, asarray=False, fancy=False, meta=self.meta)
+
+
+def even_chunks(size: int, chunk: int) -> tuple[int, ...]:
+    whole, rest = divmod(size, max(chunk, 1))
+    return (chunk,) * whole + (rest,) * bool(rest or not size)
+
+
+def arrange(array: Array, axes: Axes) -> Array:
+    moved = array.transpose([axis for axis in axes if axis is not None])
+    return (
+        moved[tuple(None if axis is None else slice(None) for axis in axes)]
+        if None in axes
+        else moved
+    )
+
+
+class _Arranged(Source):
+    def __init__(self, source: Source, axes: Axes) -> None:
+        self._source, self._axes, self.dtype = source, axes, source.dtype
+        self.shape = tuple(1 if axis is None else source.shape[axis] for axis in axes)
+        if stored := source.stored_chunk:
+            self.stored_chunk = [1 if axis is None else stored[axis] for axis in axes]
+
+    def __getitem__(self, region: Region) -> Array:
+        own = tuple(region[self._axes.index(axis)] for axis in range(self._source.ndim))
+        return arrange(self._source[own], self._axes)

@@ -1,0 +1,189 @@
+"""Strips: all the chunks that share some rows, or some columns, joined as they are read."""
+
+import functools
+import math
+import uuid
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from dask.typing import Key
+from scipy import sparse
+
+from daskpca.engine import dask_internals
+from daskpca.engine.machine import stop_if_cancelled
+from daskpca.engine.matrix import Matrix
+from daskpca.engine.recipes import ChunkGraph
+from daskpca.engine.sources import DaskSource, Source
+from daskpca.engine.spans import Span
+from daskpca.numerics.arrays import Array, as_matrix, namespace, to_host
+from daskpca.numerics.tiles import Tile
+
+Inputs = Mapping[Key, Any]
+"""The values of the Dask tasks that a task depends on."""
+
+
+class Sweep(NamedTuple):
+    """Which lines a pass reads: of each strip of rows or columns, slice ``cut`` of ``cuts``."""
+
+    by_feature: bool = False
+    verify: bool = False
+    cut: int = 0
+    cuts: int = 1
+
+
+class Strip(Protocol):
+    @property
+    def needs(self) -> tuple[Key, ...]: ...
+
+    def __call__(self, inputs: Inputs) -> tuple[Tile, int]:
+        """Its lines as rows, so transposed if they are columns, and the sum of its checksums."""
+
+
+class Strips(NamedTuple):
+    """All that one pass reads."""
+
+    strips: list[Strip]
+    strip_bytes: float
+    chunks_each: int = 1
+    tasks: Mapping[Key, Any] = {}
+    """The Dask tasks that the strips need."""
+    independent: bool = True
+    """Whether each strip can be read inside the task that summarises it."""
+
+
+class Chunked:
+    """A matrix as strips. The graph of a Dask array is taken apart once, for all passes."""
+
+    def __init__(self, matrix: Matrix, threads: int, memory: float) -> None:
+        self.matrix, self._threads, self._memory = matrix, threads, memory
+
+    @functools.cached_property
+    def _graph(self) -> ChunkGraph | None:
+        has_graph = any(isinstance(source, DaskSource) for source in self.matrix.sources)
+        return ChunkGraph(self.matrix, self._memory) if has_graph else None
+
+    def strips(self, sweep: Sweep) -> Strips:
+        matrix, graph = self.matrix.split(sweep.by_feature, self._threads), self._graph
+        tasks, name = dict(graph.tasks) if graph else {}, f"daskpca-read-{uuid.uuid4().hex}"
+
+        def piece(rows: Span, columns: Span) -> _Piece:
+            across = rows if sweep.by_feature else columns
+            if graph is None:
+                load = functools.partial(
+                    _region, matrix.sources[columns.part], rows.slices + columns.slices
+                )
+                return _Piece(functools.partial(_cut, load, rows, columns, sweep), (), across)
+            recipe = graph.recipe(columns.part, rows.index + columns.index)
+            read = functools.partial(_cut, recipe.load, rows, columns, sweep)
+            if graph.independent:
+                return _Piece(read, recipe.shared, across)
+            key: Key = (name, columns.part, *rows.index, *columns.index)
+            tasks[key] = dask_internals.task_with_inputs(key, read, recipe.shared)
+            return _Piece(functools.partial(_given, key), (key,), across)
+
+        grid = [
+            [piece(rows, columns) for columns in matrix.column_spans] for rows in matrix.row_spans
+        ]
+        lines, length = matrix.strip_shape(sweep.by_feature)
+        strips: list[Strip] = [
+            _Joined(tuple(pieces), length, matrix.dtype)
+            for pieces in (zip(*grid, strict=True) if sweep.by_feature else grid)
+        ]
+        size = lines * length * matrix.value_bytes / sweep.cuts
+        each = matrix.n_strips(not sweep.by_feature)
+        return Strips(strips, size, each, tasks, graph is None or graph.independent)
+
+
+class _Piece(NamedTuple):
+    """One chunk's share of a strip."""
+
+    read: Callable[[Inputs], tuple[Tile, int]]
+    needs: tuple[Key, ...]
+    across: Span
+
+
+def _region(source: Source, region: tuple[slice, ...], _inputs: Inputs) -> Array:
+    return source[region]
+
+
+def _given(key: Key, inputs: Inputs) -> tuple[Tile, int]:
+    return inputs[key]
+
+
+def _cut(
+    load: Callable[[Inputs], Array], rows: Span, columns: Span, sweep: Sweep, inputs: Inputs
+) -> tuple[Tile, int]:
+    stop_if_cancelled()
+    try:
+        chunk = load(inputs)
+    except Exception as error:
+        error.add_note(f"Chunk {rows.index + columns.index} of the input could not be read.")
+        raise
+    tile = as_tile(chunk, rows, columns)
+    checksum = _checksum(tile.values, rows.index + columns.index) if sweep.verify else 0
+    tile = tile.transposed() if sweep.by_feature else tile
+    if sweep.cuts == 1:
+        return tile, checksum
+    lines = len(tile.rows)
+    tile = tile.take(slice(lines * sweep.cut // sweep.cuts, lines * (sweep.cut + 1) // sweep.cuts))
+    return tile.with_values(tile.values.copy()), checksum  # a view would keep the whole chunk
+
+
+def as_tile(chunk: Array, rows: Span, columns: Span) -> Tile:
+    height = math.prod(chunk.shape[: len(rows.index)])
+    values = as_matrix(chunk, (height, math.prod(columns.extent)))
+    return Tile(values, rows.positions(height), columns.positions())
+
+
+@dataclass(frozen=True)
+class _Joined:
+    pieces: tuple[_Piece, ...]
+    length: int
+    dtype: np.dtype
+
+    @property
+    def needs(self) -> tuple[Key, ...]:
+        return tuple(key for piece in self.pieces for key in piece.needs)
+
+    def __call__(self, inputs: Inputs) -> tuple[Tile, int]:
+        if len(self.pieces) == 1:
+            return self.pieces[0].read(inputs)
+        dense, scattered, checksums = None, [], 0
+        for read, _, span in self.pieces:  # each is put in its place and dropped at once
+            tile, checksum = read(inputs)
+            checksums += checksum
+            if sparse.issparse(tile.values):
+                scattered.append(tile)
+                continue
+            if dense is None:
+                dense = namespace(tile.values).empty((len(tile.rows), self.length), self.dtype)
+            part = dense[:, span.offset : span.offset + math.prod(span.shape)]
+            part.reshape(len(dense), *span.shape)[:, *span.slices] = tile.values.reshape(
+                len(dense), *span.extent
+            )
+        return Tile(
+            self._with_sparse(dense, scattered), tile.rows, np.arange(self.length)
+        ), checksums
+
+    def _with_sparse(self, dense: Array, tiles: list[Tile]) -> Array:
+        if dense is None:
+            joined = sparse.hstack([tile.values for tile in tiles], format="csr", dtype=self.dtype)
+            return joined[:, np.argsort(np.concatenate([tile.columns for tile in tiles]))]
+        for tile in tiles:
+            dense[:, tile.columns] = tile.values.toarray()
+        return dense
+
+
+def _checksum(values: Array, index: tuple[int, ...]) -> int:
+    """Tells a changed or moved chunk, at the speed of memory, which a CRC of it all does not."""
+    checksum = zlib.crc32(repr(index).encode())
+    stored = [values.data, values.indices, values.indptr] if sparse.issparse(values) else [values]
+    for array in stored:
+        flat = (array.T if array.flags.f_contiguous else array).ravel().view(np.uint8)
+        whole = len(flat) - len(flat) % (8 * 1021)
+        lanes = flat[:whole].view(np.uint64).reshape(-1, 1021).sum(axis=0)
+        checksum = zlib.crc32(to_host(flat[whole:]), zlib.crc32(to_host(lanes), checksum))
+    return checksum

@@ -1,0 +1,103 @@
+"""Choose the variables of gridded sources."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from daskpca.inputs import cf, stored
+from daskpca.inputs.decoding import OutOfRange
+from daskpca.inputs.files import bare
+from daskpca.inputs.files.combine import Piece, merge, stack
+from daskpca.inputs.files.location import Location
+from daskpca.inputs.wording import listing
+
+Opened = Sequence[tuple[Location, xr.Dataset]]
+
+
+def open_fields(
+    opened: Opened,
+    variables: Sequence[Hashable],
+    sample_dims: Sequence[Hashable],
+    outside: OutOfRange,
+) -> Any:
+    """One variable as a DataArray, several as a Dataset, a nameless matrix as a Dask array."""
+    names = _known(opened, variables) if variables else [_obvious(opened, sample_dims)]
+    pieces: dict[Hashable, list[Piece]] = defaultdict(list)
+    for source, dataset in opened:
+        for name in filter(dataset.data_vars.__contains__, names):
+            field = cf.with_grid(dataset, names)[name]
+            pieces[name].append(_piece(source, field, sample_dims, outside))
+    fields = [stack(pieces[name], _samples(pieces[name][0].field, sample_dims)) for name in names]
+    for source, dataset in opened:
+        if dataset.data_vars.keys().isdisjoint(names):
+            _check_adds_no_times(source, dataset, fields[0].field)
+    if len(fields) > 1:
+        return cf.all_features(merge(fields))
+    field = fields[0].field
+    if field.name != bare.NAME:
+        return field
+    return (
+        field.data if field.dims == bare.default_dims(2) and not sample_dims else field.rename(None)
+    )
+
+
+def _check_adds_no_times(source: Location, dataset: xr.Dataset, field: xr.DataArray) -> None:
+    """A file of other variables may be left out. One of other times would be a silent hole."""
+    time = cf.find_time(field)
+    if time in dataset.coords and set(np.ravel(dataset[time])) - set(np.ravel(field[time])):
+        raise ValueError(
+            f"{source} has times that the other files lack, and no variable {field.name!r}. It "
+            f"has {listing(dataset.data_vars)}. Rename the variable there, or leave that file out."
+        )
+
+
+def _known(opened: Opened, variables: Sequence[Hashable]) -> list[Hashable]:
+    present = list(dict.fromkeys(name for _, dataset in opened for name in dataset.data_vars))
+    if present == [bare.NAME]:
+        raise ValueError("The input is one array, with no variables to choose. Leave out --var.")
+    if lacking := [name for name in variables if name not in present]:
+        raise ValueError(
+            f"The input has no variable {listing(lacking)}. It has {listing(present)}."
+        )
+    return list(variables)
+
+
+def _obvious(opened: Opened, sample_dims: Sequence[Hashable]) -> Hashable:
+    names = list(
+        dict.fromkeys(n for _, dataset in opened for n in _candidates(dataset, sample_dims))
+    )
+    if not names:
+        raise ValueError("The input holds no variable besides coordinates and their bounds.")
+    if len(names) > 1:
+        raise ValueError(
+            f"The input has several variables: {listing(names)}. Choose with --var, once for each."
+        )
+    return names[0]
+
+
+def _candidates(dataset: xr.Dataset, sample_dims: Sequence[Hashable]) -> list[Hashable]:
+    """The data variables, without masks, cell areas and the like if there is anything else."""
+    names = cf.features(cf.with_grid(dataset))
+    samples = set(sample_dims) or {cf.find_time(dataset)} - {None}
+    fittable = [n for n in names if dataset[n].ndim > 1 and samples < set(dataset[n].dims)]
+    return list(fittable or names)
+
+
+def _piece(
+    source: Location, field: xr.DataArray, sample_dims: Sequence[Hashable], outside: OutOfRange
+) -> Piece:
+    # A file of one time step, or of one member, often holds that label as a scalar.
+    wanted = sample_dims or (["time"] if cf.find_time(field) is None else [])
+    scalars = [name for name in wanted if name in field.coords and not field[name].ndim]
+    lazy = stored.lazily_decoded(field, _samples(field, sample_dims), outside, str(source))
+    return Piece(str(source), lazy.expand_dims(scalars))
+
+
+def _samples(field: xr.DataArray, sample_dims: Sequence[Hashable]) -> list[Hashable]:
+    """The dimensions along which to cut chunks and join files. The fit checks the names itself."""
+    time = cf.find_time(field)
+    default = list(field.dims[:1]) if time is None else [time]
+    return [dim for dim in field.dims if dim in sample_dims] or default

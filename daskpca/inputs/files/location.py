@@ -1,0 +1,113 @@
+"""Where a file or a store lies: a folder, or a prefix behind a URL."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import get_protocol
+from zarr.abc.store import Store
+from zarr.storage import FsspecStore, LocalStore
+
+from daskpca.inputs.files.credentials import StorageOptions, redact
+
+StorePath = str | os.PathLike[str]
+
+_URL = re.compile(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+]+://")
+# What file managers and network file systems leave in any folder.
+_CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.directory|\.nfs[0-9a-f]+")
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """A place that holds keys such as "components/c/0/0". Its `str` is safe to show."""
+
+    fs: fsspec.AbstractFileSystem
+    root: str
+    url: str | None = None  # None on the local file system
+    options: dict = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.root if self.url is None else redact(self.url)
+
+    def __truediv__(self, key: str) -> Self:
+        return replace(self, root=f"{self.root}/{key}", url=self.url and f"{self.url}/{key}")
+
+    def zarr_store(self, *, read_only: bool = False) -> Store:
+        if self.url is None:
+            return LocalStore(self.root, read_only=read_only)
+        return FsspecStore.from_url(self.url, self.options, read_only=read_only)
+
+    def has(self, key: str) -> bool:
+        return self.fs.exists((self / key).root)
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return self.fs.cat_file((self / key).root)
+        return None
+
+    def put(self, key: str, content: bytes, mode: str = "overwrite") -> None:
+        self.fs.pipe_file((self / key).root, content, mode=mode)
+
+    def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm_file((self / key).root)
+
+    def is_file(self) -> bool:
+        return self.fs.isfile(self.root)
+
+    def entries(self) -> set[str]:
+        """The names of the files and folders directly inside."""
+        self.fs.invalidate_cache()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._keys(self.fs.ls(self.root, detail=False))
+        return set()
+
+    def files(self) -> set[str]:
+        """The keys of the files at any depth."""
+        self.fs.invalidate_cache()
+        return self._keys(self.fs.find(self.root))
+
+    def _keys(self, paths: list[str]) -> set[str]:
+        keys = {path.removeprefix(self.root).strip("/") for path in paths}
+        return {key for key in keys if key and not is_clutter(key.rpartition("/")[2])}
+
+
+def is_clutter(name: str) -> bool:
+    return _CLUTTER.fullmatch(name) is not None
+
+
+def folder(path: Path) -> Location:
+    return Location(LocalFileSystem(auto_mkdir=True), path.as_posix())
+
+
+def locate(path: StorePath, storage_options: StorageOptions) -> Location:
+    """The place that a user's path or URL names."""
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str):
+        raise TypeError(
+            f"A store is named by a str, an os.PathLike or a URL, not by a {type(path).__name__}. "
+            "For an object store, pass its URL and storage_options."
+        )
+    text = re.sub("^(file|local)://", "", text)
+    if not _URL.match(text):
+        return folder(Path(text).expanduser().resolve())
+    url, options = text.rstrip("/"), dict(storage_options or {})
+    fs, root = fsspec.url_to_fs(url, **options)
+    return Location(fs, root, url, options)
+
+
+def options_for(path: str, options: StorageOptions) -> StorageOptions:
+    """The options for this path: all of them, unless they are keyed by protocol."""
+    if options and options.keys() <= set(fsspec.available_protocols()):
+        return options.get(get_protocol(path))
+    return options
+
+
+def place(path: str, options: StorageOptions) -> Location:
+    """Where the path leads. A local one becomes absolute, so that workers find it too."""
+    return locate(path, options_for(path, options))

@@ -1,0 +1,110 @@
+"""The one search for latitude and longitude, for weights, for matching grids and for maps."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from daskpca.inputs.coords import attribute
+from daskpca.inputs.decoding import decoding_for
+
+_PREFIX = r"(nav_|geo_?|grid_(center_)?|g\d+_|s?r|[cgtuvxy])?"
+_SUFFIX = r"(cell|edge|vertex|2d|\d)?(?P<suffix>_\w+)?"
+_GRID_POINT = re.compile(r"_(\w{1,2}|rho|psi|grid|deg|rad|cell|center|centre)", re.IGNORECASE)
+_ANGLE_UNITS = re.compile(r"deg(ree)?s?([_ ]?([nsew]|north|south|east|west))?|rad(ian)?s?|°[nsew]?")
+
+
+class _Angle(NamedTuple):
+    standard_name: str
+    units: str
+    names: str
+
+    def is_stated(self, array: xr.DataArray) -> bool:
+        """Whether the attributes say so, as the CF conventions ask."""
+        names = (attribute(array, key).lower() for key in ("standard_name", "long_name"))
+        points = re.fullmatch(self.units, attribute(array, "units").lower())
+        return bool(points) or self.standard_name in names
+
+    def name_match(self, array: xr.DataArray) -> re.Match | None:
+        return re.fullmatch(f"(?:{self.names}){_SUFFIX}", str(array.name), re.IGNORECASE)
+
+    def __call__(self, array: xr.DataArray) -> bool:
+        units = attribute(array, "units").lower()
+        if array.dtype.kind not in "iuf" or (units and not _ANGLE_UNITS.fullmatch(units)):
+            return False
+        if (
+            self.is_stated(array)
+            or attribute(array, "standard_name") == f"grid_{self.standard_name}"
+        ):
+            return True
+        named = self.name_match(array)
+        # Without units of angle, lat_rho is a latitude, and lat_heat is not.
+        suffix = named and named["suffix"]
+        return bool(named and (units or not suffix or _GRID_POINT.fullmatch(suffix)))
+
+
+is_latitude = _Angle("latitude", r"degrees?[_ ]?n(orth)?", rf"{_PREFIX}lat(itude)?s?|gphi[tuvf]")
+is_longitude = _Angle(
+    "longitude", r"degrees?[_ ]?e(ast)?", rf"{_PREFIX}lon(g|gitude)?s?|glam[tuvf]"
+)
+
+
+def is_geographic(array: xr.DataArray) -> bool:
+    return is_latitude(array) or is_longitude(array)
+
+
+def is_rotated(angle: xr.DataArray) -> bool:
+    """Whether a latitude or longitude is measured from a displaced pole."""
+    by_name = re.fullmatch(r"s?r(lat|lon)|grid_(latitude|longitude)", str(angle.name).lower())
+    return bool(by_name) or attribute(angle, "standard_name").startswith("grid_")
+
+
+def is_position(array: xr.DataArray, over_time: bool) -> bool:
+    """Whether a data variable is really a latitude or longitude coordinate.
+
+    An angle that varies in time may be data, such as the position of a jet. It counts as a
+    coordinate only if it is also named like one.
+    """
+    if not over_time or attribute(array, "standard_name") in ("latitude", "longitude"):
+        return is_geographic(array)
+    named = is_latitude.name_match(array) or is_longitude.name_match(array)
+    return is_geographic(array) and bool(
+        named and (not named["suffix"] or attribute(array, "units"))
+    )
+
+
+def best(
+    coords: Iterable[xr.DataArray], is_kind: _Angle, listed: Collection[str] = ()
+) -> list[xr.DataArray]:
+    """The coordinates with the best claim to be the true latitude, or longitude; several if tied.
+
+    ``listed`` is what the variable's own ``coordinates`` attribute names.
+    """
+    claims: list[Callable[[xr.DataArray], int]] = [
+        lambda coord: bool(coord.dims),
+        lambda coord: not is_rotated(coord),
+        is_kind.is_stated,
+        lambda coord: coord.ndim,  # beside a 2-D position, a 1-D one is nominal, or a counter
+        lambda coord: coord.name in coord.dims,
+        lambda coord: coord.name in listed,
+        lambda coord: bool(is_kind.name_match(coord)),
+    ]
+    found = [coord for coord in coords if is_kind(coord)]
+    for claim in claims:
+        found = [coord for coord in found if claim(coord) == max(map(claim, found))]
+    return found
+
+
+def in_degrees(angle: xr.DataArray) -> xr.DataArray:
+    """As float64, with NaN for fill values. Radians are converted where the units say so."""
+    decoding = decoding_for(angle.dtype, angle.attrs, {}, str(angle.name))
+    values = (decoding(angle.to_numpy()) if decoding else angle.to_numpy()).astype(np.float64)
+    in_radians = attribute(angle, "units").lower().startswith("rad")
+    return xr.DataArray(
+        np.degrees(values) if in_radians else values,
+        dims=angle.dims,
+        name=angle.name,
+        attrs=angle.attrs,
+    )

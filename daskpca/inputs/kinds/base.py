@@ -1,0 +1,163 @@
+"""What an adapter does: a container to a matrix and a layout, and results back to its kind."""
+
+import abc
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.engine import Matrix
+from daskpca.errors import BadValueError, Message, Option
+from daskpca.inputs.columns import column_order
+from daskpca.inputs.layout import Layout, Order
+from daskpca.inputs.wording import Places, listing
+from daskpca.numerics.arrays import Array
+
+SampleDims = Hashable | Iterable[Hashable] | None
+
+# scikit-learn's own words, for the filters that users have for them.
+_LACKS_NAMES = "X does not have valid feature names, but PCA was fitted with feature names"
+_HAS_NAMES = "X has feature names, but PCA was fitted without feature names"
+
+
+class Scores(NamedTuple):
+    """Scores that the user hands back."""
+
+    values: Array
+    """The sample axes, then components."""
+    components: np.ndarray
+    """Which of the model's those are, from 0."""
+    shapes: Sequence[tuple[int, ...]]
+    """In which shapes the features are wanted."""
+    wrap: Callable[[Sequence[Array]], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Input(abc.ABC):
+    """A container, read as a matrix. The defaults suit one whose rows are its samples."""
+
+    layout: Layout
+    matrix: Matrix
+    places: Places
+
+    # The way in
+
+    @staticmethod
+    @abc.abstractmethod
+    def accepts(data: Any) -> bool: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def of(cls, data: Any, columns: pd.Index | None = None) -> "Input":
+        """With its rows as the samples. Of a table, just these ``columns``, if any are given."""
+
+    @classmethod
+    def read(cls, data: Any, sample_dims: SampleDims = None, is_batch: bool = False) -> "Input":
+        """Data to fit: all of it, or the first batch of a stream."""
+        if sample_dims is not None:
+            why = " names dimensions of xarray input. Other input has its samples in rows: leave "
+            raise ValueError(Message(Option("sample_dims"), why, Option("sample_dims"), " out."))
+        return cls.of(data)
+
+    @classmethod
+    def match(cls, data: Any, layout: Layout) -> tuple["Input", Order]:
+        """New data for a model with this layout.
+
+        The data stays as it lies, as reordering its chunks would cost a shuffle: the model follows.
+        """
+        if layout.is_xarray:
+            raise TypeError(
+                "This model was fitted on xarray data, and matches new data by its labels, which a "
+                f"{type(data).__name__} does not have. Pass a DataArray or a Dataset."
+            )
+        new = cls.of(data, layout.columns)
+        if new.columns is not None and layout.columns is not None:
+            return new, column_order(new.columns, layout.columns)
+        if new.matrix.p != layout.size:
+            raise ValueError(
+                f"X has {new.matrix.p} features, but PCA is expecting {layout.size} features as "
+                "input."
+            )
+        if layout.has_feature_names or new.layout.has_feature_names:
+            warnings.warn(_LACKS_NAMES if layout.has_feature_names else _HAS_NAMES, stacklevel=2)
+        return new, None
+
+    @staticmethod
+    def require_fitted_variable(data: Any, layout: Layout) -> None:
+        """Refuse data that says of itself that it is another quantity than the model's."""
+        return  # most containers say nothing of themselves
+
+    @classmethod
+    @abc.abstractmethod
+    def read_scores(cls, scores: Any, layout: Layout, k: int) -> Scores: ...
+
+    @classmethod
+    def map(cls, function: Callable[[Any], Any], data: Any) -> Any:
+        """A function that makes a row of each row, applied at once or part by part."""
+        return function(data)
+
+    @property
+    def columns(self) -> pd.Index | None:
+        return self.layout.columns
+
+    @property
+    def runs(self) -> np.ndarray | None:
+        """Rows that follow each other in time, a run in each line; None if they are not times."""
+        return None
+
+    def explained(self, error: BadValueError, advice: str | None = None) -> ValueError:
+        return error.explained(self.places(error.row, error.column), advice)
+
+    # The way out. Values come with the matrix's sample axes first, lazy if it is.
+
+    def scores(self, values: Array, attrs: dict) -> Any:
+        return values
+
+    def per_sample(self, values: Array, name: str, attrs: dict) -> Any:
+        return values
+
+    def like(self, parts: Sequence[Array]) -> Any:
+        """The input with other values."""
+        return parts[0]
+
+    @classmethod
+    @abc.abstractmethod
+    def to_xarray(cls, result: Any, name: str) -> xr.Dataset:
+        """Scores, if ``name`` is "scores", or values of features. Lazy data stays lazy."""
+
+    @classmethod
+    def to_pandas(cls, scores: Any) -> pd.DataFrame:
+        """Scores in memory, indexed by the labels of their samples."""
+        return pd.DataFrame(np.asarray(scores))
+
+
+def require_matrix(shape: tuple) -> None:
+    if len(shape) != 2 or shape[1] == 0:
+        raise ValueError(
+            f"Expected a 2D array of samples by features, got shape {shape}. Reshape your data, or "
+            "wrap it in an xarray.DataArray and give sample_dims. Open a file with xarray."
+        )
+
+
+def all_components(count: int, k: int) -> np.ndarray:
+    if count != k:
+        raise ValueError(
+            f"The scores have {count} components, and the model has {k}. Use the model that "
+            "made them, or truncate to get a model with fewer."
+        )
+    return np.arange(k)
+
+
+def named_components(labels: pd.Index, known: Sequence) -> np.ndarray:
+    """Labelled scores may be of some of the components, in any order."""
+    which = pd.Index(known).get_indexer(labels)
+    if (which < 0).any() or labels.empty or not labels.is_unique:
+        raise ValueError(
+            f"The scores are of the components {listing(labels)}, and the model has "
+            f"{listing(known)}. Give some of those, each once."
+        )
+    return which

@@ -1,0 +1,181 @@
+"""DataArrays and Datasets."""
+
+import copy
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.engine import Matrix
+from daskpca.engine.sources import Source
+from daskpca.errors import BadValueError
+from daskpca.inputs import cf, geography, grids, neighbours, stored, variables
+from daskpca.inputs.coords import (
+    COMPONENT,
+    Labelled,
+    component_coords,
+    coords_within,
+    make_way,
+    storable,
+    with_grid_mapping,
+)
+from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, named_components
+from daskpca.inputs.layout import Field, Layout, Order
+from daskpca.inputs.matching import feature_order
+from daskpca.inputs.variables import Dims, Selection, field_of
+from daskpca.inputs.wording import Places, as_floats, listing
+from daskpca.numerics.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class FieldInput(Input):
+    """A single map has no sample dimension, and a field may have no feature dimension.
+
+    The matrix then has an axis of length 1 in their place.
+    """
+
+    arrays: tuple[xr.DataArray, ...]
+    dataset_attrs: dict | None
+    """None for a DataArray."""
+
+    @staticmethod
+    def accepts(data: Any) -> bool:
+        return isinstance(data, Labelled)
+
+    @classmethod
+    def of(cls, data: Labelled, columns: pd.Index | None = None) -> Input:
+        if isinstance(data, xr.Dataset) or data.ndim != 2:
+            raise TypeError(
+                "This model was fitted on a matrix of samples by features, so it has no labels to "
+                "match a Dataset or a grid by. Pass a matrix, or fit on the xarray data."
+            )
+        return cls.read(data, data.dims[0])
+
+    @classmethod
+    def read(cls, data: Labelled, sample_dims: SampleDims = None, is_batch: bool = False) -> Input:
+        return cls._of_selection(variables.to_fit(data, sample_dims, is_batch))
+
+    @classmethod
+    def match(cls, data: Labelled, layout: Layout) -> tuple[Input, Order]:
+        if not layout.is_xarray:
+            return super().match(data, layout)
+        new = cls._of_selection(variables.like(data, layout))
+        return new, feature_order(layout, new.layout)
+
+    @classmethod
+    def _of_selection(cls, selection: Selection) -> Input:
+        data, arrays, samples, feature_dims = selection
+        fields = tuple(map(field_of, arrays, feature_dims))
+        coords = grids.grid_coords(data, samples, [dim for dims in feature_dims for dim in dims])
+        is_dataset = isinstance(data, xr.Dataset)
+        layout = Layout("dataset" if is_dataset else "dataarray", fields, coords, samples)
+        on_map = [coord.dims for coord in coords.coords.values() if geography.is_geographic(coord)]
+        places = Places(
+            field_of(arrays[0], samples), fields, dict(data.indexes), frozenset().union(*on_map)
+        )
+        sources = [
+            _source(array, samples, dims) for array, dims in zip(arrays, feature_dims, strict=True)
+        ]
+        matrix = Matrix.of(
+            sources, max(1, len(samples)), lazy=any(array.chunks for array in arrays)
+        )
+        return cls(layout, matrix, places, tuple(arrays), dict(data.attrs) if is_dataset else None)
+
+    require_fitted_variable = staticmethod(variables.require_fitted)
+
+    @classmethod
+    def read_scores(cls, scores: Labelled, layout: Layout, k: int) -> Scores:
+        if isinstance(scores, xr.Dataset):
+            raise TypeError(
+                'Scores are one DataArray. Take it from the Dataset: dataset["scores"].'
+            )
+        if COMPONENT in scores.coords and not scores[COMPONENT].dims:
+            scores = scores.expand_dims(COMPONENT)
+        if COMPONENT not in scores.dims:
+            raise ValueError(
+                f"Scores need a dimension {COMPONENT!r}, and have {listing(scores.dims)}. Rename "
+                "it."
+            )
+        scores = scores.transpose(..., COMPONENT)
+        labels, samples = scores.indexes.get(COMPONENT), scores.dims[:-1]
+        which = (
+            all_components(scores.shape[-1], k)
+            if labels is None
+            else named_components(labels, range(1, k + 1))
+        )
+
+        def wrap(parts: Sequence[Array]) -> Labelled:
+            parts = [p if f.dims else p[..., 0] for p, f in zip(parts, layout.fields, strict=True)]
+            coords = coords_within(scores, samples).coords
+            return layout.label(parts, [field.attrs for field in layout.fields], samples, coords)
+
+        return Scores(as_floats(scores.data), which, [f.shape or (1,) for f in layout.fields], wrap)
+
+    @property
+    def columns(self) -> pd.Index | None:
+        return self.arrays[0].indexes.get(self.layout.fields[0].dims[0])
+
+    @property
+    def runs(self) -> np.ndarray | None:
+        return neighbours.field_runs(self.arrays[0], self.layout.sample_dims, self.matrix.p)
+
+    def explained(self, error: BadValueError, advice: str | None = None) -> ValueError:
+        """With advice that suits the shape of the gaps."""
+        if not error.infinite:
+            advice = self.places.emptied(error.column, self.matrix.gaps_in(error.row)) or advice
+        return super().explained(error, advice)
+
+    def scores(self, values: Array, attrs: dict) -> xr.DataArray:
+        nameless = "daskpca_component"  # until the input's own names have made way
+        array = self._labelled(values, (nameless,), self.arrays[0], attrs)
+        array = make_way(array, [COMPONENT, "scores"]).rename({nameless: COMPONENT})
+        return array.assign_coords(component_coords(values.shape[-1])).rename("scores")
+
+    def per_sample(self, values: Array, name: str, attrs: dict) -> xr.DataArray:
+        return make_way(self._labelled(values, (), self.arrays[0], attrs), [name]).rename(name)
+
+    def like(self, parts: Sequence[Array]) -> Labelled:
+        arrays = list(map(self._like_array, self.arrays, self.layout.fields, parts))
+        if self.dataset_attrs is None:
+            return arrays[0]
+        return xr.Dataset({a.name: a for a in arrays}, attrs=copy.deepcopy(self.dataset_attrs))
+
+    def _like_array(self, array: xr.DataArray, field: Field, values: Array) -> xr.DataArray:
+        values = values if field.dims else values[..., 0]
+        if array.dtype == np.float32:  # also beside a variable of float64
+            values = values.astype(np.float32, copy=False)
+        attrs = with_grid_mapping(cf.lasting_attrs(array.attrs), field.grid_mapping, array.coords)
+        labelled = self._labelled(values, field.dims, array, attrs)
+        return labelled.transpose(*array.dims).rename(array.name)
+
+    def _labelled(
+        self, values: Array, trailing: tuple[Hashable, ...], source: xr.DataArray, attrs: dict
+    ) -> xr.DataArray:
+        """Over the sample dimensions and the ``trailing`` ones, with the source's coordinates."""
+        dims = (*self.layout.sample_dims, *trailing)
+        values = values if self.layout.sample_dims else values[0]
+        coords = coords_within(source, dims).coords
+        return storable(xr.DataArray(values, coords, dims, attrs=attrs))
+
+    @classmethod
+    def to_xarray(cls, result: Labelled, name: str) -> xr.Dataset:
+        if isinstance(result, xr.Dataset):
+            return result
+        called = name if result.name is None else result.name
+        return make_way(result, [called]).to_dataset(name=called)
+
+    @classmethod
+    def to_pandas(cls, scores: xr.DataArray) -> pd.DataFrame:
+        first = scores.isel({COMPONENT: 0}, drop=True)
+        index = first.coords.to_index() if first.ndim else None
+        return pd.DataFrame(scores.to_numpy().reshape(-1, scores.shape[-1]), index)
+
+
+def _source(array: xr.DataArray, samples: Dims, features: Dims) -> Source:
+    axes: list[list[Any]] = [
+        [array.dims.index(dim) for dim in dims] or [None] for dims in (samples, features)
+    ]
+    return stored.labelled_source(array).arranged([*axes[0], *axes[1]])

@@ -1,0 +1,166 @@
+"""The record of how a model's features were laid out and labelled."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.inputs import units
+from daskpca.inputs.coords import (
+    Labelled,
+    coords_within,
+    index_coords,
+    make_way,
+    mapping_names,
+    names_in,
+    stand_in,
+    storable,
+    with_grid_mapping,
+)
+from daskpca.numerics.arrays import Array
+
+Kind = Literal["array", "table", "dataarray", "dataset"]
+
+Order = np.ndarray | None
+"""For each feature of some data, which of the model's it is; None if they are in its order."""
+
+FEATURE, SAMPLE = "feature", "sample"
+
+
+@dataclass(frozen=True)
+class Field:
+    """One variable's features."""
+
+    name: Hashable | None
+    dims: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    attrs: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def sizes(self) -> dict[Hashable, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    @property
+    def units(self) -> str | None:
+        return str(self.attrs.get("units", "")) or None
+
+    @property
+    def grid_mapping(self) -> str:
+        return str(self.attrs.get("grid_mapping", ""))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The matrix's columns are the fields in turn, each flattened in C order."""
+
+    kind: Kind
+    fields: tuple[Field, ...]
+    coords: xr.Dataset
+    """Those that do not depend on the samples."""
+    sample_dims: tuple[Hashable, ...] = (SAMPLE,)
+    column_levels: tuple[Hashable, ...] = ()
+    """A table's ``columns.names``, which xarray does not keep."""
+
+    @classmethod
+    def of_array(cls, width: int) -> "Layout":
+        return cls("array", (Field(None, (FEATURE,), (width,)),), xr.Dataset())
+
+    @classmethod
+    def of_table(cls, columns: pd.Index) -> "Layout":
+        fields = (Field(None, (FEATURE,), (len(columns),)),)
+        coords = xr.Dataset(coords=index_coords(columns, FEATURE))
+        return cls("table", fields, coords, column_levels=tuple(columns.names))
+
+    @property
+    def size(self) -> int:
+        return sum(field.size for field in self.fields)
+
+    @property
+    def is_xarray(self) -> bool:
+        return self.kind in ("dataarray", "dataset")
+
+    @property
+    def columns(self) -> pd.Index | None:
+        if self.kind != "table":
+            return None
+        index = self.coords.indexes[FEATURE]
+        return index.set_names(list(self.column_levels or [None] * index.nlevels))
+
+    @property
+    def variables(self) -> tuple[Hashable, ...]:
+        if self.columns is not None:
+            return tuple(self.columns)
+        return tuple(field.name for field in self.fields if field.name is not None)
+
+    @property
+    def has_feature_names(self) -> bool:
+        """In scikit-learn's sense: columns whose names are all text."""
+        return self.kind == "table" and all(isinstance(name, str) for name in self.variables)
+
+    @property
+    def common_units(self) -> str | None:
+        first = self.fields[0].units
+        return first if all(f.units and units.same(f.units, first) for f in self.fields) else None
+
+    def with_offsets(self) -> Iterator[tuple[Field, int]]:
+        sizes = (field.size for field in self.fields)
+        return zip(self.fields, itertools.accumulate(sizes, initial=0), strict=False)
+
+    def shared_with(self, data: "Layout") -> "Layout":
+        """Without scalar coordinates, such as a member's number, that other data does not share."""
+        own, other = self.coords.variables, data.coords.variables
+        stale = [
+            name
+            for name, coord in own.items()
+            if not coord.dims
+            and all(name not in mapping_names(field.grid_mapping) for field in self.fields)
+            and not (name in other and coord.equals(other[name]))
+        ]
+        return dataclasses.replace(self, coords=self.coords.drop_vars(stale)) if stale else self
+
+    def making_way(self, taken: set[Hashable]) -> "Layout":
+        """With stand-ins for the coordinates and dimensions whose names are taken."""
+        fields = tuple(
+            dataclasses.replace(f, dims=tuple(stand_in(d) if d in taken else d for d in f.dims))
+            for f in self.fields
+        )
+        return dataclasses.replace(self, fields=fields, coords=make_way(self.coords, taken))
+
+    def unflatten(self, values: Array) -> list[Array]:
+        """The last axis, which runs over all features, cut and shaped into the fields."""
+        return [
+            values[..., offset : offset + field.size].reshape((*values.shape[:-1], *field.shape))
+            for field, offset in self.with_offsets()
+        ]
+
+    def label(
+        self,
+        parts: Sequence[Array],
+        attrs: Sequence[Mapping],
+        dims: Sequence[Hashable] = (),
+        coords: xr.Coordinates | None = None,
+    ) -> Labelled:
+        """One array for each field, over the leading ``dims`` and then the field's own."""
+        leading = xr.Dataset(coords=coords)
+        taken = {*names_in(leading), *dims}
+        # The leading coordinates are the fresher word on a scalar, such as the member.
+        scalars = {name for name, coord in self.coords.variables.items() if not coord.dims}
+        own = self.making_way(taken - scalars)
+        known = own.coords.drop_vars(taken & scalars).assign_coords(leading.coords)
+        arrays = {}
+        for field, part, about in zip(own.fields, parts, attrs, strict=True):
+            over = (*dims, *field.dims)
+            about = with_grid_mapping(about, field.grid_mapping, known.coords)
+            array = xr.DataArray(part, coords_within(known, over).coords, over, attrs=about)
+            arrays[field.name] = storable(array.rename(field.name))
+        return xr.Dataset(arrays) if self.kind == "dataset" else arrays[self.fields[0].name]

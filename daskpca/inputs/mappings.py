@@ -1,0 +1,116 @@
+"""Grid mappings: what the numbers on a rotated, projected or HEALPix grid mean on the Earth."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.inputs import units
+from daskpca.inputs.coords import attribute, mapping_names
+
+ROTATED = "rotated_latitude_longitude"
+
+_DECLARING = {"grid_mapping_name", "crs_wkt", "spatial_ref", "proj4", "epsg_code", "grid_name"}
+_SYNONYMS = {
+    "spatial_ref": "crs_wkt",
+    "grid_name": "grid_mapping_name",
+    "healpix_order": "indexing_scheme",
+    "epsg_code": "epsg",
+}
+# The parameters that move the grid, unlike those of the Earth's figure and the descriptions.
+_PLACING = re.compile(
+    r"pole|origin|central|parallel|false_|perspective|azimuth|sweep|zone|nside|level"
+    r"|^(grid_mapping_name|crs_wkt|indexing_scheme|epsg|proj4|cen_l..|truelat.|stand_lon|d[xy])$"
+)
+_PROJECTED = re.compile(
+    r"lambert|stereo|mercator|albers|azimuthal|sinusoidal|geostationary|orthographic|perspective"
+    r"|healpix|^utm|^(proj(cs|crs))\b",
+    re.IGNORECASE,
+)
+_WRF_PROJECTIONS = {1: "lambert_conformal_conic", 2: "polar_stereographic", 3: "mercator"}
+_WRF_DOMAIN = ("CEN_LAT", "CEN_LON", "TRUELAT1", "TRUELAT2", "STAND_LON", "DX", "DY")
+
+
+def declares_mapping(variable: xr.DataArray) -> bool:
+    return not _DECLARING.isdisjoint(variable.attrs)
+
+
+def with_wrf_mapping(dataset: xr.Dataset) -> xr.Dataset:
+    """WRF describes its domain in the file's attributes. Here that becomes a grid mapping."""
+    name = _WRF_PROJECTIONS.get(next(iter(np.ravel(dataset.attrs.get("MAP_PROJ", 0)))))
+    if name is None:
+        return dataset
+    domain = {key.lower(): dataset.attrs[key] for key in _WRF_DOMAIN if key in dataset.attrs}
+    return dataset.assign_coords(wrf_domain=((), 0, {"grid_mapping_name": name, **domain}))
+
+
+def parameters(named: str, coords: xr.Dataset) -> dict[str, Any]:
+    """Of the mappings that a variable names, or else of those among its coordinates.
+
+    Arithmetic can lose the name and keep the coordinate.
+    """
+    found = [coords[name] for name in mapping_names(named) if name in coords.coords]
+    found = found or list(filter(declares_mapping, coords.coords.values()))
+    return {
+        _SYNONYMS.get(key, key): value
+        for mapping in reversed(found)
+        for key, value in mapping.attrs.items()
+        if isinstance(key, str)
+    }
+
+
+def projection(named: str, coords: xr.Dataset) -> str | None:
+    """What shows that a grid is projected or HEALPix; None if it follows the parallels."""
+    found = parameters(named, coords)
+    name = str(found.get("grid_mapping_name", ""))
+    if name:
+        return None if name.endswith("latitude_longitude") else name
+    # Taking a variable out of its Dataset leaves only the mapping's name, and the axes.
+    for text in (str(found.get("crs_wkt", "")), *mapping_names(named)):
+        if _PROJECTED.search(text):
+            return text.partition(",")[0]
+    for axis in coords.coords.values():
+        horizontal = attribute(axis, "axis") in ("X", "Y")
+        in_metres = horizontal and units.is_length(attribute(axis, "units"))
+        if in_metres or attribute(axis, "standard_name").startswith("projection_"):
+            return f"the axis {axis.name!r}"
+    return None
+
+
+def difference(own: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[str, Any, Any] | None:
+    """A parameter by which the same numbers mean other places, and its two values."""
+    for key in filter(_PLACING.search, sorted(own.keys() & other.keys(), reverse=True)):
+        first, second = own[key], other[key]
+        if key == "crs_wkt":
+            first, second = _identities(str(first), str(second))
+        if not _same(key, first, second):
+            return key, first, second
+    return None
+
+
+def _identities(*texts: str) -> list[Any]:
+    """One system has many well-known texts. Their EPSG codes, or else parameters, are the same."""
+    codes = [re.findall(r'"EPSG",\s*"?(\d+)"?\s*\]\s*\]\s*$', text) for text in texts]
+    if all(codes):
+        return [f"EPSG:{code}" for (code,) in codes]
+    numbers = [re.findall(r'PARAMETER\["[^"]*",\s*([-+.\deE]+)', text) for text in texts]
+    return [np.array(own, dtype=float) for own in numbers] if all(numbers) else list(texts)
+
+
+def _same(key: str, own: Any, other: Any) -> bool:
+    first, second = (pd.to_numeric(np.ravel(value), errors="coerce") for value in (own, other))
+    if np.isnan([*first, *second]).any():
+        return _spelling(own) == _spelling(other)
+    apart = np.subtract.outer(first, second, dtype=np.float64)
+    if "lon" in key:
+        apart = (apart + 180) % 360 - 180
+    # Parallels come in either order, and one may be given twice.
+    differs = np.abs(apart) > 1e-4 + 1e-6 * np.abs(second)
+    return not (differs.all(axis=0).any() or differs.all(axis=1).any())
+
+
+def _spelling(text: Any) -> str:
+    return re.sub(r"\s|^epsg:|(?<=^nest)ed$", "", str(text).lower())

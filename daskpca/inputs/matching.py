@@ -1,0 +1,201 @@
+"""Finds which of a model's features each feature of new data is, by their labels."""
+
+import itertools
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.inputs import geography, grids, mappings, units
+from daskpca.inputs.coords import coords_within
+from daskpca.inputs.layout import Field, Layout, Order
+from daskpca.inputs.wording import listing
+from daskpca.numerics.arrays import EPS32
+
+_SEAM = 0.0123456  # longitudes wrap this far west of 0, where no grid has a point
+_NO_LABEL = 1e30  # stands for NaN, which must match itself
+
+
+class Sides(NamedTuple):
+    """What an error calls the two grids."""
+
+    given: str = "The data"
+    reference: str = "the model"
+
+    def another_grid(self, why: str) -> ValueError:
+        return ValueError(
+            f"{self.given} is on another grid: {why}. "
+            f"Select or regrid it to {self.reference}'s grid."
+        )
+
+
+def feature_order(model: Layout, data: Layout, who: Sides = Sides()) -> Order:  # noqa: B008
+    """Of data whose fields have the same dimensions as the model's."""
+    others, parts = grids.named_like(model.coords, data.coords), []
+    for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True):
+        parts.append(offset + positions(field, model.coords, new, others, who).ravel())
+    order = np.concatenate(parts)
+    return None if (order == np.arange(len(order))).all() else order
+
+
+def positions(
+    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
+) -> np.ndarray:
+    """For each point of another grid with the field's dimensions, its flat place in the field."""
+    _require_alike(field, coords, new, others, who)
+    coords, places = coords_within(coords, field.dims), np.arange(field.size).reshape(field.shape)
+    for dims, names in grids.label_groups(field, coords, others):
+        sizes = {dim: field.sizes[dim] for dim in dims}
+        if lacking := [name for name in names if name not in others.coords]:
+            raise ValueError(
+                f"{who.given} lacks the coordinate(s) {listing(lacking)}, so it cannot be matched "
+                f"to {who.reference}'s features. Assign them."
+            )
+        labels = [_Labels.of(coords[name], others[name], sizes, who) for name in names]
+        found = _match(labels, tuple(sizes.values()), who)
+        places = _take(places, found, [field.dims.index(dim) for dim in dims])
+    _verify_geography(field, coords, others, places, who)
+    return places
+
+
+def shared_positions(
+    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
+) -> np.ndarray:
+    """As ``positions``, for a grid that need not carry every label. An index must still match."""
+    others = grids.named_like(coords, others)
+    indexed = [dim for dim in new.dims if dim in others.indexes]
+    uncarried = [
+        name
+        for name, coord in coords.variables.items()
+        if name not in others.coords
+        and coord.dims
+        and not (name in coords.indexes and coord.dims[0] in indexed)
+    ]
+    return positions(field, coords.drop_vars(uncarried), new, others, who)
+
+
+def _require_alike(
+    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
+) -> None:
+    for dim, own, size in zip(field.dims, field.shape, new.shape, strict=True):
+        if own != size:
+            raise who.another_grid(f"{dim!r} has {size} points, and {who.reference}'s has {own}")
+    mapping = mappings.parameters(field.grid_mapping, coords)
+    if found := mappings.difference(mapping, mappings.parameters(new.grid_mapping, others)):
+        key, own, other = found
+        raise who.another_grid(f"its {key} is {other}, and {who.reference}'s is {own}")
+
+
+def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
+    """The grid, reordered along several axes taken as one."""
+    front = range(len(axes))
+    moved = np.moveaxis(grid, axes, front)
+    return np.moveaxis(moved.reshape(len(flat), -1)[flat].reshape(moved.shape), front, axes)
+
+
+def _verify_geography(
+    field: Field, coords: xr.Dataset, others: xr.Dataset, places: np.ndarray, who: Sides
+) -> None:
+    """Two grids can share their index numbers and still lie in different places."""
+    for name, coord in coords.coords.items():
+        if (
+            coord.dims
+            and name not in coords.indexes
+            and name in others
+            and geography.is_geographic(coord)
+        ):
+            labels = _Labels.of(coord, others[name], field.sizes, who)
+            if labels.differ(places.ravel()).any():
+                raise labels.mismatch(places.ravel(), who)
+
+
+class _Labels(NamedTuple):
+    """One coordinate at each point of the model's grid and of the other, as comparable numbers."""
+
+    name: Hashable
+    own: np.ndarray
+    other: np.ndarray
+    tolerance: np.ndarray
+    """At each point of the model's grid."""
+    shown: np.ndarray
+
+    @classmethod
+    def of(cls, own: xr.DataArray, other: xr.DataArray, sizes: dict, who: Sides) -> "_Labels":
+        circular = geography.is_longitude(own) or geography.is_longitude(other)
+        is_angle = geography.is_geographic(own) or geography.is_geographic(other)
+        if is_angle and {own.dtype.kind, other.dtype.kind} <= set("iuf"):
+            own, other = geography.in_degrees(own), geography.in_degrees(other)
+        elif not units.same(*(both := [str(c.attrs.get("units", "")) for c in (other, own)])):
+            raise who.another_grid("its {!r} is in {!r}, and not in {!r}".format(own.name, *both))
+        first, second = grids.at_each_point(own, sizes), grids.at_each_point(other, sizes)
+        kinds = {first.dtype.kind, second.dtype.kind}
+        if not (kinds <= set("iuf") and "f" in kinds):
+            return cls(own.name, *_codes(first, second), np.zeros(len(first)), second)
+        numbers = np.array([first, second], dtype=np.float64)
+        # Enough for labels that went through float32, yet never a good part of a step.
+        largest = 360 if circular else np.abs(numbers[0][np.isfinite(numbers[0])]).max(initial=0)
+        tolerance = np.full(len(first), 2 * EPS32 * largest)
+        if own.name in own.dims or not is_angle:  # else points may nearly coincide
+            tolerance = np.fmin(tolerance, _steps(numbers[0]) / 4)
+        numbers = np.nan_to_num((numbers + _SEAM) % 360 if circular else numbers, nan=_NO_LABEL)
+        return cls(own.name, numbers[0], numbers[1], tolerance, second)
+
+    def differ(self, places: np.ndarray) -> np.ndarray:
+        return np.abs(self.own[places] - self.other) > self.tolerance[places]
+
+    def ranks(self) -> np.ndarray:
+        """Of both grids' labels, those within the tolerance sharing one."""
+        values, inverse = np.unique(np.concatenate([self.own, self.other]), return_inverse=True)
+        reach = np.zeros(len(values))
+        reach[inverse[: len(self.own)]] = self.tolerance
+        apart = np.diff(values) > np.maximum(reach[:-1], reach[1:])
+        return np.cumsum(np.append(0, apart))[inverse].reshape(2, -1)
+
+    def mismatch(self, places: np.ndarray, who: Sides) -> ValueError:
+        own, other = self.ranks()
+        unknown = ~np.isin(other, own)
+        example = self.shown[(unknown if unknown.any() else self.differ(places)).argmax()]
+        return who.another_grid(
+            f"its {self.name!r} does not match {who.reference}'s, for one at {example}"
+        )
+
+
+def _steps(labels: np.ndarray) -> np.ndarray:
+    """How far each label is from the nearest other."""
+    values, inverse = np.unique(labels, return_inverse=True)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    return np.fmin(gaps[:-1], gaps[1:])[inverse]
+
+
+def _codes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers for labels of any type, equal where those are."""
+    own, other = (pd.Index(labels, tupleize_cols=False) for labels in (first, second))
+    codes, _ = own.append(other).factorize()
+    return codes[: len(own)], codes[len(own) :]
+
+
+def _match(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> np.ndarray:
+    for places in _candidates(labels, shape, who):
+        differing = [label for label in labels if label.differ(places).any()]
+        if not differing:
+            return places
+    raise differing[0].mismatch(places, who)
+
+
+def _candidates(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> Iterator[np.ndarray]:
+    """As it lies, flipped, and then sorted, which alone needs labels that do not repeat."""
+    grid = np.arange(np.prod(shape)).reshape(shape)
+    for steps in itertools.product((1, -1), repeat=len(shape)):
+        yield grid[tuple(slice(None, None, step) for step in steps)].ravel()
+    own, other = np.stack([label.ranks() for label in labels], axis=1)
+    places = np.empty(grid.size, dtype=int)
+    places[np.lexsort(other)] = np.lexsort(own)
+    if (own[:, places] == other).all() and np.unique(own, axis=1).shape[1] < grid.size:
+        raise ValueError(
+            f"{who.given} is in another order than {who.reference}, and its labels in "
+            f"{listing(label.name for label in labels)} repeat, so they cannot say which is which. "
+            f"Put it in {who.reference}'s order."
+        )
+    yield places

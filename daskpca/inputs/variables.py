@@ -1,0 +1,168 @@
+"""Which variables of xarray data are the features, and which dimensions the samples."""
+
+import copy
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from daskpca.errors import Message, Option
+from daskpca.inputs import cf, units
+from daskpca.inputs.coords import Labelled, attribute, with_plain_indexes
+from daskpca.inputs.layout import Field, Layout
+from daskpca.inputs.wording import listing, number_type, title
+from daskpca.numerics.arrays import float_type
+
+Dims = tuple[Hashable, ...]
+
+
+class Selection(NamedTuple):
+    data: Labelled
+    arrays: list[xr.DataArray]
+    samples: Dims
+    feature_dims: list[Dims]
+
+
+def to_fit(data: Labelled, sample_dims: Any, is_batch: bool = False) -> Selection:
+    data = _prepared(data)
+    if isinstance(data, xr.Dataset):
+        data = data[cf.features(data)]
+        if not data.data_vars:
+            raise ValueError("The Dataset has no data variables. Check the selection.")
+    if is_batch and sample_dims is None:
+        sample_dims = cf.time_of_single_map(data)
+    samples = _default_samples(data) if sample_dims is None else _named_samples(data, sample_dims)
+    if selected := [dim for dim in samples if dim not in data.dims]:
+        data = data.expand_dims(selected)
+    # A variable that is the same in every sample, such as a mask or an area, is no feature.
+    arrays = [_checked(array, samples) for array in _arrays(data) if set(array.dims) & set(samples)]
+    feature_dims = [tuple(dim for dim in array.dims if dim not in samples) for array in arrays]
+    return Selection(data, arrays, samples, feature_dims)
+
+
+def like(data: Labelled, layout: Layout) -> Selection:
+    """The model's variables; all dimensions that are not its features are samples."""
+    data = _prepared(data, layout.variables)
+    arrays = _model_variables(data, layout)
+    found: list[Hashable] = []
+    for array, field in zip(arrays, layout.fields, strict=True):
+        _require_like(array, field)
+        found += [dim for dim in array.dims if dim not in (*field.dims, *found)]
+    # Transposing the data must not transpose its scores.
+    samples = layout.sample_dims if set(found) == set(layout.sample_dims) else tuple(found)
+    arrays = [_checked(array, samples) for array in arrays]
+    return Selection(data, arrays, samples, [field.dims for field in layout.fields])
+
+
+def require_fitted(data: Labelled, layout: Layout) -> None:
+    """Maps project their data, so another field would be mapped on scores of its own."""
+    if not layout.is_xarray:
+        return
+    field, other = layout.fields[0], None
+    if isinstance(data, xr.DataArray) and None not in (data.name, field.name):
+        other = f"is {data.name!r}" if data.name != field.name and len(layout.fields) == 1 else None
+    if name := cf.other_level(layout.coords.coords, data.coords):
+        other = f"is at another {name!r}"
+    if other:
+        raise ValueError(
+            f"The model was fitted on {listing(layout.variables)}, and this data {other}. To map "
+            "another field on the model's scores, use xarray.corr or xarray.cov with those scores. "
+            "To project it as if it were the fitted variable, rename or relabel it so."
+        )
+
+
+def _prepared(data: Labelled, wanted: tuple[Hashable, ...] = ()) -> Labelled:
+    data = with_plain_indexes(data)  # type: ignore[type-var]
+    return cf.with_grid(data, wanted) if isinstance(data, xr.Dataset) else data
+
+
+def _require_like(array: xr.DataArray, field: Field) -> None:
+    if lacking := [dim for dim in field.dims if dim not in array.dims]:
+        raise ValueError(
+            f"{title(array)} lacks the dimension(s) {listing(lacking)} that the model was fitted "
+            f"on. It has {listing(array.dims)}: rename them, or use the model's grid."
+        )
+    if not units.same(field.units, given := str(array.attrs.get("units", ""))):
+        raise ValueError(
+            f"{title(array)} has units {given!r}, and the model was fitted on {field.units!r}. "
+            "Convert the data or, if the two are the same, set its units attribute to match."
+        )
+
+
+def _arrays(data: Labelled) -> list[xr.DataArray]:
+    return [data] if isinstance(data, xr.DataArray) else list(data.data_vars.values())
+
+
+def _model_variables(data: Labelled, layout: Layout) -> list[xr.DataArray]:
+    names = [field.name for field in layout.fields]
+    if isinstance(data, xr.DataArray):
+        there = {names[0] if len(names) == 1 else data.name: data}
+    else:
+        there = dict(data.data_vars)
+        if names == [None] and len(features := cf.features(data)) == 1:
+            return [there[features[0]]]
+    if lacking := [name for name in names if name not in there]:
+        raise ValueError(
+            f"The data lacks the variable(s) {listing(lacking)} that the model was fitted on. "
+            f"It has {listing(there)}."
+        )
+    return [there[name] for name in names]
+
+
+def _named_samples(data: Labelled, given: Any) -> Dims:
+    """A scalar coordinate counts too: it is what selecting one sample leaves of a dimension."""
+    dims = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    known = {*data.dims, *(name for name, coord in data.coords.items() if not coord.dims)}
+    if not dims or not all(isinstance(dim, Hashable) and dim in known for dim in dims):
+        must = f" must name dimensions of the data, which has {listing(data.dims)}."
+        raise ValueError(Message(Option("sample_dims", given), must))
+    return tuple(dict.fromkeys(dims))
+
+
+def _default_samples(data: Labelled) -> Dims:
+    (first,) = _first_guess(data)
+    others = {dim: 0 for array in _arrays(data) if first in array.dims for dim in array.dims}
+    if members := cf.ensemble_dims(data, [dim for dim in others if dim != first]):
+        template = (
+            "The data is an ensemble along {}, which can be read in two ways. Give {} to pool the "
+            "members as samples, as is usual, or {} to treat them as features."
+        )
+        ways = Option("sample_dims", [*members, first]), Option("sample_dims", [first])
+        raise ValueError(Message.filled(template, listing(members), *ways))
+    return (first,)
+
+
+def _first_guess(data: Labelled) -> Dims:
+    if (time := cf.find_time(data)) is not None:
+        return (time,)
+    firsts = {array.dims[0] if 1 <= array.ndim <= 2 else None for array in _arrays(data)}
+    if len(firsts) == 1 and None not in firsts:
+        return tuple(firsts)
+    unclear = f"It is not clear which of the dimensions {listing(data.dims)} count the samples"
+    raise ValueError(
+        Message(unclear, ", as no single one is time. Name them with ", Option("sample_dims"), ".")
+    )
+
+
+def _checked(array: xr.DataArray, samples: Dims) -> xr.DataArray:
+    what = title(array)
+    dtype = number_type(array.dtype, what)
+    if not isinstance(array.dtype, np.dtype):  # a DataFrame's nullable or Arrow column
+        array = array.copy(data=array.data.to_numpy(float_type(dtype), na_value=np.nan))
+    if lacking := [dim for dim in samples if dim not in array.dims]:
+        raise ValueError(
+            f"{what} lacks the sample dimension(s) {listing(lacking)} that other variables have. "
+            "Leave it out, or broadcast it."
+        )
+    if empty := [dim for dim, size in array.sizes.items() if size == 0 and dim not in samples]:
+        raise ValueError(f"{what} has no features: {listing(empty)} is empty. Check the selection.")
+    return array
+
+
+def field_of(array: xr.DataArray, dims: Dims) -> Field:
+    attrs = copy.deepcopy(cf.lasting_attrs(array.attrs))
+    attrs |= {
+        key: text for key in ("grid_mapping", "coordinates") if (text := attribute(array, key))
+    }
+    return Field(array.name, dims, tuple(array.sizes[dim] for dim in dims), attrs)

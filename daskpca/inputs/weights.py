@@ -1,0 +1,198 @@
+"""The user's weights as one number for each column of the matrix."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.errors import Message, Option
+from daskpca.inputs import geography, mappings, stored, units
+from daskpca.inputs.columns import by_column
+from daskpca.inputs.coords import attribute, coords_within, index_coords, with_plain_indexes
+from daskpca.inputs.layout import Field, Layout
+from daskpca.inputs.matching import Sides, shared_positions
+from daskpca.inputs.wording import listing, number_type
+
+_POLE = 90.001
+_BY_AREA = (
+    'To weight by "area" instead, pass weights=np.sqrt(area / area.mean()); equal areas need none.'
+)
+
+
+def resolve(weights: Any, layout: Layout) -> np.ndarray:
+    if weights is None:
+        return np.ones(layout.size)
+    if isinstance(weights, Mapping):
+        flat = _by_name(weights, layout)
+    elif _is_unlabelled(weights) and np.shape(weights) == (layout.size,):
+        flat = _numbers(weights)
+    else:
+        flat = np.concatenate([_of_field(weights, field, layout) for field in layout.fields])
+    if (flat < 0).any() or np.isinf(flat).any() or not (flat > 0).any():
+        raise ValueError("weights must be finite and not negative, and some must be above 0.")
+    return flat
+
+
+def require_comparable(layout: Layout, weights: Any, standardize: bool) -> None:
+    """Variances in different units cannot be added, unless the user has said how."""
+    first = layout.fields[0].units
+    alike = [
+        (f.units is None) == (first is None) and units.same(f.units, first) for f in layout.fields
+    ]
+    if not (standardize or isinstance(weights, Mapping) or all(alike)):
+        described = ", ".join(
+            f"{f.name!r} in {f.units!r}" if f.units else f"{f.name!r} in none"
+            for f in layout.fields
+        )
+        differ = (
+            f"The variables have different units ({described}), so the largest numbers would "
+            "take over. Leave out what is not to be fitted. For the rest, use "
+        )
+        raise ValueError(
+            Message(
+                differ, Option("standardize", True), ", or in Python weights={variable: weight}."
+            )
+        )
+
+
+def labelled(flat: np.ndarray, layout: Layout) -> Any:
+    """Weights in a form that resolves to ``flat`` again."""
+    flat = flat.copy()
+    if layout.is_xarray:
+        return layout.label(layout.unflatten(flat), [{}] * len(layout.fields))
+    return flat if layout.columns is None else pd.Series(flat, layout.columns)
+
+
+def _is_unlabelled(weights: Any) -> bool:
+    return not isinstance(weights, str | xr.DataArray | pd.Series)
+
+
+def _numbers(weights: Any) -> np.ndarray:
+    """A float64 copy, with NaN for what is masked."""
+    values = np.ma.asarray(weights)
+    number_type(values.dtype, "weights")
+    return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
+
+
+def _by_name(weights: Mapping, layout: Layout) -> np.ndarray:
+    """A variable or column that is not named has weight 1."""
+    names = layout.variables
+    if unknown := sorted(weights.keys() - set(names), key=str):
+        raise ValueError(f"weights names {listing(unknown)}, and the data has {listing(names)}.")
+    if layout.kind == "table":
+        return _numbers([weights.get(name, 1) for name in names])
+    return np.concatenate([_of_field(weights.get(f.name, 1), f, layout) for f in layout.fields])
+
+
+def _of_field(weights: Any, field: Field, layout: Layout) -> np.ndarray:
+    if isinstance(weights, str):
+        weights = _coslat(weights, field, layout)
+    if isinstance(weights, xr.DataArray) and weights.ndim == 1 and not layout.is_xarray:
+        weights = weights.to_series() if weights.indexes else weights.to_numpy()
+    if isinstance(weights, pd.Series) and layout.columns is not None:
+        return _numbers(by_column(weights, layout.columns, "weights"))
+    if isinstance(weights, pd.Series) and len(field.dims) == 1:
+        (dim,) = field.dims
+        weights = xr.DataArray(weights.to_numpy(), index_coords(weights.index, dim), [dim])
+    if isinstance(weights, xr.DataArray):
+        return _aligned(weights, field, layout).ravel()
+    return _broadcast(_numbers(weights), field).ravel()
+
+
+def _broadcast(values: np.ndarray, field: Field) -> np.ndarray:
+    """Only with an axis for each dimension: NumPy would spread latitudes along the longitudes."""
+    if values.shape == (field.size,):
+        return values
+    sizes = zip(values.shape, field.shape, strict=False)
+    if values.ndim in (0, len(field.shape)) and all(own in (1, size) for own, size in sizes):
+        return np.broadcast_to(values, field.shape)
+    raise ValueError(
+        f"weights has shape {values.shape}, and the features have shape {field.shape}. Give one "
+        "weight for each, or a DataArray over some of their dimensions."
+    )
+
+
+def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
+    if foreign := [dim for dim in weights.dims if dim not in field.dims]:
+        raise ValueError(
+            f"weights runs along {listing(foreign)}, and the features only along "
+            f"{listing(field.dims)}. Weights are for features; give each variable its own."
+        )
+    own = Field(None, weights.dims, tuple(field.sizes[dim] for dim in weights.dims))
+    given = Field(None, weights.dims, weights.shape)
+    carried = with_plain_indexes(weights).coords.to_dataset()
+    places = shared_positions(own, layout.coords, given, carried, Sides("weights"))
+    values = np.empty(own.size)
+    values[places.ravel()] = _numbers(
+        stored.labelled_source(weights)[(slice(None),) * weights.ndim]
+    ).ravel()
+    return xr.Variable(own.dims, values.reshape(own.shape)).set_dims(field.sizes).to_numpy()
+
+
+def _coslat(name: str, field: Field, layout: Layout) -> xr.DataArray:
+    if name != "coslat":
+        raise ValueError(f'weights={name!r} is not known. Use "coslat", or give an array.')
+    whose = "the data" if field.name is None else repr(field.name)
+    latitude = _latitude(field, coords_within(layout.coords, field.dims), whose)
+    degrees = geography.in_degrees(latitude).to_numpy()
+    _require_degrees(latitude, degrees)
+    # The sine is exactly 0 at the poles. What is no latitude is a fill value, usually over land.
+    weights = np.sqrt(np.sin(np.radians(np.maximum(90 - np.abs(degrees), 0))))
+    return xr.DataArray(np.where(np.abs(degrees) < _POLE, weights, np.nan), dims=latitude.dims)
+
+
+def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
+    """The one whose cosine follows the cells' areas: on a rotated grid, the rotated one."""
+    listed = str(field.attrs.get("coordinates", "")).split()
+    found = geography.best(coords.coords.values(), geography.is_latitude, listed)
+    names = listing(coord.name for coord in found)
+    if projection := mappings.projection(field.grid_mapping, coords):
+        raise _coslat_error(
+            f" does not suit the grid of {whose} ({projection}), where the areas "
+            f"of cells do not follow their latitude ({names}). {_BY_AREA}"
+        )
+    rotated = [
+        c for c in coords.coords.values() if geography.is_latitude(c) and geography.is_rotated(c)
+    ]
+    mapping = mappings.parameters(field.grid_mapping, coords).get("grid_mapping_name")
+    if mapping == mappings.ROTATED or (mapping is None and "rotated" in field.grid_mapping):
+        axes = [coords[dim] for dim in field.dims if dim in coords.coords]
+        found = rotated or [
+            c for c in axes if geography.is_latitude(c) or c.attrs.get("axis") == "Y"
+        ]
+        if not found:
+            raise _coslat_error(
+                f" needs the rotated latitude of the grid of {whose}, which has "
+                f'only {names}. Assign it, with standard_name="grid_latitude". {_BY_AREA}'
+            )
+    if len(found := rotated or found) == 1:
+        return found[0]
+    advice = "Drop all but one" if found else 'Give it units="degrees_north"'
+    raise _coslat_error(
+        f" needs one latitude coordinate along the features, and {whose} has "
+        f"{listing(coord.name for coord in found)}. {advice}, or give the weights as an array or "
+        "for each variable."
+    )
+
+
+def _require_degrees(latitude: xr.DataArray, degrees: np.ndarray) -> None:
+    known = np.unique(degrees[np.isfinite(degrees)])
+    beyond = known[np.abs(known) >= _POLE]
+    # One such value in a list of positions is a fill value, which may well lie over land.
+    if len(beyond) > (latitude.name not in latitude.dims):
+        raise _coslat_error(
+            f" takes {latitude.name!r} as the latitude, and it reaches "
+            f"{beyond[np.abs(beyond).argmax()]:g}°, beyond ±90°. Correct it. {_BY_AREA}"
+        )
+    is_small = len(known) > 1 and np.abs(known).max() < np.pi / 2 + 1e-6
+    if is_small and (known % 0.25).any() and not attribute(latitude, "units"):
+        raise ValueError(
+            f"The latitude {latitude.name!r} has no units and lies within ±π/2, so it may be in "
+            f'radians or in degrees. Give it units="radians" or units="degrees_north". {_BY_AREA}'
+        )
+
+
+def _coslat_error(why: str) -> ValueError:
+    return ValueError(Message(Option("weights", "coslat"), why))

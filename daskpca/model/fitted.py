@@ -1,0 +1,35 @@
+"""The one record of fitted state. An estimator holds this and its labels, and saves just those."""
+
+from dataclasses import dataclass
+
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.request import Request
+from daskpca.model.summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A decomposition, a summary that more samples can be added to, or both.
+
+    A stream has only its summary until the components are asked for, so that many batches cost
+    one decomposition.
+    """
+
+    request: Request
+    solver: str
+    n_passes: int
+    n_samples: int
+    n_left_out: int
+    """How many more samples had no data at all."""
+    resolution: float
+    """The relative spacing of the input's numbers."""
+    in_time: bool
+    """Whether the samples are times, and so may be serially correlated."""
+    filled: float = 0.0
+    """The share of the values that were gaps."""
+    summary: Summary | None = None
+    decomposition: Decomposition | None = None
+
+    @property
+    def has_enough_samples(self) -> bool:
+        return self.n_samples >= max(2, self.request.k or 0)

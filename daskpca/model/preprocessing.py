@@ -1,0 +1,125 @@
+"""How data becomes the matrix that is decomposed, and how that goes back to the data's units."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from daskpca.numerics.arrays import EPS, Array, spread_columns, to_device_of
+from daskpca.numerics.moments import Moments
+from daskpca.numerics.shifting import Scratch, mostly_filled
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """Z = (X[:, columns] - mean) / scale * weights, whose covariance is ZᵀZ / (n - 1).
+
+    The other columns are masked. The arrays run over ``columns`` alone.
+    """
+
+    n_samples: int
+    n_features: int
+    columns: np.ndarray
+    mean: np.ndarray
+    scale: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        return max(self.n_samples - 1, 1)
+
+    @cached_property
+    def factor(self) -> np.ndarray:
+        """What centred values are multiplied by; 0 for features that take no part."""
+        return self.weights / self.scale
+
+    @property
+    def dimension(self) -> int:
+        """How many features take part."""
+        return int(np.count_nonzero(self.factor))
+
+    def select(
+        self, places: np.ndarray | slice, columns: np.ndarray | None = None
+    ) -> "Preprocessing":
+        """For some of its columns, which lie at ``columns`` in data of another order."""
+        columns = self.columns[places] if columns is None else columns
+        arrays = self.mean[places], self.scale[places], self.weights[places]
+        return Preprocessing(self.n_samples, self.n_features, columns, *arrays)
+
+    def forward(self, values: Array, dtype: np.dtype, scratch: Scratch) -> tuple[Array, Array]:
+        """Z as a matrix less a row: subtracting all of the mean would round, or fill in zeros."""
+        shift = self.mean.astype(dtype)
+        if sparse.issparse(values):
+            shift = shift * mostly_filled(values)
+        scaled = scratch.subtract(values, shift)
+        if (self.factor != 1).any():
+            factor = to_device_of(values, self.factor, dtype)
+            if sparse.issparse(scaled):
+                scaled = sparse.csr_array(scaled.multiply(factor))
+            else:
+                scaled *= factor
+        return scaled, to_device_of(values, (self.mean - shift) * self.factor, dtype)
+
+    def back(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of Z as departures from the mean. A feature that takes no part stays at its mean."""
+        return np.divide(rows, self.factor, out=np.zeros_like(rows), where=self.factor != 0)
+
+    def full_width(self, values: np.ndarray, masked: float = math.nan) -> np.ndarray:
+        """Values over ``columns``, spread over all the features."""
+        return spread_columns(values, self.columns, self.n_features, masked)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling(Preprocessing):
+    """The preprocessing that some moments call for, and the variances that it leads to."""
+
+    variances: np.ndarray
+    """Of each column of Z."""
+    centred: bool
+
+    @classmethod
+    def of(
+        cls, moments: Moments, weights: np.ndarray, center: bool, standardize: bool
+    ) -> "Scaling":
+        """``weights`` has an entry for every feature, masked or not."""
+        n, degrees = moments.n, max(moments.n - 1, 1)
+        mean, variances = moments.mean, moments.squares / degrees
+        scale, own = np.ones_like(mean), weights[moments.columns]
+        if standardize:
+            # A spread of a few last digits is the rounding of a constant, not a signal.
+            varies = np.sqrt(variances) > 4 * EPS * np.abs(mean)
+            variances = variances * varies
+            scale[varies] = np.sqrt(variances[varies])
+        if not center:
+            mean, variances = np.zeros_like(mean), variances + mean**2 * (n / degrees)
+        variances = variances * (own / scale) * (own / scale)
+        return cls(n, len(weights), moments.columns, mean, scale, own, variances, center)
+
+    @cached_property
+    def active(self) -> np.ndarray:
+        """Which columns of Z are not all zero."""
+        return self.variances > 0
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.variances.sum())
+
+    @cached_property
+    def max_rank(self) -> int:
+        return min(self.n_samples - self.centred, int(self.active.sum()))
+
+    @cached_property
+    def to_covariance(self) -> np.ndarray:
+        """Centred rows times this have the covariance as their Gram matrix."""
+        return np.where(self.active, self.factor, 0) / math.sqrt(self.degrees_of_freedom)
+
+    @cached_property
+    def to_unit_trace(self) -> np.ndarray:
+        """The same for the covariance over its trace, which neither overflows nor underflows."""
+        return self.to_covariance / math.sqrt(self.total)
+
+    def with_inactive(self, axes: np.ndarray) -> np.ndarray:
+        """Axes over the active columns, with zeros for the others."""
+        return spread_columns(axes, self.active, len(self.active))

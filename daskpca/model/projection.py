@@ -1,0 +1,217 @@
+"""A decomposition applied to rows: their scores, projection errors or likelihoods."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from daskpca.errors import BadValueError
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.gaps import as_if_complete
+from daskpca.model.likelihood import Density, posterior, shrinkage
+from daskpca.model.preprocessing import Preprocessing
+from daskpca.numerics.arrays import (
+    Array,
+    all_finite,
+    namespace,
+    row_squares,
+    thin_product,
+    to_device_of,
+)
+from daskpca.numerics.shifting import Scratch
+from daskpca.numerics.tiles import Tile, dense_tiles, split
+
+Quantity = Literal["scores", "error", "likelihood"]
+
+
+class RowSums(NamedTuple):
+    """For each row of Z, sums over some of its columns. Gaps count as zero."""
+
+    coordinates: Array
+    """Along the axes."""
+    norms: Array
+    gaps: Array
+    gap_column: Array
+    """Of one of the gaps, for the error to point at."""
+    log_factors: Array
+    """Summed over the gaps."""
+    unseen: Array
+    """The Gram matrix of the axes over the gaps: k × k, or 0 × 0 where gaps are errors."""
+
+    def take(self, rows: Array) -> "RowSums":
+        return RowSums(*(sums[rows] for sums in self))
+
+
+class Projector:
+    """Computes one quantity for each row, from whole rows or from sums over chunks of columns.
+
+    ``order`` says which of the model's features each column of the data is. With ``impute``,
+    a row with gaps is judged by its observed values; otherwise it is an error.
+    """
+
+    def __init__(
+        self,
+        model: Decomposition,
+        quantity: Quantity = "scores",
+        *,
+        order: np.ndarray | None = None,
+        whiten: bool = False,
+        impute: bool = False,
+        dtype: np.dtype | None = None,
+    ) -> None:
+        self._quantity, self._impute, self._k = quantity, impute, len(model.variances)
+        self.dtype = np.dtype(dtype)
+        self.width = self._k if quantity == "scores" else 1
+        own = model.preprocessing
+        columns = own.columns if order is None else np.argsort(order)[own.columns]
+        used = np.flatnonzero(own.factor)
+        used = used[np.argsort(columns[used])]
+        in_float32 = (
+            dtype == np.float32 and quantity == "scores" and not impute and _float32_suffices(model)
+        )
+        self._preprocessing = own.select(used, columns[used])
+        self._axes = model.axes.take(used, axis=1).astype(
+            np.float32 if in_float32 else np.float64, copy=False
+        )
+        self._score_matrix = model.score_matrix(whiten)
+        gaussian = as_if_complete(model)
+        self._variances, self._ridge = gaussian.variances, shrinkage(gaussian)
+        self._density = Density.of(gaussian)
+
+    def __sizeof__(self) -> int:
+        return self._axes.nbytes
+
+    def whole(self, strip: Tile) -> Array:
+        """The quantity for whole rows."""
+        out = namespace(strip.values).empty((len(strip.rows), self.width), dtype=self.dtype)
+        top = 0
+        for tile, sums, scaled in self._tile_sums(strip):
+            out[top : top + len(tile.rows)] = self.finish(sums, tile.rows, scaled)
+            top += len(tile.rows)
+        return out
+
+    def partial(self, chunk: Tile) -> RowSums:
+        """Sums over some of the columns, for ``combine`` and then ``finish``."""
+        xp = namespace(chunk.values)
+        parts = [sums for _, sums, _ in self._tile_sums(chunk)] or [self._zeros(xp, 0)]
+        return RowSums(*map(xp.concatenate, zip(*parts, strict=True)))
+
+    @staticmethod
+    def combine(parts: Sequence[RowSums]) -> RowSums:
+        xp = namespace(parts[0].norms)
+        total = RowSums(*(sum(sums[1:], sums[0]) for sums in zip(*parts, strict=True)))
+        return total._replace(gap_column=xp.stack([part.gap_column for part in parts]).max(axis=0))
+
+    def finish(self, sums: RowSums, rows: np.ndarray, scaled: Array | None = None) -> Array:
+        """The quantity from sums over all columns. The rows of Z make small errors exact."""
+        absent = sums.gaps == self._density.dimension
+        gappy = (sums.gaps > 0) & ~absent
+        if not self._impute and gappy.any():
+            row = int(gappy.argmax())
+            raise BadValueError(False, int(rows[row]), int(sums.gap_column[row]))
+        out = self._of_complete_rows(sums, scaled)
+        if gappy.any():
+            out[gappy] = self._of_gappy_rows(sums.take(gappy))
+        out[absent] = math.nan
+        return out.astype(self.dtype, copy=False)
+
+    def expected_coordinates(self, tile: Tile) -> Array:
+        """For dense whole rows: the coordinates from which their gaps are filled."""
+        return self._expected(self.partial(tile))
+
+    def _tile_sums(self, chunk: Tile) -> Iterator[tuple[Tile, RowSums, Array | None]]:
+        """Each tile, its sums and, if they are dense, its rows of Z."""
+        preprocessing, axes, scratch = self._preprocessing, self._axes, Scratch()
+        taken = np.flatnonzero(np.isin(chunk.columns, preprocessing.columns, assume_unique=True))
+        if len(taken) < len(preprocessing.columns):
+            places = np.searchsorted(preprocessing.columns, chunk.columns[taken])
+            preprocessing, axes = preprocessing.select(places), axes.take(places, axis=1)
+        for part in split(chunk):
+            tile = part if len(taken) == len(part.columns) else part.take_columns(taken)
+            stays_sparse = sparse.issparse(tile.values) and all_finite(tile.values)
+            for piece in [tile] if stays_sparse else dense_tiles(tile):
+                yield piece, *self._sums(piece, preprocessing, axes, scratch)
+
+    def _zeros(self, xp: Array, rows: int) -> RowSums:
+        side, each = self._k if self._impute else 0, xp.zeros((4, rows))
+        return RowSums._make([xp.zeros((rows, self._k)), *each, xp.zeros((rows, side, side))])
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def _sums(
+        self, tile: Tile, preprocessing: Preprocessing, axes: Array, scratch: Scratch
+    ) -> tuple[RowSums, Array | None]:
+        xp = namespace(tile.values)
+        sums = self._zeros(xp, len(tile.rows))
+        scaled, offset = preprocessing.forward(tile.values, axes.dtype, scratch)
+        axes, is_dense = to_device_of(scaled, axes), not sparse.issparse(scaled)
+        sums.coordinates[:] = thin_product(scaled, axes.T) - axes @ offset
+        if is_dense and not all_finite(sums.coordinates):
+            scaled -= offset
+            offset = xp.zeros_like(offset)
+            scaled[self._note_gaps(tile, preprocessing, axes, sums)] = 0
+            sums.coordinates[:] = scaled @ axes.T
+        if self._quantity != "scores":
+            sums.norms[:] = row_squares(scaled) - 2 * (scaled @ offset) + offset @ offset
+        return sums, scaled if is_dense else None
+
+    def _note_gaps(
+        self, tile: Tile, preprocessing: Preprocessing, axes: Array, sums: RowSums
+    ) -> Array:
+        """Enter in ``sums`` what is missing from each row, and return where that is."""
+        xp = namespace(axes)
+        gaps, bad = xp.isnan(tile.values), xp.isinf(tile.values)
+        if not self._impute:
+            bad |= gaps & ~gaps.all(axis=1, keepdims=True)
+        if bad.any():
+            raise tile.first_bad_value(bad)
+        sums.gaps[:] = gaps.sum(axis=1)
+        sums.gap_column[:] = to_device_of(axes, tile.columns)[gaps.argmax(axis=1)] * gaps.any(
+            axis=1
+        )
+        if self._impute:
+            missing = gaps.astype(np.float64)
+            sums.log_factors[:] = missing @ to_device_of(axes, np.log(preprocessing.factor))
+            for i in range(self._k):
+                sums.unseen[:, i] = missing @ (axes * axes[i]).T
+        return gaps
+
+    def _of_complete_rows(self, sums: RowSums, scaled: Array | None) -> Array:
+        coordinates = sums.coordinates
+        if self._quantity == "scores":
+            return thin_product(coordinates, to_device_of(coordinates, self._score_matrix))
+        if scaled is None:
+            errors = (sums.norms - row_squares(coordinates)).clip(0)
+        else:
+            errors = row_squares(
+                scaled - thin_product(coordinates, to_device_of(scaled, self._axes))
+            )
+        if self._quantity == "likelihood":
+            return self._density.of_complete(coordinates, errors)[:, None]
+        return errors[:, None]
+
+    def _of_gappy_rows(self, sums: RowSums) -> Array:
+        """A row is filled with its expectation, and then projected like any other."""
+        xp, observed, unseen = namespace(sums.norms), sums.coordinates, sums.unseen
+        if self._quantity == "likelihood":
+            return self._density.of_gappy(
+                observed, unseen, sums.norms, sums.gaps, sums.log_factors
+            )[:, None]
+        filled = observed + xp.einsum("rij,rj->ri", unseen, self._expected(sums))
+        if self._quantity == "scores":
+            return filled @ to_device_of(filled, self._score_matrix)
+        on_observed = filled - xp.einsum("rij,rj->ri", unseen, filled)
+        errors = sums.norms + (filled * (on_observed - 2 * observed)).sum(axis=1)
+        return errors.clip(0)[:, None]
+
+    def _expected(self, sums: RowSums) -> Array:
+        return posterior(sums.coordinates, sums.unseen, self._variances, self._ridge)
+
+
+def _float32_suffices(model: Decomposition) -> bool:
+    """Whether scores computed in float32 are about as good as float32 can hold them."""
+    spreads, factor = np.sqrt(model.variances), model.preprocessing.factor
+    extremes = np.abs(np.concatenate([spreads, factor[factor != 0]]))
+    in_range = extremes.min() > 1e-15 and extremes.max() < 1e15
+    return bool(in_range and spreads[0] < 30 * spreads[-1])

@@ -1,0 +1,89 @@
+"""The varimax rotation (Kaiser, 1958)."""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+
+from daskpca.errors import ToleranceError
+from daskpca.model.decomposition import Decomposition
+from daskpca.numerics.linalg import signs
+
+Loadings = Literal["unit", "scaled"]
+
+_MOST_STEPS = 2000
+_MOST_SWEEPS = 1000
+
+
+def rotated(model: Decomposition, loadings: Loadings) -> Decomposition:
+    """Components that span the same space, each large on few features, by falling variance.
+
+    Rotating ``"unit"`` vectors keeps them orthogonal, and correlates their scores. Rotating
+    vectors ``"scaled"`` by their standard deviations does the opposite.
+    """
+    if loadings not in ("unit", "scaled"):
+        raise ValueError(f'loadings={loadings!r} is not known. Use "unit" or "scaled".')
+    if model.empty.any():
+        raise ValueError(
+            "Some components hold no variance, and their directions are arbitrary. "
+            f"Use truncate({int(model.empty.argmax())}) before rotate."
+        )
+    if loadings == "unit":
+        matrix = _varimax(model.axes[:, model.preprocessing.factor != 0])
+    else:
+        spreads = np.sqrt(model.variances / model.variances[0])
+        patterns = spreads[:, None] * model.axes
+        lengths = np.linalg.norm(patterns, axis=0)  # Kaiser's normalisation
+        matrix = _varimax(patterns[:, lengths > 1e-12] / lengths[lengths > 1e-12])
+        matrix *= spreads
+        matrix /= np.linalg.norm(matrix, axis=1, keepdims=True)
+    matrix *= signs(matrix @ model.axes)[:, None]
+    variances = dataclasses.replace(model, rotation=matrix).component_variances
+    return dataclasses.replace(model, rotation=matrix[np.argsort(-variances, kind="stable")])
+
+
+def _varimax(patterns: np.ndarray) -> np.ndarray:
+    """The orthogonal matrix that maximises the summed variance of each row's squares."""
+    return _turn_pairs(patterns, _ascend(patterns))
+
+
+def _ascend(patterns: np.ndarray) -> np.ndarray:
+    """Gradient steps, as other programs take: they are cheap, and pick the same local maximum."""
+    matrix = np.eye(len(patterns))
+    for _ in range(_MOST_STEPS):
+        rows = matrix @ patterns
+        squares = rows * rows
+        gradient = (rows * (squares - squares.mean(axis=1, keepdims=True))) @ patterns.T
+        left, _, right = np.linalg.svd(gradient)
+        matrix, previous = left @ right, matrix
+        if np.abs(matrix - previous).max() < 1e-11:
+            break
+    return matrix
+
+
+def _turn_pairs(patterns: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Each pair of rows by its best angle, until none moves.
+
+    This goes on where gradient steps stall, as they do for symmetric patterns.
+    """
+    k, p = patterns.shape
+    rows = np.hstack([start @ patterns, start])
+    for _ in range(_MOST_SWEEPS):
+        largest = 0.0
+        for i, j in zip(*np.triu_indices(k, 1), strict=True):
+            angle = _best_angle(rows[i, :p], rows[j, :p])
+            turned = (rows[i] + 1j * rows[j]) * np.exp(-1j * angle)
+            rows[i], rows[j], largest = turned.real, turned.imag, max(largest, abs(angle))
+        if largest < 1e-9:
+            return rows[:, p:].copy()
+    raise ToleranceError(
+        "The varimax rotation does not settle. Use truncate to rotate fewer components."
+    )
+
+
+def _best_angle(first: np.ndarray, second: np.ndarray) -> float:
+    """Kaiser's angle for two rows x and y: a quarter of the phase of var((x + iy)²)."""
+    squares = (first + 1j * second) ** 2
+    spread = squares @ squares - squares.sum() ** 2 / len(squares)
+    indifferent = abs(spread) < 1e-12 * np.vdot(squares, squares).real
+    return 0.0 if indifferent else float(np.angle(spread)) / 4

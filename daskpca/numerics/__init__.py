@@ -1,0 +1,1 @@
+"""Work on plain arrays: tiles, moments, folds and linear algebra."""

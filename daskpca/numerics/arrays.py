@@ -1,0 +1,170 @@
+"""The few operations whose spelling differs between NumPy, CuPy and SciPy's CSR."""
+
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array and, where the values of the input are meant, also a CSR array."""
+
+EPS = float(np.finfo(np.float64).eps)
+EPS32 = float(np.finfo(np.float32).eps)
+NETCDF_FILL = 9.969209968386869e36
+"""What netCDF leaves in floats that were never written. It is exact in float32, and never data."""
+
+# A sparse product beats BLAS on the same values only below about this share of nonzeros.
+_SPARSE_GRAM_DENSITY = 0.05
+_UNTHREADED_PRODUCT = 2**18  # multiplications, up to which OpenBLAS starts no threads
+
+
+def namespace(values: Array) -> ModuleType:
+    """The library whose dense arrays go with these values."""
+    if array_api_compat.is_cupy_array(values):
+        return array_api_compat.array_namespace(values, use_compat=False)
+    return np
+
+
+def to_device_of(values: Array, host: np.ndarray, dtype: DTypeLike | None = None) -> Array:
+    """A NumPy array, on the device where ``values`` lie."""
+    return namespace(values).asarray(host, dtype=dtype)
+
+
+def to_host(values: Array) -> Array:
+    return values.get() if array_api_compat.is_cupy_array(values) else values
+
+
+def gpu_memory(values: Array) -> int:
+    """Bytes that are free, or held idle by CuPy, on the GPU where ``values`` lie."""
+    return values.device.mem_info[0] + namespace(values).get_default_memory_pool().free_bytes()
+
+
+def is_sparse(values: Array) -> bool:
+    return sparse.issparse(values) or array_api_compat.is_pydata_sparse_array(values)
+
+
+def float_type(*dtypes: DTypeLike) -> np.dtype:
+    """float32 where it holds these types exactly, else float64."""
+    exact = all(np.can_cast(dtype, np.float32) for dtype in dtypes)
+    return np.dtype(np.float32 if exact else np.float64)
+
+
+def as_matrix(chunk: Array, shape: tuple[int, int]) -> Array:
+    """A chunk of any kind as a 2-D dense or CSR array, with NaN for masked values."""
+    if is_sparse(chunk):
+        return _as_csr(chunk, shape)
+    if isinstance(chunk, np.ma.MaskedArray):
+        chunk = np.ma.filled(chunk.astype(float_type(chunk.dtype)), np.nan)
+    if chunk.dtype.kind == "f":  # BLAS takes neither float16 nor the other byte order
+        chunk = chunk.astype(float_type(chunk.dtype), copy=False)
+    return _without_netcdf_fill(namespace(chunk).asarray(chunk).reshape(shape))
+
+
+def _without_netcdf_fill(values: Array) -> Array:
+    """It outlives the attributes that would tell of it, so any array may hold it."""
+    floats = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+    if floats and np.fmax.reduce(values, axis=None, initial=0) >= NETCDF_FILL:
+        return np.where(values == NETCDF_FILL, np.nan, values)
+    return values
+
+
+def _as_csr(chunk: Array, shape: tuple[int, int]) -> Array:
+    if not sparse.issparse(chunk):
+        if chunk.fill_value != 0:  # the entries that are not stored are not zeros
+            return as_matrix(chunk.todense(), shape)
+        chunk = chunk.reshape(shape).asformat("coo").tocsr()
+    matrix = sparse.csr_array(chunk).astype(float_type(chunk.dtype), copy=False)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()  # the caller's arrays are never changed
+        matrix.sum_duplicates()
+    return matrix
+
+
+def densify(values: Array) -> Array:
+    return values.toarray() if sparse.issparse(values) else values
+
+
+def stack_rows(parts: list[Array]) -> Array:
+    if any(sparse.issparse(part) for part in parts):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+    return namespace(parts[0]).concatenate(parts)
+
+
+def take_columns(values: Array, columns: np.ndarray | slice) -> Array:
+    if sparse.issparse(values) or isinstance(columns, slice):
+        return values[:, columns]
+    return values.take(to_device_of(values, columns), axis=1)
+
+
+def spread_columns(
+    values: np.ndarray, columns: np.ndarray, width: int, fill: float = 0.0
+) -> np.ndarray:
+    """The last axis put at ascending places, or where a mask is true, in one of this width."""
+    if values.shape[-1] == width:
+        return values
+    wide = np.full((*values.shape[:-1], width), fill)
+    wide[..., columns] = values
+    return wide
+
+
+def all_finite(values: Array) -> bool:
+    """Whether there is no NaN or infinity, mostly without looking at each value."""
+    if values.dtype.kind != "f":
+        return True
+    xp = namespace(values)
+    if sparse.issparse(values):
+        return bool(np.isfinite(values.data).all())
+    with np.errstate(all="ignore"):
+        sums = values @ xp.ones(values.shape[1], dtype=values.dtype)
+    return bool(xp.isfinite(sums).all() or xp.isfinite(values).all())
+
+
+def column_sums(values: Array) -> np.ndarray:
+    """Summed in the type of the values."""
+    ones = namespace(values).ones(values.shape[0], dtype=values.dtype)
+    return to_host(ones @ values).astype(np.float64)
+
+
+def column_squares(values: Array) -> np.ndarray:
+    """Each column's sum of squares, summed in float64."""
+    if sparse.issparse(values):
+        squares = np.square(values.data, dtype=np.float64)
+        return np.bincount(values.indices, squares, minlength=values.shape[1])
+    return to_host(namespace(values).einsum("ij,ij->j", values, values, dtype=np.float64))
+
+
+def row_squares(values: Array) -> Array:
+    if sparse.issparse(values):
+        return values.multiply(values).sum(axis=1)
+    return namespace(values).einsum("ij,ij->i", values, values, dtype=np.float64)
+
+
+def thin_product(left: Array, right: Array) -> Array:
+    """``left @ right``, in products so small that BLAS keeps them on the calling thread.
+
+    This is for lazy results. The user computes those, so BLAS cannot be limited around them,
+    and its threads would fight Dask's.
+    """
+    step = _UNTHREADED_PRODUCT // max(right.size, 1)
+    if not isinstance(left, np.ndarray) or not 8 <= step < len(left):
+        return left @ right
+    right = np.ascontiguousarray(right)
+    out = np.empty((len(left), right.shape[1]), np.result_type(left, right))
+    even = len(left) - len(left) % step
+    stacked = left[:even].reshape(even // step, step, left.shape[1])
+    np.matmul(stacked, right, out=out[:even].reshape(even // step, step, right.shape[1]))
+    out[even:] = left[even:] @ right
+    return out
+
+
+def gram(values: Array) -> Array:
+    """The dense matrix ``values.T @ values``."""
+    if not sparse.issparse(values):
+        return values.T @ values
+    height, width = values.shape
+    if values.nnz < _SPARSE_GRAM_DENSITY * height * width:
+        return (values.T @ values).toarray()
+    return sum(gram(values[top : top + 2048].toarray()) for top in range(0, height, 2048))

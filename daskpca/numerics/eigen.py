@@ -1,0 +1,27 @@
+"""A few leading eigenpairs of a symmetric matrix in memory."""
+
+import numpy as np
+
+from daskpca.numerics.arrays import EPS
+from daskpca.numerics.linalg import Directions, top_eigenpairs
+from daskpca.numerics.subspace import Lanczos
+
+EIGEN_ROUNDING = 32 * EPS
+"""Error of an eigenvalue of a matrix of float64 products, relative to the largest one."""
+
+_ITERATE_FROM = 768
+_MOST_STEPS = 24
+
+
+def leading_eigenpairs(matrix: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """As accurate as LAPACK, without its O(p³) reduction when few are wanted and they stand out."""
+    if count is None or len(matrix) < max(_ITERATE_FROM, 40 * count):
+        return top_eigenpairs(matrix, count)
+    directions = Directions(np.ones(len(matrix), dtype=bool), seed=0)
+    start = directions.orthonormalise(directions.random(2 * count + 8))
+    state = Lanczos.start(start, len(matrix))
+    for step in range(_MOST_STEPS):
+        state = state.step(lambda rows: (rows @ matrix, 0.0), directions, start[:0])
+        if step and state.ritz.residuals[:count].max() <= 16 * EPS * state.ritz.values[0]:
+            return state.ritz.values[:count], state.vectors()[:count]
+    return top_eigenpairs(matrix, count)

@@ -1,0 +1,139 @@
+"""Dense linear algebra on arrays that fit in memory. Vectors are rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from daskpca.numerics.arrays import Array, namespace, stack_rows
+
+_SIGN_TIE = 1e-6
+_PANEL = 4096
+
+
+def top_eigenpairs(matrix: np.ndarray, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The largest eigenvalues of a symmetric matrix, descending, and their vectors."""
+    size = len(matrix)
+    if count is None or 4 * count > size:
+        values, vectors = np.linalg.eigh(matrix)
+    else:
+        values, vectors = scipy.linalg.eigh(
+            matrix, subset_by_index=(size - count, size - 1), driver="evx", check_finite=False
+        )
+    return values[::-1][:count], np.ascontiguousarray(vectors.T[::-1][:count])
+
+
+def singular_pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Singular values, descending, and right singular vectors."""
+    # LAPACK is several times faster on a tall matrix than on its transpose.
+    if rows.shape[0] < rows.shape[1]:
+        vectors, values, _ = np.linalg.svd(rows.T, full_matrices=False)
+        return values, vectors.T
+    _, values, vectors = np.linalg.svd(rows, full_matrices=False)
+    return values, vectors
+
+
+def triangular_factor(parts: list[Array]) -> Array:
+    """R of the QR decomposition of the parts stacked, which must be taller than wide."""
+    xp, width = namespace(parts[0]), parts[0].shape[1]
+    if xp is not np:
+        return xp.linalg.qr(xp.concatenate(parts), mode="r")
+    stacked = np.empty((sum(map(len, parts)), width), order="F")
+    np.concatenate(parts, out=stacked)
+    # Of the QR routines on offer, only this one releases the GIL.
+    factored = lapack.dgeqrf(stacked, lwork=64 * width, overwrite_a=True)[0]
+    return np.triu(factored[:width])
+
+
+def panels(width: int) -> Iterator[slice]:
+    """Ranges of columns, for work on wide arrays that makes no wide temporaries."""
+    return (slice(left, left + _PANEL) for left in range(0, width, _PANEL))
+
+
+def combine_in_place(rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """Overwrite the first rows with ``coefficients @ rows``, and return those."""
+    count, used = coefficients.shape
+    for columns in panels(rows.shape[1]):
+        rows[:count, columns] = coefficients @ rows[:used, columns]
+    return rows[:count]
+
+
+def accumulate(total: Array, left: Array, right: Array) -> None:
+    """``total += left @ right``, in panels that stay in cache."""
+    for columns in panels(right.shape[1]) if namespace(right) is np else [slice(None)]:
+        total[:, columns] += left @ right[:, columns]
+
+
+def compact(parts: list[Array], slack: int = 1) -> Array:
+    """Rows with the same Gram matrix as the parts: at most ``slack`` times as many as columns."""
+    if sum(map(len, parts)) > slack * parts[0].shape[1]:
+        return triangular_factor(parts)
+    return parts[0] if len(parts) == 1 else stack_rows(parts)
+
+
+def project_out(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Remove from ``rows``, in place, their part along orthonormal rows; return that part."""
+    along = rows @ basis.T
+    if len(basis):
+        for columns in panels(rows.shape[1]):
+            rows[:, columns] -= along @ basis[:, columns]
+    return along
+
+
+class Directions:
+    """Makes orthonormal sets of vectors that are zero outside the ``active`` coordinates."""
+
+    def __init__(self, active: np.ndarray, seed: int) -> None:
+        self.active = active
+        self.size = int(active.sum())
+        self._random = np.random.default_rng(seed)
+
+    def random(self, count: int) -> np.ndarray:
+        rows = self._random.standard_normal((count, len(self.active)))
+        rows *= self.active
+        return rows
+
+    def padded(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """The first ``count`` rows, with random ones if there are too few."""
+        return (
+            rows[:count]
+            if len(rows) >= count
+            else np.concatenate([rows, self.random(count - len(rows))])
+        )
+
+    def orthonormalise(self, rows: np.ndarray, *bases: np.ndarray) -> np.ndarray:
+        """Orthonormal rows that span, with the bases, all that ``rows`` do. Overwrites ``rows``.
+
+        Rows that add nothing are replaced by random ones, so fewer come back only when the
+        space is full. Each round goes through the small Gram matrix (the SVQB of Stathopoulos
+        and Wu, 2002), and rounds repeat until one has had next to nothing to correct.
+        """
+        room = self.size - sum(map(len, bases))
+        if len(rows) > room:
+            rows = self.random(room)
+        rounds = 0
+        while len(rows) and not self._improve(rows, bases, give_up=rounds >= 2):
+            rounds += 1
+        return rows
+
+    def _improve(self, rows: np.ndarray, bases: tuple[np.ndarray, ...], give_up: bool) -> bool:
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        for basis in bases:
+            project_out(rows, basis)
+        scale = 1 / np.maximum(lengths, 1e-140)
+        values, vectors = np.linalg.eigh(rows @ rows.T * scale * scale[:, None])
+        combine_in_place(rows, vectors.T * scale / np.sqrt(np.maximum(values, 1e-14))[:, None])
+        if give_up:
+            dependent = values < 1e-13
+            rows[dependent] = self.random(int(dependent.sum()))
+        return bool(values[0] > 0.25)
+
+
+def signs(rows: np.ndarray) -> np.ndarray:
+    """±1 for each row, to make its largest entry positive; near ties go to the first."""
+    chosen = np.ones(len(rows))
+    for i, row in enumerate(rows):
+        size = np.abs(row)
+        chosen[i] = np.copysign(1.0, row[np.argmax(size >= (1 - _SIGN_TIE) * size.max())])
+    return chosen

@@ -1,0 +1,67 @@
+"""Count, mean and spread of each feature, in a form that merges without losing digits."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from daskpca.numerics.arrays import Array, column_squares, column_sums
+from daskpca.numerics.shifting import Scratch, approximate_mean
+from daskpca.numerics.tiles import Tile, require_same
+
+
+class Moments(NamedTuple):
+    """Moments of some rows, over the columns that have data.
+
+    The mean is kept as ``origin + offset``, with ``origin`` among the data. Differences of
+    means are then good to the last digit of the spread, however far from zero the data lie.
+    """
+
+    n: int
+    columns: np.ndarray
+    origin: np.ndarray
+    offset: np.ndarray
+    squares: np.ndarray
+    """Sum of squared distances from the mean."""
+    row: int = 0
+    """One of the rows, to point at when another set of rows has data in other columns."""
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.offset
+
+    def merge(self, other: "Moments") -> tuple["Moments", np.ndarray]:
+        """The moments of both, and the row b = √(n₁n₂/n) (μ₂ - μ₁).
+
+        Their joint scatter is S₁ + S₂ + bᵀb (Chan, Golub and LeVeque, 1979).
+        """
+        require_same(self.columns, other.columns, (self.row, other.row))
+        n = self.n + other.n
+        step = (other.origin - self.origin) + (other.offset - self.offset)
+        between = math.sqrt(self.n * other.n / n) * step
+        offset = self.offset + step * (other.n / n)
+        squares = self.squares + other.squares + between**2
+        return Moments(n, self.columns, self.origin, offset, squares, self.row), between
+
+
+def extend(moments: Moments | None, other: Moments) -> tuple[Moments, np.ndarray]:
+    """``merge``, for a running total that starts as None; it gains no rows or one."""
+    if moments is None:
+        return other, np.empty((0, len(other.origin)))
+    merged, between = moments.merge(other)
+    return merged, between[None]
+
+
+def moments_about(tile: Tile, shift: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> Moments:
+    """Moments of a tile, given the sums and the sums of squares of its values less ``shift``."""
+    n = len(tile.rows)
+    offset = sums / n
+    squares = np.maximum(squares - n * offset**2, 0)
+    return Moments(n, tile.columns, shift.astype(np.float64), offset, squares, int(tile.rows[0]))
+
+
+def measure(tile: Tile, scratch: Scratch) -> tuple[Moments, Array]:
+    """Moments of a complete tile, and its values less their ``origin``, in float64."""
+    shift = approximate_mean(tile.values)
+    shifted = scratch.subtract(tile.values, shift)
+    return moments_about(tile, shift, column_sums(shifted), column_squares(shifted)), shifted

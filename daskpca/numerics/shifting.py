@@ -1,0 +1,110 @@
+"""Moves tiles near to zero before any product, so that their means cancel no digits."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from daskpca.numerics.arrays import (
+    Array,
+    column_squares,
+    column_sums,
+    densify,
+    namespace,
+    to_device_of,
+    to_host,
+)
+
+_SHIFT_SAMPLE = 32
+_PANEL_VALUES = 2**18
+
+
+def approximate_mean(values: Array) -> np.ndarray:
+    """A point near the mean that is exact in a constant column, from a few of the rows.
+
+    Of a sparse tile only the columns that are mostly filled are centred: in the others the
+    mean is below the spread, so it cancels no digits and subtracting it would fill them.
+    """
+    if sparse.issparse(values):
+        centre, filled = np.zeros(values.shape[1]), np.flatnonzero(mostly_filled(values))
+        centre[filled] = approximate_mean(densify(_some_rows(values)[:, filled]))
+        return centre
+    sample = _some_rows(values)
+    first = sample[0].astype(np.float64)
+    return to_host(first + (sample - first).mean(axis=0))
+
+
+def _some_rows(values: Array) -> Array:
+    height = values.shape[0]
+    return values[:: max(1, height // _SHIFT_SAMPLE, min(height // 4, 8))]
+
+
+def mostly_filled(values: sparse.csr_array) -> np.ndarray:
+    return 2 * np.bincount(values.indices, minlength=values.shape[1]) > values.shape[0]
+
+
+class Scratch:
+    """Subtracts a row from tile after tile into one buffer, which saves the page faults."""
+
+    def __init__(self) -> None:
+        self._buffer: Array = None
+
+    def subtract(self, values: Array, shift: np.ndarray) -> Array:
+        """``values - shift`` in the type of ``shift``, valid until the next call."""
+        if sparse.issparse(values):
+            return _subtract_sparse(values, shift)
+        out = self._like(values, shift.dtype)
+        namespace(values).subtract(values, to_device_of(values, shift), out=out)
+        return out
+
+    def _like(self, values: Array, dtype: DTypeLike) -> Array:
+        size = values.size * np.dtype(dtype).itemsize
+        if self._buffer is None or self._buffer.size < size:
+            self._buffer = None  # freed before its successor is made
+            self._buffer = namespace(values).empty(size, dtype=np.uint8)
+        order = "F" if values.strides[0] < values.strides[1] else "C"
+        return self._buffer[:size].view(dtype).reshape(values.shape, order=order)
+
+
+def _subtract_sparse(values: sparse.csr_array, shift: np.ndarray) -> sparse.csr_array:
+    values = values.astype(shift.dtype, copy=False)
+    if not shift.any():
+        return values
+    ones = sparse.csr_array(np.ones((values.shape[0], 1), dtype=shift.dtype))
+    return values - ones @ sparse.csr_array(shift[None])
+
+
+class Shifted:
+    """A tile's values less a row, valid until ``scratch`` is used again.
+
+    A wide tile is shifted anew for each use, a panel of columns at a time: that is quicker than
+    a copy that leaves the cache, and needs no memory.
+    """
+
+    def __init__(self, values: Array, shift: np.ndarray, scratch: Scratch) -> None:
+        self._values, self._shift, self._scratch = values, shift, scratch
+        self._step = max(512, _PANEL_VALUES // values.shape[0])
+        wide = isinstance(values, np.ndarray) and values.shape[1] > 2 * self._step
+        self._whole = None if wide else scratch.subtract(values, shift)
+
+    def along(self, vectors: Array) -> Array:
+        """Each row's products with the vectors."""
+        return sum(panel @ vectors[:, columns].T for columns, panel in self._panels())
+
+    def add_combined(self, total: Array, weights: Array) -> None:
+        """``total += weights.T @ self``."""
+        for columns, panel in self._panels():
+            total[:, columns] += weights.T @ panel
+
+    def sums_and_squares(self) -> np.ndarray:
+        """Two rows, with an entry for each column."""
+        return np.hstack([[column_sums(part), column_squares(part)] for _, part in self._panels()])
+
+    def _panels(self) -> Iterator[tuple[slice, Array]]:
+        if self._whole is not None:
+            yield slice(None), self._whole
+            return
+        for left in range(0, len(self._shift), self._step):
+            columns = slice(left, left + self._step)
+            yield columns, self._scratch.subtract(self._values[:, columns], self._shift[columns])

@@ -1,0 +1,158 @@
+"""Two ways to grow a subspace towards the leading eigenvectors, one product at a time.
+
+Each is a record of plain arrays whose ``step`` gives the next. Vectors are rows.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from daskpca.numerics.linalg import Directions, combine_in_place, project_out, top_eigenpairs
+from daskpca.thresholds import thresholds
+
+Product = Callable[[np.ndarray], tuple[np.ndarray, float]]
+"""Takes rows to their products with a symmetric matrix, and the size of the rounding in them."""
+
+
+class Ritz(NamedTuple):
+    """The best eigenvalues in the subspace so far, as many as the block is wide."""
+
+    values: np.ndarray
+    residual_gram: np.ndarray
+    rounding: float
+    exact: bool
+    """Whether the subspace is the whole space."""
+
+    @property
+    def residuals(self) -> np.ndarray:
+        return np.sqrt(np.maximum(self.residual_gram.diagonal(), 0))
+
+    def error_bounds(self) -> np.ndarray:
+        """How far below the true eigenvalues the values can be.
+
+        In a basis that starts with the Ritz vectors, the matrix is [[Θ, R], [Rᵀ, C]], with the
+        values Θ, the residuals R and an unknown C. Replacing C by a ceiling c I can only raise
+        the eigenvalues (Weyl). The ceiling is the one assumption: from a random start, nothing
+        is left out that lies far above the last Ritz value, measured by that value's residual.
+        """
+        if self.exact:
+            return np.zeros_like(self.values)
+        width = len(self.values)
+        ceiling = self.values[-1] + 4 * self.residuals[-max(1, width // 8) :].max()
+        strengths, mixing = np.linalg.eigh(self.residual_gram)
+        border = mixing * np.sqrt(np.maximum(strengths, 0))
+        bordered = np.block([[np.diag(self.values), border], [border.T, ceiling * np.eye(width)]])
+        return np.maximum(np.linalg.eigvalsh(bordered)[::-1][:width] - self.values, 0)
+
+
+_NO_RITZ = Ritz(np.empty(0), np.empty((0, 0)), 0.0, False)
+
+
+class Subspace(Protocol):
+    """The state of a method. It stays orthogonal to the ``locked`` vectors."""
+
+    @classmethod
+    def start(cls, block: np.ndarray, room: int) -> Self:
+        """From orthonormal rows, in a space of ``room`` dimensions."""
+
+    @property
+    def ritz(self) -> Ritz: ...
+
+    def vectors(self) -> np.ndarray:
+        """The Ritz vectors."""
+
+    def step(self, product: Product, directions: Directions, locked: np.ndarray) -> Self:
+        """The state after one more product. It takes over this state's arrays."""
+
+
+def block_width(k: int) -> int:
+    """Spare vectors widen the gap that sets the rate of convergence, and so save passes."""
+    return max(2 * k + 8, k + 16)
+
+
+def basis_blocks(width: int, size: int) -> int:
+    """How many blocks Lanczos keeps before it restarts."""
+    return int(np.clip(min(thresholds.basis_bytes // (8 * width * size), 640 // width), 4, 16))
+
+
+class Lanczos(NamedTuple):
+    """Block Lanczos with full reorthogonalisation and thick restarts (Wu and Simon, 2000).
+
+    The basis spans Q, AQ, A²Q and so on. The Ritz pairs are those of A projected on it.
+    """
+
+    basis: np.ndarray
+    projected: np.ndarray
+    values: np.ndarray
+    mixing: np.ndarray
+    """The eigenpairs of ``projected``, for as much of the basis as is in use."""
+    block: np.ndarray
+    """What is multiplied next, once it is orthonormal."""
+    ritz: Ritz
+
+    @classmethod
+    def start(cls, block: np.ndarray, room: int) -> "Lanczos":
+        width, size = block.shape
+        capacity = min(width * basis_blocks(width, size), room)
+        basis, projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
+        return cls(basis, projected, np.empty(0), np.empty((0, 0)), block, _NO_RITZ)
+
+    def vectors(self) -> np.ndarray:
+        return self.mixing[: len(self.ritz.values)] @ self.basis[: len(self.values)]
+
+    def step(self, product: Product, directions: Directions, locked: np.ndarray) -> "Lanczos":
+        basis, projected, block, used = self.basis, self.projected, self.block, len(self.values)
+        width = len(self.ritz.values) or len(block)
+        if used:
+            block = directions.orthonormalise(block, locked, basis[:used])
+        if used + len(block) > len(basis):
+            used = len(combine_in_place(basis, self.mixing[: len(basis) // 2]))
+            projected[:used, :used] = np.diag(self.values[:used])
+        new, used = slice(used, used + len(block)), used + len(block)
+        basis[new] = block
+        block, rounding = product(basis[new])
+        projected[new, :used] = project_out(block, basis[:used])  # the lower triangle is enough
+        values, mixing = top_eigenpairs(projected[:used, :used])
+        # What is left of the newest product is the residual of every Ritz vector.
+        newest, rounding = mixing[:width, new], max(rounding, self.ritz.rounding)
+        exact = used == directions.size - len(locked)
+        ritz = Ritz(values[:width], newest @ (block @ block.T) @ newest.T, rounding, exact)
+        return Lanczos(basis, projected, values, mixing, block, ritz)
+
+
+class Ascent(NamedTuple):
+    """Gradient ascent on the projected variance with momentum: LOBPCG (Knyazev, 2001).
+
+    Each step maximises tr(Q A Qᵀ) over the current vectors, the gradient and the previous step.
+    """
+
+    basis: np.ndarray
+    images: np.ndarray
+    """The products of the basis."""
+    block: np.ndarray
+    """What is multiplied next, once it is orthonormal: the start, and then the gradient."""
+    ritz: Ritz
+
+    @classmethod
+    def start(cls, block: np.ndarray, room: int) -> "Ascent":
+        return cls(block[:0], block[:0], block, _NO_RITZ)
+
+    def vectors(self) -> np.ndarray:
+        return self.basis[: len(self.ritz.values)].copy()
+
+    def step(self, product: Product, directions: Directions, locked: np.ndarray) -> "Ascent":
+        block, width = self.block, len(self.block)
+        if len(self.basis):
+            block = directions.orthonormalise(block, locked, self.basis)
+        image, rounding = product(block)
+        basis, images = np.concatenate([self.basis, block]), np.concatenate([self.images, image])
+        exact = len(basis) == directions.size - len(locked)
+        projected = basis @ images.T
+        values, best = top_eigenpairs((projected + projected.T) / 2, width)
+        with_previous = np.concatenate([best, np.eye(width, len(basis))])
+        kept = np.concatenate([best, np.linalg.qr(with_previous.T)[0].T[width:]])
+        basis, images = kept @ basis, kept @ images
+        gradient = images[:width] - values[:, None] * basis[:width]
+        ritz = Ritz(values, gradient @ gradient.T, max(rounding, self.ritz.rounding), exact)
+        return Ascent(basis, images, gradient, ritz)

@@ -1,0 +1,139 @@
+"""Tiles: a few whole rows, or whole columns, of the matrix. Every solver summarises these."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from daskpca.errors import BadValueError
+from daskpca.numerics.arrays import Array, all_finite, namespace, stack_rows, take_columns, to_host
+from daskpca.thresholds import thresholds
+
+_SPARSE_HEIGHT = 16384
+
+
+class Tile(NamedTuple):
+    """Samples by features, with the place of each in the whole matrix."""
+
+    values: Array
+    rows: np.ndarray
+    columns: np.ndarray
+    complete: bool = False
+    """Whether the rows and columns without data have been left out, and all the rest is finite."""
+
+    def take(self, rows: slice | np.ndarray) -> "Tile":
+        return Tile(self.values[rows], self.rows[rows], self.columns, self.complete)
+
+    def take_columns(self, columns: slice | np.ndarray) -> "Tile":
+        values = take_columns(self.values, columns)
+        return Tile(values, self.rows, self.columns[columns], self.complete)
+
+    def with_values(self, values: Array) -> "Tile":
+        return Tile(values, self.rows, self.columns, self.complete)
+
+    def transposed(self) -> "Tile":
+        """So that what cuts and joins rows can do the same to columns."""
+        values = sparse.csr_array(self.values.T) if sparse.issparse(self.values) else self.values.T
+        return Tile(values, self.columns, self.rows, self.complete)
+
+    def first_bad_value(self, bad: Array) -> BadValueError:
+        row, column = divmod(int(bad.argmax()), bad.shape[1])
+        infinite = math.isinf(self.values[row, column])
+        return BadValueError(infinite, int(self.rows[row]), int(self.columns[column]))
+
+
+def tile_height(width: int) -> int:
+    """Rows enough for BLAS to run at full speed, and few enough to stay in cache if they can."""
+    width = max(width, 1)
+    rows = 2**19 // width if width <= 256 else min(2048, max(2**23 // width, 64), 2**25 // width)
+    return max(1, min(rows, thresholds.most_tile_rows))
+
+
+def retile(strips: Iterable[Tile]) -> Iterator[Tile]:
+    """The same rows in tiles of a good height: tall strips are cut and short ones joined."""
+    waiting: list[Tile] = []
+    rows_waiting = 0
+    for strip in strips:
+        height = _height_for(strip.values)
+        if 2 * len(strip.rows) < height:
+            waiting.append(strip)
+            rows_waiting += len(strip.rows)
+        else:
+            yield from split(strip, height)
+        del strip  # not kept alive while the next one is read
+        if rows_waiting >= 0.8 * height:
+            yield _join(waiting)
+            rows_waiting = 0
+    if rows_waiting:
+        yield _join(waiting)
+
+
+def _height_for(values: Array) -> int:
+    if sparse.issparse(values):
+        per_row = max(1, values.nnz // max(1, values.shape[0]))
+        return min(_SPARSE_HEIGHT, max(1, 2**22 // per_row))
+    # A GPU wants far more work in each call than a cache holds.
+    return tile_height(values.shape[1]) * (1 if namespace(values) is np else 8)
+
+
+def _join(waiting: list[Tile]) -> Tile:
+    tiles = waiting.copy()
+    waiting.clear()
+    if len(tiles) == 1:
+        return tiles[0]
+    values = stack_rows([tile.values for tile in tiles])
+    return tiles[0]._replace(values=values, rows=np.concatenate([tile.rows for tile in tiles]))
+
+
+def split(strip: Tile, height: int | None = None) -> Iterator[Tile]:
+    """Cut a strip into nearly equal tiles of at most ``height`` rows."""
+    size = len(strip.rows)
+    count = math.ceil(size / (height or _height_for(strip.values)))
+    for i in range(count):
+        yield strip if count == 1 else strip.take(slice(size * i // count, size * (i + 1) // count))
+
+
+def dense_tiles(tile: Tile, by_feature: bool = False) -> Iterator[Tile]:
+    """The tile itself or, if it is sparse, a few dense rows or columns of it at a time."""
+    if not sparse.issparse(tile.values):
+        yield tile
+    elif by_feature:
+        yield from (part.transposed() for part in dense_tiles(tile.transposed()))
+    else:
+        for part in split(tile, tile_height(tile.values.shape[1])):
+            yield part.with_values(part.values.toarray())
+
+
+def complete_tiles(tile: Tile, dense: bool = False, by_feature: bool = False) -> Iterator[Tile]:
+    """Leave out rows and columns that are all NaN, and refuse any other NaN or infinity."""
+    finite = tile.complete or all_finite(tile.values)
+    for part in [tile] if finite and not dense else dense_tiles(tile, by_feature):
+        complete = part._replace(complete=True) if finite else _drop_missing(part)
+        if len(complete.rows) and len(complete.columns):
+            yield complete
+
+
+def _drop_missing(tile: Tile) -> Tile:
+    missing = namespace(tile.values).isnan(tile.values)
+    present, live = ~to_host(missing.all(axis=1)), ~to_host(missing.all(axis=0))
+    tile = tile if present.all() else tile.take(present)
+    tile = tile if live.all() else tile.take_columns(np.flatnonzero(live))
+    if not all_finite(tile.values):
+        raise tile.first_bad_value(~namespace(tile.values).isfinite(tile.values))
+    return tile._replace(complete=True)
+
+
+def require_same(
+    first: np.ndarray, second: np.ndarray, lines: tuple[int, int], by_feature: bool = False
+) -> None:
+    """Two tiles of whole rows must have data in the same columns, or the other way round.
+
+    ``lines`` holds a row of each, or a column of each, for the error to point at.
+    """
+    if first is second or np.array_equal(first, second):
+        return
+    odd = int(np.setxor1d(first, second)[0])
+    lacking = lines[1] if odd in first else lines[0]
+    raise BadValueError(False, *((odd, lacking) if by_feature else (lacking, odd)))

@@ -1,0 +1,54 @@
+"""The solvers by name, and which of them to try. No other module names one."""
+
+from collections.abc import Collection, Iterator
+
+from daskpca.solvers.base import Solver, StreamingSolver
+from daskpca.solvers.covariance import Covariance
+from daskpca.solvers.gradient import Gradient
+from daskpca.solvers.gram import Gram
+from daskpca.solvers.krylov import Krylov
+from daskpca.solvers.problem import Problem
+from daskpca.solvers.tsqr import TSQR
+
+SOLVERS: dict[str, Solver] = {
+    solver.name: solver
+    for solver in (  # The first that prefers a problem gets it.
+        Covariance(),
+        Gram(),
+        TSQR(),
+        Krylov(),
+        Gradient(),
+    )
+}
+STREAMS = {name: s for name, s in SOLVERS.items() if isinstance(s, StreamingSolver)}
+EXACT_STREAM, LEAN_STREAM = STREAMS[TSQR.name], STREAMS[Gradient.name]
+
+
+def choices(problem: Problem, name: str) -> Iterator[tuple[Solver, str]]:
+    """Solvers in order of preference, with the reason for the first."""
+    if name != "auto":
+        yield SOLVERS[name], "asked for by name"
+        if SOLVERS[name].iterative and problem.request.max_passes == 1:
+            yield LEAN_STREAM, ""  # all that one pass can give is the streaming estimate
+        return
+    first, reason = next((s, why) for s in SOLVERS.values() if (why := s.preferred(problem)))
+    yield first, reason
+    # An iteration needs less memory than TSQR, which is the slowest to give a few components.
+    others = [s for s in SOLVERS.values() if s is not first and s.suits(problem)]
+    yield from ((solver, "") for solver in sorted(others, key=lambda s: s is EXACT_STREAM))
+
+
+def stabler(problem: Problem, tried: Collection[str]) -> list[str]:
+    """What to try after a miss of ``tol``: TSQR, and Krylov, which deflates the large variances."""
+    return [
+        name
+        for name in (TSQR.name, Krylov.name)
+        if name not in tried and SOLVERS[name].suits(problem)
+    ]
+
+
+def for_stream(name: str, earlier: str | None) -> StreamingSolver:
+    """By default TSQR, since a batch cannot be read again should the covariance lose too much."""
+    if name != "auto":
+        return STREAMS[name]
+    return LEAN_STREAM if earlier == LEAN_STREAM.name else EXACT_STREAM

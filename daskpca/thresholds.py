@@ -1,0 +1,61 @@
+"""The sizes and times at which daskpca changes its way of working.
+
+None changes a result beyond ``tol``. Tests lower them, to reach the paths of large jobs with
+small data.
+"""
+
+import math
+from dataclasses import dataclass
+
+MIB = 2**20
+
+
+@dataclass(slots=True)
+class Thresholds:
+    # Parts of a matrix
+    strip_bytes: int = 16 * MIB
+    """Stored chunks are joined along the samples until a strip of all features is this large."""
+    most_strip_bytes: float = math.inf
+    """A larger strip is read in slices, however much memory there is."""
+    most_tile_rows: int = 2**19
+    threaded_values: int = 2**21
+    """A smaller array in memory is not split, because threads would cost more than they gain."""
+
+    # Tasks. They stay short, so that the bar moves and a lost worker costs little.
+    task_bytes: int = 256 * MIB
+    task_chunks: int = 256
+    waiting_bytes: int = 32 * MIB
+    """How much input a task may have waiting, where other tasks make its chunks."""
+    held_share: float = 1 / 8
+    """Of the memory: a matrix this small is held rather than read twice."""
+    graph_bytes: int = MIB // 2
+    """A larger operand goes to the workers directly, and not inside the graph."""
+
+    # Solvers
+    few_features: int = 4096
+    few_features_on_gpu: int = 16384
+    few_samples: int = 4096
+    small_factor_values: int = 2**25
+    float32_flops: float = 1e10
+    """From this much arithmetic, the covariance is multiplied in float32 where that suffices."""
+    float32_values: float = 2e7
+    """From this many values, so are an iteration's products."""
+    basis_bytes: int = 400 * MIB
+    """Lanczos restarts when its basis is this large."""
+
+    # Memory
+    interpreter_bytes: float = 200e6
+    """Python with the libraries loaded."""
+
+    # Waiting
+    slow_seconds: float = 2.0
+    """A progress bar appears after this long."""
+    connect_seconds: float = 5.0
+    patience_seconds: float = 60.0
+    """With a silent scheduler, or a task that is stuck in a read or a write."""
+
+    # Plots
+    plotted_samples: int = 50_000
+
+
+thresholds = Thresholds()

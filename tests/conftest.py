@@ -1,0 +1,14 @@
+import pytest
+
+from daskpca.thresholds import thresholds
+
+
+@pytest.fixture
+def set_thresholds(monkeypatch):
+    """Changes some of daskpca's thresholds, for one test."""
+
+    def change(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(thresholds, name, value)
+
+    return change

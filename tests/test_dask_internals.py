@@ -1,0 +1,172 @@
+"""What daskpca assumes of Dask beyond its documentation. A failure here names what has changed."""
+
+import inspect
+import operator
+import re
+import threading
+from pathlib import Path
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import distributed
+import numpy as np
+import pandas as pd
+import pytest
+from clusters import assert_is_the_svd, planted, until
+
+import daskpca
+from daskpca import PCA
+from daskpca.engine import dask_internals as internals
+
+STARTED, RELEASED = threading.Event(), threading.Event()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {
+        "processes": False,
+        "n_workers": 1,
+        "threads_per_worker": 1,
+        "dashboard_address": None,
+    }
+    with distributed.LocalCluster(protocol="tcp://", host="127.0.0.1", **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster) as client:
+        yield client
+
+
+def test_no_other_module_uses_them():
+    marks = r"task_spec|highlevelgraph|dask\.core|dask\.base|dask\.callbacks|__dask_optimize__"
+    marks += r"|_worker\.|_scheduler\.|\._meta\b"
+    sources = Path(daskpca.__file__).parent.rglob("*.py")
+    assert {path.name for path in sources if re.search(marks, path.read_text())} == {
+        "dask_internals.py"
+    }
+
+
+def test_each_has_a_test():
+    functions = inspect.getmembers(internals, inspect.isfunction)
+    own = [
+        name for name, one in functions if one.__module__ == internals.__name__ and name[0] != "_"
+    ]
+    assert [name for name in own if f"internals.{name}" not in Path(__file__).read_text()] == []
+
+
+def test_tasks_can_be_built_culled_and_run():
+    two = internals.constant("two", (len, "not a task"))
+    tasks = {
+        **two.dask,
+        "size": internals.task("size", len, "two"),
+        "unused": internals.task("unused", int),
+    }
+    tasks["both"] = internals.task_with_inputs(
+        "both", lambda size, inputs: (size, dict(inputs)), ["two"], "size"
+    )
+    graph, expected = internals.as_delayed("both", tasks), (2, {"two": (len, "not a task")})
+    assert set(graph.dask) == {"two", "size", "both"}
+    assert graph.compute() == expected
+    assert internals.run({"size": tasks["size"]}, "size", {"two": "abc"}) == 3
+
+
+def test_an_aliased_value_reaches_each_partition():
+    frame = dd.from_pandas(pd.DataFrame({"a": [1, 2]}), 2)
+    added = frame.map_partitions(
+        operator.add, internals.aliased(internals.constant("c", 5)), meta=frame
+    )
+    assert added.a.compute().tolist() == [6, 7]
+
+
+def test_an_optimised_graph_tells_what_each_task_needs():
+    source = da.from_array(np.arange(4.0), 2)
+    array = source - source.sum()
+    keys = [(array.name, 0), (array.name, 1)]
+    tasks = internals.optimised([array], keys)
+    needed = set(internals.reachable(keys[:1], lambda key: internals.dependencies(tasks, key)))
+    assert needed == set(tasks) - {keys[1]}
+    constants = {key for key in tasks if not internals.is_computed(tasks, key)}
+    assert constants == {(source.name, 0), (source.name, 1)}
+    assert internals.run(tasks, keys[1], {}).tolist() == [-4, -3]
+
+
+def test_futures_stay_in_an_optimised_graph(client):
+    persisted = da.ones(2, chunks=1).persist()
+    array = persisted + 1
+    tasks = internals.optimised([array], [(array.name, 0), (array.name, 1)])
+    assert {key for key in tasks if internals.is_remote(tasks, key)} == {
+        (persisted.name, i) for i in (0, 1)
+    }
+
+
+def test_a_shuffle_has_a_barrier(client):
+    array = da.ones((4, 4), chunks=(1, 4)).rechunk((4, 1), method="p2p")
+    tasks = internals.optimised([array], [(array.name, 0, i) for i in range(4)])
+    assert any(internals.is_shuffle_barrier(tasks, key) for key in tasks)
+
+
+def test_the_active_scheduler(client):
+    assert internals.active_scheduler(lazy=True) == (client.get, client)
+    assert internals.active_scheduler(lazy=False) == (dask.threaded.get, None)
+    with dask.config.set(scheduler="synchronous"):
+        assert internals.active_scheduler(lazy=True) == (dask.get, None)
+
+
+def test_callbacks_tell_progress_and_the_task_that_failed():
+    counts, running = [], []
+    one = dask.delayed(int, name="one")(1)
+    with pytest.raises(ZeroDivisionError):
+        failing = dask.delayed(divmod)(one, 0, dask_key_name="failing")
+        internals.compute_watched(
+            [failing, one], lambda *pair: counts.append(pair), running, scheduler="sync"
+        )
+    assert counts[0][0] < counts[0][1]
+    assert running == ["failing"]
+
+
+def test_the_scheduler_counts_and_blames_tasks(client):
+    with distributed.span("test") as span:
+        done = client.submit(int, key="done")
+        failed = client.submit(abs, client.submit(divmod, done, 0, key="culprit"))
+    distributed.wait(failed)
+    assert client.run_on_scheduler(internals.count_tasks, span) == (1, 3)
+    assert client.run_on_scheduler(internals.blame, [failed.key]) == ["culprit"]
+    assert [client.run_on_scheduler(internals.is_known, key) for key in ("done", "x")] == [
+        True,
+        False,
+    ]
+
+
+def wait_until_cancelled():
+    STARTED.set()
+    until(lambda: internals.is_cancelled(distributed.get_worker()))
+    RELEASED.set()
+
+
+def test_a_task_learns_that_it_is_cancelled(client):
+    with distributed.span("test") as span:
+        future = client.submit(wait_until_cancelled)
+    until(STARTED.is_set)
+    assert not any(client.run(internals.is_idle, span).values())
+    future.cancel()
+    until(lambda: RELEASED.is_set() and all(client.run(internals.is_idle, span).values()))
+
+
+def test_the_reasons_for_a_cancellation(client):
+    lost = client.scatter({"value": 1})["value"]
+    client.cancel(lost, force=True)
+    until(lambda: not client.run_on_scheduler(internals.is_known, "value"))
+    with pytest.raises(distributed.client.FutureCancelledError) as caught:
+        client.submit(abs, lost).result()
+    assert internals.cancellation(caught.value) == "data"
+    assert '"scheduler-connection-lost"' in inspect.getsource(distributed.Client)
+
+
+def test_a_graph_that_is_not_understood_is_left_to_dask(monkeypatch):
+    monkeypatch.setattr(internals, "optimised", lambda *_: {}["a layer of a new kind"])
+    values = planted(200, 20)
+    lazy = da.from_array(values, (50, 7))
+    assert_is_the_svd(PCA(3).fit(lazy - lazy.mean(axis=0)), values)

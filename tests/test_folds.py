@@ -1,0 +1,130 @@
+"""Every fold keeps the engine's laws: grouping does not matter, and nothing given is changed."""
+
+import copy
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numerics import planted
+
+from daskpca import PCA
+from daskpca.model.maps import CoMomentsFold
+from daskpca.model.projection import Projector
+from daskpca.model.request import Request
+from daskpca.numerics.fold import Collect, Fold
+from daskpca.numerics.observed import ObservedFold
+from daskpca.numerics.tiles import Tile
+from daskpca.solvers import columns, covariance, gram, implicit, sketch, tsqr
+
+N, P = 40, 12
+X = planted(N, P, dtype=np.float64)
+X[:, 3] = X[7] = np.nan
+REQUEST = Request(np.linspace(1, 2, P), n_components=P - 1, standardize=True)
+ROWS, COLUMNS = (np.random.default_rng(0).normal(size=(3, size)) for size in (P, N))
+PROBES = implicit.Probes(np.delete(ROWS, 3, axis=1), np.full(P - 1, 280.0), np.ones(3), False)
+
+
+def moments(of):
+    return [of.n, of.columns, of.mean, of.squares]
+
+
+def scatter(summary):
+    return [*moments(summary.moments), summary.matrix]
+
+
+def factor(summary):
+    return [*moments(summary.moments), summary.matrix.T @ summary.matrix]
+
+
+def by_column(sums):
+    return [*moments(sums.joined_moments()), sums.samples, sums.total]
+
+
+def row_sums(tile):
+    yield Tile(
+        tile.values.sum(axis=1, keepdims=True, where=tile.values > 0), tile.rows, np.arange(1)
+    )
+
+
+# Each fold's operands, and what its summary means, whatever form that has.
+FOLDS = {
+    covariance.ScatterFold: ((REQUEST,), scatter),
+    covariance.Float32ScatterFold: ((REQUEST, 100.0), scatter),
+    tsqr.FactorFold: ((1e-6,), factor),
+    sketch.SketchFold: ((REQUEST,), factor),
+    implicit.SurveyFold: ((ROWS,), lambda survey: [*moments(survey.moments), survey.product]),
+    implicit.ProductFold: ((PROBES,), list),
+    gram.GramFold: ((REQUEST,), by_column),
+    gram.GramFactorFold: ((REQUEST,), lambda sums: [sums.total.T @ sums.total]),
+    columns.GramProductFold: ((REQUEST, COLUMNS), by_column),
+    columns.LoadingsFold: ((REQUEST, COLUMNS), lambda sums: [sums.in_order(sums.loadings)]),
+    ObservedFold: ((), list),
+    CoMomentsFold: (
+        (Projector(PCA(2).fit(X[:20])._decomposition), None),
+        lambda sums: [np.where(sums.n > 0, part, 0) for part in sums],
+    ),
+    Collect: ((row_sums,), lambda tiles: [np.concatenate([tile.values for tile in tiles])]),
+}
+
+
+def descendants(kind):
+    return {one for child in kind.__subclasses__() for one in (child, *descendants(child))}
+
+
+def test_every_fold_is_listed():
+    own = {kind for kind in descendants(Fold) if kind.__module__.startswith("daskpca")}
+    assert {kind for kind in own if not inspect.isabstract(kind)} == set(FOLDS)
+
+
+def unchanged(function, *arguments):
+    """The function's value. Its arguments must be afterwards as they were."""
+    before = pickle.dumps(copy.deepcopy(arguments))
+    value = function(*arguments)
+    assert pickle.dumps(copy.deepcopy(arguments)) == before
+    return value
+
+
+@pytest.mark.parametrize("fold", FOLDS, ids=lambda fold: fold.__name__)
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@given(cuts=st.sets(st.integers(1, 9), min_size=2, max_size=2))
+def test_the_laws(fold, cuts):
+    operands, meaning = FOLDS[fold]
+    whole = Tile(X, np.arange(N), np.arange(P))
+    if fold.by_feature:
+        tiles = list(
+            map(
+                whole.take_columns,
+                np.split(np.arange(P), [cut + 2 * (cut > 2) for cut in sorted(cuts)]),
+            )
+        )
+    else:
+        tiles = list(map(whole.take, np.split(np.arange(N), [4 * cut for cut in sorted(cuts)])))
+
+    def folded(previous, tiles, operands):
+        running = fold(previous, *operands)
+        for tile in tiles:
+            borrowed = tile.with_values(tile.values.copy())
+            running.add(borrowed)
+            np.testing.assert_array_equal(borrowed.values, tile.values)
+            borrowed.values[:] = np.inf  # the engine may reuse this memory
+        return running.result()
+
+    def summary(previous, *tiles):
+        return unchanged(folded, previous, tiles, operands)
+
+    def merge(first, second):
+        return unchanged(fold(None, *operands).merge, first, second)
+
+    expected = meaning(folded(None, [whole], operands))  # which also fills the operands' caches
+    a, b, c = (summary(None, tile) for tile in tiles)
+    for found in (
+        merge(merge(a, b), c),
+        merge(a, merge(b, c)),
+        summary(a, *tiles[1:]),
+        summary(None, *tiles),
+    ):
+        for actual, wanted in zip(meaning(found), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, atol=1e-10 * np.max(np.abs(wanted)))
