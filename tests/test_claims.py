@@ -265,3 +265,31 @@ def test_dasks_query_planning_is_one_clear_error():
     env = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
     run = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert "array.query-planning. Turn it off" in run.stderr.splitlines()[-1]
+
+
+DAYS = pd.date_range("2000-01-01", periods=240)
+RED = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(240, 3)) * [3, 2, 1], axis=0)
+IN_TIME = {
+    "years": (pd.DataFrame(RED, pd.RangeIndex(1781, 2021, name="year")), None),
+    "date objects": (pd.DataFrame(RED, DAYS.date), None),
+    "text": (pd.DataFrame(RED, DAYS.strftime("%Y-%m-%d")), None),
+    "durations": (pd.DataFrame(RED, DAYS - DAYS[0]), None),
+    "a coordinate": (xr.DataArray(RED, {"taken": ("sample", DAYS)}, ("sample", "x")), None),
+    "months of years": (
+        xr.DataArray(RED.reshape(20, 12, 3), dims=("year", "month", "x")),
+        ("month", "year"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("data", "dims"), IN_TIME.values(), ids=IN_TIME)
+def test_north_knows_times_in_other_forms(data, dims):
+    sizes = PCA(2, sample_dims=dims).fit(data).north_test()["n_effective"]
+    assert (sizes < 60).all()  # 240 (1 - 0.81) / (1 + 0.81) is 25
+
+
+def test_cells_on_the_seam_of_a_projection_stay_visible():
+    ax = plt.figure().add_subplot(projection=cartopy.crs.Robinson())
+    plotting.components(PCA(1).fit(field()), ax=ax)
+    assert ax.collections[0].get_cmap().get_bad()[3] == 0
+    assert ax.get_facecolor() == (0.75, 0.75, 0.75, 1)

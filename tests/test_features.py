@@ -117,3 +117,41 @@ def test_a_column_that_only_some_files_have_is_named():
     parquet("t/0.parquet", TABLE)
     parquet("t/1.parquet", TABLE.assign(d=1.0))
     assert "0.parquet has no column 'd'" in refusal("fit t pca.zarr -k 2")
+
+
+def test_a_clock_and_an_error_that_only_its_long_name_marks_are_left_out():
+    error = OTHER.assign_attrs(long_name="Estimated error standard deviation of analysed_sst")
+    data = xr.Dataset({"sst": SST.drop_attrs(), "err": error, "date": ("time", 20000101 + 100 * np.arange(24))})
+    close(PCA(2).fit(data).explained_variance_, EXPECTED)
+
+
+@pytest.mark.parametrize("name", ["long", "clon", "ulat"])
+def test_data_that_is_only_named_like_a_position_is_fitted(name):
+    data = xr.Dataset({"short": SST, name: OTHER}).drop_attrs()
+    assert PCA(2).fit(data).variables_ == ("short", name)
+
+
+@pytest.mark.parametrize(
+    ("dim", "labels"),
+    [
+        *((dim, {}) for dim in ("M", "nens", "ensemble0", "perturbationNumber", "gcm", "lead")),
+        ("z", {"z": ["r1i1p1f1", "r2i1p1f1"]}),
+        ("z", {"member": ("z", [1, 2])}),
+    ],
+)
+def test_ensembles_under_other_names(dim, labels):
+    with pytest.raises(ValueError, match="is an ensemble along"):
+        PCA(2).fit(xr.concat([SST, OTHER], dim).assign_coords(labels))
+
+
+def test_the_units_of_all_files_are_compared():
+    for i, attrs in enumerate([{}, {"units": "K"}, {"units": "degC"}]):
+        SST[8 * i : 8 * i + 8].drop_attrs(deep=False).assign_attrs(attrs).to_netcdf(f"{i}.nc")
+    assert "the units 'K' in" in refusal("fit 0.nc 1.nc 2.nc out.zarr -k 2")
+
+
+def test_a_stream_takes_no_other_level():
+    model = PCA(2).partial_fit(SST.assign_coords(isobaricInhPa=500))
+    with pytest.raises(ValueError, match="another 'isobaricInhPa'"):
+        model.partial_fit(OTHER.assign_coords(isobaricInhPa=850))
+    close(model.explained_variance_, EXPECTED)

@@ -201,3 +201,45 @@ def test_indexes_that_are_not_pandas():
         PCA(2).fit(ranged).transform(BARE.assign_coords(y=np.arange(5.0))[:, ::-1]),
         Reference(GRID, 2).scores(GRID),
     )
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        GRID.assign_coords(x=("x", 1000.0 * np.arange(6), {"units": "m"})),
+        GRID.assign_attrs(GRIB_gridType="lambert"),
+        GRID.assign_attrs(GRIB_gridType="reduced_gg"),
+        GRID.assign_attrs(crs="EPSG:3413"),
+        GRID.assign_attrs(crs="+proj=lcc +lat_1=30"),
+        GRID.rename(y="south_north"),
+    ],
+)
+def test_coslat_is_refused_on_other_signs_of_a_projection(data):
+    with pytest.raises(ValueError, match="does not suit the grid"):
+        PCA(2, weights="coslat").fit(data)
+
+
+def laea(lat, lon):
+    numbers = f'PARAMETER["latitude_of_center",{lat}],PARAMETER["longitude_of_center",{lon}]'
+    return mapped(BARE, crs_wkt=f'PROJCS["own",{numbers}]')
+
+
+@pytest.mark.parametrize(
+    ("own", "other"),
+    [
+        (laea(40, 10), laea(10, 40)),
+        (BARE.assign_attrs(crs="EPSG:32632"), BARE.assign_attrs(crs="EPSG:32633")),
+        (BARE.assign_coords(epsg=32632), BARE.assign_coords(epsg=32633)),
+    ],
+)
+def test_systems_that_differ_only_in_their_description(own, other):
+    model = PCA(2).fit(own)
+    close(model.transform(own), Reference(BARE, 2).scores(BARE))
+    with pytest.raises(ValueError, match="is on another grid"):
+        model.transform(other)
+
+
+@pytest.mark.parametrize(("own", "other"), [("W m-2", "Wm-2"), ("Pa", "N m-2")])
+def test_units_written_without_spaces_or_by_their_definition(own, other):
+    scores = PCA(2).fit(field(units=own)).transform(field(units=other))
+    close(scores, Reference(field(), 2).scores(field()))

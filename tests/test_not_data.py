@@ -255,3 +255,37 @@ def test_plan_leaves_a_small_file_unread():
     with xr.open_dataarray("x.nc") as data:
         PCA(2).plan(data)
         assert "values with dtype" in repr(data)  # how xarray shows what is still on disk
+
+
+@pytest.mark.parametrize("name", ["GDAL_NODATA", "CodeMissingValue", "data_ignore_value"])
+def test_markers_under_the_names_of_other_programs(name):
+    data = xr.DataArray(np.where(LAND, -9999.0, COUNTS), dims=("time", "x"), attrs={name: "-9999"})
+    close(PCA(2).fit(data).explained_variance_, Reference(COUNTS[:, ~LAND], 2).variances)
+
+
+def test_other_wrappers_of_a_packed_variable():
+    write("i2", {"scale_factor": 0.5}, form="NETCDF4_CLASSIC")
+    expected = Reference(COUNTS[WRITTEN] / 2, 2).variances
+    with netCDF4.MFDataset(["x.nc"]) as files:
+        close(in_python(files["v"]), expected)
+    with xr.open_dataset("x.nc") as data:
+        close(in_python(data["v"].variable), expected)
+
+
+def test_floats_that_may_be_unpacked_already_are_refused():
+    write("i2", {"scale_factor": 0.5})
+    with xr.open_dataset("x.nc", mask_and_scale=False) as data:
+        by_hand = (0.5 * data["v"][:10]).assign_attrs(data["v"].attrs)
+    with pytest.raises(ValueError, match="may be unpacked already"):
+        PCA(2).fit(by_hand)
+    close(PCA(2).fit(by_hand.drop_attrs()).explained_variance_, Reference(by_hand, 2).variances)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_the_default_fill_is_refused_once_arithmetic_has_changed_it(standardize):
+    write("f4", {})
+    data = xr.load_dataset("x.nc")["v"]
+    with pytest.raises(ValueError, match=r"never\s+written"):
+        PCA(2, standardize=standardize).fit(data - data.mean("time"))
+    masked = data.where(data < 9e36)
+    close(in_python(masked - masked.mean("time")), Reference(COUNTS[WRITTEN], 2).variances, 1e-6)

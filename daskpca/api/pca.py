@@ -14,7 +14,7 @@ from daskpca.api import parameters
 from daskpca.api.base import Estimator
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError, require_memory
-from daskpca.inputs import kind_of
+from daskpca.inputs import kind_of, variables
 from daskpca.inputs.export import score_names
 from daskpca.model import likelihood
 from daskpca.model.decomposition import Decomposition
@@ -192,6 +192,8 @@ class PCA(TransformerMixin, Estimator):
             fitted = fitting.fit(data.matrix, request, self.solver, self.progress, data.runs)
         except BadValueError as error:
             raise data.explained(error) from None
+        assert fitted.decomposition is not None
+        variables.require_no_fill_left(data.layout, fitted.decomposition.largest_spread)
         return self._adopt(fitted, data.layout)
 
     @_IfStreaming
@@ -214,6 +216,7 @@ class PCA(TransformerMixin, Estimator):
         if self.__sklearn_is_fitted__():
             parameters.check(self._parameters)
             data, order = kind_of(X).match(X, self._layout)
+            variables.require_same_level(data.layout, self._layout)
             before, layout = self._fitted, self._layout.shared_with(data.layout)
         else:
             data, order = self._read(X, is_batch=True), None

@@ -14,9 +14,12 @@ from daskpca.inputs.decoding import decoded_attrs
 _TIME_NAMES = {"time", "t", "times", "valid_time", "time_counter", "date", "datetime", "ocean_time"}
 _ENSEMBLE = re.compile(
     r"(ens(emble)?_?)?mem(ber)?s?(_id|_number)?|ens(emble)?s?|reali[sz]ations?|number|runs?"
+    r"|n_?ens|ens(emble)?_?(\d|index|id)|perturbation_?number|gcms?|(?-i:M)"
     r"|models?|source_id|variant_label|scenarios?|experiment(_id)?|simulations?",
     re.IGNORECASE,
 )
+_VARIANT_LABEL = re.compile(r"r\d+i\d+p\d+(f\d+)?")
+_CLOCKS = re.compile(r"(mc)?date|datesec|mcsec|[nm][ds]cur|nsteph?|itimestep|xtime", re.IGNORECASE)
 _BOUNDS_NAME = re.compile(r".*_(bnds|bounds|vertices)|(bounds|vertices)_.*")
 _COMPANIONS = ("ancillary_variables", "cell_measures")
 _ANCILLARY = {
@@ -25,6 +28,7 @@ _ANCILLARY = {
     "standard_name": r"(.* )?(standard_error|number_of_observations|detection_minimum"
     r"|\w*(status|quality)_flag)",
     "coverage_content_type": "qualityInformation",
+    "long_name": r"(?i)(estimated )?(error standard deviation|standard error|uncertainty) of .*",
 }
 # They describe the input's range or its companions, which a result lacks.
 _STALE = re.compile(
@@ -76,18 +80,22 @@ def is_ensemble(coord: xr.DataArray) -> bool:
         _ENSEMBLE.fullmatch(name)
         or standard_name in ("realization", "forecast_period")
         or attribute(coord, "axis") == "E"
-        or (coord.dtype.kind == "m" and re.fullmatch(r"step|lead(_?time)?", name))
+        or (coord.dtype.kind == "m" and name == "step")
+        or re.fullmatch(r"lead(_?time)?", name)
+        or (coord.dtype.kind in "OUT" and _VARIANT_LABEL.fullmatch(str(coord.to_numpy()[0])))
     )
 
 
 def ensemble_dims(data: Labelled, dims: Collection[Hashable]) -> list[Hashable]:
-    """Those of these dimensions that are an ensemble's, by their own name or their index's."""
-    stated = [c for c in data.coords.values() if attribute(c, "standard_name") == "realization"]
-    return [
-        dim
-        for dim in dims
-        if data.sizes[dim] > 1 and (is_ensemble(data[dim]) or any(c.dims == (dim,) for c in stated))
-    ]
+    """Those of these dimensions that are an ensemble's, by their name or by a coordinate's."""
+
+    def labels(dim: Hashable) -> list[xr.DataArray]:
+        along = [coord for coord in data.coords.values() if coord.dims == (dim,)]
+        # A station may have a number or a model, so other coordinates must be more explicit.
+        explicit = [c for c in along if c.name not in ("number", "model", "run", "experiment")]
+        return [data[dim], *explicit]
+
+    return [dim for dim in dims if data.sizes[dim] > 1 and any(map(is_ensemble, labels(dim)))]
 
 
 def other_level(own: xr.Coordinates, others: xr.Coordinates) -> Hashable | None:
@@ -102,7 +110,8 @@ def other_level(own: xr.Coordinates, others: xr.Coordinates) -> Hashable | None:
 
 
 def _is_vertical(coord: xr.DataArray) -> bool:
-    named = re.fullmatch(r"p?lev(el)?|depth|height|altitude|pressure(_level)?", str(coord.name))
+    names = r"p?lev(el)?|(depth|height|altitude|pressure|isobaric)\w*"
+    named = re.fullmatch(names, str(coord.name))
     stated = attribute(coord, "axis") == "Z" or "positive" in coord.attrs
     return bool(named) or stated or units.is_pressure(attribute(coord, "units"))
 
@@ -120,7 +129,7 @@ def with_grid(dataset: xr.Dataset, data: Collection[Hashable] = ()) -> xr.Datase
         and (
             name in named
             or (array.size == 1 and mappings.declares_mapping(array))
-            or geography.is_position(array, over_time=time in array.dims)
+            or geography.is_position(array, time in array.dims, dataset)
         )
     ]
     return mappings.with_wrf_mapping(dataset.set_coords(describing))
@@ -130,14 +139,18 @@ def features(dataset: xr.Dataset) -> list[Hashable]:
     """The data variables that hold data: no bounds, and nothing that only qualifies other data."""
     bounds = _bounds(dataset)
     names = [name for name in dataset.data_vars if name not in bounds]
-    companions = {
+    companions: set[Hashable] = {
         word
         for name in names
         for key in _COMPANIONS
         for word in attribute(dataset[name], key).replace(",", " ").split()
         if word != name
     }
-    return [n for n in names if n not in companions and not _ancillary_marks(dataset[n])] or names
+    names = [n for n in names if n not in companions and not _ancillary_marks(dataset[n])] or names
+    fields = [dataset[name] for name in names if dataset[name].ndim > 1]
+    if not fields or any(attribute(field, "units") for field in fields):
+        return names  # among which a model's own count of time is refused, for having no units
+    return [name for name in names if dataset[name].ndim > 1 or not _CLOCKS.fullmatch(str(name))]
 
 
 def all_features(dataset: xr.Dataset) -> xr.Dataset:

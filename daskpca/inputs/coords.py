@@ -20,7 +20,7 @@ L = TypeVar("L", xr.DataArray, xr.Dataset)
 
 def attribute(variable: xr.DataArray | xr.Variable, key: str) -> str:
     """As text, wherever xarray has put it; empty if there is none."""
-    return str(variable.attrs.get(key, variable.encoding.get(key, "")))
+    return str(variable.attrs.get(key, variable.encoding.get(key, ""))).strip()
 
 
 def mapping_names(grid_mapping: str) -> list[str]:

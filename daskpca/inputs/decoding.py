@@ -19,7 +19,9 @@ from daskpca.numerics.arrays import NETCDF_FILL, float_type
 
 OutOfRange = Literal["refuse", "mask", "ignore"]
 
-_MARKER = re.compile(r"_?(fill|missing|no_?data)_?(val(ue)?s?)?", re.IGNORECASE)
+_MARKER = re.compile(
+    r"(_|gdal_|code)?(fill|missing|no_?data|data_ignore)_?(val(ue)?s?)?", re.IGNORECASE
+)
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
 _RANGE = ("valid_range", "valid_min", "valid_max")
 
@@ -106,6 +108,12 @@ def decoding_for(
     if dtype.kind not in "iuf":
         return None
     pending = _Packing(dtype, attrs)
+    if pending.scales and dtype.kind == "f" and "dtype" not in encoding:
+        raise ValueError(
+            f"{what} has the attribute scale_factor or add_offset, and holds floats that were "
+            "computed from the stored numbers, so they may be unpacked already. Unpack them "
+            "yourself if they are not, and delete those attributes."
+        )
     undone = _Packing(np.dtype(encoding.get("dtype", dtype)), encoding)
     packing = pending if pending.is_set else undone
     markers = [packing.stored(number) for number in _markers(packing, attrs, encoding)]

@@ -13,7 +13,9 @@ from daskpca.inputs.decoding import decoding_for
 _PREFIX = r"(nav_|geo_?|grid_(center_)?|g\d+_|s?r|[cgtuvxy])?"
 _SUFFIX = r"(cell|edge|vertex|2d|\d)?(?P<suffix>_\w+)?"
 _GRID_POINT = re.compile(r"_(\w{1,2}|rho|psi|grid|deg|rad|cell|center|centre)", re.IGNORECASE)
-_ANGLE_UNITS = re.compile(r"deg(ree)?s?([_ ]?([nsew]|north|south|east|west))?|rad(ian)?s?|°[nsew]?")
+_ANGLE_UNITS = re.compile(
+    r"(decimal[_ ])?deg(ree)?s?([_ ]?([nsew]|north|south|east|west))?|rad(ian)?s?|°[nsew]?"
+)
 
 
 class _Angle(NamedTuple):
@@ -61,18 +63,21 @@ def is_rotated(angle: xr.DataArray) -> bool:
     return bool(by_name) or attribute(angle, "standard_name").startswith("grid_")
 
 
-def is_position(array: xr.DataArray, over_time: bool) -> bool:
+def is_position(array: xr.DataArray, over_time: bool, dataset: xr.Dataset) -> bool:
     """Whether a data variable is really a latitude or longitude coordinate.
 
     An angle that varies in time may be data, such as the position of a jet. It counts as a
-    coordinate only if it is also named like one.
+    coordinate only if it is named like one, and that name is plain, or it has units or a partner.
     """
     if not over_time or attribute(array, "standard_name") in ("latitude", "longitude"):
         return is_geographic(array)
     named = is_latitude.name_match(array) or is_longitude.name_match(array)
-    return is_geographic(array) and bool(
-        named and (not named["suffix"] or attribute(array, "units"))
-    )
+    if not (named and is_geographic(array)):
+        return False
+    is_partner = is_longitude if is_latitude(array) else is_latitude
+    paired = any(is_partner(dataset[n]) and dataset[n].dims == array.dims for n in dataset)
+    plain = str(array.name).lower() in ("lat", "lon", "latitude", "longitude")
+    return bool(attribute(array, "units")) or plain or (paired and not named["suffix"])
 
 
 def best(
@@ -99,7 +104,7 @@ def best(
 
 def in_degrees(angle: xr.DataArray) -> xr.DataArray:
     """As float64, with NaN for fill values. Radians are converted where the units say so."""
-    decoding = decoding_for(angle.dtype, angle.attrs, {}, str(angle.name))
+    decoding = decoding_for(angle.dtype, angle.attrs, {"dtype": angle.dtype}, "", "ignore")
     values = (decoding(angle.to_numpy()) if decoding else angle.to_numpy()).astype(np.float64)
     in_radians = attribute(angle, "units").lower().startswith("rad")
     return xr.DataArray(

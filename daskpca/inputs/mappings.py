@@ -23,13 +23,15 @@ _SYNONYMS = {
 # The parameters that move the grid, unlike those of the Earth's figure and the descriptions.
 _PLACING = re.compile(
     r"pole|origin|central|parallel|false_|perspective|azimuth|sweep|zone|nside|level"
-    r"|^(grid_mapping_name|crs_wkt|indexing_scheme|epsg|proj4|cen_l..|truelat.|stand_lon|d[xy])$"
+    r"|^(grid_mapping_name|crs_wkt|indexing_scheme|epsg|crs|proj4|cen_l..|truelat.|stand_lon|d[xy])$"
 )
 _PROJECTED = re.compile(
     r"lambert|stereo|mercator|albers|azimuthal|sinusoidal|geostationary|orthographic|perspective"
-    r"|healpix|^utm|^(proj(cs|crs))\b",
+    r"|healpix|^utm|^(proj(cs|crs))\b|reduced_gg|rotated_ll"
+    r"|\+proj=(?!longlat|latlong|ob_tran)|^(epsg:)?(2\d{3,4}|3\d{3,4}|5070|693\d)$",
     re.IGNORECASE,
 )
+_PARAMETER = r'PARAMETER\["([^"]*)",\s*([-+.\deE]+)'
 _WRF_PROJECTIONS = {1: "lambert_conformal_conic", 2: "polar_stereographic", 3: "mercator"}
 _WRF_DOMAIN = ("CEN_LAT", "CEN_LON", "TRUELAT1", "TRUELAT2", "STAND_LON", "DX", "DY")
 
@@ -47,14 +49,19 @@ def with_wrf_mapping(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.assign_coords(wrf_domain=((), 0, {"grid_mapping_name": name, **domain}))
 
 
-def parameters(named: str, coords: xr.Dataset) -> dict[str, Any]:
-    """Of the mappings that a variable names, or else of those among its coordinates.
+def parameters(attrs: Mapping, coords: xr.Dataset) -> dict[str, Any]:
+    """Of the mappings that a variable with these attributes names, or else of its coordinates.
 
-    Arithmetic can lose the name and keep the coordinate.
+    Arithmetic can lose the name and keep the coordinate. Some readers put the system in an
+    attribute of the variable itself, or in a scalar coordinate ``epsg``.
     """
-    found = [coords[name] for name in mapping_names(named) if name in coords.coords]
+    names = mapping_names(str(attrs.get("grid_mapping", "")))
+    found = [coords[name] for name in names if name in coords.coords]
     found = found or list(filter(declares_mapping, coords.coords.values()))
-    return {
+    own = {key: attrs[key] for key in ("crs", "GRIB_gridType") if key in attrs}
+    if "epsg" in coords.coords and coords["epsg"].size == 1:
+        own["epsg"] = coords["epsg"].item()
+    return own | {
         _SYNONYMS.get(key, key): value
         for mapping in reversed(found)
         for key, value in mapping.attrs.items()
@@ -62,22 +69,22 @@ def parameters(named: str, coords: xr.Dataset) -> dict[str, Any]:
     }
 
 
-def projection(named: str, coords: xr.Dataset) -> str | None:
-    """What shows that a grid is projected or HEALPix; None if it follows the parallels."""
-    found = parameters(named, coords)
-    name = str(found.get("grid_mapping_name", ""))
-    if name:
+def projection(attrs: Mapping, coords: xr.Dataset) -> str | None:
+    """What shows that the areas of a grid's cells do not follow latitude; None if nothing does."""
+    found = parameters(attrs, coords)
+    if name := str(found.get("grid_mapping_name", "")):
         return None if name.endswith("latitude_longitude") else name
     # Taking a variable out of its Dataset leaves only the mapping's name, and the axes.
-    for text in (str(found.get("crs_wkt", "")), *mapping_names(named)):
+    texts = [str(found.get(key, "")) for key in ("crs_wkt", "crs", "GRIB_gridType", "epsg")]
+    for text in (*texts, *mapping_names(str(attrs.get("grid_mapping", "")))):
         if _PROJECTED.search(text):
             return text.partition(",")[0]
     for axis in coords.coords.values():
-        horizontal = attribute(axis, "axis") in ("X", "Y")
+        horizontal = attribute(axis, "axis") in ("X", "Y") or axis.name in ("x", "y", "xc", "yc")
         in_metres = horizontal and units.is_length(attribute(axis, "units"))
         if in_metres or attribute(axis, "standard_name").startswith("projection_"):
             return f"the axis {axis.name!r}"
-    return None
+    return "WRF's south_north" if "south_north" in coords.dims else None
 
 
 def difference(own: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[str, Any, Any] | None:
@@ -93,11 +100,21 @@ def difference(own: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[str, A
 
 def _identities(*texts: str) -> list[Any]:
     """One system has many well-known texts. Their EPSG codes, or else parameters, are the same."""
+    if all(re.match(r"\s*GEO[GD]C", text) and "DERIVING" not in text for text in texts):
+        return ["latitude and longitude"] * 2
     codes = [re.findall(r'"EPSG",\s*"?(\d+)"?\s*\]\s*\]\s*$', text) for text in texts]
     if all(codes):
         return [f"EPSG:{code}" for (code,) in codes]
-    numbers = [re.findall(r'PARAMETER\["[^"]*",\s*([-+.\deE]+)', text) for text in texts]
-    return [np.array(own, dtype=float) for own in numbers] if all(numbers) else list(texts)
+    own, other = (
+        {name.lower(): float(number) for name, number in re.findall(_PARAMETER, text)}
+        for text in texts
+    )
+    if not (own and other):
+        return list(texts)
+    differing = (n for n in own if n in other and not _same(n, own[n], other[n]))
+    name = next((n for n in differing if "parallel" not in n), None)
+    # Dialects of the text name the parameters differently, and then only their values compare.
+    return [f"{name} {one[name]}" if name else list(one.values()) for one in (own, other)]
 
 
 def _same(key: str, own: Any, other: Any) -> bool:

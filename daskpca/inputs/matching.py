@@ -82,8 +82,8 @@ def _require_alike(
     for dim, own, size in zip(field.dims, field.shape, new.shape, strict=True):
         if own != size:
             raise who.another_grid(f"{dim!r} has {size} points, and {who.reference}'s has {own}")
-    mapping = mappings.parameters(field.grid_mapping, coords)
-    if found := mappings.difference(mapping, mappings.parameters(new.grid_mapping, others)):
+    mapping = mappings.parameters(field.attrs, coords)
+    if found := mappings.difference(mapping, mappings.parameters(new.attrs, others)):
         key, own, other = found
         raise who.another_grid(f"its {key} is {other}, and {who.reference}'s is {own}")
 

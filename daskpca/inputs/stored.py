@@ -77,14 +77,17 @@ def lazily_decoded(
 def description(array: Any) -> tuple[dict, dict, Sequence[int] | None]:
     """A bare array's attributes, the encoding that xarray would give it, and its chunks."""
     encoding: dict[str, Any] = {"dtype": array.dtype}
+    if isinstance(array, xr.Variable):
+        return array.attrs, array.encoding, None
     if _is_netcdf(array):
-        chunks = array.chunking()
-        attrs = {key: array.getncattr(key) for key in array.ncattrs()}
-        encoding["source"] = array.group().filepath()
+        chunks = array.chunking() if hasattr(array, "group") else None  # not one of an MFDataset
+        attrs = {key: getattr(array, key) for key in array.ncattrs()}
+        encoding["source"] = array.group().filepath() if hasattr(array, "group") else None
         return attrs, encoding, chunks if isinstance(chunks, list) else None
     own = array.attrs if isinstance(getattr(array, "attrs", None), Mapping) else {}
     attrs = {key: own[key] for key in own if describes_storage(key)}
-    encoding["fill_value"] = getattr(array, "fillvalue", None)
+    if hasattr(array, "fillvalue"):
+        encoding["fill_value"] = array.fillvalue
     if isinstance(array, zarr.Array):
         encoding["fill_value"] = fill = array.metadata.fill_value
         # xarray keeps _FillValue as the fill value of Zarr 2, and as an attribute in Zarr 3.
@@ -113,7 +116,7 @@ class _Undecoded:
     def __getitem__(self, region: tuple[slice, ...]) -> np.ndarray:
         variable = self._variable
         with _NETCDF_LOCK:
-            mask, scale = variable.mask, variable.scale
+            mask, scale = (getattr(variable, name, True) for name in ("mask", "scale"))
             variable.set_auto_maskandscale(False)
             try:
                 return variable[region]

@@ -46,10 +46,10 @@ _MULTIPLES: dict[str, tuple[float, dict[str, int]]] = {
     "%": (1e-2, {}),
     "psu": (1e-3, {}),
     "ppm": (1e-6, {}),
-    "bar": (1e5, {"Pa": 1}),
-    "mb": (1e2, {"Pa": 1}),
+    "bar": (1e5, {"N": 1, "m": -2}),
+    "mb": (1e2, {"N": 1, "m": -2}),
     "L": (1e-3, {"m": 3}),
-    "Pa": (1, {"Pa": 1}),
+    "Pa": (1, {"N": 1, "m": -2}),
 }
 _FACTOR = re.compile(
     r"(?P<divide>/|\bper\b)|(?P<number>\d+\.?\d*(e[-+]?\d+)?)"
@@ -74,7 +74,7 @@ def is_length(units: str) -> bool:
 
 
 def is_pressure(units: str) -> bool:
-    return _parsed(units)[1] == {"Pa": 1}
+    return _parsed(units)[1] == {"N": 1, "m": -2}
 
 
 def squared(units: str | None) -> str | None:
@@ -108,6 +108,7 @@ def _parsed(units: str) -> tuple[float, Mapping[str, int]]:
     """A factor and the power of each symbol. Words that are not known stand for themselves."""
     text = re.sub(r"(?i)\b(deg(ree)?s?)[\s_]+(?=[ckf]\b|cel|kel|fah)", r"\1", units.strip())
     text = re.sub(r"\*\*|\^", "", text.translate(_SUPERSCRIPTS))
+    text = re.sub(r"\b(W|J|N|kg)(?=m-)", r"\1 ", text)  # as in Wm-2
     size, powers, signs, sign = 1.0, Counter[str](), [1], 1
     for factor in _FACTOR.finditer("K" if text == "k" else text):
         if factor["divide"]:

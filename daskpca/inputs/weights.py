@@ -148,7 +148,7 @@ def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
     listed = str(field.attrs.get("coordinates", "")).split()
     found = geography.best(coords.coords.values(), geography.is_latitude, listed)
     names = listing(coord.name for coord in found)
-    if projection := mappings.projection(field.grid_mapping, coords):
+    if projection := mappings.projection(field.attrs, coords):
         raise _coslat_error(
             f" does not suit the grid of {whose} ({projection}), where the areas "
             f"of cells do not follow their latitude ({names}). {_BY_AREA}"
@@ -156,7 +156,7 @@ def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
     rotated = [
         c for c in coords.coords.values() if geography.is_latitude(c) and geography.is_rotated(c)
     ]
-    mapping = mappings.parameters(field.grid_mapping, coords).get("grid_mapping_name")
+    mapping = mappings.parameters(field.attrs, coords).get("grid_mapping_name")
     if mapping == mappings.ROTATED or (mapping is None and "rotated" in field.grid_mapping):
         axes = [coords[dim] for dim in field.dims if dim in coords.coords]
         found = rotated or [

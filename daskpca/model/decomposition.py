@@ -93,6 +93,13 @@ class Decomposition:
         return self.residual_variance / others if others > 0 else 0.0
 
     @property
+    def largest_spread(self) -> float:
+        """The most that the first component moves any feature, in that feature's units."""
+        return float(
+            np.sqrt(self.variances[0]) * np.abs(self.preprocessing.back(self.axes[0])).max()
+        )
+
+    @property
     def residual_rank(self) -> int:
         """In how many directions the samples themselves leave a residual."""
         rank = min(self.preprocessing.degrees_of_freedom, self.preprocessing.dimension)

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from daskpca.errors import require
 from daskpca.inputs import geography, mappings
-from daskpca.plotting.canvas import VERBATIM
+from daskpca.plotting.canvas import MASKED, VERBATIM
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,7 +40,11 @@ def draw_map(
 ) -> ScalarMappable:
     """Draw a field whose dimensions are those of its latitude and longitude."""
     if is_projected(ax):
-        style = style | {"transform": _reference_system(field, lat)}
+        # cartopy masks the cells on a seam and draws them again underneath, so the mask must
+        # be transparent. The background shows the masked cells instead.
+        colours = style["cmap"].with_extremes(bad=(0, 0, 0, 0))
+        style = style | {"transform": _reference_system(field, lat), "cmap": colours}
+        ax.set_facecolor(MASKED)
     if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
         drawn = _draw_rectilinear(field.transpose(*lat.dims, *lon.dims), lat, lon, style, ax)
     else:
@@ -66,7 +70,7 @@ def is_projected(ax: Axes) -> bool:
 
 def _reference_system(field: xr.DataArray, lat: xr.DataArray) -> Any:
     crs = require("cartopy.crs", "maps")
-    mapping = mappings.parameters(field.attrs.get("grid_mapping", ""), field.coords.to_dataset())
+    mapping = mappings.parameters(field.attrs, field.coords.to_dataset())
     if not geography.is_rotated(lat):
         return crs.PlateCarree()
     if mapping.get("grid_mapping_name") != mappings.ROTATED:

@@ -23,8 +23,9 @@ def stack(pieces: list[Piece], samples: Sequence[Hashable]) -> Piece:
     first = pieces[0]
     if len(pieces) == 1:
         return first
-    for piece in pieces[1:]:
-        _check_same_quantity(first, piece)
+    with_units = next((piece for piece in pieces if piece.field.attrs.get("units")), first)
+    for piece in pieces:
+        _check_same_quantity(with_units, piece)
     # Members by years, say: join each member's files along time, then the members.
     outer, *inner = samples
     groups = _grouped_by_label(pieces, outer) if inner else []
