@@ -2,9 +2,9 @@
 
 import argparse
 
-from benchmarks import limits, peers, streams
+from benchmarks import limits, peers, small, streams
 
-PARTS = {"peers": peers.run, "limits": limits.run, "streams": streams.run}
+PARTS = {"peers": peers.run, "small": small.run, "limits": limits.run, "streams": streams.run}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -1,23 +1,28 @@
-"""What is timed. Each takes the path of a store, and returns the variances if it finds any."""
+"""What is timed. Each function imports and prepares what it needs, and returns the work.
+
+The work gives the variances, if it finds any.
+"""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import zarr
 
+from benchmarks import fields
 from benchmarks.data import K
+from benchmarks.fields import Daily
+from benchmarks.topics import Cells
 
 Work = Callable[[], np.ndarray | None]
 
-# Each function imports and prepares what it needs, and returns the work that is timed.
 
-
-def daskpca(path: Path, solver: str = "auto") -> Work:
+def daskpca(path: Path, solver: str = "auto", memory: str | None = None) -> Work:
     from daskpca import PCA
 
+    dask.config.set({"daskpca.memory": memory})
     return lambda: PCA(K, solver=solver).fit(da.from_zarr(path)).explained_variance_
 
 
@@ -77,28 +82,48 @@ def plain_read(path: Path) -> Work:
     return work
 
 
-def float64_product(path: Path) -> Work:
-    """AᵀA of as many rows as the store has, from memory, on all cores."""
-    n, p = zarr.open_array(path).shape
-    block = np.random.default_rng(0).standard_normal((min(n, 10**7 // p), p))
+def daskpca_field(field: Daily, by_xarray: bool = False) -> Work:
+    import daskpca
 
-    def work() -> None:
-        for top in range(0, n, len(block)):
-            rows = block[: n - top]
-            _ = rows.T @ rows
+    model = daskpca.PCA(fields.K, weights="coslat", anomalies="month")
+    opened = field.open if by_xarray else lambda: daskpca.open(field.sources)
+    return lambda: model.fit(opened()).explained_variance_
+
+
+def by_hand(field: Daily) -> Work:
+    from sklearn.decomposition import PCA
+
+    model = PCA(fields.K, random_state=0, copy=False)
+    return lambda: model.fit(fields.anomalies_by_hand(field.open().load())).explained_variance_
+
+
+def xeofs_field(field: Daily) -> Work:
+    from xeofs.single import EOF
+
+    def work() -> np.ndarray:
+        months = field.open().load().groupby("time.month")
+        model = EOF(n_modes=fields.K, use_coslat=True, random_state=0)
+        return (
+            model.fit((months - months.mean()).drop_vars("month"), "time").explained_variance().data
+        )
 
     return work
 
 
-CONTENDERS: dict[str, Callable[[Path], Work]] = {
-    "daskpca": daskpca,
-    "daskpca tsqr": partial(daskpca, solver="tsqr"),
-    "daskpca transform": daskpca_transform,
-    "dask-ml": dask_ml,
-    "dask-ml exact": partial(dask_ml, svd_solver="full"),
-    "xeofs": xeofs,
-    "scanpy": scanpy,
-    "scikit-learn": scikit_learn,
-    "read": plain_read,
-    "product": float64_product,
-}
+def daskpca_cells(cells: Cells) -> Work:
+    from daskpca import PCA
+
+    cells.lazy()
+    return lambda: PCA(cells.k).fit(cells.lazy()).explained_variance_
+
+
+def scanpy_cells(cells: Cells) -> Work:
+    import scanpy as sc
+
+    def variances(values: da.Array) -> np.ndarray:
+        data = sc.AnnData(values)
+        sc.pp.pca(data, n_comps=cells.k, svd_solver="covariance_eigh")
+        return data.uns["pca"]["variance"]
+
+    variances(cells.lazy()[:2000])  # compiles its kernels
+    return lambda: variances(cells.lazy())

@@ -5,6 +5,7 @@ import importlib.metadata
 from daskpca.api import accessor as _accessor  # noqa: F401  (registers .pca on xarray's objects)
 from daskpca.api.gpu import to_gpu
 from daskpca.api.old_pickles import old_pickles
+from daskpca.api.opening import open
 from daskpca.api.pca import PCA
 from daskpca.errors import InputChangedError, ToleranceError, TooLargeError
 from daskpca.solvers.plan import Plan
@@ -16,6 +17,7 @@ __all__ = [
     "ToleranceError",
     "TooLargeError",
     "old_pickles",
+    "open",
     "to_gpu",
 ]
 __version__ = importlib.metadata.version("daskpca")

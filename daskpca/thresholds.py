@@ -26,26 +26,33 @@ class Thresholds:
     task_chunks: int = 256
     waiting_bytes: int = 32 * MIB
     """How much input a task may have waiting, where other tasks make its chunks."""
-    held_share: float = 1 / 8
-    """Of the memory: a matrix this small is held rather than read twice."""
     graph_bytes: int = MIB // 2
     """A larger operand goes to the workers directly, and not inside the graph."""
 
     # Solvers
     few_features: int = 4096
     few_features_on_gpu: int = 16384
-    few_samples: int = 4096
-    small_factor_values: int = 2**25
+    small_factor_values: int = 2**22
     float32_flops: float = 1e10
     """From this much arithmetic, the covariance is multiplied in float32 where that suffices."""
     float32_values: float = 2e7
     """From this many values, so are an iteration's products."""
+    least_patience: int = 10
+    """An iteration that ``auto`` chose gets this many passes before a direct solver takes over."""
     basis_bytes: int = 400 * MIB
     """Lanczos restarts when its basis is this large."""
 
     # Memory
     interpreter_bytes: float = 200e6
     """Python with the libraries loaded."""
+    most_kept_bytes: float = math.inf
+    """Nothing is kept of a larger matrix."""
+    reserved_share: float = 0.1
+    """Of the machine's memory: nothing more is kept once less than this is free."""
+    kept_for_scores_bytes: int = 256 * MIB
+    """Data that is kept only to be read once more goes to disk beyond this."""
+    trial_bytes: int = 512 * MIB
+    """After this much, a scratch disk is given up if it is slower than the source."""
 
     # Waiting
     slow_seconds: float = 2.0

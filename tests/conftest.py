@@ -12,3 +12,9 @@ def set_thresholds(monkeypatch):
             monkeypatch.setattr(thresholds, name, value)
 
     return change
+
+
+@pytest.fixture
+def nothing_kept(set_thresholds):
+    """Every pass reads the source, as it does of data beyond both memory and disk."""
+    set_thresholds(most_kept_bytes=0)

@@ -1,6 +1,8 @@
 """Inputs with known structure, and the independent computation that results are held against."""
 
+import os
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 import dask.array as da
@@ -80,3 +82,9 @@ def reads_of_each(array, reads):
     """The one number of times that every chunk was read."""
     (count,) = {reads[index] for index in np.ndindex(array.numblocks)}
     return count
+
+
+def scratch_files(folder):
+    """The files without a name in this folder that this process has open. Linux only."""
+    links = (os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+    return [link for link in links if link.startswith(str(folder)) and link.endswith("(deleted)")]

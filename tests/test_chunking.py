@@ -81,16 +81,17 @@ def test_a_chunk_of_many_tiles(solver, lazy):
 @every_solver
 @pytest.mark.parametrize("scheduler", ["synchronous", "threads"])
 @pytest.mark.parametrize("chunks", [(16, 24), (16, 9)])
-def test_passes_are_counted_truly(solver, scheduler, chunks):
+@pytest.mark.parametrize("keeps", [True, False])
+def test_passes_are_counted_truly(solver, scheduler, chunks, keeps, set_thresholds):
+    set_thresholds(most_kept_bytes=np.inf if keeps else 0)
     values = X.copy()
     values[:, 5] = values[7] = np.nan
     data, reads = counted(values, chunks)
     with dask.config.set(scheduler=scheduler):
         model = PCA(3, solver=solver, standardize=True, weights=np.arange(24.0)).fit(data)
     assert reads_of_each(data, reads) == model.n_passes_
-    assert model.n_passes_ == {"auto": 1, "covariance": 1, "tsqr": 1, "gram": 2}.get(
-        solver, model.n_passes_
-    )
+    direct = {"auto": 1, "covariance": 1, "tsqr": 1, "gram": 2}
+    assert model.n_passes_ == (1 if keeps else direct.get(solver, model.n_passes_))
 
 
 @pytest.mark.parametrize("method", ["transform", "denoise", "reconstruction_error", "correlation"])

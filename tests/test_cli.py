@@ -324,7 +324,7 @@ def test_no_credential_is_shown(monkeypatch):
         error.add_note("while reading with hunter2hunter2")
         raise error
 
-    monkeypatch.setattr(PCA, "fit", fail)
+    monkeypatch.setattr(PCA, "_fit", fail)
     line = "fit x.npy out -k 2 --storage-options"
     assert refusal(line, '{"secret": "hunter2hunter2"}') == (
         "Error: RuntimeError: *** refused at s3://***@bucket/x (while reading with ***)"
@@ -357,7 +357,7 @@ def test_a_warning_is_one_line():
     (warning,) = result.stderr.splitlines()
     assert warning.startswith("Warning: ")
     assert "--max-passes" in warning
-    assert json.loads(result.stdout)["passes"] == 2
+    assert json.loads(result.stdout)["all_passes"] == 2
 
 
 def test_names_that_look_like_arguments_stay_as_they_are():

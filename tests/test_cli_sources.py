@@ -183,7 +183,9 @@ def test_one_variable_per_file(tmp_path, sst):
     paths = saved(tmp_path, air[6:], sst.assign_coords(height=0.0), air[:6])
     expected = xr.merge([sst, air.drop_vars("height")])
     xr.testing.assert_equal(opened(*paths, variables=["sst", "air"]), expected)
-    with pytest.raises(ValueError, match=r"several variables: 'air', 'sst'\. Choose with --var"):
+    with pytest.raises(
+        ValueError, match=r"several variables: 'air', 'sst'\. Choose with variables"
+    ):
         opened(*paths)
     xr.testing.assert_equal(opened(*paths, variables=["air"]), air)
     with pytest.raises(ValueError, match=r"1\.nc has times that the other files lack"):
@@ -264,7 +266,7 @@ def test_parquet_files_and_folders(tmp_path, table):
 def test_parquet_columns_that_cannot_be_fitted(tmp_path, table):
     table.assign(city="Oslo").to_parquet(tmp_path / "text.parquet")
     table.drop(columns="f").to_parquet(tmp_path / "short.parquet")
-    with pytest.raises(ValueError, match=r"numbers in 'city'\. Choose columns with --var"):
+    with pytest.raises(ValueError, match=r"numbers in 'city'\. Choose columns with variables"):
         opened(tmp_path / "text.parquet")
     with pytest.raises(ValueError, match=r"short\.parquet has no column 'f'\. It has 'a'"):
         opened(tmp_path / "text.parquet", tmp_path / "short.parquet", variables=["a", "f"])

@@ -210,12 +210,14 @@ def test_chunks_that_are_made_by_other_tasks(origin, tmp_path):
     assert len(reads) == len(set(reads))
 
 
-def test_a_large_array_less_its_own_mean_is_reread(tmp_path, set_thresholds):
-    set_thresholds(held_share=0)
-    source = Logged(VALUES, tmp_path / "reads")
+@pytest.mark.parametrize("solver", ["krylov", "covariance"])
+def test_the_workers_keep_the_data_for_later_passes_and_the_scores(solver, tmp_path):
+    source, model = Logged(VALUES, tmp_path / "reads"), PCA(3, solver=solver)
     X = source.chunked((50, -1))
-    assert_is_the_svd(PCA(3).fit(X.rechunk((70, -1), method="tasks") - X.mean(axis=0)), VALUES)
-    assert len(source.reads()) == 2 * X.npartitions
+    scores = model.fit_transform(X).compute()
+    assert_is_the_svd(model, VALUES)
+    np.testing.assert_allclose(scores, model.transform(VALUES), atol=1e-9)
+    assert (len(source.reads()), model.n_passes_) == (X.npartitions, 1)
 
 
 def test_futures_as_chunks(client):

@@ -18,7 +18,7 @@ from clusters import (
 )
 from dask.callbacks import Callback
 
-from daskpca import PCA
+from daskpca import PCA, TooLargeError
 
 CHUNKS, ROWS, WIDTH = 96, 1024, 32
 VALUES = planted(CHUNKS * ROWS, WIDTH)
@@ -125,23 +125,24 @@ def test_a_rechunked_array(folder, noted, reads):
 
 
 @pytest.mark.parametrize("derive", [anomalies, lambda X: X - X.mean(axis=0)])
-def test_an_array_less_its_own_mean_is_held_if_small_and_else_reread(
-    derive, folder, noted, reads, set_thresholds
+def test_an_array_less_its_own_mean_is_held_if_it_fits_and_else_refused(
+    derive, folder, noted, reads
 ):
     X, expected = derive(noted(store(folder))), np.asarray(derive(VALUES))
     assert_is_the_svd(PCA(3).fit(X), expected)
     assert list(reads.values()) == [1] * CHUNKS
     reads.clear()
-    set_thresholds(held_share=0)
-    assert_is_the_svd(fitted_in_little_memory(X), expected)
-    assert list(reads.values()) == [2] * CHUNKS
+    with dask.config.set({"daskpca.memory": PCA(3).plan(X).peak_memory + VALUES.nbytes // 2}):
+        with pytest.raises(TooLargeError, match=r'holds all of it.*anomalies="month"'):
+            PCA(3).fit(X)
+        assert not reads
+        assert PCA(3).plan(noted(store(folder)) - 1).passes == 1
 
 
-def test_anomalies_from_xarrays_own_means(folder, noted, reads, set_thresholds):
-    set_thresholds(held_share=0)
+def test_anomalies_from_xarrays_own_means(folder, noted, reads):
     groups, expected = seasons(noted(store(folder))), anomalies(VALUES)
     assert_is_the_svd(PCA(3).fit(less(groups, groups.mean())), expected)
-    assert list(reads.values()) == [2] * CHUNKS
+    assert list(reads.values()) == [1] * CHUNKS
     means = groups.mean().compute()
     reads.clear()
     assert_is_the_svd(fitted_in_little_memory(less(groups, means)), expected)
@@ -166,9 +167,7 @@ def test_a_constant_that_chunks_share_is_in_no_task_of_theirs():
 
 
 @pytest.mark.parametrize("derive", [lambda X: X, lambda X: X - X.mean(axis=0)])
-def test_work_is_linear_in_the_number_of_chunks(derive, set_thresholds):
-    set_thresholds(held_share=0)
-
+def test_work_is_linear_in_the_number_of_chunks(derive):
     def calls(chunks):
         X, counted = derive(da.from_array(VALUES[: 2 * chunks], (2, -1)) + 1), Counter()
         sys.setprofile(lambda _frame, event, _argument: counted.update([event]))

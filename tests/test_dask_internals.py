@@ -13,6 +13,7 @@ import distributed
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from clusters import assert_is_the_svd, planted, until
 
 import daskpca
@@ -102,10 +103,22 @@ def test_futures_stay_in_an_optimised_graph(client):
     }
 
 
-def test_a_shuffle_has_a_barrier(client):
-    array = da.ones((4, 4), chunks=(1, 4)).rechunk((4, 1), method="p2p")
-    tasks = internals.optimised([array], [(array.name, 0, i) for i in range(4)])
-    assert any(internals.is_shuffle_barrier(tasks, key) for key in tasks)
+def test_what_an_untouched_array_wraps():
+    stored = zarr.zeros((4, 4), chunks=(2, 4))
+    lazy = da.from_zarr(stored)
+    assert internals.wrapped_array(lazy) is stored
+    assert lazy.name.startswith("from-zarr-")
+    assert [internals.wrapped_array(other) for other in (lazy + 0, lazy[1:], lazy.T)] == [None] * 3
+
+
+def test_which_arrays_are_in_memory(client):
+    lazy = da.ones(4, chunks=2)
+    arrays = lazy, lazy + 1, lazy.persist(), lazy.persist(scheduler="sync")
+    assert list(map(internals.is_in_memory, arrays)) == [False, False, True, True]
+
+
+def test_a_worker_has_a_folder_to_spill_to(client):
+    assert all(Path(folder).is_dir() for folder in client.run(internals.spill_folder).values())
 
 
 def test_the_active_scheduler(client):

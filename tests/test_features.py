@@ -121,7 +121,9 @@ def test_a_column_that_only_some_files_have_is_named():
 
 def test_a_clock_and_an_error_that_only_its_long_name_marks_are_left_out():
     error = OTHER.assign_attrs(long_name="Estimated error standard deviation of analysed_sst")
-    data = xr.Dataset({"sst": SST.drop_attrs(), "err": error, "date": ("time", 20000101 + 100 * np.arange(24))})
+    data = xr.Dataset(
+        {"sst": SST.drop_attrs(), "err": error, "date": ("time", 20000101 + 100 * np.arange(24))}
+    )
     close(PCA(2).fit(data).explained_variance_, EXPECTED)
 
 

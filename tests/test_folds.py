@@ -11,19 +11,22 @@ from hypothesis import strategies as st
 from numerics import planted
 
 from daskpca import PCA
+from daskpca.model.baseline import Timing
 from daskpca.model.maps import CoMomentsFold
 from daskpca.model.projection import Projector
 from daskpca.model.request import Request
-from daskpca.numerics.fold import Collect, Fold
+from daskpca.numerics.fold import Collect, CollectColumns, Fold
 from daskpca.numerics.observed import ObservedFold
 from daskpca.numerics.tiles import Tile
 from daskpca.solvers import columns, covariance, gram, implicit, sketch, tsqr
+from daskpca.solvers.climatology import GroupFold
 
 N, P = 40, 12
 X = planted(N, P, dtype=np.float64)
 X[:, 3] = X[7] = np.nan
 REQUEST = Request(np.linspace(1, 2, P), n_components=P - 1, standardize=True)
 ROWS, COLUMNS = (np.random.default_rng(0).normal(size=(3, size)) for size in (P, N))
+TIMING = Timing(np.arange(N) % 3, np.arange(N) - 20.0, np.arange(N) < 30, 3, detrend=True)
 PROBES = implicit.Probes(np.delete(ROWS, 3, axis=1), np.full(P - 1, 280.0), np.ones(3), False)
 
 
@@ -41,6 +44,10 @@ def factor(summary):
 
 def by_column(sums):
     return [*moments(sums.joined_moments()), sums.samples, sums.total]
+
+
+def first_rows(tile):
+    yield tile.take([0, 1])
 
 
 def row_sums(tile):
@@ -62,6 +69,8 @@ FOLDS = {
     columns.GramProductFold: ((REQUEST, COLUMNS), by_column),
     columns.LoadingsFold: ((REQUEST, COLUMNS), lambda sums: [sums.in_order(sums.loadings)]),
     ObservedFold: ((), list),
+    GroupFold: ((TIMING, True), lambda sums: [sums.baseline(TIMING).values]),
+    CollectColumns: ((first_rows,), lambda tiles: [np.hstack([tile.values for tile in tiles])]),
     CoMomentsFold: (
         (Projector(PCA(2).fit(X[:20])._decomposition), None),
         lambda sums: [np.where(sums.n > 0, part, 0) for part in sums],
@@ -127,4 +136,4 @@ def test_the_laws(fold, cuts):
         summary(None, *tiles),
     ):
         for actual, wanted in zip(meaning(found), expected, strict=True):
-            np.testing.assert_allclose(actual, wanted, atol=1e-10 * np.max(np.abs(wanted)))
+            np.testing.assert_allclose(actual, wanted, atol=1e-10 * np.nanmax(np.abs(wanted)))

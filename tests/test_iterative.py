@@ -51,7 +51,7 @@ def test_the_error_estimate_does_not_understate_on_pure_noise(solver, seed, tol)
 
 @iterative
 @pytest.mark.parametrize("cap", [1, 2, 3, 5])
-def test_a_cap_that_is_hit_warns_with_the_error_reached(solver, cap):
+def test_a_cap_that_is_hit_warns_with_the_error_reached(solver, cap, nothing_kept):
     X = np.random.default_rng(0).standard_normal((500, 400))
     data, reads = counted(X, (100, 400))
     with pytest.warns(ConvergenceWarning, match=f"max_passes={cap} .* error estimate of"):
@@ -95,7 +95,7 @@ def test_gradient_finds_a_direction_that_is_weak_in_every_batch():
 
 
 @iterative
-def test_the_history_climbs_to_the_explained_variance(solver):
+def test_the_history_climbs_to_the_explained_variance(solver, nothing_kept):
     model = PCA(5, solver=solver).fit(da.from_array(planted(600, 300), (100, 300)))
     history = model.variance_history_
     assert len(history) == model.n_passes_ - (solver == "krylov")

@@ -16,6 +16,7 @@ from numerics import (
 from sklearn.exceptions import ConvergenceWarning
 
 from daskpca import PCA, TooLargeError
+from daskpca.solvers import choice
 from daskpca.solvers.problem import Cost, Problem
 from daskpca.solvers.tsqr import TSQR
 
@@ -40,22 +41,37 @@ def a_laptop():
         ((2_000_000, 256), (50_000, 256), None, "tsqr", 1),
         ((200_000, 2_000), (5_000, 2_000), 0.9, "covariance", 1),
         ((54, 7_776), (10, 7_776), 3, "tsqr", 1),
-        ((2_000, 250_000), (50, 250_000), 20, "krylov", 6),
-        ((2_000, 250_000), (2_000, 5_000), 20, "gram", 2),
+        ((2_000, 250_000), (50, 250_000), 20, "krylov", 7),
+        ((2_000, 250_000), (2_000, 5_000), 20, "krylov", 7),
+        ((500, 250_000), (50, 250_000), 20, "gram", 2),
+        ((2_000, 100_000), (50, 100_000), 200, "gram", 2),
         ((20_000, 20_000), (1_000, 20_000), 20, "krylov", 6),
-        ((100_000, 1_000_000), (100_000, 200), 20, "krylov", 7),
     ],
 )
 def test_the_choice_reads_nothing(shape, chunks, k, solver, passes):
     chosen = PCA(k).plan(unreadable(shape, chunks))
-    assert (chosen.solver, chosen.passes) == (solver, passes)
+    assert (chosen.solver, chosen.passes, chosen.all_passes) == (solver, 1, passes)
     assert 0 < chosen.peak_memory < chosen.available_memory == 8e9
     assert all(text in str(chosen) for text in (solver, chosen.reason, f"{shape[0]:,} samples"))
 
 
+@pytest.mark.parametrize(
+    ("shape", "chunks", "solver", "passes"),
+    [
+        ((9_000, 250_000), (50, 250_000), "krylov", 6),
+        ((2_000, 250_000), (2_000, 5_000), "gram", 2),
+        ((20_000, 6_000), (1_000, 6_000), "covariance", 1),
+        ((100_000, 1_000_000), (100_000, 200), "krylov", 7),
+    ],
+)
+def test_the_choice_where_every_pass_is_a_read(shape, chunks, solver, passes, nothing_kept):
+    chosen = PCA(20).plan(unreadable(shape, chunks))
+    assert (chosen.solver, chosen.passes, chosen.all_passes) == (solver, passes, passes)
+
+
 @pytest.mark.parametrize(("p", "rows"), [(256, 50_000), (250_000, 50)])
-def test_memory_does_not_grow_with_the_samples(p, rows):
-    few, many = (PCA(20).plan(unreadable((n * rows, p), (rows, p))) for n in (40, 4000))
+def test_memory_does_not_grow_with_the_samples(p, rows, nothing_kept):
+    few, many = (PCA(20).plan(unreadable((n * rows, p), (rows, p))) for n in (400, 4000))
     assert few.peak_memory == many.peak_memory
 
 
@@ -89,7 +105,7 @@ def test_fewer_threads_are_used_where_all_would_not_fit():
     ("solver", "chunks"), [("covariance", (240, 5)), ("tsqr", (240, 5)), ("gram", (10, 40))]
 )
 def test_strips_that_do_not_fit_are_reread_and_the_plan_says_so(solver, chunks, set_thresholds):
-    set_thresholds(most_strip_bytes=15_000)
+    set_thresholds(most_strip_bytes=15_000, most_kept_bytes=0)
     X = planted(240, 40)
     data, reads = counted(X, chunks)
     model = PCA(3, solver=solver)
@@ -99,7 +115,7 @@ def test_strips_that_do_not_fit_are_reread_and_the_plan_says_so(solver, chunks, 
 
 
 def test_auto_turns_to_krylov_where_tsqr_does_not_fit(monkeypatch):
-    monkeypatch.setattr(TSQR, "cost", lambda *_: Cost(1, 1, 1e18, 0, 0))
+    monkeypatch.setattr(TSQR, "cost", lambda *_: Cost(1, 1, 0, 1e18, 0, 0))
     X = with_spectrum(200, 60, np.logspace(0, -9, 10))
     model = PCA(10).fit(X)
     assert model.solver_ == "krylov"
@@ -117,9 +133,9 @@ def test_a_fraction_is_refused_once_it_is_known_to_need_too_much(monkeypatch):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("missing", ["mask", "impute"])
-@pytest.mark.parametrize("cap", [1, 2, 4, 9])
+@pytest.mark.parametrize("cap", [1, 2, 4, 5, 9])
 def test_max_passes_is_a_cap_or_a_refusal(solver, missing, cap, set_thresholds):
-    set_thresholds(most_strip_bytes=4_000)
+    set_thresholds(most_strip_bytes=4_000, most_kept_bytes=0 if cap % 2 else np.inf)
     X = np.random.default_rng(0).normal(size=(60, 40))
     X[3, 4] = np.nan if missing == "impute" else 0
     data, reads = counted(X, (30, 20))
@@ -136,3 +152,13 @@ def test_krylov_with_one_pass_says_what_ran():
     X, model = planted(300, 200), PCA(3, solver="krylov", max_passes=1)
     with pytest.warns(ConvergenceWarning):
         assert model.plan(X).solver == model.fit(X).solver_ == "gradient"
+
+
+def test_an_iteration_on_a_flat_spectrum_gives_way(set_thresholds, monkeypatch):
+    set_thresholds(small_factor_values=0, least_patience=3)
+    X = np.random.default_rng(0).standard_normal((900, 2_000))
+    monkeypatch.setattr(choice.Choice, "work", property(lambda self: 2 - self.solver.iterative))
+    assert PCA(5).plan(X).solver == "krylov"
+    model = PCA(5).fit(X)
+    assert model.solver_ in ("gram", "tsqr")
+    assert_right(model, reference(X))

@@ -160,8 +160,8 @@ def test_a_job_too_large_for_memory_is_refused_unread():
 def test_a_result_too_large_for_memory_is_refused():
     model = PCA(2).fit(correlated(12, 300))
     with dask.config.set({"daskpca.memory": "100 kB"}):
-        with pytest.raises(TooLargeError, match=r"240 kB.*Dask array"):
-            model.inverse_transform(np.zeros((100, 2)))
+        with pytest.raises(TooLargeError, match=r"24 MB.*Dask array"):
+            model.inverse_transform(np.zeros((10_000, 2)))
         with pytest.raises(TooLargeError, match=r"300 × 300.*score"):
             model.get_covariance()
 

@@ -12,6 +12,7 @@ import sklearn
 import xarray as xr
 from commands import in_an_empty_folder, refusal, run  # noqa: F401
 from labelled import Reference, close, correlated, field
+from numerics import scratch_files
 
 from daskpca import PCA, plotting, store
 
@@ -41,7 +42,7 @@ def test_saved_scores_keep_their_rows(make, memory, tmp_path):
     with dask.config.set({"daskpca.memory": memory, "temporary_directory": str(tmp_path)}):
         model.to_zarr("pca.zarr", make())
         lazy = model.to_dataset(make()).scores
-        assert len(list(tmp_path.glob("daskpca-*/*"))) > 0 or not memory
+        assert bool(scratch_files(tmp_path)) == bool(memory)
     for scores in (xr.open_zarr("pca.zarr").scores, lazy):
         close(scores.sortby("id"), SCORES)
 

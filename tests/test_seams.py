@@ -20,7 +20,7 @@ from daskpca.inputs import kinds
 from daskpca.inputs.kinds.arrays import ArrayInput
 from daskpca.model.decomposition import assemble
 from daskpca.model.request import Request
-from daskpca.solvers import auto, fitting
+from daskpca.solvers import auto
 from daskpca.solvers.problem import Problem
 from daskpca.solvers.tsqr import TSQR
 
@@ -79,11 +79,8 @@ class Leading(Estimator):
         self.n_components, self.weights = n_components, weights
 
     def fit(self, X):
-        data = self._read(X)
-        return self._adopt(
-            fitting.fit(data.matrix, self._request(data.layout), "auto", None, data.runs),
-            data.layout,
-        )
+        self._fit(X)
+        return self
 
 
 def test_a_second_estimator_plans_labels_saves_and_prints(tmp_path):

@@ -219,6 +219,18 @@ def test_format_1_loads_and_resumes():
     assert_fitted_on(model.partial_fit(sea(range(24, 36))), sea(range(36)))
 
 
+def test_format_2_loads_with_its_baseline():
+    model, field = PCA.from_zarr(FORMAT_1.with_name("format2.zarr")), sea(range(48))
+    months = field.groupby("time.month")
+    anomalies = months - field[:24].groupby("time.month").mean()
+    line = anomalies[:36].polyfit("time", 1).polyfit_coefficients
+    anomalies = (anomalies - xr.polyval(field.time, line)).drop_vars("month")
+    expected = PCA(3, weights="coslat").fit(anomalies[:36])
+    np.testing.assert_allclose(model.explained_variance_, expected.explained_variance_)
+    np.testing.assert_allclose(model.transform(field), expected.transform(anomalies), atol=1e-7)
+    assert model.get_params()["base_period"] == ("2000", "2001")
+
+
 @pytest.mark.filterwarnings("error")
 def test_format_1_opens_in_plain_xarray():
     field, stored = sea(range(24)), xr.open_zarr(FORMAT_1)

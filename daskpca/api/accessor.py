@@ -42,7 +42,7 @@ class PCAAccessor:
         -------
         DataArray over the samples and ``component``
         """
-        return self.fit(n_components, **parameters).transform(self._data)
+        return PCA(n_components, **parameters).fit_transform(self._data)
 
     def denoise(
         self, n_components: ComponentCount = None, **parameters: Any

@@ -3,23 +3,27 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import dask.array as da
+import numpy as np
 import xarray as xr
 
-from daskpca.engine import Machine, Reader, collections, rowwise
-from daskpca.engine.sources import MemorySource
+from daskpca.engine import Machine, Reader, collections, kept_rows, rowwise
 from daskpca.inputs import Input, Layout, kind_of, units
 from daskpca.inputs.coords import COMPONENT, component_coords, described
 from daskpca.inputs.export import labelled_maps
 from daskpca.inputs.layout import Order
 from daskpca.model import maps, north
+from daskpca.model.affine import AffineScores
+from daskpca.model.baseline import Anomalies, WithBaseline
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.projection import Projector, Quantity
 from daskpca.model.reconstruction import Patterns
 from daskpca.numerics.arrays import Array
+from daskpca.thresholds import thresholds
 
 Method = Callable[["Model", Any], Any]
 
@@ -59,13 +63,27 @@ class Model:
     def score_attrs(self) -> dict[str, str]:
         return described("principal component scores", self.score_units)
 
-    @_row_by_row
     def transform(self, data: Any) -> Any:
+        if self._is_plain(data, self.layout.size) and (scores := self._shortcut(data)) is not None:
+            return scores
+        return self._transform(data)
+
+    @_row_by_row
+    def _transform(self, data: Any) -> Any:
         new, values = self._computed(data, "scores")
         return new.scores(values, self.score_attrs)
 
-    def labelled_scores(self, data: Any) -> xr.DataArray:
-        scores = self.transform(data)
+    def scores_of_kept(self, data: Input, reader: Reader) -> Any:
+        """Of the data of the fit, from what the fit has kept."""
+        projector, machine = self._projector(data, None, "scores", self.whiten), reader.machine
+        if machine.is_cluster:  # once they are computed, the workers let go of the data
+            lazy = rowwise.project(reader.matrix, projector, data.places, machine)
+            return data.scores(machine.client.persist(lazy), self.score_attrs)
+        values = kept_rows.project(reader.uncapped(), projector)
+        values = values if data.matrix.lazy else collections.loaded([values], machine)[0]
+        return data.scores(values, self.score_attrs)
+
+    def labelled(self, scores: Any) -> xr.DataArray:
         return kind_of(scores).to_xarray(scores, "scores")["scores"].assign_attrs(self.score_attrs)
 
     @_row_by_row
@@ -86,42 +104,43 @@ class Model:
     @_row_by_row
     def denoise(self, data: Any) -> Any:
         new, order = self._matched(data)
-        matrix = new.matrix
-        patterns = Patterns.of(
-            self.decomposition, self.decomposition.coordinate_matrix(whiten=False)
-        )
+        matrix, model = new.matrix, self.decomposition
         values, machine = self._project(new, order, "scores")
         if matrix.sparse and matrix.lazy:  # its chunks grow when they are filled in
             values = collections.for_expansion(values, matrix.chunk_shape[1])
+        patterns = Patterns.of(model, model.coordinate_matrix(whiten=False))
+        values, expansion = self._with_baseline(values, patterns, lambda: new.samples)
         chunks = [own[matrix.sample_ndim :] for own in matrix.chunks]
-        parts = rowwise.expand(
-            values, patterns if order is None else patterns.select(order), chunks, machine
-        )
+        expansion = expansion if order is None else expansion.select(order)
+        parts = rowwise.expand(values, expansion, chunks, machine)
         return new.like(parts if matrix.lazy else collections.loaded(parts, machine))
 
-    @_row_by_row
     def inverse_transform(self, data: Any) -> Any:
-        model = self.decomposition
-        given = kind_of(data).read_scores(data, self.layout, len(model.axes))
-        patterns = Patterns.of(model, model.coordinate_matrix(self.whiten)[given.components])
-        lazy = isinstance(given.values, da.Array)
-        machine = Machine.detect(lazy)
+        if self._is_plain(data, len(self.decomposition.axes)):
+            return self._patterns(data)
+        return self._inverse_transform(data)
+
+    @_row_by_row
+    def _inverse_transform(self, data: Any) -> Any:
+        given = kind_of(data).read_scores(data, self.layout, len(self.decomposition.axes))
+        patterns = self._patterns._replace(matrix=self._patterns.matrix[given.components])
+        values, expansion = self._with_baseline(given.values, patterns, given.samples)
+        machine = Machine.detect(lazy := isinstance(values, da.Array))
         if lazy:
-            values = collections.for_expansion(given.values, self.layout.size)
-        else:
-            values = MemorySource(given.values).lazy(tuple((size,) for size in given.values.shape))
+            values = collections.for_expansion(values, self.layout.size)
         chunks = [tuple((size,) for size in shape) for shape in given.shapes]
-        parts = rowwise.expand(values, patterns, chunks, machine)
+        parts = rowwise.expand(values, expansion, chunks, machine)
         return given.wrap(parts if lazy else collections.loaded(parts, machine))
 
     def maps(self, data: Any, statistic: maps.Statistic) -> Any:
         kind_of(data).require_fitted_variable(data, self.layout)
         (new, order), model = self._matched(data), self.decomposition
-        projector = Projector(
-            model, order=order, whiten=self.whiten, impute=self.fitted.request.impute
-        )
+        impute = self.fitted.request.impute
+        projector = Projector(model, order=order, whiten=self.whiten, impute=impute)
         finish = functools.partial(maps.finish, statistic, maps.undefined_in(model), order)
-        reader = Reader.of(new.matrix, Machine.detect(new.matrix.lazy), progress=self.progress)
+        reader = Reader.of(new.matrix, new.matrix.machine(), progress=self.progress)
+        if stage := self._anomalies(new, order):
+            reader = reader.with_stage(stage)
         fold = maps.CoMomentsFold, projector, new.places
         values: Array
         if new.matrix.lazy and self.layout.kind != "table":
@@ -154,18 +173,51 @@ class Model:
     def _matched(self, data: Any) -> tuple[Input, Order]:
         return kind_of(data).match(data, self.layout)
 
+    @cached_property
+    def _patterns(self) -> Patterns:
+        return Patterns.of(self.decomposition, self.decomposition.coordinate_matrix(self.whiten))
+
+    @cached_property
+    def _shortcut(self) -> AffineScores:
+        return AffineScores(self.decomposition, self.whiten)
+
+    def _is_plain(self, data: Any, width: int) -> bool:
+        """Whether this is a small matrix of floats that needs no matching, chunks or baseline."""
+        is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.shape[1] == width
+        return (
+            is_matrix
+            and data.dtype in (np.float32, np.float64)
+            and self.layout.kind == "array"
+            and len(data) * self.layout.size <= thresholds.threaded_values
+        )
+
+    def _anomalies(self, new: Input, order: Order) -> Anomalies | None:
+        baseline, grouping = self.fitted.baseline, self.layout.grouping
+        if baseline is None or grouping is None:
+            return None
+        return Anomalies(baseline.select(order), grouping.timing(new.samples))
+
+    def _with_baseline(
+        self, scores: Array, patterns: Patterns, samples: Callable[[], xr.DataArray | None]
+    ) -> tuple[Array, rowwise.Expansion]:
+        """What makes the data from these scores, and the scores in the form that it takes."""
+        baseline, grouping = self.fitted.baseline, self.layout.grouping
+        if baseline is None or grouping is None:
+            return scores, patterns
+        timing = grouping.timing(samples())
+        more = np.stack([timing.group, timing.time], axis=-1).reshape(*scores.shape[:-1], 2)
+        return collections.with_columns(scores, more), WithBaseline(patterns, baseline)
+
+    def _projector(self, new: Input, order: Order, quantity: Quantity, whiten: bool) -> Projector:
+        options: dict[str, Any] = {"order": order, "whiten": whiten, "dtype": new.matrix.dtype}
+        options |= {"impute": self.fitted.request.impute, "stage": self._anomalies(new, order)}
+        return Projector(self.decomposition, quantity, **options)
+
     def _project(
         self, new: Input, order: Order, quantity: Quantity, whiten: bool = False
-    ) -> tuple[da.Array, Machine]:
-        matrix, machine = new.matrix, Machine.detect(new.matrix.lazy)
-        options = {
-            "order": order,
-            "whiten": whiten,
-            "impute": self.fitted.request.impute,
-            "dtype": matrix.dtype,
-        }
-        projector = Projector(self.decomposition, quantity, **options)  # type: ignore[arg-type]
-        return rowwise.project(matrix, projector, new.places, machine), machine
+    ) -> tuple[Array, Machine]:
+        matrix, projector = new.matrix, self._projector(new, order, quantity, whiten)
+        return rowwise.project(matrix, projector, new.places, machine := matrix.machine()), machine
 
     def _computed(self, data: Any, quantity: Quantity) -> tuple[Input, Array]:
         """The quantity for each sample, lazy only if the data is."""

@@ -1,7 +1,8 @@
 """What every estimator has: labels, planning, saving and printing."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,19 +13,21 @@ from sklearn.exceptions import NotFittedError
 from daskpca import store as stores
 from daskpca.api import parameters, report
 from daskpca.api.applying import Model
-from daskpca.engine import Machine
+from daskpca.engine import Machine, Reader
 from daskpca.engine.machine import despite_lost_operands
-from daskpca.inputs import Input, Layout, kind_of, weights
+from daskpca.errors import BadValueError
+from daskpca.inputs import Input, Layout, kind_of, variables, weights
+from daskpca.inputs.grouping import Grouping
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
-from daskpca.solvers import streaming
-from daskpca.solvers.plan import Plan, choose
-from daskpca.solvers.problem import Problem
+from daskpca.solvers import fitting, streaming
+from daskpca.solvers.job import Job
+from daskpca.solvers.plan import Plan, describe
 from daskpca.store import schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
 
-_STATE = ("_fitted", "_layout")
+_STATE = ("_fitted", "_layout", "_applied")
 
 
 class Estimator(BaseEstimator):
@@ -35,6 +38,7 @@ class Estimator(BaseEstimator):
 
     _fitted: Fitted
     _layout: Layout
+    _applied: dict[tuple, Model]
 
     def plan(self, X: Any) -> Plan:
         """What ``fit`` would do, and why. This reads nothing.
@@ -48,9 +52,7 @@ class Estimator(BaseEstimator):
         Plan
             The solver, the passes and the memory.
         """
-        data = self._read(X)
-        problem = Problem(data.matrix, self._request(data.layout), Machine.detect(data.matrix.lazy))
-        return choose(problem, self._parameters["solver"]).as_plan()
+        return self._plan(X)
 
     def summary(self) -> str:
         """The model in a few lines.
@@ -75,9 +77,7 @@ class Estimator(BaseEstimator):
         xarray.Dataset
             Laid out as the root of a store is.
         """
-        model = self._model
-        scores = None if X is None else model.labelled_scores(X)
-        return schema.to_root(model.fitted, self._layout, self._plain_parameters, scores)
+        return self._to_dataset(None if X is None else self._model.transform(X))
 
     def to_zarr(
         self,
@@ -99,11 +99,8 @@ class Estimator(BaseEstimator):
         storage_options : mapping, optional
             fsspec's options for a URL.
         """
-        groups = schema.to_groups(streaming.without_samples(self._decomposed), self._layout)
-        options: dict[str, Any] = {"overwrite": overwrite, "storage_options": storage_options}
-        stores.check_target(store, **options)
-        options["progress"] = self._parameters["progress"]
-        despite_lost_operands(lambda: stores.write(store, self.to_dataset(X), groups, **options))
+        scores = (lambda: None) if X is None else (lambda: self._model.transform(X))
+        self._save(store, scores, overwrite=overwrite, storage_options=storage_options)
 
     @classmethod
     def from_zarr(
@@ -147,6 +144,7 @@ class Estimator(BaseEstimator):
         self.__dict__.update(type(self)().get_params(), **state["attributes"])
         if "root" in state:
             self._fitted, self._layout, _ = schema.from_datasets(state["root"], state["groups"])
+            self._applied = {}
 
     def __str__(self) -> str:
         try:
@@ -156,6 +154,63 @@ class Estimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
+
+    def _plan(self, X: Any, with_scores: bool = False) -> Plan:
+        job, _ = self._job(self._read(X), with_scores)
+        return describe(job.choose(Machine.detect(job.matrix.lazy)))
+
+    def _job(self, data: Input, with_scores: bool) -> tuple[Job, Layout]:
+        own, layout, timing = self._parameters, data.layout, None
+        if parameters.wants_anomalies(own):
+            grouping = Grouping.of(samples := Grouping.required(data.samples), own)
+            layout = dataclasses.replace(layout, grouping=grouping)
+            timing = grouping.timing_of_fit(samples)
+        how = own["solver"], own["progress"], data.runs, timing, with_scores
+        return Job(data.matrix, self._request(layout), *how), layout
+
+    def _fit(self, X: Any, with_scores: bool = False) -> tuple[Input, Reader]:
+        """The input, and a reader of what was kept of it."""
+        data = self._read(X)
+        job, layout = self._job(data, with_scores and data.matrix.n is not None)
+        try:
+            fitted, reader = fitting.fit(job)
+        except BadValueError as error:
+            raise data.explained(error) from None
+        assert fitted.decomposition is not None
+        variables.require_no_fill_left(layout, fitted.decomposition.largest_spread)
+        self._adopt(fitted, layout)
+        return data, reader
+
+    def _fit_scores(self, X: Any) -> Any:
+        parameters.check(self._parameters)
+        X = kind_of(X).held(X)
+        data, reader = self._fit(X, with_scores=True)
+        from_kept = reader.has_kept and data.matrix.n is not None
+        return self._model.scores_of_kept(data, reader) if from_kept else self._model.transform(X)
+
+    def _fit_to_zarr(self, X: Any, store: str, with_scores: bool, **options: Any) -> None:
+        """``fit`` and ``to_zarr``, from one read."""
+        if not with_scores:
+            self._fit(X)
+            return self.to_zarr(store, **options)
+        first = [self._fit_scores(X)]
+        return self._save(
+            store, lambda: first.pop() if first else self._model.transform(X), **options
+        )
+
+    def _to_dataset(self, scores: Any) -> xr.Dataset:
+        model = self._model
+        labelled = None if scores is None else model.labelled(scores)
+        return schema.to_root(model.fitted, self._layout, self._plain_parameters, labelled)
+
+    def _save(self, store: str | os.PathLike, scores: Callable[[], Any], **options: Any) -> None:
+        """The scores are made anew if a worker is lost with the model that they need."""
+        groups = schema.to_groups(streaming.without_samples(self._decomposed), self._layout)
+        stores.check_target(store, **options)
+        options["progress"] = self._parameters["progress"]
+        despite_lost_operands(
+            lambda: stores.write(store, self._to_dataset(scores()), groups, **options)
+        )
 
     @property
     def _parameters(self) -> dict[str, Any]:
@@ -189,12 +244,12 @@ class Estimator(BaseEstimator):
 
     @property
     def _model(self) -> Model:
-        return Model(
-            self._decomposed,
-            self._layout,
-            getattr(self, "whiten", False),
-            getattr(self, "progress", None),
-        )
+        """The same one for as long as it holds, because it remembers what it has prepared."""
+        options = getattr(self, "whiten", False), getattr(self, "progress", None)
+        key = self._decomposed, self._layout, *options
+        if (model := self._applied.get(key)) is None:
+            model = self._applied[key] = Model(*key)
+        return model
 
     def _read(self, X: Any, is_batch: bool = False) -> Input:
         parameters.check(own := self._parameters)
@@ -215,6 +270,7 @@ class Estimator(BaseEstimator):
     def _adopt(self, fitted: Fitted, layout: Layout) -> Self:
         self._fitted = fitted
         self._layout = layout
+        self._applied = {}
         self._fitted_weights = getattr(self, "weights", None)
         self.solver_ = fitted.solver
         self.n_passes_ = fitted.n_passes

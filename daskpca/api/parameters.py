@@ -16,6 +16,7 @@ DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(["n_components", "weights", "sample_dims", "max_passes", "progress"]),
     **{"solver": "auto", "center": True, "standardize": False, "whiten": False},
     **{"missing": "mask", "tol": 1e-6, "random_state": 0},
+    **{"anomalies": None, "base_period": None, "detrend": False},
 }
 
 
@@ -49,12 +50,24 @@ def _is_seed(value: Any) -> bool:
     return value >= 0 if _is_int(value) else isinstance(value, np.random.RandomState | None)
 
 
+def _is_names(value: Any) -> bool:
+    several = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
+    return several or isinstance(value, str | None)
+
+
+def _is_period(value: Any) -> bool:
+    return value is None or (isinstance(value, list | tuple) and len(value) == 2)
+
+
 _FLAG: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
 _RULES: dict[str, Rule] = {
     "solver": _one_of("auto", *SOLVERS),
     "center": _FLAG,
     "standardize": _FLAG,
     "whiten": _FLAG,
+    "anomalies": (_is_names, 'a name such as "month", several names, or None'),
+    "base_period": (_is_period, 'a first and a last time, such as ("1991", "2020"), or None'),
+    "detrend": _FLAG,
     "missing": _one_of("mask", "impute"),
     "tol": (lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number between 0 and 1"),
     "max_passes": (lambda v: v is None or (_is_int(v) and v >= 1), "a count from 1, or None"),
@@ -76,12 +89,22 @@ def check(parameters: Mapping[str, Any]) -> None:
         raise ValueError(Message.filled(template, Option("n_components", count), *solvers))
 
 
+def wants_anomalies(parameters: Mapping[str, Any]) -> bool:
+    return any(parameters[name] for name in ("anomalies", "base_period", "detrend"))
+
+
 class CannotStreamError(ValueError, AttributeError):
     """Also an AttributeError, as scikit-learn's tools ask ``hasattr(model, "partial_fit")``."""
 
 
-def require_streaming(solver: str, missing: str) -> None:
-    if missing == "impute":
+def require_streaming(parameters: Mapping[str, Any]) -> None:
+    solver = parameters["solver"]
+    if wants_anomalies(parameters):
+        raise CannotStreamError(
+            "partial_fit sees each batch once, and anomalies need all the samples first. Use fit "
+            "on a lazy array of all the batches, or subtract a baseline from each batch yourself."
+        )
+    if parameters["missing"] == "impute":
         raise CannotStreamError(
             'partial_fit sees each batch once, and missing="impute" needs several passes. '
             "Use fit on a lazy array of all the batches."
@@ -112,4 +135,4 @@ def restored(stored: Mapping[str, Any], request: Request, layout: Layout) -> dic
         parameters["weights"] = weights.labelled(request.weights, layout)
     if isinstance(stored["sample_dims"], list):
         parameters["sample_dims"] = tuple(stored["sample_dims"])
-    return parameters
+    return parameters | (layout.grouping.parameters if layout.grouping else {})

@@ -21,7 +21,7 @@ from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete
 from daskpca.model.request import ComponentCount
 from daskpca.model.varimax import Loadings, rotated
-from daskpca.solvers import fitting, streaming
+from daskpca.solvers import streaming
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class _IfStreaming:
 
     def __get__(self, model: "PCA | None", owner: type) -> Callable:
         if model is not None:
-            parameters.require_streaming(model.solver, model.missing)
+            parameters.require_streaming(model._parameters)
         return self._method.__get__(model, owner)
 
 
@@ -82,6 +82,13 @@ class PCA(TransformerMixin, Estimator):
     sample_dims : name or sequence of names
         The dimensions of xarray input that count the samples. By default it is time, or else
         the first of two.
+    anomalies : name or sequence of names, optional
+        First subtract the mean of each group of samples: "month", "dayofyear", "season", "hour",
+        or a coordinate along the samples. New data gets the same baseline.
+    base_period : (first, last), optional
+        The times over which those means are taken, both ends included; by default all.
+    detrend : bool
+        Then subtract each feature's least-squares line in time.
     missing : {"mask", "impute"}
         "mask" leaves out features and samples that are missing throughout, and refuses other
         gaps. "impute" fills those by regularised EM.
@@ -114,7 +121,7 @@ class PCA(TransformerMixin, Estimator):
         The names of the variables of xarray input, or of the columns of a table.
     solver_ : str
     n_passes_ : int
-        How many times the data was read.
+        How many times the source was read. Passes over data that was kept do not count.
     error_estimate_ : float
         A bound on the relative error of the explained variances.
     variance_history_ : ndarray
@@ -152,6 +159,9 @@ class PCA(TransformerMixin, Estimator):
         whiten: bool = False,
         weights: Any = None,
         sample_dims: Hashable | Sequence[Hashable] | None = None,
+        anomalies: str | Sequence[str] | None = None,
+        base_period: tuple[Any, Any] | None = None,
+        detrend: bool = False,
         missing: Literal["mask", "impute"] = "mask",
         tol: float = 1e-6,
         max_passes: int | None = None,
@@ -165,6 +175,9 @@ class PCA(TransformerMixin, Estimator):
         self.whiten = whiten
         self.weights = weights
         self.sample_dims = sample_dims
+        self.anomalies = anomalies
+        self.base_period = base_period
+        self.detrend = detrend
         self.missing = missing
         self.tol = tol
         self.max_passes = max_passes
@@ -186,15 +199,23 @@ class PCA(TransformerMixin, Estimator):
         -------
         self
         """
-        data = self._read(X)
-        request = self._request(data.layout)
-        try:
-            fitted = fitting.fit(data.matrix, request, self.solver, self.progress, data.runs)
-        except BadValueError as error:
-            raise data.explained(error) from None
-        assert fitted.decomposition is not None
-        variables.require_no_fill_left(data.layout, fitted.decomposition.largest_spread)
-        return self._adopt(fitted, data.layout)
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: Any, y: None = None) -> Any:
+        """Find the components, and give the scores from the same read.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+        y : ignored
+
+        Returns
+        -------
+        scores of shape (n_samples, n_components_)
+            As ``transform`` gives them.
+        """
+        return self._as_configured(self._fit_scores(X))
 
     @_IfStreaming
     def partial_fit(self, X: Any, y: None = None) -> Self:
@@ -246,11 +267,7 @@ class PCA(TransformerMixin, Estimator):
         scores of shape (n_samples, n_components_)
             In the kind of container that was given, and lazy if that is.
         """
-        scores = self._model.transform(X)
-        # scikit-learn's own conversion, which follows, keeps only the index of a pandas table.
-        output = getattr(self, "_sklearn_output_config", {}).get("transform")
-        wants_table = (output or get_config()["transform_output"]) != "default"
-        return kind_of(scores).to_pandas(scores) if wants_table else scores
+        return self._as_configured(self._model.transform(X))
 
     def inverse_transform(self, X: Any) -> Any:
         """Take scores back to the data's units.
@@ -454,6 +471,12 @@ class PCA(TransformerMixin, Estimator):
         if not (history := self._decomposition.history):
             raise AttributeError(f'solver="{self.solver_}" does not iterate, so it has no history.')
         return np.array(history)
+
+    def _as_configured(self, scores: Any) -> Any:
+        """scikit-learn's own conversion, which follows, keeps only the index of a pandas table."""
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        wants_table = (output or get_config()["transform_output"]) != "default"
+        return kind_of(scores).to_pandas(scores) if wants_table else scores
 
     def _gaussian_with_room_for_square(self) -> Decomposition:
         model, p = self._decomposition, self.n_features_in_

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from daskpca.engine.budget import Room
 from daskpca.inputs import Layout
+from daskpca.inputs.grouping import Grouping
 from daskpca.model.fitted import Fitted
 
 _SHOWN = 10
@@ -20,7 +22,9 @@ def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
         f"{title} of {_subject(fitted.n_samples, len(model.preprocessing.columns), layout)}",
         f"{k} {rotated}{explain} {model.shares.sum():.1%} of the variance",
         f"solver {fitted.solver}, {passes}, {_accuracy(fitted.filled, model.error)}",
+        *_kept(fitted),
         *_dimensions(layout),
+        *_baseline(layout.grouping),
         *_left_out(fitted.n_left_out),
         "",
         *_table(model.component_variances, model.shares),
@@ -40,6 +44,21 @@ def _subject(n: int, live: int, layout: Layout) -> str:
 def _accuracy(filled: float, error: float) -> str:
     gaps = f"{100 * filled:.3g}% of the values were gaps and were filled"
     return f"{gaps}, so the variances are estimates" if filled else f"error estimate {error:.1e}"
+
+
+def _kept(fitted: Fitted) -> Iterator[str]:
+    if passes := fitted.kept_passes:
+        reads = "once" if fitted.n_passes == 1 else f"{fitted.n_passes} times"
+        later = f" for {passes} pass{'es' * (passes > 1)}"
+        yield f"read the source {reads}, and kept {Room(*fitted.kept_bytes)}{later}"
+
+
+def _baseline(grouping: Grouping | None) -> Iterator[str]:
+    if grouping:
+        means = f"the mean of each {' and '.join(grouping.by)}" if grouping.by else "the mean"
+        ends = [str("..." if end is None else end) for end in grouping.period or ()]
+        period = f" over {' to '.join(ends)}" if ends else ""
+        yield f"anomalies from {means}{period}" + ", less a linear trend" * grouping.detrend
 
 
 def _left_out(count: int) -> Iterator[str]:

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
-import distributed
+import dask
 
 from daskpca import PCA, plotting, store, to_gpu
 from daskpca.cli import options, reports
@@ -17,7 +17,7 @@ from daskpca.cli.places import check_apart, check_output
 from daskpca.errors import require
 from daskpca.inputs import kind_of
 from daskpca.inputs.decoding import OutOfRange
-from daskpca.inputs.files import implied_sample_dims, open_sources
+from daskpca.inputs.files import open_sources
 from daskpca.inputs.files.credentials import StorageOptions
 from daskpca.inputs.files.location import options_for
 from daskpca.solvers.auto import SOLVERS
@@ -45,6 +45,9 @@ def main() -> None:
 @options.names("--var", "variables", "A variable or column to fit.")
 @options.names("--sample-dim", "sample_dims", "A dimension of the samples; time by default.")
 @click.option("--weights", type=click.Choice(["coslat"]), help="Weight each cell by its area.")
+@options.anomalies
+@options.base_period
+@click.option("--detrend", is_flag=True, help="Subtract each feature's straight line in time.")
 @click.option("--standardize", is_flag=True, help="Scale each feature to unit variance.")
 @click.option("--whiten", is_flag=True, help="Scale the scores to unit variance.")
 @click.option(
@@ -72,12 +75,13 @@ def main() -> None:
     "--max-passes",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Stop iterating after this many reads, with a warning if --tol is not met.",
+    help="Stop iterating after this many passes, with a warning if --tol is not met.",
 )
-@click.option("--no-scores", is_flag=True, help="Store the model alone, which saves one read.")
+@click.option("--no-scores", is_flag=True, help="Store the model alone.")
 @click.option("--dry-run", is_flag=True, help="Print the plan; read no data and write nothing.")
 @options.valid_range
 @options.overwrite
+@options.memory
 @options.scheduler
 @options.storage_options
 @options.gpu
@@ -91,6 +95,7 @@ def fit(
     dry_run: bool,
     valid_range: OutOfRange | None,
     overwrite: bool,
+    memory: str | None,
     scheduler: str | None,
     storage_options: StorageOptions,
     gpu: bool,
@@ -115,17 +120,13 @@ def fit(
         sources, variables, sample_dims, storage_options, outside=valid_range or "refuse"
     )
     data = to_gpu(data) if gpu else data
-    model = PCA(sample_dims=sample_dims or implied_sample_dims(data), **parameters)
-    with _cluster(scheduler):
+    model = PCA(sample_dims=sample_dims or None, **parameters)
+    with _cluster(scheduler), _limited_to(memory):
         if dry_run:
-            plan = model.plan(data)
+            plan = model._plan(data, with_scores=not no_scores)
             return reports.show(str(plan), asdict(plan), as_json)
-        model.fit(data).to_zarr(
-            result,
-            None if no_scores else data,
-            overwrite=overwrite,
-            storage_options=options_for(result, storage_options),
-        )
+        where = {"overwrite": overwrite, "storage_options": options_for(result, storage_options)}
+        model._fit_to_zarr(data, result, with_scores=not no_scores, **where)
     shown = store.redact(result)
     facts = {"result": shown, **reports.model_facts(model)}
     return reports.show(f"{model.summary()}\nWrote {shown}", facts, as_json)
@@ -138,6 +139,7 @@ def fit(
 @click.option("--denoise", is_flag=True, help="Write the reconstructed data instead of scores.")
 @options.valid_range
 @options.overwrite
+@options.memory
 @options.scheduler
 @options.storage_options
 @options.gpu
@@ -149,6 +151,7 @@ def transform(
     denoise: bool,
     valid_range: OutOfRange | None,
     overwrite: bool,
+    memory: str | None,
     scheduler: str | None,
     storage_options: StorageOptions,
     gpu: bool,
@@ -173,7 +176,7 @@ def transform(
     )
     data = to_gpu(data) if gpu else data
     output_options = options_for(output, storage_options)
-    with _cluster(scheduler):
+    with _cluster(scheduler), _limited_to(memory):
         values = model.denoise(data) if denoise else model.transform(data)
         dataset = kind_of(values).to_xarray(values, "denoised" if denoise else "scores")
         store.write(output, dataset, overwrite=overwrite, storage_options=output_options)
@@ -235,12 +238,18 @@ def _opened(result: str, storage_options: StorageOptions) -> Iterator[Any]:
         yield root
 
 
+def _limited_to(memory: str | None) -> AbstractContextManager:
+    return dask.config.set({"daskpca.memory": memory} if memory else {})
+
+
 @contextmanager
 def _cluster(address: str | None) -> Iterator[None]:
     """While this is open, Dask computes on the cluster at the address, if there is one."""
     if address is None:
         yield
         return
+    import distributed  # slow to import
+
     # After Ctrl-C or a lost scheduler, these log tracebacks of distributed's own control flow.
     for name in ("asyncio", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -19,7 +19,7 @@ SECRETS = "daskpca.secrets"
 
 _SIGNAL_STATUS = 128  # shells report death by a signal as this plus the signal's number
 _SELF_EXPLAINING = (ValueError, TypeError, OSError, ImportError, MemoryError)
-_FLAGS = {"n_components": "-k", "sample_dims": "--sample-dim"}
+_FLAGS = {"n_components": "-k", "sample_dims": "--sample-dim", "variables": "--var"}
 
 
 class Failure(click.ClickException):
@@ -54,6 +54,8 @@ def _as_flag(option: Option) -> str:
     flag = _FLAGS.get(option.name, "--" + option.name.replace("_", "-"))
     if option.value is ... or option.value is True:
         return flag
+    if option.name == "base_period":
+        return f"{flag} {':'.join(str(end or '') for end in option.value)}"
     values = option.value if isinstance(option.value, list | tuple) else [option.value]
     return " ".join(f"{flag} {shlex.quote(str(value))}" for value in values)
 

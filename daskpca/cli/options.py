@@ -1,12 +1,16 @@
 """The options that need parsing, and those that several commands share."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 import click
+from dask.utils import parse_bytes
 
 from daskpca.cli.failures import SECRETS
+
+_LEAST_MEMORY = 10**6  # less is a number whose unit was forgotten
 
 
 def _component_count(_: click.Context, __: click.Parameter, text: str) -> int | float | str:
@@ -33,6 +37,28 @@ def _storage_options(
             return parsed
     # The text is not quoted back: it may hold a secret.
     raise click.BadParameter("""it must be one JSON object, such as '{"anon": true}'.""")
+
+
+def _anomalies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
+    names = tuple(name for text in texts for name in text.split(","))
+    return names[0] if len(names) == 1 else names or None
+
+
+def _period(_: click.Context, __: click.Parameter, text: str | None) -> tuple | None:
+    if text is None:
+        return None
+    # The colons of a time of day are followed by two digits, and then by no more of a date.
+    ends = text.split(":") if text.count(":") == 1 else re.split(r":(?=\d{4}|$)|^:", text)
+    if len(ends) != 2 or not any(ends):
+        raise click.BadParameter(f"{text!r} is not a first and a last time, such as 1991:2020.")
+    return tuple(end or None for end in ends)
+
+
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    with suppress(ValueError):
+        if text is None or (text[:1].isdigit() and parse_bytes(text) >= _LEAST_MEMORY):
+            return text
+    raise click.BadParameter(f"{text!r} is not an amount of memory with its unit, such as 4GB.")
 
 
 def _without_repeats(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> list[str]:
@@ -81,3 +107,22 @@ scheduler = click.option(
 )
 gpu = click.option("--gpu", is_flag=True, help="Compute on a CUDA GPU, with CuPy.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+anomalies = click.option(
+    "--anomalies",
+    multiple=True,
+    metavar="GROUP",
+    callback=_anomalies,
+    help="Subtract the mean of each month, dayofyear, season, hour, or label of a coordinate.",
+)
+base_period = click.option(
+    "--base-period",
+    metavar="FIRST:LAST",
+    callback=_period,
+    help="The times over which those means are taken, such as 1991:2020; all by default.",
+)
+memory = click.option(
+    "--memory",
+    metavar="SIZE",
+    callback=_size,
+    help="The most memory to use, such as 4GB. By default, data is kept in half of what is free.",
+)

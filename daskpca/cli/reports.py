@@ -24,6 +24,7 @@ def model_facts(model: PCA) -> dict[str, Any]:
         "variables": model.variables_,
         "solver": model.solver_,
         "passes": model.n_passes_,
+        "all_passes": model._fitted.kept_passes or model.n_passes_,
         "error_estimate": model.error_estimate_,
         "explained_variance": model.explained_variance_,
         "explained_variance_ratio": model.explained_variance_ratio_,

@@ -5,13 +5,15 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from pathlib import Path
 from typing import Any
 
+import dask
 import distributed
 from dask.typing import Key
 from distributed import Client, Future
 
-from daskpca.engine import dask_internals
+from daskpca.engine import dask_internals, resources
 from daskpca.engine.watch import Watch
 from daskpca.errors import LostDataError
 from daskpca.thresholds import thresholds
@@ -24,6 +26,19 @@ _PAUSED_SECONDS = 24 * 3600  # for a worker to have room for an operand
 def workers(client: Client) -> list[dict[str, Any]]:
     with _connected(client):
         return list(client.scheduler_info(n_workers=-1)["workers"].values())
+
+
+def spill_room(client: Client) -> float:
+    """How many bytes the workers can spill. Those of one host are taken to share a disk."""
+    with _connected(client):
+        rooms = client.run(_own_spill_room, on_error="ignore")
+    hosts = {distributed.comm.get_address_host(address): room for address, room in rooms.items()}
+    return min(hosts.values(), default=0) * len(hosts)
+
+
+def _own_spill_room(dask_worker: distributed.Worker) -> float:
+    spills = dask.config.get("distributed.worker.memory.target")
+    return resources.scratch_room(Path(dask_internals.spill_folder(dask_worker))) if spills else 0
 
 
 def send(client: Client, key: str, value: Any) -> Future:

@@ -11,7 +11,7 @@ from dask.delayed import Delayed
 
 from daskpca.engine.machine import Machine
 from daskpca.errors import require_memory
-from daskpca.numerics.arrays import Array, to_host
+from daskpca.numerics.arrays import Array, namespace, to_device_of, to_host
 
 _CHUNK_BYTES = 64 * 2**20
 
@@ -52,6 +52,8 @@ def lazy_array(
 
 
 def mean_of_present(values: Array, machine: Machine, progress: bool | None) -> float:
+    if not isinstance(values, da.Array):
+        return float(namespace(values).nanmean(values, dtype=np.float64))
     mean = da.nanmean(da.asarray(values), dtype=np.float64)
     return float(machine.compute([mean], "averaging", progress)[0])
 
@@ -65,10 +67,30 @@ def stream_to(
     Machine.detect().compute([stored] if len(sources) == 1 else list(stored), "writing", progress)
 
 
-def loaded(arrays: Sequence[da.Array], machine: Machine) -> list[Array]:
-    """The values of arrays made from input that was not lazy."""
+def with_columns(array: Array, columns: np.ndarray) -> Array:
+    """With more values along its last axis, lazy if it is."""
+    if not isinstance(array, da.Array):
+        return namespace(array).concatenate([array, to_device_of(array, columns, array.dtype)], -1)
+    more = da.from_array(columns, (*array.chunks[:-1], -1))
+    return da.map_blocks(
+        with_columns,
+        array.rechunk({-1: -1}),
+        more,
+        chunks=(*array.chunks[:-1], array.shape[-1] + columns.shape[-1]),
+        meta=da.utils.meta_from_array(array),
+    )
+
+
+def require_room(size: float, machine: Machine) -> None:
     advice = "Pass the input as a Dask array, to get a lazy result."
-    require_memory("The result", sum(a.nbytes for a in arrays), machine.client_memory, advice)
+    require_memory("The result", size, machine.client_memory, advice)
+
+
+def loaded(arrays: Sequence[Array], machine: Machine) -> list[Array]:
+    """The values of arrays made from input that was not lazy."""
+    if not isinstance(arrays[0], da.Array):
+        return list(arrays)
+    require_room(sum(array.nbytes for array in arrays), machine)
     if all(array.npartitions == 1 for array in arrays):
         return list(dask.compute(*arrays, scheduler=dask.get))
     return machine.compute(list(arrays), "projecting", progress=False)

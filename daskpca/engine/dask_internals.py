@@ -4,6 +4,7 @@ The rest of the engine treats a graph as a mapping of keys to opaque tasks.
 """
 
 import functools
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -96,8 +97,20 @@ def is_computed(tasks: Tasks, key: Key) -> bool:
     )
 
 
-def is_shuffle_barrier(tasks: Tasks, key: Key) -> bool:
-    return getattr(tasks[key], "block_fusion", False)
+def wrapped_array(array: da.Array) -> Any:
+    """What ``da.from_array`` or ``da.from_zarr`` slices to make this array; else None."""
+    layers = getattr(array.dask, "layers", {})
+    original = f"original-{array.name}"
+    untouched = layers.keys() == {original, array.name}
+    return layers[original].get(original) if untouched else None
+
+
+def is_in_memory(array: da.Array) -> bool:
+    """Whether its chunks are values or futures, as after ``persist``."""
+    layers = list(getattr(array.dask, "layers", {}).values())
+    if len(layers) != 1 or not layers[0].is_materialized():
+        return False
+    return not any(isinstance(v, Task | Alias) or dask.core.istask(v) for v in layers[0].values())
 
 
 def reachable(start: Iterable[Key], needs: Callable[[Key], Iterable[Key]]) -> Iterable[Key]:
@@ -117,7 +130,10 @@ def active_scheduler(lazy: bool) -> tuple[Callable, Any]:
     """The function that computes graphs, and the ``distributed.Client`` behind it, if any."""
     # In a worker's task, merely asking for the default scheduler would open a client.
     named = dask.config.get("scheduler", None) not in (None, "dask.distributed", "distributed")
-    get = (get_scheduler() if lazy or named else None) or dask.threaded.get
+    # Nor is it asked where no client can exist, as that would import distributed, slowly.
+    get = (
+        get_scheduler() if named or (lazy and "distributed" in sys.modules) else None
+    ) or dask.threaded.get
     owner = getattr(get, "__self__", None)
     return get, owner if hasattr(owner, "scheduler_info") else None
 
@@ -171,6 +187,10 @@ def is_known(key: Key, dask_scheduler: Any) -> bool:
 def is_idle(span: str, dask_worker: Any) -> bool:
     busy = ("waiting", "ready", "constrained", "executing", "long-running", "cancelled")
     return not any(t.span_id == span and t.state in busy for t in dask_worker.state.tasks.values())
+
+
+def spill_folder(dask_worker: Any) -> str:
+    return dask_worker.local_directory
 
 
 def is_cancelled(dask_worker: Any) -> bool:

@@ -1,19 +1,16 @@
 """Dask DataFrames: their partitions mapped by a model, or taken as arrays with their index."""
 
-import shutil
-import tempfile
 import uuid
-import weakref
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
-from daskpca.engine.dask_internals import aliased
+from daskpca.engine.budget import Budget
+from daskpca.engine.dask_internals import aliased, constant
 from daskpca.engine.machine import Machine
 from daskpca.errors import InputChangedError
 
@@ -30,34 +27,76 @@ def _applied(partition: Any, function: Callable[[Any], Any]) -> Any:
     return function(partition)
 
 
+def held(frame: Any, values_of: Callable[[Any], np.ndarray]) -> Any:
+    """The frame, computed once and kept where there is room, as the numbers ``values_of`` gives."""
+    from dask.dataframe import from_map
+    from dask.dataframe.utils import make_meta
+
+    machine = Machine.detect()
+    if not machine.is_this_process:
+        return frame.persist() if machine.client and machine.scratch_room else frame
+    parts, empty = frame.to_delayed(), make_meta(frame)
+    aside = _set_aside(parts, values_of, machine)
+    if any(values is None for _, values in aside):
+        return frame
+    meta = _Tables([(empty.index, values_of(empty))], empty)(0)
+    known = frame.known_divisions and len(parts) == frame.npartitions
+    options = {"meta": meta, "divisions": frame.divisions if known else None}
+    return from_map(_Tables(aside, empty), range(len(aside)), **options, enforce_metadata=False)
+
+
+class _Tables:
+    """Makes each partition again from its index and its values."""
+
+    def __init__(self, parts: list[tuple[Any, Any]], like: Any) -> None:
+        self._parts, self._like, self._token = parts, like, uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token  # or Dask would hash all of the values
+
+    def __call__(self, number: int) -> Any:
+        index, values = self._parts[number]
+        return type(self._like)(values[:, :], index, self._like.columns, copy=False)
+
+
 def values_and_indexes(frame: Any) -> tuple[da.Array, list]:
     """The values with known lengths, and the index of each partition, from one computation.
 
     A join or a shuffle orders its rows anew each time. So the values are set aside as they are
-    computed: by the workers of a cluster, and otherwise in memory or in temporary files.
+    computed: by the workers of a cluster, and otherwise in memory or in a scratch file.
     """
     machine, dtype = Machine.detect(), np.result_type(*frame.dtypes)
     parts = frame.to_delayed()  # fixes the partitions, which the optimiser may otherwise regroup
-    if machine.client:
-        parts = machine.client.persist(parts)
-        indexes = machine.compute([part.index for part in parts], "counting rows", None)
-        blocks = [
-            dask.delayed(_values_if)(*pair)
-            for pair in zip(parts, map(_digest, indexes), strict=True)
-        ]
+    if machine.is_this_process:
+        aside = _set_aside(parts, np.asarray, machine)
     else:
-        folder = _Folder(dir=dask.config.get("temporary_directory", None), prefix="daskpca-")
-        room = machine.memory / 8 / len(parts)
-        aside = [dask.delayed(_set_aside)(part, folder.name, room) for part in parts]
-        indexes, kept = map(list, zip(*machine.compute(aside, "counting rows", None), strict=True))
-        blocks = [
-            dask.delayed(folder.take_back, pure=False)(dask.delayed(one, traverse=False))
-            for one in kept
-        ]
-    shapes = [(len(index), len(frame.columns)) for index in indexes]
-    return da.concatenate(list(map(da.from_delayed, blocks, shapes, [dtype] * len(shapes)))), list(
-        indexes
+        parts = machine.client.persist(parts) if machine.client else parts
+        indexes = machine.compute([part.index for part in parts], "counting rows", None)
+        aside = [(index, None) for index in indexes]
+    blocks = []
+    for part, (index, values) in zip(parts, aside, strict=True):
+        if values is None:
+            block = dask.delayed(_values_if)(part, _digest(index))
+        else:
+            block = dask.delayed(_values_of)(constant(f"daskpca-kept-{uuid.uuid4().hex}", values))
+        blocks.append(da.from_delayed(block, (len(index), len(frame.columns)), dtype))
+    return da.concatenate(blocks), [index for index, _ in aside]
+
+
+def _set_aside(parts: list, values_of: Callable, machine: Machine) -> list[tuple[Any, Any]]:
+    """Each partition's index and what gives its values, or None where there was no room."""
+    budget = Budget.modest(machine)
+
+    def keep(partition: Any) -> tuple[Any, Any]:
+        return partition.index, budget.keep(values_of(partition))
+
+    return machine.compute(
+        [dask.delayed(keep, pure=False)(part) for part in parts], "reading", None
     )
+
+
+def _values_of(kept: Any) -> np.ndarray:
+    return kept[:, :]
 
 
 def _digest(index: Any) -> int:
@@ -65,26 +104,7 @@ def _digest(index: Any) -> int:
 
 
 def _values_if(partition: Any, digest: int) -> np.ndarray:
-    """A partition that was lost with its worker may have been made again in another order."""
+    """A partition that is made again, as after the loss of its worker, may be in another order."""
     if _digest(partition.index) != digest:
         raise InputChangedError
     return partition.to_numpy()
-
-
-def _set_aside(partition: Any, folder: str, room: float) -> tuple[Any, Any]:
-    values = partition.to_numpy()
-    if values.nbytes <= room:
-        return partition.index, values
-    np.save(path := Path(folder, f"{uuid.uuid4().hex}.npy"), values)
-    return partition.index, path
-
-
-class _Folder:
-    """A private temporary folder that lasts as long as a graph refers to it."""
-
-    def __init__(self, **options: Any) -> None:
-        self.name = tempfile.mkdtemp(**options)
-        weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
-
-    def take_back(self, kept: np.ndarray | Path) -> np.ndarray:
-        return np.load(kept) if isinstance(kept, Path) else kept

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 from dask.delayed import Delayed
@@ -68,7 +69,8 @@ def _tree(tasks: dict[Key, Any], level: list[Key], work: Key, name: str) -> Key:
     return level[0]
 
 
-def _deal(items: list, count: int) -> list[list]:
+def _deal(items: Sequence, count: int) -> list[list]:
     """At most ``count`` runs of neighbours, of nearly equal length."""
     count = min(count, len(items))
-    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
+    ends = [len(items) * i // count for i in range(count + 1)]
+    return [list(items[start:stop]) for start, stop in itertools.pairwise(ends)]

@@ -1,15 +1,18 @@
-"""Runs graphs on the schedulers of this machine."""
+"""Runs work on this machine: graphs on Dask's local schedulers, and plain jobs on threads."""
 
 import contextlib
+import itertools
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from typing import Any
 
 import dask
 import dask.threaded
 
 from daskpca.engine.dask_internals import compute_watched
 from daskpca.engine.watch import Watch
+from daskpca.numerics import buffers
 
 _thread = threading.local()
 
@@ -20,15 +23,41 @@ def compute(get: Callable, threads: int, collections: list, watch: Watch) -> lis
         return compute_watched(collections, watch.advance, watch.suspects, scheduler=get, **options)
 
 
+def run(jobs: Sequence[Iterator], threads: int, steps: int, watch: Watch) -> list:
+    """The last value of each job. Together they yield ``steps`` values, which move the bar."""
+    counter, lock = itertools.count(1), threading.Lock()
+
+    def last(job: Iterator) -> Any:
+        for value in job:  # noqa: B007
+            with lock:
+                watch.advance(next(counter), steps)
+        return value
+
+    if threads == 1:
+        with buffers.reusing():
+            return list(map(last, jobs))
+    with _pool(threads) as pool:
+        futures = [pool.submit(last, job) for job in jobs]
+        for future in as_completed(futures):
+            future.result()  # the first error ends the others
+    return [future.result() for future in futures]
+
+
 @contextlib.contextmanager
 def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     """Unlike Dask's own, this is left only once no task is running."""
     over = threading.Event()
-    with ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "over", over)) as pool:
-        try:
-            yield pool
-        finally:
-            over.set()
+    pool = ThreadPoolExecutor(threads, initializer=_start_thread, initargs=(over,))
+    try:
+        yield pool
+    finally:
+        over.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_thread(over: threading.Event) -> None:
+    _thread.over = over
+    buffers.start_reusing()
 
 
 def stop_if_cancelled() -> None:

@@ -4,25 +4,25 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import importlib
 import pickle
+import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
 import dask
 import dask.array as da
 import dask.threaded
-import distributed
-import psutil
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed.system import MEMORY_LIMIT
 from threadpoolctl import ThreadpoolController
 
-from daskpca.engine import cluster, dask_internals, local
+from daskpca.engine import dask_internals, local, resources
 from daskpca.engine.watch import Watch
 from daskpca.errors import LostDataError
 from daskpca.thresholds import thresholds
@@ -30,8 +30,9 @@ from daskpca.thresholds import thresholds
 T = TypeVar("T")
 
 _ATTEMPTS = 4
+_AMPLE_BYTES = 2**32
 
-_sent: contextvars.ContextVar[list[distributed.Future]] = contextvars.ContextVar("operands")
+_sent: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("operands")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Machine:
     """Of this process, which solves for the components."""
     client: Any = None
     assumption: str | None = None
+    free_memory: float = 0.0
+    """What the job may still take, in all processes together."""
+    keep_share: float = 0.5
+    """How much of that a fit may fill with its data."""
 
     @classmethod
     def detect(cls, lazy: bool = True) -> "Machine":
@@ -59,16 +64,26 @@ class Machine:
             )
         get, client = dask_internals.active_scheduler(lazy)
         limit = dask.config.get("daskpca.memory", None)
-        free = psutil.virtual_memory().available + psutil.Process().memory_info().rss
-        memory = parse_bytes(limit) if limit else min(free, MEMORY_LIMIT)
+        used, free = resources.used_memory(), resources.free_memory()
+        memory = parse_bytes(limit) if limit else used + free
         if lazy and client:
             return cls._of_cluster(client, memory)
         threads = 1 if get is dask.get else dask.config.get("num_workers", None) or CPU_COUNT
-        return cls(get if lazy else dask.threaded.get, threads, threads, memory, memory)
+        # A limit says that the memory is there to be used.
+        spare = (min(memory - used, free), 1.0) if limit else (free, 0.5)
+        get = get if lazy else dask.threaded.get
+        return cls(get, threads, threads, memory, memory, None, None, *spare)
 
     @classmethod
-    def _of_cluster(cls, client: distributed.Client, memory: float) -> "Machine":
-        workers = cluster.workers(client)
+    def for_small_work(cls) -> "Machine":
+        """This thread. Asking the system for its memory would take longer than the work."""
+        if dask.config.get("daskpca.memory", None):
+            return cls.detect(lazy=False)
+        return cls(dask.get, 1, 1, _AMPLE_BYTES, _AMPLE_BYTES)
+
+    @classmethod
+    def _of_cluster(cls, client: Any, memory: float) -> "Machine":
+        workers = _cluster().workers(client)
         if not workers:
             note = "the cluster has no workers yet; they are taken to have this machine's memory"
             return cls(client.get, CPU_COUNT, 1, memory, memory, client, note)
@@ -76,15 +91,24 @@ class Machine:
         # Workers pause at 80% of their limit.
         usable = 0.8 * (tightest["memory_limit"] or memory)
         threads = sum(worker["nthreads"] for worker in workers)
-        return cls(client.get, threads, tightest["nthreads"], usable, memory, client)
+        limits = sum(worker["memory_limit"] or memory / len(workers) for worker in workers)
+        spare = limits - sum(worker["metrics"]["memory"] for worker in workers)
+        return cls(client.get, threads, tightest["nthreads"], usable, memory, client, None, spare)
 
     @property
     def is_cluster(self) -> bool:
         return self.client is not None
 
     @property
-    def total_memory(self) -> float:
-        return self.memory * self.threads / self.threads_per_process
+    def is_this_process(self) -> bool:
+        return self.get is dask.threaded.get or self.get is dask.get
+
+    @functools.cached_property
+    def scratch_room(self) -> float:
+        """How many bytes may be kept on disk."""
+        if self.client:
+            return _cluster().spill_room(self.client)
+        return resources.scratch_room(resources.scratch_folder())
 
     @property
     def strip_limit(self) -> int:
@@ -97,11 +121,15 @@ class Machine:
             return self
         return dataclasses.replace(self, threads=threads, threads_per_process=threads)
 
+    def limited_to(self, memory: float) -> "Machine":
+        free = min(self.free_memory, memory)
+        return dataclasses.replace(self, memory=min(self.memory, memory), free_memory=free)
+
     def share(self, value: Any) -> Delayed:
         """A value that many tasks need, sent once to each worker."""
         key = f"daskpca-operand-{uuid.uuid4().hex}"
         if self.client and _pickled_bytes(value) > thresholds.graph_bytes:
-            future = cluster.send(self.client, key, value)
+            future = _cluster().send(self.client, key, value)
             _sent.get([]).append(future)
             return Delayed(key, {key: future})
         return dask_internals.constant(key, value)
@@ -114,8 +142,20 @@ class Machine:
         at_once = min(tasks or self.threads, self.threads)
         with _blas_shared_by(at_once), Watch(label, progress) as watch:
             if self.client:
-                return cluster.compute(self.client, collections, watch)
+                return _cluster().compute(self.client, collections, watch)
             return local.compute(self.get, self.threads, collections, watch)
+
+    def run(self, jobs: Sequence[Iterator], steps: int, label: str, progress: bool | None) -> list:
+        """As ``compute``, for jobs that need no graph. Each yields its result last."""
+        at_once = min(len(jobs), self.threads)
+        with _blas_shared_by(at_once), Watch(label, progress) as watch:
+            return local.run(jobs, at_once, steps, watch)
+
+
+@functools.cache
+def _cluster() -> ModuleType:
+    """Importing ``distributed`` is slow, so it waits until there is a cluster."""
+    return importlib.import_module("daskpca.engine.cluster")
 
 
 def _pickled_bytes(value: Any) -> int:
@@ -141,7 +181,8 @@ def _blas_shared_by(tasks: int) -> contextlib.AbstractContextManager:
 def stop_if_cancelled() -> None:
     """Ends a task whose result is no longer wanted, which no scheduler can do from outside."""
     local.stop_if_cancelled()
-    cluster.stop_if_cancelled()
+    if "distributed.worker" in sys.modules:
+        _cluster().stop_if_cancelled()
 
 
 def despite_lost_operands(work: Callable[[], T]) -> T:
@@ -159,7 +200,7 @@ def despite_lost_operands(work: Callable[[], T]) -> T:
 @contextlib.contextmanager
 def _operands_freed() -> Iterator[None]:
     """Otherwise a traceback, which a notebook keeps, would keep them on the workers."""
-    futures: list[distributed.Future] = []
+    futures: list[Any] = []
     token = _sent.set(futures)
     try:
         yield

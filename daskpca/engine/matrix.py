@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 
 from daskpca.engine.collections import with_lengths
+from daskpca.engine.machine import Machine
 from daskpca.engine.sources import DaskSource, MemorySource, Source
 from daskpca.engine.sources.base import Chunks, even_chunks
 from daskpca.engine.spans import Span, spans
@@ -52,6 +53,14 @@ class Matrix:
         rows = own[sizes.index(max(sizes))][:sample_ndim]
         return cls(tuple(sources), tuple((*rows, *c[sample_ndim:]) for c in own), sample_ndim, lazy)
 
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether it is in memory, and nothing that is made from it can be large."""
+        return self.in_memory and max(self.nominal_n, self.p) * self.p <= thresholds.threaded_values
+
+    def machine(self) -> Machine:
+        return Machine.for_small_work() if self.is_small else Machine.detect(self.lazy)
+
     def split(self, by_feature: bool, threads: int) -> "Matrix":
         """Cut into work for threads if it is in memory; other chunks stay as they are."""
         if not self.in_memory or (size := self.stored_values) <= thresholds.threaded_values:
@@ -70,6 +79,11 @@ class Matrix:
     def with_known_lengths(self) -> "Matrix":
         """This reads the data. Lengths can be unknown only in a single Dask array."""
         return Matrix.of([DaskSource(with_lengths(self.arrays[0]))], lazy=True)
+
+    def persisted(self, machine: Machine) -> "Matrix":
+        """With its chunks held by the workers of a cluster, which spill them as they see fit."""
+        sources = tuple(map(DaskSource, machine.client.persist(self.arrays)))
+        return dataclasses.replace(self, sources=sources)
 
     def in_strips_of(self, rows: int) -> "Matrix":
         """For planning only: one like this, were it stored in chunks of whole rows."""
@@ -129,6 +143,10 @@ class Matrix:
         return all(source.in_memory for source in self.sources)
 
     @property
+    def is_plain(self) -> bool:
+        return all(source.is_plain for source in self.sources)
+
+    @property
     def stored_values(self) -> int:
         """How many values it holds in memory."""
         return sum(s.stored_values for s in self.sources if isinstance(s, MemorySource))
@@ -147,14 +165,17 @@ class Matrix:
         ]
 
     @cached_property
+    def itemsize(self) -> int:
+        return max(source.dtype.itemsize for source in self.sources)
+
+    @cached_property
     def value_bytes(self) -> float:
         """Memory for each entry of the matrix."""
-        itemsize = max(source.dtype.itemsize for source in self.sources)
         if not self.sparse:
-            return itemsize
+            return self.itemsize
         known = self.in_memory and self.n
         density = self.stored_values / ((self.n or 1) * self.p) if known else SPARSE_DENSITY
-        return max(density * (itemsize + 4), 1e-6)
+        return max(density * (self.itemsize + 4), 1e-6)
 
     @cached_property
     def chunk_shape(self) -> tuple[int, int]:

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import dask
 from dask.delayed import Delayed
 
-from daskpca.engine import task
+from daskpca.engine import running, task
+from daskpca.engine.budget import Budget
 from daskpca.engine.graph import pass_graph
+from daskpca.engine.kept import Keeping, Kept
 from daskpca.engine.machine import Machine, despite_lost_operands
 from daskpca.engine.matrix import Matrix
 from daskpca.engine.passes import PassLog
@@ -17,6 +19,8 @@ from daskpca.engine.strips import Chunked, Sweep
 from daskpca.numerics.fold import Fold, Stage
 
 S = TypeVar("S")
+
+_LEAST_SAMPLED_STRIPS = 2
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,14 @@ class Reader:
     and each of those counts as a pass. Readers that derive from one another share their log.
     """
 
-    source: Chunked
+    source: Chunked | Kept
     machine: Machine
     log: PassLog
     progress: bool | None = None
     stages: tuple[Stage, ...] = ()
+    float32_stages: tuple[Stage, ...] = ()
+    stride: int = 1
+    """Above 1, a pass takes only every so many strips, and is not entered in the log."""
 
     @classmethod
     def of(
@@ -41,21 +48,55 @@ class Reader:
         log: PassLog | None = None,
         progress: bool | None = None,
     ) -> "Reader":
-        return cls(
-            Chunked(matrix, machine.threads, machine.total_memory),
-            machine,
-            log or PassLog(),
-            progress,
-        )
+        return cls(Chunked(matrix, machine.threads), machine, log or PassLog(), progress)
 
     @property
     def matrix(self) -> Matrix:
         return self.source.matrix
 
-    def with_stage(self, stage: Stage) -> "Reader":
-        return dataclasses.replace(self, stages=(*self.stages, stage))
+    @property
+    def has_kept(self) -> bool:
+        """Whether a pass by rows would spare the source some reading."""
+        return self.source.holds(False) or (
+            isinstance(self.source, Kept) and not self.source.by_feature
+        )
+
+    def keeping(self, how: Keeping, budget: Budget) -> "Reader":
+        """One whose passes use what the budget has room for, which this reads."""
+        assert isinstance(self.source, Chunked)
+        kept = Kept(self.source, how, budget, self.machine, self.progress)
+        self.log.reads += kept.was_read
+        self.log.verify = not kept.is_whole
+        return dataclasses.replace(self, source=kept)
+
+    def persisted(self) -> "Reader":
+        """One whose chunks the workers of a cluster hold, from now on."""
+        self.log.reads += 1
+        source = Chunked(self.matrix.persisted(self.machine), self.machine.threads, is_kept=True)
+        return dataclasses.replace(self, source=source)
+
+    def uncapped(self) -> "Reader":
+        """One for work after the fit, which its log neither counts nor caps."""
+        return dataclasses.replace(self, log=self.log.successor())
+
+    def with_stage(self, stage: Stage, in_float32: Stage | None = None) -> "Reader":
+        """``in_float32`` is a quicker form of it, for folds that round to float32 anyway."""
+        quick = (*self.float32_stages, in_float32 or stage)
+        return dataclasses.replace(self, stages=(*self.stages, stage), float32_stages=quick)
+
+    def in_float32(self, float32: bool = True) -> "Reader":
+        return dataclasses.replace(self, stages=self.float32_stages) if float32 else self
+
+    def sampled(self, by_feature: bool, stride: int) -> "Reader | None":
+        """One for a share of the lines; None if those are few, or would have to be read."""
+        if not (self.matrix.in_memory or self.source.holds(by_feature)):
+            return None
+        enough = len(self.source.strips(Sweep(by_feature)).strips) >= _LEAST_SAMPLED_STRIPS * stride
+        return dataclasses.replace(self, stride=stride, log=PassLog()) if enough else None
 
     def passes_per_read(self, by_feature: bool = False) -> int:
+        if isinstance(self.source, Kept) and self.source.holds(by_feature):
+            return 1
         return self.matrix.cuts(by_feature, self.machine.strip_limit)
 
     def can_read(self, by_feature: bool = False, spare: int = 0) -> bool:
@@ -65,12 +106,14 @@ class Reader:
     def read(self, fold: type[Fold[S]], *operands: Any, previous: S | None = None) -> S | None:
         """Summarise all the data with ``fold(previous, *operands)``; None if there is no data."""
         sweeps, work = self._sweeps(fold), self._work(fold, operands)
+        first = self.log.begin(len(sweeps), not self.source.holds(fold.by_feature))
         slices: list[task.Partial] = []
-        for number, sweep in enumerate(sweeps, self.log.begin(len(sweeps))):
-            run = functools.partial(self._run, sweep, work, previous, f"pass {number}: {fold.name}")
+        for number, sweep in enumerate(sweeps, first):
+            label = f"pass {number}: {fold.name}" if self.stride == 1 else "finding a start"
+            run = functools.partial(self._run, sweep, work, previous, label)
             outcome = despite_lost_operands(run)
             previous, slices = outcome.summary, [*slices, outcome._replace(summary=None)]
-        self.log.end(slices)
+        self.log.end(slices, fold.by_feature)
         return previous
 
     def read_later(self, fold: type[Fold], *operands: Any) -> Delayed:
@@ -92,5 +135,5 @@ class Reader:
 
     def _run(self, sweep: Sweep, work: task.Work, previous: Any, label: str) -> task.Partial:
         strips = self.source.strips(sweep)
-        graph = pass_graph(strips, self.machine, work, task.Partial(previous))
-        return self.machine.compute([graph], label, self.progress, tasks=len(strips.strips))[0]
+        strips = strips._replace(strips=strips.strips[self.stride // 2 :: self.stride])
+        return running.one_pass(strips, work, previous, self.machine, label, self.progress)

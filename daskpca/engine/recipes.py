@@ -11,10 +11,9 @@ from dask.typing import Key
 from daskpca.engine import dask_internals
 from daskpca.engine.dask_internals import Tasks, dependencies, is_computed, is_remote, reachable
 from daskpca.engine.matrix import Matrix
-from daskpca.engine.rereading import count_users, rereading
-from daskpca.thresholds import thresholds
 
 _OWN_TASKS = 32
+_REDUCED_TASKS = 9  # a task that so many go into, and that several use, is a reduction
 
 
 class Recipe(NamedTuple):
@@ -38,13 +37,14 @@ class ChunkGraph:
     and holds more chunks at a time, and gives the same values.
     """
 
-    def __init__(self, matrix: Matrix, memory: float) -> None:
+    def __init__(self, matrix: Matrix) -> None:
         self._matrix, self._names = matrix, [array.name for array in matrix.arrays]
         keys: list[Key] = [
             (a.name, *index) for a in matrix.arrays for index in np.ndindex(a.numblocks)
         ]
+        self._users: Counter[Key] = Counter()
         try:
-            self._take_apart(keys, memory)
+            self._take_apart(keys)
         except (AttributeError, KeyError, TypeError):
             self.tasks = {
                 k: v for array in matrix.arrays for k, v in array.__dask_graph__().items()
@@ -54,12 +54,28 @@ class ChunkGraph:
     def recipe(self, part: int, index: tuple[int, ...]) -> Recipe:
         return self._recipes[self._names[part], *index]
 
-    def _take_apart(self, keys: list[Key], memory: float) -> None:
+    def waits_for_itself(self) -> bool:
+        """Whether chunks need a reduction of their own source, as in ``X - X.mean(0)``.
+
+        Dask then holds all of that source until the reduction is done. The first chunk tells.
+        """
+
+        def inputs(key: Key) -> list[Key]:
+            return [need for need in dependencies(self.tasks, key) if is_computed(self.tasks, need)]
+
+        def is_reduction(key: Key) -> bool:
+            many = itertools.islice(reachable([key], inputs), _REDUCED_TASKS - 1, None)
+            return self._users[key] > 1 and next(many, None) is not None
+
+        first = list(itertools.islice(self._recipes, 1))
+        own = set(reachable(first, lambda key: () if is_reduction(key) else inputs(key)))
+        reductions = set(filter(is_reduction, own))
+        return not (own - reductions).isdisjoint(reachable(reductions, inputs))
+
+    def _take_apart(self, keys: list[Key]) -> None:
         self.tasks = dask_internals.optimised(self._matrix.arrays, keys)
-        self._known: set[Key] = set()
-        if self._matrix.nbytes > thresholds.held_share * memory:
-            self.tasks, self._known = rereading(self.tasks, keys)
-        self._users = count_users(self.tasks, keys)
+        needs = (dependencies(self.tasks, key) for key in self.tasks)
+        self._users = Counter(itertools.chain(keys, *needs))
         self._recipes = {key: self._recipe(key) for key in keys}
         self.independent = self._chunks_are_independent()
 
@@ -82,9 +98,7 @@ class ChunkGraph:
         return [key for key in keys if self._users[key] == 1 and not is_remote(self.tasks, key)]
 
     def _is_constant(self, key: Key) -> bool:
-        return key in self._known or not (
-            is_remote(self.tasks, key) or is_computed(self.tasks, key)
-        )
+        return not (is_remote(self.tasks, key) or is_computed(self.tasks, key))
 
     def _chunks_are_independent(self) -> bool:
         """Whether all that chunks share is constants, or is held for the whole pass anyway."""

@@ -1,6 +1,7 @@
 """Lazy maps between samples and scores. Each chunk is read once, whatever its shape."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -8,11 +9,12 @@ from typing import Any, Protocol
 import dask.array as da
 import numpy as np
 
+from daskpca.engine.collections import require_room
 from daskpca.engine.machine import Machine
 from daskpca.engine.matrix import Describe, Matrix
 from daskpca.engine.sources.base import Chunks
 from daskpca.engine.spans import Span, spans
-from daskpca.engine.strips import as_tile
+from daskpca.engine.strips import Chunked, Sweep, as_tile
 from daskpca.errors import explaining
 from daskpca.numerics.arrays import Array, namespace
 from daskpca.numerics.tiles import Tile
@@ -41,10 +43,13 @@ class Expansion(Protocol):
     def __call__(self, scores: Array) -> Array: ...
 
 
-def project(
-    matrix: Matrix, function: RowFunction, describe: Describe, machine: Machine
-) -> da.Array:
-    """The function of each sample: the sample axes, then one of its width."""
+def project(matrix: Matrix, function: RowFunction, describe: Describe, machine: Machine) -> Array:
+    """The function of each sample: the sample axes, then one of its width. Lazy unless small."""
+    if matrix.is_small:
+        ((strip,), shape) = Chunked(matrix, 1).strips(Sweep()).strips, matrix.sources[0].shape
+        with explaining(describe):
+            values = function.whole(strip({}).lines)
+        return values.reshape(*shape[: matrix.sample_ndim], function.width)
     kernel, ndim = machine.share(_Kernel(matrix, function, describe)), matrix.sample_ndim
     chunks = (*matrix.chunks[0][:ndim], (function.width,))
     meta = _meta(matrix.meta, ndim + 1, function.dtype)
@@ -120,9 +125,11 @@ class _Kernel:
 
 
 def expand(
-    scores: da.Array, expansion: Expansion, chunks: Sequence[Chunks], machine: Machine
-) -> list[da.Array]:
+    scores: Array, expansion: Expansion, chunks: Sequence[Chunks], machine: Machine
+) -> list[Array]:
     """Rows from scores: for each part, the sample axes and then its feature ``chunks``."""
+    if not isinstance(scores, da.Array):
+        return _expand_at_once(scores, expansion, chunks, machine)
     scores, parts, offset = scores.rechunk({-1: -1}), [], 0
     samples = tuple(range(scores.ndim - 1))
     for part_chunks in chunks:
@@ -145,6 +152,17 @@ def expand(
             )
         )
     return parts
+
+
+def _expand_at_once(
+    scores: Array, expansion: Expansion, chunks: Sequence[Chunks], machine: Machine
+) -> list[Array]:
+    samples, shapes = scores.shape[:-1], [tuple(map(sum, own)) for own in chunks]
+    ends = [0, *itertools.accumulate(map(math.prod, shapes))]
+    require_room(math.prod(samples) * ends[-1] * scores.dtype.itemsize, machine)
+    rows = expansion(scores.reshape(math.prod(samples), scores.shape[-1]))
+    parts = (rows[:, start:stop] for start, stop in itertools.pairwise(ends))
+    return [part.reshape(*samples, *shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def _expand_chunk(

@@ -4,7 +4,7 @@ import functools
 import math
 import uuid
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -18,7 +18,7 @@ from daskpca.engine.matrix import Matrix
 from daskpca.engine.recipes import ChunkGraph
 from daskpca.engine.sources import DaskSource, Source
 from daskpca.engine.spans import Span
-from daskpca.numerics.arrays import Array, as_matrix, namespace, to_host
+from daskpca.numerics.arrays import Array, as_matrix, empty_like, to_host
 from daskpca.numerics.tiles import Tile
 
 Inputs = Mapping[Key, Any]
@@ -34,18 +34,25 @@ class Sweep(NamedTuple):
     cuts: int = 1
 
 
+class Read(NamedTuple):
+    lines: Tile
+    """As rows, so transposed if they are columns."""
+    checksum: int
+    n_lines: int
+    """With those that were left out for having no data."""
+
+
 class Strip(Protocol):
     @property
     def needs(self) -> tuple[Key, ...]: ...
 
-    def __call__(self, inputs: Inputs) -> tuple[Tile, int]:
-        """Its lines as rows, so transposed if they are columns, and the sum of its checksums."""
+    def __call__(self, inputs: Inputs) -> Read: ...
 
 
 class Strips(NamedTuple):
     """All that one pass reads."""
 
-    strips: list[Strip]
+    strips: Sequence[Strip]
     strip_bytes: float
     chunks_each: int = 1
     tasks: Mapping[Key, Any] = {}
@@ -57,13 +64,20 @@ class Strips(NamedTuple):
 class Chunked:
     """A matrix as strips. The graph of a Dask array is taken apart once, for all passes."""
 
-    def __init__(self, matrix: Matrix, threads: int, memory: float) -> None:
-        self.matrix, self._threads, self._memory = matrix, threads, memory
+    def __init__(self, matrix: Matrix, threads: int, is_kept: bool = False) -> None:
+        self.matrix, self._threads, self._is_kept = matrix, threads, is_kept
+
+    def holds(self, by_feature: bool) -> bool:
+        """Whether a pass leaves the user's source alone."""
+        return self._is_kept
 
     @functools.cached_property
     def _graph(self) -> ChunkGraph | None:
         has_graph = any(isinstance(source, DaskSource) for source in self.matrix.sources)
-        return ChunkGraph(self.matrix, self._memory) if has_graph else None
+        return ChunkGraph(self.matrix) if has_graph else None
+
+    def waits_for_itself(self) -> bool:
+        return self._graph is not None and self._graph.waits_for_itself()
 
     def strips(self, sweep: Sweep) -> Strips:
         matrix, graph = self.matrix.split(sweep.by_feature, self._threads), self._graph
@@ -100,7 +114,7 @@ class Chunked:
 class _Piece(NamedTuple):
     """One chunk's share of a strip."""
 
-    read: Callable[[Inputs], tuple[Tile, int]]
+    read: Callable[[Inputs], Read]
     needs: tuple[Key, ...]
     across: Span
 
@@ -109,13 +123,13 @@ def _region(source: Source, region: tuple[slice, ...], _inputs: Inputs) -> Array
     return source[region]
 
 
-def _given(key: Key, inputs: Inputs) -> tuple[Tile, int]:
+def _given(key: Key, inputs: Inputs) -> Read:
     return inputs[key]
 
 
 def _cut(
     load: Callable[[Inputs], Array], rows: Span, columns: Span, sweep: Sweep, inputs: Inputs
-) -> tuple[Tile, int]:
+) -> Read:
     stop_if_cancelled()
     try:
         chunk = load(inputs)
@@ -126,10 +140,11 @@ def _cut(
     checksum = _checksum(tile.values, rows.index + columns.index) if sweep.verify else 0
     tile = tile.transposed() if sweep.by_feature else tile
     if sweep.cuts == 1:
-        return tile, checksum
+        return Read(tile, checksum, len(tile.rows))
     lines = len(tile.rows)
     tile = tile.take(slice(lines * sweep.cut // sweep.cuts, lines * (sweep.cut + 1) // sweep.cuts))
-    return tile.with_values(tile.values.copy()), checksum  # a view would keep the whole chunk
+    # A view would keep the whole chunk.
+    return Read(tile.with_values(tile.values.copy()), checksum, len(tile.rows))
 
 
 def as_tile(chunk: Array, rows: Span, columns: Span) -> Tile:
@@ -148,25 +163,24 @@ class _Joined:
     def needs(self) -> tuple[Key, ...]:
         return tuple(key for piece in self.pieces for key in piece.needs)
 
-    def __call__(self, inputs: Inputs) -> tuple[Tile, int]:
+    def __call__(self, inputs: Inputs) -> Read:
         if len(self.pieces) == 1:
             return self.pieces[0].read(inputs)
         dense, scattered, checksums = None, [], 0
         for read, _, span in self.pieces:  # each is put in its place and dropped at once
-            tile, checksum = read(inputs)
+            tile, checksum, _ = read(inputs)
             checksums += checksum
             if sparse.issparse(tile.values):
                 scattered.append(tile)
                 continue
             if dense is None:
-                dense = namespace(tile.values).empty((len(tile.rows), self.length), self.dtype)
+                dense = empty_like(tile.values, (len(tile.rows), self.length), self.dtype)
             part = dense[:, span.offset : span.offset + math.prod(span.shape)]
             part.reshape(len(dense), *span.shape)[:, *span.slices] = tile.values.reshape(
                 len(dense), *span.extent
             )
-        return Tile(
-            self._with_sparse(dense, scattered), tile.rows, np.arange(self.length)
-        ), checksums
+        lines = Tile(self._with_sparse(dense, scattered), tile.rows, np.arange(self.length))
+        return Read(lines, checksums, len(tile.rows))
 
     def _with_sparse(self, dense: Array, tiles: list[Tile]) -> Array:
         if dense is None:

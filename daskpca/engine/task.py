@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskpca.engine.strips import Inputs, Strip
+from daskpca.numerics import buffers
 from daskpca.numerics.arrays import densify, to_host
 from daskpca.numerics.fold import Fold, Stage
 from daskpca.numerics.tiles import Tile, retile
@@ -27,7 +28,7 @@ class Partial(NamedTuple):
 
     summary: Any = None
     checksum: int = 0
-    n_rows: int = 0
+    n_lines: int = 0
     copied: tuple[Tile, ...] = ()
 
 
@@ -35,20 +36,21 @@ class Partial(NamedTuple):
 @np.errstate(over="ignore", invalid="ignore")
 def summarise(strips: list[Strip], work: Work, previous: Partial, inputs: Inputs) -> Partial:
     fold = work.fold(previous.summary, *work.operands)
-    _, checksums, n_rows, copied = previous
+    _, checksums, n_lines, copied = previous
 
     def read(strip: Strip) -> Tile:
-        nonlocal checksums
-        lines, checksum = strip(inputs)
-        checksums += checksum
+        nonlocal checksums, n_lines
+        lines, checksum, count = strip(inputs)
+        checksums, n_lines = checksums + checksum, n_lines + count
         return lines
 
-    for lines in retile(map(read, strips)):
-        tile = lines.transposed() if fold.by_feature else lines
-        n_rows, copied = n_rows + len(tile.rows), (*copied, *_copies(tile, work.wanted_rows))
-        _feed(fold, work.stages, tile)
-        del tile, lines  # they may be views of a chunk that is done with
-    return Partial(fold.result(), checksums, n_rows, copied)
+    with buffers.reusing():
+        for lines in retile(map(read, strips), fold.in_cache):
+            tile = lines.transposed() if fold.by_feature else lines
+            copied += tuple(_copies(tile, work.wanted_rows))
+            _feed(fold, work.stages, tile)
+            del tile, lines  # they may be views of a chunk that is done with
+    return Partial(fold.result(), checksums, n_lines, copied)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -74,6 +74,12 @@ def coords_within(data: Labelled, dims: Iterable[Hashable]) -> xr.Dataset:
     return coords
 
 
+def labels_along(data: xr.DataArray, dims: tuple[Hashable, ...]) -> xr.DataArray:
+    """An array over these dimensions that holds only their coordinates."""
+    nothing = np.broadcast_to(np.int8(0), [data.sizes[dim] for dim in dims])
+    return xr.DataArray(nothing, coords_within(data, dims).coords, dims)
+
+
 def names_in(data: Labelled) -> set[Hashable]:
     return {*data.coords, *data.dims}
 

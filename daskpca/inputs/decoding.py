@@ -63,7 +63,7 @@ class ValidRange:
             f"{self.stated}, and holds values outside it, such as {values[found][0]:g}. They may "
             "be missing data, or the range may be wrong. To mask them, use data.where(...) on "
             "the xarray data, or --valid-range mask. To ignore the range, delete that attribute, "
-            "or use --valid-range ignore."
+            "or use --valid-range ignore. daskpca.open takes these as valid_range."
         )
 
 

@@ -23,6 +23,7 @@ from daskpca.inputs.coords import (
     storable,
     with_grid_mapping,
 )
+from daskpca.inputs.grouping import Grouping
 from daskpca.numerics.arrays import Array
 
 Kind = Literal["array", "table", "dataarray", "dataset"]
@@ -31,6 +32,7 @@ Order = np.ndarray | None
 """For each feature of some data, which of the model's it is; None if they are in its order."""
 
 FEATURE, SAMPLE = "feature", "sample"
+_NO_COORDS = xr.Dataset()  # making one takes longer than a small fit
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,12 @@ class Layout:
     sample_dims: tuple[Hashable, ...] = (SAMPLE,)
     column_levels: tuple[Hashable, ...] = ()
     """A table's ``columns.names``, which xarray does not keep."""
+    grouping: Grouping | None = None
+    """Of a model of anomalies."""
 
     @classmethod
     def of_array(cls, width: int) -> "Layout":
-        return cls("array", (Field(None, (FEATURE,), (width,)),), xr.Dataset())
+        return cls("array", (Field(None, (FEATURE,), (width,)),), _NO_COORDS)
 
     @classmethod
     def of_table(cls, columns: pd.Index) -> "Layout":

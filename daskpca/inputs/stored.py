@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from daskpca.engine.sources import DaskSource, MemorySource, SlicedSource, Source
+from daskpca.engine.sources import MemorySource, SlicedSource, Source, ZarrSource, source_of
 from daskpca.engine.sources.sliced import memory_map_of
 from daskpca.inputs import netcdf3
 from daskpca.inputs.decoding import OutOfRange, decoded_attrs, decoding_for, describes_storage
@@ -36,7 +36,14 @@ def bare_source(array: Any) -> Source:
     attrs, encoding, chunk = description(array)
     netcdf3.require_whole(encoding.get("source"))
     decoding = decoding_for(array.dtype, attrs, encoding, "The array")
-    return SlicedSource(_Undecoded(array) if _is_netcdf(array) else array, chunk, decoding)
+    return SlicedSource(quickest(array), chunk, decoding)
+
+
+def quickest(array: Any) -> Any:
+    """Something that gives the array's stored values when it is sliced."""
+    if isinstance(array, zarr.Array):
+        return ZarrSource.of(array) or array
+    return _Undecoded(array) if _is_netcdf(array) else array
 
 
 def labelled_source(
@@ -47,9 +54,8 @@ def labelled_source(
     what = title(array) + (f" in {origin}" if origin else "")
     decoding = decoding_for(array.dtype, array.attrs, array.encoding, what, outside)
     if array.chunks:
-        return DaskSource(
-            array.data.map_blocks(decoding, dtype=decoding.dtype) if decoding else array.data
-        )
+        lazy = array.data.map_blocks(decoding, dtype=decoding.dtype) if decoding else array.data
+        return source_of(lazy)
     from_file = origin or "dtype" in array.encoding or memory_map_of(array.data) is not None
     if not (decoding or from_file):
         return MemorySource(array.data)

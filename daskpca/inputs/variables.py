@@ -10,7 +10,7 @@ import xarray as xr
 from daskpca.errors import Message, Option
 from daskpca.inputs import cf, units
 from daskpca.inputs.coords import Labelled, attribute, with_plain_indexes
-from daskpca.inputs.layout import Field, Layout
+from daskpca.inputs.layout import SAMPLE, Field, Layout
 from daskpca.inputs.wording import listing, number_type, title
 from daskpca.numerics.arrays import float_type
 
@@ -154,7 +154,10 @@ def _default_samples(data: Labelled) -> Dims:
 def _first_guess(data: Labelled) -> Dims:
     if (time := cf.find_time(data)) is not None:
         return (time,)
-    firsts = {array.dims[0] if 1 <= array.ndim <= 2 else None for array in _arrays(data)}
+    firsts = {
+        array.dims[0] if 1 <= array.ndim <= 2 or array.dims[:1] == (SAMPLE,) else None
+        for array in _arrays(data)
+    }
     if len(firsts) == 1 and None not in firsts:
         return tuple(firsts)
     unclear = f"It is not clear which of the dimensions {listing(data.dims)} count the samples"

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -151,11 +151,16 @@ class Decomposition:
 
 
 def assemble(
-    spectrum: Spectrum, moments: Moments, request: Request, resolution: float = EPS
+    spectrum: Spectrum,
+    moments: Moments,
+    request: Request,
+    resolution: float = EPS,
+    level: Any = 0.0,
 ) -> Decomposition:
     """Apply the conventions that all solvers share: how many components, and their signs.
 
-    ``resolution`` is the relative rounding error of the input's own number type.
+    ``resolution`` is the relative rounding error of the input's own number type, and ``level``
+    the size of a baseline that was subtracted from each column.
     """
     scaling = request.scaling(moments)
     found = spectrum.nonzero(scaling)
@@ -164,7 +169,9 @@ def assemble(
     variances = np.concatenate([found[:kept], np.zeros(k - kept)])
     axes = _completed(spectrum.axes[:kept], k, scaling)
     axes *= signs(axes)[:, None]
-    rounding = np.square(resolution * moments.mean * scaling.factor * scaling.active)
+    rounding = np.square(
+        resolution * (np.abs(moments.mean) + level) * scaling.factor * scaling.active
+    )
     rounding += resolution**2 * scaling.variances
     return Decomposition(
         preprocessing=scaling.select(slice(None)),

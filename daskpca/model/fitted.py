@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from daskpca.model.baseline import Baseline
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.request import Request
 from daskpca.model.summary import Summary
@@ -18,6 +19,7 @@ class Fitted:
     request: Request
     solver: str
     n_passes: int
+    """How many times the source was read."""
     n_samples: int
     n_left_out: int
     """How many more samples had no data at all."""
@@ -29,6 +31,12 @@ class Fitted:
     """The share of the values that were gaps."""
     summary: Summary | None = None
     decomposition: Decomposition | None = None
+    baseline: Baseline | None = None
+    """What was subtracted first, if the fit was of anomalies."""
+    kept_passes: int = 0
+    """How many passes used data that was kept."""
+    kept_bytes: tuple[float, float] = (0, 0)
+    """In memory, and on disk."""
 
     @property
     def has_enough_samples(self) -> bool:

@@ -1,7 +1,7 @@
 """Correlation and regression of each feature with each score, in one pass."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -9,45 +9,16 @@ from daskpca.errors import explaining
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.projection import Projector
 from daskpca.numerics.arrays import (
-    Array,
     all_finite,
-    column_squares,
-    column_sums,
     namespace,
-    to_device_of,
     to_host,
 )
+from daskpca.numerics.comoments import CoMoments
 from daskpca.numerics.fold import Fold
-from daskpca.numerics.shifting import Scratch, approximate_mean
+from daskpca.numerics.shifting import Scratch
 from daskpca.numerics.tiles import Tile, dense_tiles
 
 Statistic = Literal["correlation", "regression"]
-
-
-class CoMoments(NamedTuple):
-    """Over the samples in which each feature is present. All broadcast to k × p."""
-
-    n: np.ndarray
-    feature_mean: np.ndarray
-    score_mean: np.ndarray
-    feature_squares: np.ndarray
-    score_squares: np.ndarray
-    products: np.ndarray
-
-    def merge(self, other: "CoMoments") -> "CoMoments":
-        n = self.n + other.n
-        share = other.n / np.maximum(n, 1)
-        features = other.feature_mean - self.feature_mean
-        scores = other.score_mean - self.score_mean
-        weight = self.n * share
-        return CoMoments(
-            n,
-            self.feature_mean + share * features,
-            self.score_mean + share * scores,
-            self.feature_squares + other.feature_squares + weight * features**2,
-            self.score_squares + other.score_squares + weight * scores**2,
-            self.products + other.products + weight * features * scores,
-        )
 
 
 class CoMomentsFold(Fold[CoMoments]):
@@ -68,35 +39,9 @@ class CoMomentsFold(Fold[CoMoments]):
             return
         top = 0
         for part in [tile] if all_finite(tile.values) else dense_tiles(tile):
-            self.absorb(self._of(part.values, scores[top : top + len(part.rows)]))
+            own = scores[top : top + len(part.rows)]
+            self.absorb(CoMoments.of(part.values, own, self._scratch))
             top += len(part.rows)
-
-    def _of(self, values: Array, scores: Array) -> CoMoments:
-        score_shift = scores.mean(axis=0)
-        scores = scores - score_shift
-        present, shift, shifted = self._shifted(values)
-        n = to_host(present.sum(axis=0))
-        feature_offset = column_sums(shifted) / np.maximum(n, 1)
-        score_offset = to_host(scores.T @ present) / np.maximum(n, 1)
-        return CoMoments(
-            n,
-            shift + feature_offset,
-            to_host(score_shift)[:, None] + score_offset,
-            np.maximum(column_squares(shifted) - n * feature_offset**2, 0),
-            np.maximum(to_host(scores.T**2 @ present) - n * score_offset**2, 0),
-            to_host(scores.T @ shifted) - n * feature_offset * score_offset,
-        )
-
-    def _shifted(self, values: Array) -> tuple[Array, np.ndarray, Array]:
-        """1 where a value is present, a typical row, and the values less that, with gaps as 0."""
-        xp = namespace(values)
-        if all_finite(values):
-            shift = approximate_mean(values)
-            return xp.ones((values.shape[0], 1)), shift, self._scratch.subtract(values, shift)
-        seen = xp.isfinite(values)
-        first = values[seen.argmax(axis=0), xp.arange(values.shape[1])]
-        shift = to_host(xp.where(seen.any(axis=0), first, 0)).astype(np.float64)
-        return seen.astype(np.float64), shift, xp.where(seen, values - to_device_of(seen, shift), 0)
 
     def merge(self, first: CoMoments, second: CoMoments) -> CoMoments:
         return first.merge(second)
@@ -108,7 +53,7 @@ def finish(
     """The maps in the model's order of features: NaN where undefined, or where nothing varies."""
     if sums is None or sums.n.max() < 2:
         raise ValueError(f"A {statistic} needs at least 2 samples with data.")
-    divisor = sums.score_squares
+    divisor = sums.series_squares
     if statistic == "correlation":
         divisor = np.sqrt(divisor) * np.sqrt(sums.feature_squares)
     maps = sums.products / np.where(divisor > 0, divisor, np.nan)

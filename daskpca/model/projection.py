@@ -1,5 +1,6 @@
 """A decomposition applied to rows: their scores, projection errors or likelihoods."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -20,6 +21,7 @@ from daskpca.numerics.arrays import (
     thin_product,
     to_device_of,
 )
+from daskpca.numerics.fold import Stage
 from daskpca.numerics.shifting import Scratch
 from daskpca.numerics.tiles import Tile, dense_tiles, split
 
@@ -48,7 +50,8 @@ class Projector:
     """Computes one quantity for each row, from whole rows or from sums over chunks of columns.
 
     ``order`` says which of the model's features each column of the data is. With ``impute``,
-    a row with gaps is judged by its observed values; otherwise it is an error.
+    a row with gaps is judged by its observed values; otherwise it is an error. The data goes
+    through the ``stage`` first.
     """
 
     def __init__(
@@ -60,7 +63,9 @@ class Projector:
         whiten: bool = False,
         impute: bool = False,
         dtype: np.dtype | None = None,
+        stage: Stage | None = None,
     ) -> None:
+        self._stage = stage
         self._quantity, self._impute, self._k = quantity, impute, len(model.variances)
         self.dtype = np.dtype(dtype)
         self.width = self._k if quantity == "scores" else 1
@@ -69,7 +74,7 @@ class Projector:
         used = np.flatnonzero(own.factor)
         used = used[np.argsort(columns[used])]
         in_float32 = (
-            dtype == np.float32 and quantity == "scores" and not impute and _float32_suffices(model)
+            dtype == np.float32 and quantity == "scores" and not impute and float32_suffices(model)
         )
         self._preprocessing = own.select(used, columns[used])
         self._axes = model.axes.take(used, axis=1).astype(
@@ -128,11 +133,18 @@ class Projector:
         if len(taken) < len(preprocessing.columns):
             places = np.searchsorted(preprocessing.columns, chunk.columns[taken])
             preprocessing, axes = preprocessing.select(places), axes.take(places, axis=1)
-        for part in split(chunk):
-            tile = part if len(taken) == len(part.columns) else part.take_columns(taken)
+        for tile in self._tiles(chunk, taken):
             stays_sparse = sparse.issparse(tile.values) and all_finite(tile.values)
             for piece in [tile] if stays_sparse else dense_tiles(tile):
                 yield piece, *self._sums(piece, preprocessing, axes, scratch)
+
+    def _tiles(self, chunk: Tile, taken: np.ndarray) -> Iterator[Tile]:
+        for part in split(chunk):
+            tile = part if len(taken) == len(part.columns) else part.take_columns(taken)
+            if self._stage is None:
+                yield tile
+            else:
+                yield from itertools.chain.from_iterable(map(self._stage, dense_tiles(tile)))
 
     def _zeros(self, xp: Array, rows: int) -> RowSums:
         side, each = self._k if self._impute else 0, xp.zeros((4, rows))
@@ -171,10 +183,7 @@ class Projector:
             axis=1
         )
         if self._impute:
-            missing = gaps.astype(np.float64)
-            sums.log_factors[:] = missing @ to_device_of(axes, np.log(preprocessing.factor))
-            for i in range(self._k):
-                sums.unseen[:, i] = missing @ (axes * axes[i]).T
+            sums.log_factors[:], sums.unseen[:] = _over_gaps(gaps, axes, preprocessing.factor)
         return gaps
 
     def _of_complete_rows(self, sums: RowSums, scaled: Array | None) -> Array:
@@ -209,7 +218,23 @@ class Projector:
         return posterior(sums.coordinates, sums.unseen, self._variances, self._ridge)
 
 
-def _float32_suffices(model: Decomposition) -> bool:
+def _over_gaps(gaps: Array, axes: Array, factor: np.ndarray) -> tuple[Array, Array]:
+    """For each row, the sum of the factors' logarithms and the axes' Gram matrix, over its gaps."""
+    xp, k = namespace(axes), len(axes)
+    first, second = (to_device_of(axes, index) for index in np.triu_indices(k))
+    logs, step = to_device_of(axes, np.log(factor)), max(256, 2**18 // len(first))
+    totals, pairs = xp.zeros(len(gaps)), xp.zeros((len(gaps), len(first)))
+    for left in range(0, axes.shape[1], step):
+        columns = slice(left, left + step)
+        missing, part = gaps[:, columns].astype(np.float64), axes[:, columns]
+        totals += missing @ logs[columns]
+        pairs += missing @ (part[first] * part[second]).T
+    grams = xp.empty((len(gaps), k, k))
+    grams[:, first, second] = grams[:, second, first] = pairs
+    return totals, grams
+
+
+def float32_suffices(model: Decomposition) -> bool:
     """Whether scores computed in float32 are about as good as float32 can hold them."""
     spreads, factor = np.sqrt(model.variances), model.preprocessing.factor
     extremes = np.abs(np.concatenate([spreads, factor[factor != 0]]))

@@ -37,11 +37,9 @@ class Patterns(NamedTuple):
         return Patterns(self.matrix.take(columns, axis=1), self.mean[columns])
 
     def __call__(self, scores: Array) -> Array:
-        out = namespace(scores).empty((len(scores), len(self.mean)), dtype=scores.dtype)
-        matrix, mean = to_device_of(scores, self.matrix), to_device_of(scores, self.mean)
-        step = max(1, 2**20 // max(1, len(self.mean)))
-        for top in range(0, len(scores), step):
-            out[top : top + step] = thin_product(scores[top : top + step], matrix) + mean
+        """In the type of the scores."""
+        out = thin_product(scores, to_device_of(scores, self.matrix, scores.dtype))
+        out += to_device_of(scores, self.mean, out.dtype)
         return out
 
 

@@ -4,13 +4,16 @@ import numpy as np
 
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.projection import Projector
-from daskpca.numerics.tiles import Tile
+from daskpca.numerics import buffers
+from daskpca.numerics.fold import Stage
+from daskpca.numerics.tiles import Tile, split
 
 _FEWEST_STEPS = 2
+_VALUES_AT_ONCE = 2**21
 
 
 def autocorrelation(
-    model: Decomposition, runs: np.ndarray, sampled: Tile, impute: bool
+    model: Decomposition, runs: np.ndarray, sampled: Tile, impute: bool, stage: Stage | None
 ) -> np.ndarray:
     """The lag-1 correlation r of each score z, or NaN if too few neighbours have data.
 
@@ -18,7 +21,13 @@ def autocorrelation(
     data, so a few runs give 1 - r to a few percent even where r is near 1.
     """
     unknown = np.full(len(model.variances), np.nan)
-    scores = Projector(model, impute=impute).whole(sampled)[np.searchsorted(sampled.rows, runs)]
+    if not sampled.values.size:
+        return unknown
+    projector = Projector(model, impute=impute, stage=stage, dtype=sampled.values.dtype)
+    height = max(_VALUES_AT_ONCE // len(sampled.columns), 16)
+    with buffers.reusing():  # a few rows at a time, so that little fresh memory is touched
+        scores = np.concatenate([projector.whole(part) for part in split(sampled, height)])
+    scores = scores[np.searchsorted(sampled.rows, runs)].astype(np.float64)
     steps = np.diff(scores, axis=1).reshape(-1, len(unknown))
     steps = steps[np.isfinite(steps[:, 0])]
     if len(steps) < _FEWEST_STEPS:

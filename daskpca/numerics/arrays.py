@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from daskpca.numerics import buffers
+
 Array: TypeAlias = Any
 """A NumPy or CuPy array and, where the values of the input are meant, also a CSR array."""
 
@@ -31,6 +33,12 @@ def namespace(values: Array) -> ModuleType:
 def to_device_of(values: Array, host: np.ndarray, dtype: DTypeLike | None = None) -> Array:
     """A NumPy array, on the device where ``values`` lie."""
     return namespace(values).asarray(host, dtype=dtype)
+
+
+def empty_like(values: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """A new array on the device where ``values`` lie."""
+    xp = namespace(values)
+    return buffers.empty(shape, dtype) if xp is np else xp.empty(shape, dtype)
 
 
 def to_host(values: Array) -> Array:
@@ -84,19 +92,29 @@ def _as_csr(chunk: Array, shape: tuple[int, int]) -> Array:
 
 
 def densify(values: Array) -> Array:
-    return values.toarray() if sparse.issparse(values) else values
+    if not sparse.issparse(values):
+        return values
+    return values.toarray(out=buffers.empty(values.shape, values.dtype))  # which it zeroes first
 
 
 def stack_rows(parts: list[Array]) -> Array:
     if any(sparse.issparse(part) for part in parts):
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
-    return namespace(parts[0]).concatenate(parts)
+    shape, dtype = (
+        (sum(map(len, parts)), parts[0].shape[1]),
+        np.result_type(*{p.dtype for p in parts}),
+    )
+    return namespace(parts[0]).concatenate(parts, out=empty_like(parts[0], shape, dtype))
 
 
 def take_columns(values: Array, columns: np.ndarray | slice) -> Array:
     if sparse.issparse(values) or isinstance(columns, slice):
         return values[:, columns]
-    return values.take(to_device_of(values, columns), axis=1)
+    if not isinstance(values, np.ndarray):
+        return values.take(to_device_of(values, columns), axis=1)
+    # In its default mode, NumPy would fill a buffer of its own first.
+    out = buffers.empty((len(values), len(columns)), values.dtype)
+    return values.take(columns, axis=1, out=out, mode="clip")
 
 
 def spread_columns(

@@ -9,8 +9,8 @@ from daskpca.numerics.subspace import Lanczos
 EIGEN_ROUNDING = 32 * EPS
 """Error of an eigenvalue of a matrix of float64 products, relative to the largest one."""
 
-_ITERATE_FROM = 768
-_MOST_STEPS = 24
+_ITERATE_FROM = 512
+_MOST_STEPS = 32
 
 
 def leading_eigenpairs(matrix: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -18,7 +18,7 @@ def leading_eigenpairs(matrix: np.ndarray, count: int | None) -> tuple[np.ndarra
     if count is None or len(matrix) < max(_ITERATE_FROM, 40 * count):
         return top_eigenpairs(matrix, count)
     directions = Directions(np.ones(len(matrix), dtype=bool), seed=0)
-    start = directions.orthonormalise(directions.random(2 * count + 8))
+    start = directions.orthonormalise(directions.random(count + count // 4 + 4))
     state = Lanczos.start(start, len(matrix))
     for step in range(_MOST_STEPS):
         state = state.step(lambda rows: (rows @ matrix, 0.0), directions, start[:0])

@@ -30,6 +30,9 @@ class Fold(abc.ABC, Generic[S]):
     by_feature: ClassVar[bool] = False
     """Whether it wants tiles of whole columns, rather than of whole rows."""
 
+    in_cache: ClassVar[bool] = False
+    """Whether it does so little with each value that tiles should stay in the processor's cache."""
+
     summary: S | None
 
     def __init__(self, previous: S | None, *operands: Any) -> None:
@@ -63,3 +66,7 @@ class Collect(Fold[tuple]):
 
     def merge(self, first: tuple, second: tuple) -> tuple:
         return first + second
+
+
+class CollectColumns(Collect):
+    by_feature = in_cache = True

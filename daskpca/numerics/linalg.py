@@ -10,6 +10,7 @@ from daskpca.numerics.arrays import Array, namespace, stack_rows
 
 _SIGN_TIE = 1e-6
 _PANEL = 4096
+_VERY_WIDE = 1000  # columns for each row
 
 
 def top_eigenpairs(matrix: np.ndarray, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -26,12 +27,25 @@ def top_eigenpairs(matrix: np.ndarray, count: int | None = None) -> tuple[np.nda
 
 def singular_pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Singular values, descending, and right singular vectors."""
+    if rows.shape[1] > _VERY_WIDE * len(rows) > 0 and (found := _by_squaring(rows)):
+        return found
     # LAPACK is several times faster on a tall matrix than on its transpose.
     if rows.shape[0] < rows.shape[1]:
         vectors, values, _ = np.linalg.svd(rows.T, full_matrices=False)
         return values, vectors.T
     _, values, vectors = np.linalg.svd(rows, full_matrices=False)
     return values, vectors
+
+
+def _by_squaring(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Many times quicker, where the singular values are so alike that squaring loses little."""
+    squares = rows @ rows.T
+    if not 1e-200 < np.trace(squares) < 1e200:
+        return None
+    values, mixing = top_eigenpairs(squares)
+    if values[-1] < 1e-3 * values[0]:
+        return None
+    return np.sqrt(values), (mixing / np.sqrt(values)[:, None]) @ rows
 
 
 def triangular_factor(parts: list[Array]) -> Array:

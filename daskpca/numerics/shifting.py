@@ -11,13 +11,14 @@ from daskpca.numerics.arrays import (
     column_squares,
     column_sums,
     densify,
+    empty_like,
     namespace,
     to_device_of,
     to_host,
 )
 
 _SHIFT_SAMPLE = 32
-_PANEL_VALUES = 2**18
+_PANEL_VALUES, _WHOLE_VALUES = 2**18, 6 * 2**20
 
 
 def approximate_mean(values: Array) -> np.ndarray:
@@ -55,14 +56,22 @@ class Scratch:
         if sparse.issparse(values):
             return _subtract_sparse(values, shift)
         out = self._like(values, shift.dtype)
+        if values.dtype.itemsize < shift.dtype.itemsize:  # quicker than converting on the way
+            out[...] = values
+            values = out
         namespace(values).subtract(values, to_device_of(values, shift), out=out)
         return out
+
+    def shifted(self, values: Array, shift: np.ndarray) -> Array:
+        """As ``subtract``, for a caller that only reads it: it may be the values themselves."""
+        is_needless = values.dtype == shift.dtype and not shift.any()
+        return values if is_needless else self.subtract(values, shift)
 
     def _like(self, values: Array, dtype: DTypeLike) -> Array:
         size = values.size * np.dtype(dtype).itemsize
         if self._buffer is None or self._buffer.size < size:
             self._buffer = None  # freed before its successor is made
-            self._buffer = namespace(values).empty(size, dtype=np.uint8)
+            self._buffer = empty_like(values, (size,), np.uint8)
         order = "F" if values.strides[0] < values.strides[1] else "C"
         return self._buffer[:size].view(dtype).reshape(values.shape, order=order)
 
@@ -75,6 +84,18 @@ def _subtract_sparse(values: sparse.csr_array, shift: np.ndarray) -> sparse.csr_
     return values - ones @ sparse.csr_array(shift[None])
 
 
+def sums_and_squares(values: Array, shift: np.ndarray, scratch: Scratch) -> np.ndarray:
+    """Two rows, for the columns of ``values - shift``. It goes a few rows at a time, in cache."""
+    height = values.shape[0]
+    step = max(8, _PANEL_VALUES // values.shape[1]) if isinstance(values, np.ndarray) else height
+    totals = np.zeros((2, values.shape[1]))
+    for top in range(0, height, step):
+        part = scratch.subtract(values if step >= height else values[top : top + step], shift)
+        totals[0] += column_sums(part)
+        totals[1] += column_squares(part)
+    return totals
+
+
 class Shifted:
     """A tile's values less a row, valid until ``scratch`` is used again.
 
@@ -85,8 +106,8 @@ class Shifted:
     def __init__(self, values: Array, shift: np.ndarray, scratch: Scratch) -> None:
         self._values, self._shift, self._scratch = values, shift, scratch
         self._step = max(512, _PANEL_VALUES // values.shape[0])
-        wide = isinstance(values, np.ndarray) and values.shape[1] > 2 * self._step
-        self._whole = None if wide else scratch.subtract(values, shift)
+        wide = isinstance(values, np.ndarray) and values.size > _WHOLE_VALUES
+        self._whole = None if wide and shift.any() else scratch.shifted(values, shift)
 
     def along(self, vectors: Array) -> Array:
         """Each row's products with the vectors."""
@@ -96,10 +117,6 @@ class Shifted:
         """``total += weights.T @ self``."""
         for columns, panel in self._panels():
             total[:, columns] += weights.T @ panel
-
-    def sums_and_squares(self) -> np.ndarray:
-        """Two rows, with an entry for each column."""
-        return np.hstack([[column_sums(part), column_squares(part)] for _, part in self._panels()])
 
     def _panels(self) -> Iterator[tuple[slice, Array]]:
         if self._whole is not None:

@@ -8,10 +8,20 @@ import numpy as np
 from scipy import sparse
 
 from daskpca.errors import BadValueError
-from daskpca.numerics.arrays import Array, all_finite, namespace, stack_rows, take_columns, to_host
+from daskpca.numerics.arrays import (
+    Array,
+    all_finite,
+    densify,
+    namespace,
+    stack_rows,
+    take_columns,
+    to_host,
+)
 from daskpca.thresholds import thresholds
 
 _SPARSE_HEIGHT = 16384
+_CACHED_VALUES = 2**20
+_LEAST_HEIGHT = 256  # below it, adding up the tiles' products costs more than the cache saves
 
 
 class Tile(NamedTuple):
@@ -51,12 +61,21 @@ def tile_height(width: int) -> int:
     return max(1, min(rows, thresholds.most_tile_rows))
 
 
-def retile(strips: Iterable[Tile]) -> Iterator[Tile]:
+def cached_height(width: int) -> int:
+    """For work that does so little with each value that the cache matters more."""
+    return min(tile_height(width), max(_CACHED_VALUES // max(width, 1), _LEAST_HEIGHT))
+
+
+def retile(strips: Iterable[Tile], in_cache: bool = False) -> Iterator[Tile]:
     """The same rows in tiles of a good height: tall strips are cut and short ones joined."""
     waiting: list[Tile] = []
     rows_waiting = 0
     for strip in strips:
         height = _height_for(strip.values)
+        if in_cache and isinstance(strip.values, np.ndarray):
+            height = cached_height(len(strip.columns))
+        if not len(strip.rows):
+            continue
         if 2 * len(strip.rows) < height:
             waiting.append(strip)
             rows_waiting += len(strip.rows)
@@ -64,10 +83,10 @@ def retile(strips: Iterable[Tile]) -> Iterator[Tile]:
             yield from split(strip, height)
         del strip  # not kept alive while the next one is read
         if rows_waiting >= 0.8 * height:
-            yield _join(waiting)
+            yield join(waiting)
             rows_waiting = 0
     if rows_waiting:
-        yield _join(waiting)
+        yield join(waiting)
 
 
 def _height_for(values: Array) -> int:
@@ -78,7 +97,8 @@ def _height_for(values: Array) -> int:
     return tile_height(values.shape[1]) * (1 if namespace(values) is np else 8)
 
 
-def _join(waiting: list[Tile]) -> Tile:
+def join(waiting: list[Tile]) -> Tile:
+    """Tiles of the same columns as one. The list is emptied, so that they can be freed."""
     tiles = waiting.copy()
     waiting.clear()
     if len(tiles) == 1:
@@ -103,25 +123,30 @@ def dense_tiles(tile: Tile, by_feature: bool = False) -> Iterator[Tile]:
         yield from (part.transposed() for part in dense_tiles(tile.transposed()))
     else:
         for part in split(tile, tile_height(tile.values.shape[1])):
-            yield part.with_values(part.values.toarray())
+            yield part.with_values(densify(part.values))
 
 
 def complete_tiles(tile: Tile, dense: bool = False, by_feature: bool = False) -> Iterator[Tile]:
     """Leave out rows and columns that are all NaN, and refuse any other NaN or infinity."""
-    finite = tile.complete or all_finite(tile.values)
+    finite = tile.complete or (not _starts_with_nan(tile.values) and all_finite(tile.values))
     for part in [tile] if finite and not dense else dense_tiles(tile, by_feature):
         complete = part._replace(complete=True) if finite else _drop_missing(part)
         if len(complete.rows) and len(complete.columns):
             yield complete
 
 
+def _starts_with_nan(values: Array) -> bool:
+    return isinstance(values, np.ndarray) and bool(np.isnan(values[:1]).any())
+
+
 def _drop_missing(tile: Tile) -> Tile:
-    missing = namespace(tile.values).isnan(tile.values)
+    xp = namespace(tile.values)
+    missing = xp.isnan(tile.values)
     present, live = ~to_host(missing.all(axis=1)), ~to_host(missing.all(axis=0))
     tile = tile if present.all() else tile.take(present)
     tile = tile if live.all() else tile.take_columns(np.flatnonzero(live))
     if not all_finite(tile.values):
-        raise tile.first_bad_value(~namespace(tile.values).isfinite(tile.values))
+        raise tile.first_bad_value(~xp.isfinite(tile.values))
     return tile._replace(complete=True)
 
 

@@ -25,17 +25,16 @@ EXACT_STREAM, LEAN_STREAM = STREAMS[TSQR.name], STREAMS[Gradient.name]
 
 
 def choices(problem: Problem, name: str) -> Iterator[tuple[Solver, str]]:
-    """Solvers in order of preference, with the reason for the first."""
+    """The solvers to weigh. One that comes with a reason is taken if it fits, at any cost."""
     if name != "auto":
         yield SOLVERS[name], "asked for by name"
         if SOLVERS[name].iterative and problem.request.max_passes == 1:
             yield LEAN_STREAM, ""  # all that one pass can give is the streaming estimate
         return
-    first, reason = next((s, why) for s in SOLVERS.values() if (why := s.preferred(problem)))
-    yield first, reason
-    # An iteration needs less memory than TSQR, which is the slowest to give a few components.
-    others = [s for s in SOLVERS.values() if s is not first and s.suits(problem)]
-    yield from ((solver, "") for solver in sorted(others, key=lambda s: s is EXACT_STREAM))
+    preferred = [(s, why) for s in SOLVERS.values() if (why := s.preferred(problem))][:1]
+    yield from preferred
+    others = [s for s in SOLVERS.values() if s not in dict(preferred) and s.suits(problem)]
+    yield from ((solver, "") for solver in others)
 
 
 def stabler(problem: Problem, tried: Collection[str]) -> list[str]:

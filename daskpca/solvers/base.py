@@ -25,11 +25,11 @@ class Solver(abc.ABC):
     """Whether it refines a few components pass by pass, and so never has the whole spectrum."""
 
     def preferred(self, problem: Problem) -> str | None:
-        """Why it is the best choice for this problem, if it is."""
+        """Why it suits this problem better than any cheaper solver, if it does."""
         return None
 
     def suits(self, problem: Problem) -> bool:
-        """Whether it is worth a try, should the preferred solver not fit."""
+        """Whether its cost is worth weighing against the others'."""
         return not (self.iterative and problem.request.whole_spectrum)
 
     def directions(self, problem: Problem) -> list[bool]:

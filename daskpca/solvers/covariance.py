@@ -26,7 +26,7 @@ from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import Directions, top_eigenpairs
 from daskpca.numerics.moments import Moments, moments_about
 from daskpca.numerics.shifting import Scratch, approximate_mean
-from daskpca.numerics.tiles import Tile, complete_tiles, tile_height
+from daskpca.numerics.tiles import Tile, complete_tiles, dense_tiles, tile_height
 from daskpca.solvers.base import Solution, StreamingSolver
 from daskpca.solvers.problem import Cost, Problem
 from daskpca.thresholds import thresholds
@@ -35,22 +35,18 @@ from daskpca.thresholds import thresholds
 # distinct values too, whose roundings all lean one way; most data does twenty times better.
 _FLOAT32_ROUNDING = 6e-6
 _TRIAL_ROWS = 1000
+_SPARSEST = 0.025
 
 
 class Covariance(StreamingSolver):
     name = "covariance"
 
     def preferred(self, problem: Problem) -> str | None:
-        if not problem.is_tall or problem.request.n_components is None:
-            return None
         on_gpu = problem.matrix.on_gpu
-        if problem.p <= (thresholds.few_features_on_gpu if on_gpu else thresholds.few_features):
+        few = problem.p <= (thresholds.few_features_on_gpu if on_gpu else thresholds.few_features)
+        if few and problem.is_tall and problem.request.n_components is not None:
             return "the features are few, so one pass gives their whole covariance"
-        return (
-            "so many components are wanted that iterating would cost more"
-            if problem.wants_many
-            else None
-        )
+        return None
 
     def suits(self, problem: Problem) -> bool:
         return problem.is_tall
@@ -58,9 +54,9 @@ class Covariance(StreamingSolver):
     def cost(self, problem: Problem) -> Cost:
         square = problem.p**2
         note = "no kept variance is lost in the rounding of the largest; otherwise one more pass"
-        return Cost(
-            1, 1, 3.5 * square, 0, problem.eigen_copies * square + problem.result_values, (note,)
-        )
+        flops = problem.n * square * problem.precision + problem.eigen_flops(problem.p)
+        solving = problem.eigen_copies * square + problem.result_values
+        return Cost(1, 1, flops, 3.5 * square, 0, solving, (note,))
 
     def solve(self, reader: Reader, problem: Problem) -> Solution:
         request, matrix = problem.request, reader.matrix
@@ -219,6 +215,13 @@ class Float32ScatterFold(ScatterFold):
         super().__init__(previous, request)
         self._n_tiles, self._on_trial, self._suffices = n_tiles, True, False
         self._least_variance = 0.0
+
+    def add(self, tile: Tile) -> None:
+        """Dense products in float32 beat sparse ones on all but the sparsest tiles."""
+        values = tile.values
+        stays = sparse.issparse(values) and values.nnz < _SPARSEST * math.prod(values.shape)
+        for part in [tile] if stays else dense_tiles(tile):
+            super().add(part)
 
     def _best_products(self, tile: Tile) -> tuple[Moments, Array]:
         seen = self._moments

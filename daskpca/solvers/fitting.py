@@ -1,80 +1,138 @@
-"""Carries out a plan: fills gaps if asked to, runs the solver, and records what was fitted."""
+"""Carries out a plan: keeps the data, finds its baseline, fills its gaps, and runs the solver."""
 
 import dataclasses
+import math
 import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from daskpca.engine import Machine, Matrix, PassLog, Reader
+from daskpca.engine import PassLog, Reader
+from daskpca.engine.budget import Budget, Room
 from daskpca.errors import Message, Option, ToleranceError, TooLargeError
+from daskpca.model.baseline import Anomalies, Baseline, Timing
 from daskpca.model.decomposition import Decomposition, assemble
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
 from daskpca.model.serial import autocorrelation
 from daskpca.solvers import auto
 from daskpca.solvers.base import Solution
+from daskpca.solvers.choice import Choice
+from daskpca.solvers.climatology import find_baseline
 from daskpca.solvers.impute import STEADY, Filling, fill_gaps
-from daskpca.solvers.plan import Choice, choose
+from daskpca.solvers.iteration import TooSlowError
+from daskpca.solvers.job import Job
+from daskpca.solvers.plan import choose, direct_way
 from daskpca.solvers.problem import Problem
 
 
-def fit(
-    matrix: Matrix, request: Request, solver: str, progress: bool | None, runs: np.ndarray | None
-) -> Fitted:
-    """``runs`` has rows that follow each other in time, or is None if the samples are not times."""
-    machine = Machine.detect(matrix.lazy)
-    choice = choose(Problem(matrix, request, machine), solver)
-    wanted = np.empty(0, dtype=int) if runs is None else np.sort(runs, axis=None)
+def fit(job: Job) -> tuple[Fitted, Reader]:
+    """The model, and a reader of what is kept of the data, for its scores."""
+    request, choice = job.request, job.choose()
+    wanted = np.empty(0, dtype=int) if job.runs is None else np.sort(job.runs, axis=None)
     log = PassLog(request.max_passes, choice.passes > 1, wanted)
     if choice.counts_rows:
         log.begin(1)
-        matrix = matrix.with_known_lengths()
-        choice = choose(Problem(matrix, request, machine), solver)
-    reader, filling = Reader.of(matrix, choice.problem.machine, log, progress), Filling()
+        job = dataclasses.replace(job, matrix=job.matrix.with_known_lengths())
+        choice = job.choose()
+    matrix = job.matrix
+    raw, choice, kept = _keep(
+        Reader.of(matrix, choice.problem.machine, log, job.progress), choice, job
+    )
+    data = _Data(raw, job.timing)
+    if job.timing:
+        by_feature = choice.problem.baseline_by_feature
+        data.baseline = find_baseline(raw, job.timing, not request.impute, by_feature)
     if request.impute:
-        filling = fill_gaps(reader, choice.problem, choice.cost.least_reads)
-    choice, solution = _solve(reader, choice, filling, may_switch=solver == "auto")
-    model = _decomposition(solution, filling, request, matrix.resolution)
-    if runs is not None:
-        lagged = autocorrelation(model, runs, log.copied_rows(matrix.p), request.impute)
+        data.filling = fill_gaps(data.anomalies(False), choice.problem, choice.cost.least_passes)
+    choice, solution = _solve(data, choice, may_switch=job.solver == "auto")
+    model = _decomposition(solution, data, request)
+    if job.runs is not None:
+        stage = data.stage(False)
+        lagged = autocorrelation(model, job.runs, log.copied_rows(), request.impute, stage)
         model = dataclasses.replace(model, autocorrelation=lagged)
     n = solution.moments.n
     # With so few samples, a summary would be as large as the data, and tell nearly as much.
-    goes_on = not request.impute and n > len(solution.moments.columns)
-    return Fitted(
+    goes_on = not (request.impute or job.timing) and n > len(solution.moments.columns)
+    fitted = Fitted(
         request=request,
         solver=choice.solver.name,
-        n_passes=log.passes,
+        n_passes=log.reads,
         n_samples=n,
         n_left_out=(matrix.n or log.n_rows) - n,
         resolution=matrix.resolution,
-        in_time=runs is not None,
-        filled=filling.filled,
+        in_time=job.runs is not None,
+        filled=data.filling.filled,
         summary=solution.summary if goes_on else None,
         decomposition=model,
+        baseline=data.baseline,
+        kept_passes=log.passes * any(kept),
+        kept_bytes=(kept.memory, kept.disk),
     )
+    return fitted, raw
 
 
-def _solve(
-    reader: Reader, choice: Choice, filling: Filling, may_switch: bool
-) -> tuple[Choice, Solution]:
-    """By the chosen solver or, if that misses ``tol``, by a stabler one."""
+def _keep(reader: Reader, choice: Choice, job: Job) -> tuple[Reader, Choice, Room]:
+    """A reader of what could be kept, and a new choice if that is less than was planned."""
+    problem = dataclasses.replace(choice.problem, may_keep=False)
+    if choice.keeping is None or not any(choice.room):
+        return reader, dataclasses.replace(choice, problem=problem), Room()
+    if problem.machine.is_cluster:
+        return reader.persisted(), dataclasses.replace(choice, problem=problem), choice.kept
+    budget = Budget(choice.room, choice.passes + problem.with_scores - 1, choice.working_memory)
+    matrix = problem.matrix
+    fits = matrix.nominal_n * matrix.p * matrix.dtype.itemsize <= choice.room.memory
+    turn = choice.keeping.crosswise and fits and not matrix.on_gpu
+    reader = reader.keeping(choice.keeping._replace(turn=turn), budget)
+    whole = reader.source.holds(choice.keeping.by_feature)
+    problem = dataclasses.replace(problem, kept=whole)
+    if choice.problem.kept and not whole:
+        return reader, choose(problem, job.solver), budget.used
+    return reader, dataclasses.replace(choice, problem=problem), budget.used
+
+
+@dataclasses.dataclass
+class _Data:
+    """The source, and what has been found so far of the steps between it and the solver."""
+
+    reader: Reader
+    timing: Timing | None
+    baseline: Baseline | None = None
+    filling: Filling = Filling()  # noqa: RUF009
+
+    def stage(self, by_feature: bool) -> Anomalies | None:
+        if self.baseline is None or self.timing is None:
+            return None
+        return Anomalies(self.baseline, self.timing, by_feature)
+
+    def anomalies(self, by_feature: bool) -> Reader:
+        stage = self.stage(by_feature)
+        return self.reader.with_stage(stage, stage.in_float32()) if stage else self.reader
+
+    def filled(self, problem: Problem) -> Reader:
+        stage = self.filling.stage(self.anomalies(False), problem.by_feature)
+        reader = dataclasses.replace(self.anomalies(problem.by_feature), machine=problem.machine)
+        return reader.with_stage(stage) if stage else reader
+
+
+def _solve(data: _Data, choice: Choice, may_switch: bool) -> tuple[Choice, Solution]:
+    """By the chosen solver or, if that is slow or misses ``tol``, by another."""
     tried: list[str] = []
     while True:
         problem = choice.problem
-        filled = dataclasses.replace(
-            filling.applied(reader, problem.by_feature), machine=problem.machine
-        )
+        direct, patience = direct_way(choice) if may_switch and not tried else (None, math.inf)
+        request = data.filling.for_solver(problem.request)
+        asked = dataclasses.replace(problem, request=request, patience=patience)
+        tried.append(choice.solver.name)
         try:
-            return choice, choice.solver.solve(
-                filled, dataclasses.replace(problem, request=filling.for_solver(problem.request))
-            )
+            return choice, choice.solver.solve(data.filled(problem), asked)
+        except TooSlowError:
+            assert direct is not None
+            choice, tried = direct, []
         except ToleranceError:
-            tried.append(choice.solver.name)
             if not (may_switch and (others := auto.stabler(problem, tried))):
                 raise
-        choice = _first_that_fits(problem, others)
+            choice = _first_that_fits(problem, others)
 
 
 def _first_that_fits(problem: Problem, solvers: list[str]) -> Choice:
@@ -86,18 +144,15 @@ def _first_that_fits(problem: Problem, solvers: list[str]) -> Choice:
     return _first_that_fits(problem, solvers[1:])
 
 
-def _decomposition(
-    solution: Solution, filling: Filling, request: Request, resolution: float
-) -> Decomposition:
+def _decomposition(solution: Solution, data: _Data, request: Request) -> Decomposition:
+    filling, moments = data.filling, solution.moments
     spectrum = solution.spectrum._replace(history=filling.history + solution.spectrum.history)
-    model = assemble(spectrum, solution.moments, filling.for_solver(request), resolution)
+    level = data.baseline.level[moments.columns] if data.baseline else 0.0
+    rounding = data.reader.matrix.resolution, level
+    model = assemble(spectrum, moments, filling.for_solver(request), *rounding)
     if not solution.converged:
-        _warn(
-            request,
-            Message(
-                f"an error estimate of {model.error:.2g}, short of ", Option("tol", request.tol)
-            ),
-        )
+        short = f"an error estimate of {model.error:.2g}, short of "
+        _warn(request, Message(short, Option("tol", request.tol)))
     elif filling.change > STEADY:
         _warn(request, f"the filling of gaps still changing the variances by {filling.change:.2g}")
     return filling.finished(model, request)
@@ -110,4 +165,4 @@ def _warn(request: Request, state: str) -> None:
         state,
         ". Raise it, or leave it out.",
     )
-    warnings.warn(ConvergenceWarning(message), stacklevel=5)
+    warnings.warn(ConvergenceWarning(message), stacklevel=6)

@@ -12,8 +12,9 @@ from daskpca.numerics.arrays import EPS
 from daskpca.numerics.linalg import Directions, singular_pairs
 from daskpca.numerics.subspace import Ascent
 from daskpca.solvers.base import Solution, StreamingSolver
+from daskpca.solvers.centring import Centring
 from daskpca.solvers.implicit import ImplicitCovariance
-from daskpca.solvers.iteration import Iteration, assumptions
+from daskpca.solvers.iteration import Iteration, assumptions, products_flops
 from daskpca.solvers.problem import Cost, Problem
 from daskpca.solvers.sketch import SketchFold, sketch_width
 
@@ -26,7 +27,8 @@ class Gradient(StreamingSolver):
 
     def cost(self, problem: Problem) -> Cost:
         block = min(sketch_width(problem.k), problem.p) * problem.p
-        return Cost(7, 1, 6 * block, 6 * block, 11 * block, assumptions(problem))
+        flops = 2 * products_flops(problem, 7, _width(problem.k), problem.p)
+        return Cost(7, 1, flops, 6 * block, 6 * block, 11 * block, assumptions(problem))
 
     def solve(self, reader: Reader, problem: Problem) -> Solution:
         request = problem.request
@@ -39,10 +41,11 @@ class Gradient(StreamingSolver):
         if (settled := first.meets(request, scaling)) or not reader.can_read():
             return Solution(moments, first, summary._replace(history=first.history), settled)
 
-        operator = ImplicitCovariance(reader, request, moments)
+        operator = ImplicitCovariance(reader, Centring(reader.matrix, request, moments))
         directions = Directions(scaling.active, request.seed)
         iteration = Iteration(Ascent, _width, operator, directions, problem, scaling)
-        found, converged = iteration.run(iteration.start(first.axes[: sketch_width(k)], guess=k))
+        state = iteration.run(iteration.start(first.axes[: sketch_width(k)], guess=k))
+        found, converged = iteration.spectrum(state), state.converged
         found = found._replace(history=first.history + found.history)
         # The converged vectors are a better sketch for later batches than the first pass left.
         lengths = np.sqrt(np.maximum(found.variances, 0)) * math.sqrt(scaling.degrees_of_freedom)

@@ -10,26 +10,13 @@ from daskpca.numerics.arrays import Array, gram
 from daskpca.numerics.eigen import EIGEN_ROUNDING, leading_eigenpairs
 from daskpca.numerics.linalg import compact, singular_pairs
 from daskpca.solvers.base import Solution, Solver
-from daskpca.solvers.columns import ColumnFold, ScaledColumns, first_pass, with_loadings
+from daskpca.solvers.centring import Centring
+from daskpca.solvers.columns import ColumnFold, ImplicitGram, ScaledColumns, first_pass
 from daskpca.solvers.problem import Cost, Problem
-from daskpca.thresholds import thresholds
 
 
 class Gram(Solver):
     name = "gram"
-
-    def preferred(self, problem: Problem) -> str | None:
-        matrix = problem.matrix
-        in_columns = matrix.in_memory or matrix.n_strips(True) > matrix.n_strips(False)
-        few = problem.wants_many or (problem.n <= thresholds.few_samples and not matrix.sparse)
-        if (
-            self.suits(problem)
-            and problem.n * problem.p > thresholds.small_factor_values
-            and in_columns
-            and few
-        ):
-            return "the samples are few, and the chunks give whole columns"
-        return None
 
     def suits(self, problem: Problem) -> bool:
         return not problem.is_tall
@@ -40,14 +27,9 @@ class Gram(Solver):
     def cost(self, problem: Problem) -> Cost:
         square = problem.n**2
         note = "no kept variance is lost in the rounding of the largest; otherwise one more pass"
-        return Cost(
-            2,
-            2,
-            3.5 * square,
-            0,
-            problem.eigen_copies * square + 2 * problem.result_values,
-            (note,),
-        )
+        flops = problem.n * problem.p * (problem.n + 2 * problem.k + 100)
+        solving = problem.eigen_copies * square + 2 * problem.result_values
+        return Cost(2, 2, flops + problem.eigen_flops(problem.n), 3.5 * square, 0, solving, (note,))
 
     def solve(self, reader: Reader, problem: Problem) -> Solution:
         request = problem.request
@@ -61,7 +43,8 @@ class Gram(Solver):
             _, _, factor = first_pass(reader, request, GramFactorFold)
             deviations, vectors = singular_pairs(factor * math.sqrt(scaling.total))
             found = Spectrum.of_svd(deviations * math.sqrt(scaling.total), vectors)
-        return Solution(moments, with_loadings(reader, request, moments, samples, found))
+        operator = ImplicitGram(reader, Centring(reader.matrix, request, moments), samples)
+        return Solution(moments, operator.with_loadings(found))
 
 
 class GramFold(ColumnFold):

@@ -1,27 +1,22 @@
 """Products with the covariance, ``Xᵀ(XQ)``, from one read and without ever forming it."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from daskpca.engine import Matrix, Reader
+from daskpca.engine import Reader
 from daskpca.errors import InputChangedError
 from daskpca.model.request import Request
 from daskpca.numerics import moments as running
-from daskpca.numerics.arrays import EPS32, Array, namespace, to_device_of, to_host
+from daskpca.numerics.arrays import Array, namespace, to_device_of, to_host
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import accumulate
 from daskpca.numerics.moments import Moments, moments_about
-from daskpca.numerics.shifting import Scratch, Shifted, approximate_mean
+from daskpca.numerics.shifting import Scratch, Shifted, approximate_mean, sums_and_squares
 from daskpca.numerics.tiles import Tile, complete_tiles
-from daskpca.thresholds import thresholds
-
-
-def float32_pays(matrix: Matrix, request: Request) -> bool:
-    """Whether products in float32, at twice the speed, are worth a try."""
-    large = matrix.nominal_n * matrix.p > thresholds.float32_values
-    return matrix.dtype == np.float32 and large and request.tol > 4 * EPS32
+from daskpca.solvers.centring import Centring
 
 
 class Survey(NamedTuple):
@@ -33,7 +28,7 @@ class Survey(NamedTuple):
 class SurveyFold(Fold[Survey]):
     """A first pass: the moments, and a product that does not need them beforehand."""
 
-    name = "survey"
+    name, in_cache = "survey", True
 
     def __init__(self, previous: Survey | None, probes: np.ndarray) -> None:
         self._probes, self._live_probes = probes, None
@@ -49,7 +44,7 @@ class SurveyFold(Fold[Survey]):
         values, probes = tile.values, self._probes_for(tile.columns, tile.values)
         shift = approximate_mean(values).astype(probes.dtype)
         # The moments are final, so they are in float64 even where the product is not.
-        sums = Shifted(values, shift.astype(np.float64), self._scratch).sums_and_squares()
+        sums = sums_and_squares(values, shift.astype(np.float64), self._scratch)
         moments = moments_about(tile, shift, *sums)
         self._moments, between = running.extend(self._moments, moments)
         if self._product is None:
@@ -113,7 +108,7 @@ class Sums(NamedTuple):
 
 
 class ProductFold(Fold[Sums]):
-    name = "product"
+    name, in_cache = "product", True
 
     def __init__(self, previous: Sums | None, probes: Probes) -> None:
         self._probes, self._scratch = probes, Scratch()
@@ -151,46 +146,32 @@ class ProductFold(Fold[Sums]):
         return Sums(*(add(a, b, dtype=np.float64) for a, b in zip(first, second, strict=True)))
 
 
+@dataclass(frozen=True)
 class ImplicitCovariance:
     """The covariance of Z, scaled to trace 1."""
 
-    def __init__(self, reader: Reader, request: Request, moments: Moments) -> None:
-        self._reader, self._request, self._moments = reader, request, moments
-        scaling = request.scaling(moments)
-        self._degrees = scaling.degrees_of_freedom
-        self._unit = scaling.to_unit_trace * math.sqrt(self._degrees)
-        sizes = np.concatenate(
-            [self._unit[scaling.active], np.sqrt(moments.squares[scaling.active])]
-        )
-        in_range = bool(((sizes > 1e-15) & (sizes < 1e15)).all())
-        self.float32_pays = float32_pays(reader.matrix, request) and in_range
+    reader: Reader
+    centring: Centring
+
+    @property
+    def float32_pays(self) -> bool:
+        return self.centring.float32_pays
 
     def can_multiply(self) -> bool:
-        return self._reader.can_read()
+        return self.reader.can_read()
 
     def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:
-        moments = self._moments
-        matrix = self._reader.matrix
-        dtype = np.float32 if float32 else np.float64
-        shift, offset = self._centre(dtype)
-        vectors = np.multiply(rows, self._unit, out=np.empty(rows.shape, dtype))
+        moments, matrix, scaling = self.centring.moments, self.reader.matrix, self.centring.scaling
+        degrees = scaling.degrees_of_freedom
+        unit = scaling.to_unit_trace * math.sqrt(degrees)
+        shift, offset = self.centring.shift_and_offset(float32)
+        vectors = np.multiply(rows, unit, out=np.empty(rows.shape, shift.dtype))
         complete = (moments.n, len(moments.columns)) == (matrix.n, matrix.p)
-        along_offset = rows @ (self._unit * offset)
-        sums = self._reader.read(ProductFold, Probes(vectors, shift, along_offset, complete))
+        probes = Probes(vectors, shift, rows @ (unit * offset), complete)
+        sums = self.reader.in_float32(float32).read(ProductFold, probes)
         assert sums is not None
         product, energy, total = (np.require(to_host(part), float, "W") for part in sums)
         accumulate(product, -total[:, None], offset[None])
-        product *= self._unit / self._degrees
+        product *= unit / degrees
         # QᵀXᵀXQ has now been computed in two ways, and their difference shows the rounding.
-        return product, 2 * float(np.linalg.norm(rows @ product.T - energy / self._degrees, 2))
-
-    def _centre(self, dtype: type[np.floating]) -> tuple[np.ndarray, np.ndarray]:
-        """What tiles subtract, and the rest of the mean, which is taken off the products."""
-        moments = self._moments
-        if not self._request.center:
-            return np.zeros(len(moments.origin), dtype), np.zeros(len(moments.origin))
-        shift = moments.mean.astype(dtype)
-        if self._reader.matrix.sparse:
-            # Only a column that is mostly filled can have a mean above its spread.
-            shift *= np.abs(moments.mean) > np.sqrt(moments.squares / moments.n)
-        return shift, (moments.origin - shift) + moments.offset
+        return product, 2 * float(np.linalg.norm(rows @ product.T - energy / degrees, 2))

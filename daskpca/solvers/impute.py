@@ -18,11 +18,12 @@ from daskpca.model.gaps import as_if_complete, restored, understatement
 from daskpca.model.reconstruction import ColumnFiller, MeanFiller, RowFiller
 from daskpca.model.request import Request, count_for
 from daskpca.numerics.arrays import EPS, spread_columns
-from daskpca.numerics.fold import Collect
+from daskpca.numerics.fold import Collect, Stage
 from daskpca.numerics.linalg import Directions, singular_pairs, top_eigenpairs
 from daskpca.numerics.moments import Moments
 from daskpca.numerics.observed import Observed, ObservedFold
 from daskpca.numerics.subspace import block_width
+from daskpca.solvers import momentum
 from daskpca.solvers.implicit import survey
 from daskpca.solvers.problem import FIRST_GUESS, Cost, Problem
 
@@ -30,13 +31,13 @@ STEADY = 1e-3
 """EM stops once a pass changes the residual variance, and every kept one, by less than this."""
 DEFAULT_FRACTION = 0.95
 """Of the variance, that gaps are filled from when no number of components is given."""
-LEAST_READS, USUAL_READS = 2, 15
+LEAST_PASSES, USUAL_PASSES = 2, 15
 
 _MOST_PASSES = 1000
 
 
 def with_filling(cost: Cost, problem: Problem) -> Cost:
-    note = f"filling the gaps takes about {USUAL_READS} passes; more if they are large"
+    note = f"filling the gaps takes about {USUAL_PASSES} passes; more if they are large"
     block = min(block_width(problem.k), problem.p) * problem.p
     return cost._replace(per_task=cost.per_task + 6 * block, assumptions=(*cost.assumptions, note))
 
@@ -55,18 +56,22 @@ class Filling(NamedTuple):
     most_k: float = math.inf
     change: float = 0.0
     history: tuple[float, ...] = ()
+    ahead: Decomposition | None = None
+    """The model moved on along its last step. The next pass fills from this."""
+    run: int = 0
+    """How many steps in a row have gone the same way."""
 
-    def applied(self, reader: Reader, by_feature: bool) -> Reader:
-        """A reader that fills the gaps. For whole columns, that takes a pass to prepare."""
+    def stage(self, reader: Reader, by_feature: bool) -> Stage | None:
+        """What fills the gaps. For whole columns, that takes a pass to prepare."""
         if self.model is None:
-            return reader
+            return None
         filler = RowFiller(self.model)
         if not by_feature:
-            return reader.with_stage(filler)
+            return filler
         coordinates = np.full((reader.matrix.nominal_n, len(self.model.axes)), np.nan)
         for tile in reader.read(Collect, filler.coordinates) or ():
             coordinates[tile.rows] = tile.values
-        return reader.with_stage(ColumnFiller(coordinates, filler.patterns))
+        return ColumnFiller(coordinates, filler.patterns)
 
     def scaled(self, request: Request) -> Request:
         if self.scale is None:
@@ -95,12 +100,12 @@ class Filling(NamedTuple):
         )
 
 
-def fill_gaps(reader: Reader, problem: Problem, solver_reads: int) -> Filling:
+def fill_gaps(reader: Reader, problem: Problem, solver_passes: int) -> Filling:
     """Run EM, leaving the solver its share of ``max_passes``."""
     request, seen = problem.request, reader.read(ObservedFold)
     if seen is None or not seen.filled:
         return Filling()
-    spare = solver_reads * problem.cuts + problem.by_feature * reader.passes_per_read()
+    spare = solver_passes * problem.cuts + problem.by_feature * reader.passes_per_read()
     directions = Directions((seen.counts > 0) & (request.weights > 0), request.seed)
     scale, axes = seen.scale if request.standardize else None, np.empty((0, problem.p))
     state = Filling(None, seen.filled, scale, axes, request.k or FIRST_GUESS)
@@ -115,11 +120,8 @@ def _step(
     state: Filling, reader: Reader, asked: Request, seen: Observed, directions: Directions
 ) -> Filling:
     request, share = state.scaled(asked), seen.share(directions.active)
-    filler = (
-        RowFiller(state.model)
-        if state.model
-        else MeanFiller(np.where(seen.counts, seen.means, np.nan))
-    )
+    means = np.where(seen.counts, seen.means, np.nan)
+    filler = RowFiller(state.ahead) if state.ahead else MeanFiller(means)
     axes = directions.orthonormalise(directions.padded(state.axes, block_width(state.k)))
     moments, found = _power_step(reader.with_stage(filler), request, axes)
     scaling, k, most = request.scaling(moments), state.k, state.most_k
@@ -130,13 +132,16 @@ def _step(
     # More components than a row or column has values would fit them all, and leave no noise.
     fewer = request._replace(n_components=max(1, min(k, int(share * scaling.max_rank))))
     model = dataclasses.replace(assemble(found, moments, fewer), observed=share)
+    ahead, run = momentum.ahead(state.model, state.ahead, model, state.run)
     return state._replace(
         model=model,
+        ahead=ahead,
+        run=run,
         scale=None if state.scale is None else _complete_scale(model, scaling.variances, seen),
         axes=spread_columns(found.axes, moments.columns, len(request.weights)),
         k=k,
         most_k=most,
-        change=_change(state.model, model),
+        change=_change(state.ahead, model),
         history=(*state.history, float(model.variances.sum())),
     )
 

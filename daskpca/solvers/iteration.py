@@ -17,12 +17,23 @@ from daskpca.numerics.subspace import Ritz, Subspace
 from daskpca.solvers.problem import FIRST_GUESS, Problem
 
 _PATIENCE = 100  # passes without progress
+_SPARSE_SLOWNESS = 10  # of a sparse product, for each stored value
+
+
+class TooSlowError(Exception):
+    """An iteration has used up the problem's ``patience``."""
 
 
 def assumptions(problem: Problem) -> tuple[str, ...]:
     """What the expected cost of an iteration rests on."""
     guess = (f"about {FIRST_GUESS} components reach the fraction",) * bool(problem.request.fraction)
     return ("the spectrum decays; a flat one takes more passes", *guess)
+
+
+def products_flops(problem: Problem, steps: float, width: int, size: int) -> float:
+    """Of so many products with blocks of vectors of this size, and of keeping those orthogonal."""
+    slowness = _SPARSE_SLOWNESS if problem.matrix.sparse else problem.precision
+    return steps * width * (6 * slowness * problem.values + 150 * width * size)
 
 
 class Operator(Protocol):
@@ -79,17 +90,23 @@ class Iteration:
             self._subspace(block, locked, wanted), locked, wanted, self.operator.float32_pays
         )
 
-    def run(self, state: State) -> tuple[Spectrum, bool]:
-        """The leading eigenpairs in the data's units, and whether they meet the tolerance."""
+    def run(self, state: State) -> State:
+        """Until the tolerance is met, or ``max_passes``."""
         state = self.step(state)
         while not state.converged and self.operator.can_multiply():
+            if len(state.history) > self.problem.patience:
+                raise TooSlowError
             state = self.step(state)
+        return state
+
+    def spectrum(self, state: State) -> Spectrum:
+        """The leading eigenpairs, in the data's units."""
         variances, axes, errors, _ = self._with_locked(state, len(state.errors))
         # Locking does not remove the rounding that the largest components leave in the scores.
         errors = errors + 8 * EPS * np.sqrt(variances[0] * variances.clip(0))
         total = self.scaling.total
         history = tuple(total * captured for captured in state.history)
-        return Spectrum(variances * total, axes, errors * total, history), state.converged
+        return Spectrum(variances * total, axes, errors * total, history)
 
     def step(self, state: State) -> State:
         """One product, the errors that it leaves, and a restart if one is due."""

@@ -1,6 +1,8 @@
 """Randomised block Krylov (Musco and Musco, 2015): one pass for each product with the data."""
 
+import dataclasses
 import functools
+import math
 
 import numpy as np
 
@@ -8,38 +10,56 @@ from daskpca.engine import Reader
 from daskpca.numerics.linalg import Directions
 from daskpca.numerics.subspace import Lanczos, basis_blocks, block_width
 from daskpca.solvers.base import Solution, Solver
-from daskpca.solvers.columns import GramProductFold, ImplicitGram, first_pass, with_loadings
-from daskpca.solvers.implicit import ImplicitCovariance, float32_pays, survey
-from daskpca.solvers.iteration import Iteration, assumptions
-from daskpca.solvers.problem import FIRST_GUESS, Cost, Problem
+from daskpca.solvers.centring import Centring, float32_pays
+from daskpca.solvers.columns import GramProductFold, ImplicitGram, first_pass
+from daskpca.solvers.implicit import ImplicitCovariance, survey
+from daskpca.solvers.iteration import Iteration, State, assumptions, products_flops
+from daskpca.solvers.problem import Cost, Problem
 
 _FAIR_DECADES = 1
 _VECTORS_PER_READ = 96  # products with fewer cost less than decompressing the values
 _SMALL_BLOCK = 2**22  # values
 
+# Where passes need no reading, the start comes from a few steps on a share of the data.
+_STRIDE, _STEPS_ON_SHARE = 8, 4
+_SPARE_VECTORS = 2  # these go through all of the data, and find what the share has none of
+
+Operator = ImplicitCovariance | ImplicitGram
+
 
 class Krylov(Solver):
     name, iterative = "krylov", True
 
-    def preferred(self, problem: Problem) -> str:
-        if problem.is_tall:
-            return "both sides are large, and few components are wanted"
-        return "the data is wide, and this reads its chunks as they lie"
-
     def directions(self, problem: Problem) -> list[bool]:
-        return [False] if problem.matrix.n is None or problem.matrix.in_memory else [False, True]
+        in_rows = problem.matrix.n is None or (problem.matrix.in_memory and problem.matrix.sparse)
+        return [False] if in_rows else [False, True]
 
     def cost(self, problem: Problem) -> Cost:
         size = _size(problem)
         width = min(_width(problem, problem.k), size)
         block, basis = width * size, min(basis_blocks(width, size) * width, size) * size
         solving, loadings = basis + 3 * block + problem.result_values, int(problem.by_feature)
-        return Cost(
-            6 + loadings, 2 + loadings, 2 * block, basis + block, solving, assumptions(problem)
-        )
+        flops = products_flops(problem, 5 + loadings / 2, width, size)
+        memory = 2 * block, basis + block, solving
+        return Cost(6 + loadings, 2 + loadings, flops, *memory, assumptions(problem))
 
     def solve(self, reader: Reader, problem: Problem) -> Solution:
-        return (_by_feature if problem.by_feature else _by_sample)(reader, problem)
+        capped = problem.request.max_passes < math.inf
+        share = None if capped else reader.sampled(problem.by_feature, _STRIDE)
+        probes = _probes(problem, _SPARE_VECTORS if share else _width(problem, problem.k))
+        operator, directions, start = (_by_feature if problem.by_feature else _by_sample)(
+            reader, problem, probes
+        )
+        centring, width = operator.centring, functools.partial(_width, problem)
+        if share:
+            on_share = dataclasses.replace(operator, reader=share)
+            start = _with_leading(start, on_share, directions, width(problem.k))
+        iteration = Iteration(Lanczos, width, operator, directions, problem, centring.scaling)
+        state: State = iteration.run(iteration.start(start))
+        found = iteration.spectrum(state)
+        if isinstance(operator, ImplicitGram):
+            found = operator.with_loadings(found, state.float32)
+        return Solution(centring.moments, found, converged=state.converged)
 
 
 def _size(problem: Problem) -> int:
@@ -48,19 +68,21 @@ def _size(problem: Problem) -> int:
 
 
 def _width(problem: Problem, k: int) -> int:
-    """Up to twice the usual block, where that is cheap beside the pass that it tends to save."""
+    """A wider block tends to save a pass, which pays only where a pass reads the source."""
     usual = block_width(k)
-    if problem.matrix.in_memory or problem.matrix.sparse:
+    if problem.matrix.sparse:
         return usual
+    if problem.kept or problem.matrix.in_memory:
+        return 8 * math.ceil(max(1.5 * k, k + 12) / 8)  # BLAS multiplies eight at a time
     return max(usual, min(2 * usual, _VECTORS_PER_READ, _SMALL_BLOCK // _size(problem)))
 
 
-def _probes(problem: Problem) -> np.ndarray:
+def _probes(problem: Problem, count: int) -> np.ndarray:
     size = _size(problem)
-    width = min(_width(problem, problem.request.k or FIRST_GUESS), size)
     # Another seed than the iteration's, whose random vectors must be new ones.
     random = np.random.default_rng([problem.request.seed, 1])
-    return random.standard_normal((width, size), dtype=np.float32) / np.float32(size**0.5)
+    probes = random.standard_normal((min(count, size), size), dtype=np.float32)
+    return probes / np.float32(size**0.5)
 
 
 def _in_range(product: np.ndarray) -> np.ndarray:
@@ -80,33 +102,40 @@ def _add_noise(start: np.ndarray, directions: Directions) -> None:
         row += noise * (np.linalg.norm(row) / np.linalg.norm(noise))
 
 
-def _by_sample(reader: Reader, problem: Problem) -> Solution:
-    request, probes = problem.request, _probes(problem)
+def _by_sample(
+    reader: Reader, problem: Problem, probes: np.ndarray
+) -> tuple[Operator, Directions, np.ndarray]:
+    """The first pass: the matrix to iterate on, its space, and its products with the probes."""
+    request = problem.request
     probes *= np.nan_to_num(request.weights) / np.nanmax(request.weights)
     probes = probes if float32_pays(reader.matrix, request) else probes.astype(np.float64)
     moments, product = survey(reader, request, probes)
-    scaling = request.scaling(moments)
+    centring = Centring(reader.matrix, request, moments)
+    scaling = centring.scaling
     start = _in_range(_in_range(product) * scaling.to_covariance)
     directions = Directions(scaling.active, request.seed)
-    del probes, product
     if np.ptp(np.log10(scaling.scale[scaling.active])) > _FAIR_DECADES:
         _add_noise(start, directions)
-    operator = ImplicitCovariance(reader, request, moments)
-    width = functools.partial(_width, problem)
-    iteration = Iteration(Lanczos, width, operator, directions, problem, scaling)
-    spectrum, converged = iteration.run(iteration.start(start))
-    return Solution(moments, spectrum, converged=converged)
+    return ImplicitCovariance(reader, centring), directions, start
 
 
-def _by_feature(reader: Reader, problem: Problem) -> Solution:
-    request, probes = problem.request, _probes(problem).astype(np.float64)
-    moments, samples, product = first_pass(reader, request, GramProductFold, probes)
-    scaling = request.scaling(moments)
+def _by_feature(
+    reader: Reader, problem: Problem, probes: np.ndarray
+) -> tuple[Operator, Directions, np.ndarray]:
+    request = problem.request
+    moments, samples, product = first_pass(reader, request, GramProductFold, probes.astype(float))
+    operator = ImplicitGram(reader, Centring(reader.matrix, request, moments), samples)
     directions = Directions(np.ones(moments.n, dtype=bool), request.seed)
-    operator = ImplicitGram(reader, request, samples, scaling.total)
-    width = functools.partial(_width, problem)
-    iteration = Iteration(Lanczos, width, operator, directions, problem, scaling)
-    found, converged = iteration.run(iteration.start(_in_range(product[:, : moments.n])))
-    return Solution(
-        moments, with_loadings(reader, request, moments, samples, found), converged=converged
-    )
+    return operator, directions, _in_range(product[:, : moments.n])
+
+
+def _with_leading(
+    spare: np.ndarray, on_share: Operator, directions: Directions, width: int
+) -> np.ndarray:
+    """A block of the spare vectors, and the leading eigenvectors of a share of the data."""
+    block = directions.orthonormalise(directions.padded(spare.copy(), min(width, directions.size)))
+    state = Lanczos.start(block, directions.size)
+    product = functools.partial(on_share, float32=on_share.float32_pays)
+    for _ in range(_STEPS_ON_SHARE):
+        state = state if state.ritz.exact else state.step(product, directions, block[:0])
+    return np.concatenate([spare, state.vectors()[: width - len(spare)]])

@@ -1,18 +1,19 @@
 """Which solver, how many passes, how much memory, and why. Nothing here reads any data."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from daskpca.engine import Matrix
+from daskpca.engine.budget import Room
 from daskpca.engine.matrix import SPARSE_DENSITY, UNKNOWN_CHUNK_BYTES
 from daskpca.errors import Message, Option, format_size, require_memory
 from daskpca.model.request import ComponentCount
-from daskpca.numerics.arrays import gpu_memory
-from daskpca.solvers import auto, impute
-from daskpca.solvers.base import Solver
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers import auto
+from daskpca.solvers.choice import Choice
+from daskpca.solvers.problem import Problem
+from daskpca.thresholds import thresholds
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Plan:
     solver: str
     reason: str
     passes: int
+    """How many times the source is read."""
     peak_memory: int
     available_memory: int
     n_samples: int | None
@@ -31,6 +33,10 @@ class Plan:
     """Whether the data is read in strips of whole columns, rather than of whole rows."""
     strip_limit: int
     """The size above which a strip is read in several slices."""
+    all_passes: int
+    """Over the source and over what is kept of it."""
+    kept_in_memory: int
+    kept_on_disk: int
     assumptions: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
@@ -39,111 +45,85 @@ class Plan:
         lines = {
             "data": f"{samples} samples × {self.n_features:,} features",
             "solver": f"{self.solver}: {self.reason}",
-            "passes": str(self.passes),
+            "reads": f"{self.passes} of the source",
+            "passes": str(self.all_passes),
+            "kept": str(Room(self.kept_in_memory, self.kept_on_disk)),
             "memory": f"about {needed} of {available}, with {self.threads} thread(s)",
         }
         rows = [*lines.items(), *(("assumes", note) for note in self.assumptions)]
         return "\n".join(f"{name:<8} {text}" for name, text in rows)
 
 
-class Choice(NamedTuple):
-    """A solver, with the direction and the threads that it is to use."""
-
-    solver: Solver
-    reason: str
-    problem: Problem
-    cost: Cost
-    peak: float
-    available: float
-
-    @property
-    def fits(self) -> bool:
-        return self.peak <= self.available
-
-    @property
-    def counts_rows(self) -> bool:
-        """Whether the fit first spends a pass on the lengths of the chunks, and plans again."""
-        return self.problem.matrix.n is None and (self.problem.by_feature or not self.fits)
-
-    @property
-    def least_passes(self) -> int:
-        return self._passes(self.cost.least_reads, impute.LEAST_READS + self.problem.by_feature)
-
-    @property
-    def passes(self) -> int:
-        usual = self._passes(self.cost.reads, impute.USUAL_READS)
-        return int(min(usual, max(self.problem.request.max_passes, self.least_passes)))
-
-    @property
-    def within_cap(self) -> bool:
-        return self.least_passes <= self.problem.request.max_passes
-
-    def _passes(self, reads: int, filling_reads: int) -> int:
-        by_row = dataclasses.replace(self.problem, by_feature=False)
-        filling = filling_reads * by_row.cuts if self.problem.request.impute else 0
-        return reads * self.problem.cuts + filling + self.counts_rows
-
-    def as_plan(self) -> Plan:
-        matrix, machine = self.problem.matrix, self.problem.machine
-        return Plan(
-            solver=self.solver.name,
-            reason=self.reason,
-            passes=self.passes,
-            peak_memory=int(self.peak),
-            available_memory=int(self.available),
-            n_samples=matrix.n,
-            n_features=matrix.p,
-            threads=machine.threads,
-            by_feature=self.problem.by_feature,
-            strip_limit=machine.strip_limit,
-            assumptions=(*_assumptions(self), *self.cost.assumptions),
-        )
+def describe(choice: Choice) -> Plan:
+    matrix, machine = choice.problem.matrix, choice.problem.machine
+    (needed, available), kept = choice.memory, choice.kept
+    return Plan(
+        solver=choice.solver.name,
+        reason=choice.reason,
+        passes=choice.reads,
+        peak_memory=int(needed + kept.memory * machine.threads_per_process / machine.threads),
+        available_memory=int(available),
+        n_samples=matrix.n,
+        n_features=matrix.p,
+        threads=machine.threads,
+        by_feature=choice.problem.by_feature,
+        strip_limit=machine.strip_limit,
+        all_passes=choice.passes,
+        kept_in_memory=int(kept.memory),
+        kept_on_disk=int(kept.disk),
+        assumptions=(*_assumptions(choice), *choice.cost.assumptions),
+    )
 
 
 def choose(problem: Problem, solver: str = "auto") -> Choice:
-    """The first choice that fits in memory and in ``max_passes``, or the reason why none does."""
-    matrix = problem.matrix
-    problem.request.check_size(matrix.n, matrix.p)
-    if matrix.on_gpu:
-        memory = min(problem.machine.memory, gpu_memory(matrix.meta))
-        problem = dataclasses.replace(
-            problem, machine=dataclasses.replace(problem.machine, memory=memory)
-        )
+    """A choice that fits in memory and in ``max_passes``, or the reason why none does."""
+    problem.request.check_size(problem.matrix.n, problem.matrix.p)
     found: list[Choice] = []
     for choice in _choices(problem, solver):
         found.append(choice)
-        if choice.fits and choice.within_cap and choice.problem.cuts == 1:
-            break
+        if choice.reason and choice.fits and choice.within_cap and choice.problem.cuts == 1:
+            return choice
     if not (possible := [choice for choice in found if choice.fits and choice.within_cap]):
         return _refuse(problem, solver, found)
-    # A solver that has to reread its strips gives way to one that then reads less.
-    first, chosen = found[0], min(possible, key=lambda choice: choice.passes)
-    why = "would read more" if first.fits else "would not fit in memory"
-    return chosen if chosen is first else chosen._replace(reason=f"{first.solver.name} {why}")
+    chosen = min(possible, key=lambda choice: choice.work)
+    first = found[0] if found[0].reason else min(found, key=lambda choice: choice.work)
+    if chosen is first:
+        why = first.reason or "it costs least in arithmetic and reading"
+    else:
+        why = f"{first.solver.name} would {'read more' if first.fits else 'not fit in memory'}"
+    return dataclasses.replace(chosen, reason=why)
+
+
+def direct_way(iterating: Choice) -> tuple[Choice | None, float]:
+    """The cheapest solver that does not iterate, and after how many passes to turn to it.
+
+    On a flat spectrum an iteration can take dozens. It gets half of what the other would cost.
+    """
+    if not iterating.solver.iterative or iterating.problem.request.max_passes < math.inf:
+        return None, math.inf
+    others = (one for one in _choices(iterating.problem, "auto") if not one.solver.iterative)
+    direct = min((one for one in others if one.fits), key=lambda one: one.work, default=None)
+    passes = direct.work / iterating.work * iterating.passes / 2 if direct else math.inf
+    return direct, max(passes, thresholds.least_patience)
 
 
 def _choices(problem: Problem, solver: str) -> Iterator[Choice]:
-    """Each solver in the direction that reads least, and then needs least."""
-
-    def expense(choice: Choice) -> tuple[bool, bool, float]:
-        # Memory is traded for passes only where it is several times as much.
-        return not choice.fits, not choice.within_cap, choice.passes**4 * choice.peak
-
+    """Each solver in its cheapest way: by rows or by columns, keeping all the data or not."""
+    variants = [problem]
+    if problem.may_keep:
+        variants.append(dataclasses.replace(problem, kept=True))
     for one, reason in auto.choices(problem, solver):
-        ways = (dataclasses.replace(problem, by_feature=way) for way in one.directions(problem))
-        yield min((_with_threads(one, reason, way) for way in ways), key=expense)
+        ways = [
+            Choice(one, variant.facing(way), reason).with_threads_that_fit()
+            for variant in variants
+            for way in one.directions(variant)
+        ]
+        ways = [way for way in ways if way.is_possible or not problem.may_keep]
+        yield ways[0] if len(ways) == 1 else min(ways, key=_expense)
 
 
-def _with_threads(solver: Solver, reason: str, problem: Problem) -> Choice:
-    """With all the threads that fit."""
-    while True:
-        cost = solver.cost(problem)
-        cost = impute.with_filling(cost, problem) if problem.request.impute else cost
-        choice = Choice(solver, reason, problem, cost, *problem.peak_memory(cost))
-        machine = problem.machine
-        if choice.fits or machine.threads == 1 or machine.is_cluster:
-            return choice
-        problem = dataclasses.replace(problem, machine=machine.with_threads(machine.threads // 2))
+def _expense(choice: Choice) -> tuple[bool, bool, float]:
+    return not choice.fits, not choice.within_cap, choice.work if choice.fits else choice.memory[0]
 
 
 def _assumptions(choice: Choice) -> Iterator[str]:
@@ -169,10 +149,10 @@ def _refuse(problem: Problem, solver: str, found: list[Choice]) -> Choice:
         least = min(choice.least_passes for choice in fitting)
         too_few = f" is too few: this fit needs at least {least} passes. Raise it, or leave it out."
         raise ValueError(Message(Option("max_passes", problem.request.max_passes), too_few))
-    smallest = min(found, key=lambda choice: choice.peak)
+    smallest = min(found, key=lambda choice: choice.memory[0])
     if not smallest.counts_rows:  # no job is refused on a guess
         job = Message("This fit, with ", Option("solver", smallest.solver.name), ",")
-        require_memory(job, smallest.peak, smallest.available, _advice(problem, solver))
+        require_memory(job, *smallest.memory, _advice(problem, solver))
     return smallest
 
 
@@ -181,7 +161,7 @@ def _advice(problem: Problem, solver: str) -> str:
     matrix, request, machine = problem.matrix, problem.request, problem.machine
 
     def fits(data: Matrix, k: ComponentCount) -> bool:
-        other = Problem(data, request._replace(n_components=k), machine)
+        other = dataclasses.replace(problem, matrix=data, request=request._replace(n_components=k))
         return any(choice.fits for choice in _choices(other, "auto"))
 
     def most_components(data: Matrix) -> int:

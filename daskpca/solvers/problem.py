@@ -1,8 +1,11 @@
 """A job as the planner sees it, and the memory that it needs."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from daskpca.engine import Machine, Matrix
 from daskpca.model.request import Request
@@ -18,9 +21,11 @@ _COPIES_WHILE_READING = 2.5  # compressed, decoded, and in its place
 class Cost(NamedTuple):
     """What a solver needs. Memory is counted in float64 values."""
 
-    reads: int
+    passes: int
     """How many it usually takes."""
-    least_reads: int
+    least_passes: int
+    flops: float
+    """Of float64 products; one in float32 counts as half."""
     per_task: float
     held: float
     """In the calling process, while a pass runs."""
@@ -37,6 +42,18 @@ class Problem:
     by_feature: bool = False
     earlier_samples: int = 0
     """Of a stream."""
+    baseline_rows: int = 0
+    """The groups of the anomalies, and two more for a trend."""
+    with_scores: bool = False
+    """Whether the scores of the same data are wanted next."""
+    may_keep: bool = False
+    kept: bool = False
+    """Whether all of the data is kept."""
+    patience: float = math.inf
+    """After how many passes an iteration should give way to a direct solver."""
+
+    def facing(self, by_feature: bool) -> "Problem":
+        return dataclasses.replace(self, by_feature=by_feature)
 
     @property
     def n(self) -> int:
@@ -60,9 +77,19 @@ class Problem:
         return rank if self.request.whole_spectrum else min(self.request.k or FIRST_GUESS, rank)
 
     @property
-    def wants_many(self) -> bool:
-        """Whether so many components are wanted that iterating would cost more than all of them."""
-        return self.request.whole_spectrum or 25 * (self.request.k or 0) > min(self.n, self.p)
+    def values(self) -> float:
+        """How many numbers a pass goes through."""
+        return self.n * self.p * self.matrix.value_bytes / self.matrix.itemsize
+
+    @property
+    def precision(self) -> float:
+        """The cost of a product beside one in float64."""
+        return 0.5 if self.matrix.dtype == np.float32 else 1.0
+
+    def eigen_flops(self, size: int) -> float:
+        """Of the wanted eigenpairs of a matrix of this size. LAPACK is far slower than BLAS."""
+        few = self.request.k is not None and size > 40 * self.k
+        return 400 * size**2 * (self.k + 8) if few else 40 * size**3
 
     @property
     def result_values(self) -> int:
@@ -75,8 +102,22 @@ class Problem:
         return 3 if self.request.k else 6
 
     @property
+    def can_cross(self) -> bool:
+        """Whether kept data could be gone through in either direction."""
+        matrix = self.matrix
+        return not (matrix.sparse or matrix.n is None or self.machine.is_cluster)
+
+    @property
+    def baseline_by_feature(self) -> bool:
+        return self.by_feature or (self.can_cross and (self.kept or self.matrix.in_memory))
+
+    def source_cuts(self, by_feature: bool) -> int:
+        return self.matrix.cuts(by_feature, self.machine.strip_limit)
+
+    @property
     def cuts(self) -> int:
-        return self.matrix.cuts(self.by_feature, self.machine.strip_limit)
+        """How many passes it takes to see all the data once."""
+        return 1 if self.kept and self.can_cross else self.source_cuts(self.by_feature)
 
     def peak_memory(self, cost: Cost) -> tuple[float, float]:
         """The bytes needed and the bytes there are, in the process where they are tightest."""
@@ -84,24 +125,30 @@ class Problem:
         matrix = self.matrix.split(self.by_feature, machine.threads)
         per_task, held, solving = 8 * cost.per_task, 8 * cost.held, 8 * cost.solving
         strips = matrix.n_strips(self.by_feature)
-        passing = min(machine.threads_per_process, strips) * (self._reading(matrix) + per_task)
+        at_once = machine.threads_per_process
+        if self.kept and self.can_cross:  # reading is over before the passes begin
+            loading = min(self._reading(matrix, way) for way in (False, True))
+            passing = at_once * max(loading, 2 * self._tile(matrix, self.by_feature) + per_task)
+        else:
+            passing = min(at_once, strips) * (self._reading(matrix, self.by_feature) + per_task)
         if not machine.is_cluster:
-            return interpreter + matrix.nbytes * matrix.in_memory + max(
-                passing + held, solving
-            ), machine.memory
+            given = interpreter + matrix.nbytes * matrix.in_memory
+            return given + max(passing + held, solving), machine.memory
         waiting = per_task * math.log2(1 + strips) / 4  # summaries, for their partners in the tree
         worker = interpreter + passing + waiting, machine.memory
         client = interpreter + solving, machine.client_memory
         return max(worker, client, key=lambda pair: pair[0] / pair[1])
 
-    def _reading(self, matrix: Matrix) -> float:
+    def _reading(self, matrix: Matrix, by_feature: bool) -> float:
         """Bytes of input in one task: a chunk on its way in, its strip, and a float64 tile."""
-        lines, length = matrix.strip_shape(self.by_feature)
-        tile = (
-            min(tile_height(length), matrix.p if self.by_feature else matrix.nominal_n) * length * 8
-        )
+        (lines, length), tile = matrix.strip_shape(by_feature), self._tile(matrix, by_feature)
         if matrix.in_memory:
             return 2 * tile
-        joined = matrix.n_strips(not self.by_feature) > 1
-        strip = joined * lines * length * matrix.value_bytes / self.cuts
+        joined = matrix.n_strips(not by_feature) > 1
+        strip = joined * lines * length * matrix.value_bytes / self.source_cuts(by_feature)
         return _COPIES_WHILE_READING * matrix.chunk_bytes + strip + tile
+
+    def _tile(self, matrix: Matrix, by_feature: bool) -> float:
+        """Bytes of a tile in float64, and of its anomalies."""
+        lines, length = (matrix.p, matrix.nominal_n) if by_feature else (matrix.nominal_n, matrix.p)
+        return min(tile_height(length), lines) * length * 8 * (1 + bool(self.baseline_rows))

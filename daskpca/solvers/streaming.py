@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from daskpca.engine import Machine, Matrix, Reader
+from daskpca.engine import Matrix, Reader
 from daskpca.errors import BadValueError, Message, Option, require_memory
 from daskpca.model.decomposition import assemble
 from daskpca.model.fitted import Fitted
@@ -45,7 +45,7 @@ def extend(
     solver = auto.for_stream(name, before.solver if before else None)
     summary = _summary_for(solver, before, request) if before else None
     before = before or Fitted(request, solver.name, 0, 0, 0, resolution=0.0, in_time=False)
-    machine = Machine.detect(matrix.lazy)
+    machine = matrix.machine()
     _require_room(solver, Problem(matrix, request, machine, earlier_samples=before.n_samples))
     reader = Reader.of(matrix, machine, progress=progress)
     try:

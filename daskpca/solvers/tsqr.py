@@ -27,37 +27,27 @@ from daskpca.thresholds import thresholds
 
 _CONDITIONING = 1e-4
 """The least eigenvalue of a tile's correlation matrix for which the tile is squared."""
+_COPYING = 800  # what its several float64 copies cost for each value, in flops
 
 
 class TSQR(StreamingSolver):
     name = "tsqr"
 
     def preferred(self, problem: Problem) -> str | None:
-        if problem.is_tall:
-            wants_all = problem.request.n_components is None
-            return (
-                "all components are wanted, and it keeps the smallest accurate"
-                if wants_all
-                else None
-            )
-        if problem.n * problem.p <= thresholds.small_factor_values:
+        if problem.is_tall and problem.request.n_components is None:
+            return "all components are wanted, and it keeps the smallest accurate"
+        if not problem.is_tall and problem.n * problem.p <= thresholds.small_factor_values:
             return "there are fewer samples than features, and all of them fit in its factor"
-        return (
-            "so many components are wanted that the result is as large as its factor"
-            if problem.wants_many
-            else None
-        )
+        return None
 
     def cost(self, problem: Problem) -> Cost:
         n, p = problem.n, problem.p
         rank, rows = min(n, p), min(n / problem.machine.threads, 2.5 * p)
-        return Cost(
-            1,
-            1,
-            2.5 * rows * p,
-            0,
-            problem.eigen_copies * rank * p + 2 * rank**2 + problem.result_values,
-        )
+        # Where few components are wanted of a wide factor, it is squared and not decomposed.
+        squares = not problem.is_tall and 4 * problem.k < rank
+        flops = n * p * (rank * (1 if squares else 12) + _COPYING) + problem.eigen_flops(rank)
+        solving = problem.eigen_copies * rank * p + 2 * rank**2 + problem.result_values
+        return Cost(1, 1, flops, 2.5 * rows * p, 0, solving)
 
     def solve(self, reader: Reader, problem: Problem) -> Solution:
         summary = self.extend(reader, problem.request, None)
@@ -110,8 +100,13 @@ def _few_singular_pairs(rows: np.ndarray, request: Request) -> tuple[np.ndarray,
     """A short cut past the SVD of a large factor, when the few wanted values are all large."""
     if request.k is None or min(rows.shape) < max(256, 4 * request.k):
         return None
-    values, left = leading_eigenpairs(rows @ rows.T, request.k + 1)
-    return singular_pairs(left @ rows) if values[-1] > 1e-6 * values[0] else None
+    is_wide = len(rows) < rows.shape[1]
+    values, vectors = leading_eigenpairs(gram(rows.T if is_wide else rows), request.k + 1)
+    if values[-1] <= 1e-6 * values[0]:
+        return None
+    # A product with the rows themselves gives back the digits that squaring lost.
+    left = vectors if is_wide else np.linalg.qr(rows @ vectors.T).Q.T
+    return singular_pairs(left @ rows)
 
 
 class FactorFold(Fold[Summary]):

@@ -10,7 +10,7 @@ from daskpca.errors import Message, Option
 from daskpca.inputs.files.location import Location
 from daskpca.store.groups import recipe_of
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_ATTRIBUTE = "daskpca_format"
 ROOT = "zarr.json"
 CLAIM = ".daskpca-claim"

@@ -19,8 +19,10 @@ from daskpca.inputs.coords import (
     stand_in,
     with_grid_mapping,
 )
+from daskpca.inputs.grouping import Grouping
 from daskpca.inputs.layout import Field, Layout
-from daskpca.inputs.units import squared
+from daskpca.inputs.units import ratio, squared
+from daskpca.model.baseline import Baseline
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.preprocessing import Preprocessing
@@ -33,6 +35,9 @@ Groups = Mapping[str, xr.Dataset]
 
 _UNITS = ("units", "units_metadata")
 _PER_FEATURE = ("components", "center", "scale", "weights")
+_OF_BASELINE = ("climatology", "trend_offset", "trend")
+_GROUP = "group"
+_LEADING = {"components": (COMPONENT,), "climatology": (_GROUP,)}
 _PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "singular_values")
 
 
@@ -43,8 +48,10 @@ def to_root(
     scores: xr.DataArray | None = None,
 ) -> xr.Dataset:
     """What users look at. A stream that has not been decomposed has only its weights."""
-    taken = {_stored_name(layout.kind, f, name) for f in layout.fields for name in _PER_FEATURE}
-    taken |= {*_PER_COMPONENT, COMPONENT, "scores"}
+    groups = _group_labels(layout.grouping)
+    names = (*_PER_FEATURE, *(_OF_BASELINE if layout.grouping else ()))
+    taken = {_stored_name(layout.kind, field, name) for field in layout.fields for name in names}
+    taken |= {*_PER_COMPONENT, COMPONENT, "scores", *groups, *([_GROUP] if layout.grouping else [])}
     if scores is not None:
         scores = make_way(scores, taken - {COMPONENT})
         taken |= _disputed(layout, scores)
@@ -52,8 +59,11 @@ def to_root(
     root = xr.Dataset(
         _feature_variables(fitted, layout), coords_within(layout.coords, layout.coords.dims).coords
     )
+    root = root.assign_coords(groups)
     root.attrs = {
-        "parameters": json.dumps({**parameters, **_as_fitted(fitted.request)}, default=_plain),
+        "parameters": json.dumps(
+            {**parameters, **_as_fitted(fitted.request, layout)}, default=_plain
+        ),
         "solver": fitted.solver,
         "n_passes": fitted.n_passes,
         "n_samples": fitted.n_samples,
@@ -81,9 +91,12 @@ def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
         ],
         **{
             name: getattr(fitted, name)
-            for name in ("resolution", "n_left_out", "filled", "in_time")
+            for name in ("resolution", "n_left_out", "filled", "in_time", "kept_passes")
         },
+        "kept_bytes": list(map(float, fitted.kept_bytes)),
     }
+    if grouping := layout.grouping:
+        model.attrs["grouping"] = {k: v for k, v in vars(grouping).items() if k != "keys"}
     summary = {"summary": _summary_group(fitted.summary, layout.size)} if fitted.summary else {}
     return {"model": model, **summary}
 
@@ -106,7 +119,10 @@ def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dic
         n_passes=root.attrs["n_passes"],
         n_samples=root.attrs["n_samples"],
         resolution=facts["resolution"],
-        # Format 1 lacks these three.
+        baseline=_baseline(root, layout),
+        # Format 1 lacks these five.
+        kept_passes=facts.get("kept_passes", 0),
+        kept_bytes=tuple(facts.get("kept_bytes", (0, 0))),
         n_left_out=facts.get("n_left_out", 0),
         in_time=facts.get("in_time", layout.is_xarray),
         filled=facts.get("filled", 1 - facts.get("observed", 1.0)),
@@ -116,7 +132,7 @@ def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dic
     return fitted, layout, parameters
 
 
-def _as_fitted(request: Request) -> dict[str, Any]:
+def _as_fitted(request: Request, layout: Layout) -> dict[str, Any]:
     """Parameters may have been set anew since the fit."""
     return {
         **{
@@ -126,6 +142,7 @@ def _as_fitted(request: Request) -> dict[str, Any]:
         "missing": "impute" if request.impute else "mask",
         "max_passes": None if request.max_passes == math.inf else request.max_passes,
         "random_state": request.seed,
+        **(layout.grouping or Grouping((), None, False)).parameters,
     }
 
 
@@ -152,28 +169,56 @@ def _feature_variables(fitted: Fitted, layout: Layout) -> dict[Hashable, xr.Vari
         own = model.preprocessing
         live = (model.components[:, own.columns], own.mean, own.scale, own.weights)
         arrays = dict(zip(_PER_FEATURE, map(own.full_width, live), strict=True))
+    if baseline := fitted.baseline:
+        arrays |= zip(_OF_BASELINE, [baseline.means, *baseline.trend], strict=False)
     variables = {}
     for name, array in arrays.items():
         for field, part in zip(layout.fields, layout.unflatten(array.copy()), strict=True):
-            attrs = _description(name, field, fitted.request.standardize)
+            attrs = _description(name, field, fitted.request.standardize, layout.grouping)
             variables[_stored_name(layout.kind, field, name)] = xr.Variable(
-                (COMPONENT, *field.dims) if name == "components" else field.dims,
+                (*_LEADING.get(name, ()), *field.dims),
                 part,
                 with_grid_mapping(attrs, field.grid_mapping, layout.coords.coords),
             )
     return variables
 
 
-def _description(name: str, field: Field, standardize: bool) -> dict[str, str]:
+def _description(
+    name: str, field: Field, standardize: bool, grouping: Grouping | None
+) -> dict[str, str]:
     subject = field.attrs.get("long_name", field.name)
     of = "" if subject is None else f" of {subject}"
     own_units = {key: field.attrs[key] for key in _UNITS if field.attrs.get(key)}
+    step = "day" if grouping and grouping.reckoning.startswith("days") else None
+    center = described("", field.units) if grouping else own_units  # of anomalies, or of values
     return {
+        "climatology": {"long_name": f"mean of each group{of}", **own_units},
+        "trend_offset": described(f"trend at the mean time of the fit{of}", field.units),
+        "trend": described(f"linear trend of the anomalies{of}", ratio(field.units, step)),
         "components": described(f"principal components (EOFs){of}", "1"),
-        "center": {"long_name": f"value subtracted from each feature{of}", **own_units},
+        "center": center | {"long_name": f"value subtracted from each feature{of}"},
         "scale": described(f"divisor of each feature{of}", field.units if standardize else "1"),
         "weights": described(f"weight of each feature{of}", "1"),
     }[name]
+
+
+def _group_labels(grouping: Grouping | None) -> dict[str, tuple]:
+    named = zip(grouping.by, grouping.keys, strict=True) if grouping else ()
+    return {f"{_GROUP}_{name}": (_GROUP, labels) for name, labels in named}
+
+
+def _baseline(root: xr.Dataset, layout: Layout) -> Baseline | None:
+    if layout.grouping is None:
+        return None
+    means, *trend = (
+        _flat(root, layout, name) for name in _OF_BASELINE[: 1 + 2 * layout.grouping.detrend]
+    )
+    return Baseline(means, np.reshape(trend, (-1, layout.size)))
+
+
+def _grouping(root: xr.Dataset, stored: Mapping | None) -> Grouping | None:
+    keys = tuple(root[f"{_GROUP}_{name}"].to_numpy() for name in stored["by"]) if stored else ()
+    return Grouping(**stored, keys=keys) if stored else None
 
 
 def _component_variables(model: Decomposition, units: str | None) -> dict[str, xr.Variable]:
@@ -248,7 +293,8 @@ def _layout(root: xr.Dataset, attrs: Mapping) -> Layout:
     coords = root.coords.to_dataset().drop_vars(others).compute().drop_encoding()
     coords = coords.rename({n: originals[n] for n in names_in(coords) if originals[n] != n})
     levels = tuple(attrs.get("column_levels", ()))
-    return Layout(attrs["kind"], tuple(fields), coords, tuple(attrs["sample_dims"]), levels)
+    samples, grouping = tuple(attrs["sample_dims"]), _grouping(root, attrs.get("grouping"))
+    return Layout(attrs["kind"], tuple(fields), coords, samples, levels, grouping)
 
 
 def _summary_group(summary: Summary, p: int) -> xr.Dataset:

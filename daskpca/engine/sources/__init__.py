@@ -1,8 +1,18 @@
 """Where chunks come from. A new source is a subclass of ``Source`` in a file of its own."""
 
 from daskpca.engine.sources.base import Source
-from daskpca.engine.sources.lazy import DaskSource
+from daskpca.engine.sources.hdf5_files import Hdf5Source
+from daskpca.engine.sources.lazy import DaskSource, source_of
 from daskpca.engine.sources.memory import MemorySource
 from daskpca.engine.sources.sliced import SlicedSource
+from daskpca.engine.sources.zarr_files import ZarrSource
 
-__all__ = ["DaskSource", "MemorySource", "SlicedSource", "Source"]
+__all__ = [
+    "DaskSource",
+    "Hdf5Source",
+    "MemorySource",
+    "SlicedSource",
+    "Source",
+    "ZarrSource",
+    "source_of",
+]

@@ -24,6 +24,8 @@ class Source(abc.ABC):
     """The shape of what must be decoded at once; None if any region can be read by itself."""
     in_memory = False
     """Whether a region costs nothing, so that any chunking will do."""
+    is_plain = False
+    """Whether reading it again is as quick as reading a copy from a scratch file."""
 
     @abc.abstractmethod
     def __getitem__(self, region: Region) -> Array: ...
@@ -60,17 +62,15 @@ def even_chunks(size: int, chunk: int) -> tuple[int, ...]:
 
 def arrange(array: Array, axes: Axes) -> Array:
     moved = array.transpose([axis for axis in axes if axis is not None])
-    return (
-        moved[tuple(None if axis is None else slice(None) for axis in axes)]
-        if None in axes
-        else moved
-    )
+    new_axes = tuple(None if axis is None else slice(None) for axis in axes)
+    return moved[new_axes] if None in axes else moved
 
 
 class _Arranged(Source):
     def __init__(self, source: Source, axes: Axes) -> None:
         self._source, self._axes, self.dtype = source, axes, source.dtype
         self.shape = tuple(1 if axis is None else source.shape[axis] for axis in axes)
+        self.is_plain = source.is_plain
         if stored := source.stored_chunk:
             self.stored_chunk = [1 if axis is None else stored[axis] for axis in axes]
 

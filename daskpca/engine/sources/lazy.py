@@ -3,14 +3,26 @@
 from collections.abc import Sequence
 
 import dask.array as da
+import zarr
 
+from daskpca.engine import dask_internals
 from daskpca.engine.sources.base import Axes, Chunks, Region, Source, arrange
+from daskpca.engine.sources.zarr_files import ZarrSource
 from daskpca.numerics.arrays import Array
+
+
+def source_of(array: da.Array) -> Source:
+    """Past the graph, if that only slices a Zarr array or a source."""
+    inner = dask_internals.wrapped_array(array)
+    if isinstance(inner, zarr.Array) and array.name.startswith("from-zarr-"):
+        inner = ZarrSource.of(inner)
+    return _Sliced(array, inner) if isinstance(inner, Source) else DaskSource(array)
 
 
 class DaskSource(Source):
     def __init__(self, array: da.Array) -> None:
         self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.is_plain = dask_internals.is_in_memory(array)
 
     def __getitem__(self, region: Region) -> Array:
         return self.array[region].compute()
@@ -29,3 +41,25 @@ class DaskSource(Source):
 
     def lazy(self, chunks: Chunks) -> da.Array:
         return self.array if chunks == self.array.chunks else self.array.rechunk(chunks)
+
+
+class _Sliced(Source):
+    """A source, in the chunks that the user's Dask array has."""
+
+    def __init__(self, array: da.Array, source: Source) -> None:
+        self._chunks, self._source, self.is_plain = array.chunks, source, source.is_plain
+        self.shape, self.dtype, self.stored_chunk = (
+            array.shape,
+            array.dtype,
+            [*map(int, array.chunksize)],
+        )
+
+    def __getitem__(self, region: Region) -> Array:
+        return self._source[region]
+
+    @property
+    def meta(self) -> Array:
+        return self._source.meta
+
+    def chunks(self, sample_axes: Sequence[int]) -> Chunks:
+        return self._chunks

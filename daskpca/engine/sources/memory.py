@@ -7,7 +7,7 @@ from daskpca.numerics.arrays import Array, is_sparse
 
 
 class MemorySource(Source):
-    in_memory = True
+    in_memory = is_plain = True
 
     def __init__(self, array: Array) -> None:
         self._array, self.shape, self.dtype = array, array.shape, array.dtype

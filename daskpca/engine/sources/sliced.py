@@ -22,6 +22,7 @@ class SlicedSource(Source):
         self._array, self._decode, self._describe = array, decode, describe
         self.shape, self.stored_chunk = tuple(array.shape), stored_chunk
         self.dtype = (decode or array).dtype
+        self.is_plain = memory_map_of(array) is not None or getattr(array, "is_plain", False)
 
     def __getitem__(self, region: Region) -> np.ndarray:
         try:

@@ -6,6 +6,7 @@ from typing import Any
 
 import xarray as xr
 
+from daskpca.errors import Message, Option
 from daskpca.inputs.decoding import OutOfRange
 from daskpca.inputs.files import bare, formats
 from daskpca.inputs.files.combine import holds_dates
@@ -39,14 +40,9 @@ def open_sources(
         if others := set(kinds) - {"Parquet"}:
             raise ValueError(f"Parquet cannot be combined with {min(others)}. Give one kind.")
         if sample_dims:
-            raise ValueError("The samples of a table are its rows. Leave out --sample-dim.")
+            rows = "The samples of a table are its rows. Leave out "
+            raise ValueError(Message(rows, Option("sample_dims"), "."))
         return open_tables(sources, variables)
-
-
-def implied_sample_dims(data: Any) -> list[str] | None:
-    """The first dimension of a nameless stack of images; otherwise the choice is the fit's."""
-    nameless = isinstance(data, xr.DataArray) and data.dims == bare.default_dims(data.ndim)
-    return list(data.dims[:1]) if nameless and data.ndim else None
 
 
 def _open_datasets(sources: list[Location], kinds: list[formats.Format]) -> list[xr.Dataset]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from daskpca.errors import Message, Option
 from daskpca.inputs import cf, stored
 from daskpca.inputs.decoding import OutOfRange
 from daskpca.inputs.files import bare
@@ -57,7 +58,8 @@ def _check_adds_no_times(source: Location, dataset: xr.Dataset, field: xr.DataAr
 def _known(opened: Opened, variables: Sequence[Hashable]) -> list[Hashable]:
     present = list(dict.fromkeys(name for _, dataset in opened for name in dataset.data_vars))
     if present == [bare.NAME]:
-        raise ValueError("The input is one array, with no variables to choose. Leave out --var.")
+        one = "The input is one array, with no variables to choose. Leave out "
+        raise ValueError(Message(one, Option("variables"), "."))
     if lacking := [name for name in variables if name not in present]:
         raise ValueError(
             f"The input has no variable {listing(lacking)}. It has {listing(present)}."
@@ -72,8 +74,9 @@ def _obvious(opened: Opened, sample_dims: Sequence[Hashable]) -> Hashable:
     if not names:
         raise ValueError("The input holds no variable besides coordinates and their bounds.")
     if len(names) > 1:
+        several = f"The input has several variables: {listing(names)}. Choose with "
         raise ValueError(
-            f"The input has several variables: {listing(names)}. Choose with --var, once for each."
+            Message(several, Option("variables"), ", as in ", Option("variables", names[:2]), ".")
         )
     return names[0]
 

@@ -4,12 +4,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 import xarray as xr
 import zarr
 
+from daskpca.engine.sources import Hdf5Source, ZarrSource
 from daskpca.errors import require
 from daskpca.inputs import netcdf3
 from daskpca.inputs.files import bare
@@ -39,7 +41,7 @@ def identify(source: Location) -> Format:
     if any(name.endswith(PARQUET_SUFFIXES) for name in source.files()):
         return "Parquet"
     raise ValueError(
-        f"{source} is in no format that this command reads: Zarr, NetCDF (name the files, not "
+        f"{source} is in no format that daskpca opens: Zarr, NetCDF (name the files, not "
         "their folder), Parquet and .npy. In Python, daskpca.PCA takes any Dask array or DataFrame."
     )
 
@@ -73,7 +75,13 @@ def first_bytes(source: Location) -> bytes:
 def _open_netcdf(source: Location, cftime: bool) -> xr.Dataset:
     require("netCDF4", "netcdf")
     netcdf3.require_whole(source.root)
-    return _decoded(partial(xr.open_dataset, source.root, engine="netcdf4", cache=False), cftime)
+    dataset = _decoded(partial(xr.open_dataset, source.root, engine="netcdf4", cache=False), cftime)
+    if not (any(array.encoding.get("zlib") for array in dataset.values()) and find_spec("h5py")):
+        return dataset
+    with require("h5py", "netcdf").File(source.root, locking=False) as file:
+        return bare.read_directly(
+            dataset, lambda name: Hdf5Source.of(file[name]) if name in file else None
+        )
 
 
 def _open_npy(source: Location, _cftime: bool) -> xr.Dataset:
@@ -94,9 +102,8 @@ def _open_zarr(source: Location, cftime: bool) -> xr.Dataset:
     if not all(bare.dimension_names(array) or not array.ndim for array in arrays.values()):
         return _from_arrays(arrays, cftime)
     consolidated = node.metadata.consolidated_metadata is not None
-    return _decoded(
-        partial(xr.open_zarr, zarr_store, chunks=None, consolidated=consolidated), cftime
-    )
+    opened = partial(xr.open_zarr, zarr_store, chunks=None, consolidated=consolidated)
+    return bare.read_directly(_decoded(opened, cftime), lambda name: ZarrSource.of(arrays[name]))
 
 
 def _from_arrays(arrays: dict[str, zarr.Array], cftime: bool) -> xr.Dataset:

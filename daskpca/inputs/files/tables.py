@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dask.utils import natural_sort_key
 
-from daskpca.errors import require
+from daskpca.errors import Message, Option, require
 from daskpca.inputs.files.formats import PARQUET_SUFFIXES, first_bytes, naming
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.wording import listing
@@ -90,7 +90,6 @@ def _check_columns(source: Location, dtypes: pd.Series, chosen: list[Hashable]) 
         )
     numeric = [name for name, dtype in dtypes.items() if pd.api.types.is_numeric_dtype(dtype)]
     if others := [name for name in chosen if name not in numeric]:
-        raise ValueError(
-            f"{source} holds something other than numbers in {listing(others)}. Choose columns "
-            f"with --var, once for each. The numeric ones are: {listing(numeric)}."
-        )
+        found = f"{source} holds something other than numbers in {listing(others)}. Choose columns "
+        advice = f". The numeric ones are: {listing(numeric)}."
+        raise ValueError(Message(found, "with ", Option("variables"), advice))

@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 
 from daskpca.engine import Matrix
 from daskpca.engine.collections import with_lengths
-from daskpca.engine.sources import DaskSource, MemorySource, Source
+from daskpca.engine.sources import MemorySource, Source, source_of
 from daskpca.inputs import stored
 from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, Scores, all_components, require_matrix
@@ -35,7 +35,7 @@ class ArrayInput(Input):
     def of(cls, data: Any, columns: pd.Index | None = None) -> Input:
         array = _as_array(data)
         lazy = isinstance(array, da.Array)
-        return cls._of_source(DaskSource(array) if lazy else MemorySource(array), lazy)
+        return cls._of_source(source_of(array) if lazy else MemorySource(array), lazy)
 
     @classmethod
     def _of_source(cls, source: Source, lazy: bool) -> Input:
@@ -114,6 +114,8 @@ def _in_memory(data: Any) -> Array:
         has_masks = not isinstance(data, np.ndarray) and any(map(np.ma.isMaskedArray, data))
         data = np.ma.array(data) if has_masks else np.asarray(data)
         if has_masks or data.ndim > 2 or data.dtype.kind not in "biufO":
+            return data
+        if data.ndim == 2 and data.shape[1] and data.dtype != object:
             return data
         if data.dtype == object and data.ndim == 2:
             _refuse_text(data)

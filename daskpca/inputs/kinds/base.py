@@ -34,6 +34,8 @@ class Scores(NamedTuple):
     shapes: Sequence[tuple[int, ...]]
     """In which shapes the features are wanted."""
     wrap: Callable[[Sequence[Array]], Any]
+    samples: Callable[[], xr.DataArray | None] = lambda: None
+    """Gives the labels of the samples."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +101,16 @@ class Input(abc.ABC):
     def map(cls, function: Callable[[Any], Any], data: Any) -> Any:
         """A function that makes a row of each row, applied at once or part by part."""
         return function(data)
+
+    @classmethod
+    def held(cls, data: Any) -> Any:
+        """For a fit and its scores: the data in a form whose rows keep their labels if kept."""
+        return data
+
+    @property
+    def samples(self) -> xr.DataArray | None:
+        """The labels of the samples, if they are known without reading."""
+        return None
 
     @property
     def columns(self) -> pd.Index | None:

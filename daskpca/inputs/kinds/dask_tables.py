@@ -50,6 +50,14 @@ class DaskTableInput(Input):
         """This keeps the index and the divisions."""
         return frames.map_partitions(_with_fixed_columns(chosen_columns(data, None)), function)
 
+    @classmethod
+    def held(cls, data: Any) -> Any:
+        frame = chosen_columns(data, None)
+        dtype = table_float_type(frame)
+        return frames.held(
+            _with_fixed_columns(frame), lambda part: part.astype(dtype).to_numpy(dtype)
+        )
+
     @property
     def runs(self) -> np.ndarray | None:
         """The order of its dates is not known without reading them."""
@@ -88,6 +96,10 @@ class MovedTableInput(DaskTableInput):
     @classmethod
     def of(cls, data: MovedFrame, columns: pd.Index | None = None) -> Input:
         return cls._moved(data.frame, columns, data.move)
+
+    @classmethod
+    def held(cls, data: MovedFrame) -> MovedFrame:
+        return data._replace(frame=super().held(data.frame))
 
     @classmethod
     def map(cls, function: Callable[[Any], Any], data: MovedFrame) -> Any:

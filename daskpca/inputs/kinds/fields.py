@@ -1,6 +1,7 @@
 """DataArrays and Datasets."""
 
 import copy
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from daskpca.inputs.coords import (
     Labelled,
     component_coords,
     coords_within,
+    labels_along,
     make_way,
     storable,
     with_grid_mapping,
@@ -112,7 +114,13 @@ class FieldInput(Input):
             coords = coords_within(scores, samples).coords
             return layout.label(parts, [field.attrs for field in layout.fields], samples, coords)
 
-        return Scores(as_floats(scores.data), which, [f.shape or (1,) for f in layout.fields], wrap)
+        shapes = [field.shape or (1,) for field in layout.fields]
+        labels_of = functools.partial(labels_along, scores, samples)
+        return Scores(as_floats(scores.data), which, shapes, wrap, labels_of)
+
+    @property
+    def samples(self) -> xr.DataArray:
+        return labels_along(self.arrays[0], self.layout.sample_dims)
 
     @property
     def columns(self) -> pd.Index | None:

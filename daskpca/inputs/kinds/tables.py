@@ -55,7 +55,11 @@ class TableInput(Input):
         def wrap(parts: Sequence[Array]) -> pd.DataFrame:
             return pd.DataFrame(parts[0], scores.index.copy(), layout.columns, copy=False)
 
-        return Scores(values_of(scores), which, [(layout.size,)], wrap)
+        return Scores(values_of(scores), which, [(layout.size,)], wrap, lambda: _labels(scores))
+
+    @property
+    def samples(self) -> xr.DataArray:
+        return _labels(self.table)
 
     @property
     def columns(self) -> pd.Index:
@@ -101,6 +105,17 @@ class ArrowInput(TableInput):
     @classmethod
     def read_scores(cls, scores: Any, layout: Layout, k: int) -> Scores:
         return TableInput.read_scores(scores.to_pandas(), layout, k)
+
+
+def _labels(table: pd.DataFrame) -> xr.DataArray:
+    """Each level of the index as a coordinate. One that only numbers the rows is no time."""
+    index = table.index
+    levels = map(index.get_level_values, range(index.nlevels))
+    coords = {level.name or SAMPLE: (SAMPLE, level.to_numpy()) for level in levels}
+    if isinstance(index, pd.RangeIndex) and index.name is None:
+        coords = {}
+    labels = xr.DataArray(np.zeros(len(index)), coords, [SAMPLE])
+    return labels.swap_dims({SAMPLE: index.name}) if index.name in coords else labels
 
 
 def chosen_columns(table: Any, columns: pd.Index | None) -> Any:

@@ -1,0 +1,76 @@
+"""The samples' times, in any calendar, and the coordinate that holds them."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.inputs import cf
+
+_DATES = ("datetime64", "datetime", "date", "period", "empty")
+_PARTS = ("month", "dayofyear", "season", "hour", "day", "dayofweek", "year")
+_SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
+
+
+def as_index(coord: xr.DataArray) -> pd.Index:
+    """Its values in C order. Dates of any kind give a DatetimeIndex or a CFTimeIndex."""
+    values = np.ravel(coord.to_numpy())
+    if values.dtype == object and len(values) and hasattr(values[0], "calendar"):
+        return xr.CFTimeIndex(values)
+    index = pd.Index(values)
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    return pd.to_datetime(index) if index.inferred_type in _DATES else index
+
+
+def are_dates(index: pd.Index) -> bool:
+    return isinstance(index, pd.DatetimeIndex | xr.CFTimeIndex)
+
+
+def find_time(samples: xr.DataArray, name: Hashable | None = None) -> xr.DataArray | None:
+    """The coordinate of this name, else the dates, else the numbers along the time dimension."""
+    if name in samples.coords:
+        return samples.coords[name]
+    dim = cf.find_time(samples) or (samples.dims[0] if samples.ndim == 1 else None)
+    dated = [c for c in samples.coords.values() if c.dtype.kind in "MO" and are_dates(as_index(c))]
+    dated = [coord for coord in dated if coord.ndim or samples.size == 1]
+    if dated:
+        return min(dated, key=lambda coord: (coord.name != dim, coord.name != "time"))
+    numbered = dim in samples.coords and samples[dim].dtype.kind in "iuf"
+    return samples[dim] if numbered else None
+
+
+def is_part(name: Any) -> bool:
+    return str(name).removeprefix("time.") in _PARTS
+
+
+def part_of(dates: pd.Index, name: str) -> np.ndarray:
+    """Such as the month of each date."""
+    if (name := name.removeprefix("time.")) == "season":
+        return _SEASONS[np.asarray(dates.month) % 12 // 3]
+    return np.asarray(getattr(dates, name))
+
+
+def as_numbers(time: xr.DataArray) -> tuple[np.ndarray, str]:
+    """Dates as days since 1970, or numbers as they are; and how they are reckoned."""
+    index = as_index(time)
+    if isinstance(index, xr.CFTimeIndex):
+        calendar = index.calendar.replace("proleptic_gregorian", "standard")
+        return index.asi8 / 86_400e6, f"days of the {calendar} calendar"
+    if isinstance(index, pd.DatetimeIndex):
+        days = (index - pd.Timestamp(0, tz=index.tz).as_unit("s")) / pd.Timedelta(days=1)
+        return days.to_numpy(), "days of the standard calendar"
+    return index.to_numpy(np.float64), str(time.attrs.get("units", "plain numbers"))
+
+
+def within(index: pd.Index, period: tuple) -> np.ndarray:
+    """Which times ``.sel(time=slice(*period))`` would take, were they in order."""
+    if are_dates(index):  # a year may be given as a number
+        ends = [f"{end:04}" if isinstance(end, int | np.integer) else end for end in period]
+    else:
+        ends = [None if end is None else float(end) for end in period]
+    order, inside = index.argsort(), np.zeros(len(index), dtype=bool)
+    inside[order[index[order].slice_indexer(*ends)]] = True
+    return inside

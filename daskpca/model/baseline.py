@@ -1,0 +1,126 @@
+"""What anomalies are measured from: each group's mean, and a straight line in time."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from daskpca.model.reconstruction import Patterns
+from daskpca.numerics.arrays import Array, empty_like, namespace, to_device_of
+from daskpca.numerics.tiles import Tile, dense_tiles
+
+_STEP_VALUES = 2**16  # so that the several steps on them stay in the fastest cache
+
+
+class Timing(NamedTuple):
+    """Where each row of a matrix falls in the year and in time."""
+
+    group: np.ndarray
+    """Numbered from 0."""
+    time: np.ndarray
+    in_base: np.ndarray
+    """Whether it counts towards its group's mean."""
+    n_groups: int
+    detrend: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """A row's baseline is ``means[group] + trend[0] + time * trend[1]``; NaN where masked."""
+
+    means: np.ndarray
+    trend: np.ndarray
+    """No rows, if there is none."""
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """Each group's baseline at time 0."""
+        return self.means + self.trend[0] if len(self.trend) else self.means
+
+    @cached_property
+    def level(self) -> np.ndarray:
+        """How large each feature's values are, and so how they were rounded."""
+        return np.fmax.reduce(np.abs(self.means), axis=0, initial=0)
+
+    def select(self, columns: np.ndarray | None) -> "Baseline":
+        if columns is None:
+            return self
+        return Baseline(self.means.take(columns, axis=1), self.trend.take(columns, axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Anomalies:
+    """A stage that subtracts a baseline."""
+
+    baseline: Baseline
+    timing: Timing
+    by_feature: bool = False
+    """Whether the tiles are whole columns, which must stay whole."""
+    dtype: DTypeLike = np.float64
+
+    def in_float32(self) -> "Anomalies":
+        """One whose error is the rounding of each anomaly, and not that of its baseline."""
+        return dataclasses.replace(self, dtype=np.float32)
+
+    @cached_property
+    def _terms(self) -> list[np.ndarray]:
+        """The table or, in float32, its nearest numbers and what those leave."""
+        table = self.baseline.table
+        if self.dtype == np.float64:
+            return [table]
+        nearest = table.astype(np.float32)
+        return [nearest, (table - nearest).astype(np.float32)]
+
+    @cached_property
+    def _unknown(self) -> np.ndarray:
+        return np.isnan(self.baseline.means).all(axis=1)
+
+    def __call__(self, tile: Tile) -> Iterator[Tile]:
+        for part in dense_tiles(tile, self.by_feature):
+            yield part.with_values(self._of(part))
+
+    def _of(self, tile: Tile) -> Array:
+        values, groups, xp = tile.values, self.timing.group[tile.rows], namespace(tile.values)
+        if (unknown := self._unknown[groups]).any() and not xp.isnan(values[unknown]).all():
+            raise ValueError(
+                "Some samples belong to a group that had no data in the base period, so their "
+                "anomalies are unknown. Leave them out, or fit with a period that covers them."
+            )
+        terms = self._terms
+        if len(groups) < len(self._unknown):  # few rows, of many groups
+            terms, groups = [term[groups] for term in terms], np.arange(len(groups))
+        terms = [to_device_of(values, term.take(tile.columns, axis=1)) for term in terms]
+        out = empty_like(values, values.shape, terms[0].dtype)
+        slope = to_device_of(out, self.baseline.trend[1:, tile.columns], out.dtype)
+        time = to_device_of(out, self.timing.time[tile.rows, None], out.dtype)
+        step = max(1, _STEP_VALUES // values.shape[1]) if xp is np else len(values)
+        for top in range(0, len(values), step):
+            rows = slice(top, top + step)
+            own = to_device_of(out, groups[rows])
+            xp.subtract(values[rows], terms[0].take(own, axis=0), out=out[rows])
+            for term in terms[1:]:
+                out[rows] -= term.take(own, axis=0)
+            if len(slope):
+                out[rows] -= time[rows] * slope
+        return out
+
+
+class WithBaseline(NamedTuple):
+    """Makes rows from scores that are followed by two more columns: the group, and the time."""
+
+    anomalies: Patterns
+    baseline: Baseline
+
+    def select(self, columns: np.ndarray) -> "WithBaseline":
+        return WithBaseline(self.anomalies.select(columns), self.baseline.select(columns))
+
+    def __call__(self, scores: Array) -> Array:
+        out, baseline = self.anomalies(scores[:, :-2]), self.baseline
+        out += to_device_of(out, baseline.table, out.dtype)[scores[:, -2].astype(int)]
+        if len(baseline.trend):
+            out += scores[:, -1:] * to_device_of(out, baseline.trend[1], out.dtype)
+        return out

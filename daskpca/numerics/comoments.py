@@ -1,0 +1,74 @@
+"""Means, spreads and cross products of each feature with a few series, over its own samples."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from daskpca.numerics.arrays import (
+    Array,
+    all_finite,
+    column_squares,
+    column_sums,
+    namespace,
+    to_device_of,
+    to_host,
+)
+from daskpca.numerics.shifting import Scratch, approximate_mean
+
+
+class CoMoments(NamedTuple):
+    """Over the samples in which each feature is present. All broadcast to series × features."""
+
+    n: np.ndarray
+    feature_mean: np.ndarray
+    series_mean: np.ndarray
+    feature_squares: np.ndarray
+    series_squares: np.ndarray
+    products: np.ndarray
+    """Like the squares, about the means."""
+
+    @classmethod
+    def of(cls, values: Array, series: Array, scratch: Scratch) -> "CoMoments":
+        """``series`` has a column for each. The mean of a constant feature is exact."""
+        series_shift = series.mean(axis=0)
+        series = series - series_shift
+        present, shift, shifted = _shifted(values, scratch)
+        n = to_host(present.sum(axis=0))
+        feature_offset = column_sums(shifted) / np.maximum(n, 1)
+        series_offset = to_host(series.T @ present) / np.maximum(n, 1)
+        return cls(
+            n,
+            shift + feature_offset,
+            to_host(series_shift)[:, None] + series_offset,
+            np.maximum(column_squares(shifted) - n * feature_offset**2, 0),
+            np.maximum(to_host(series.T**2 @ present) - n * series_offset**2, 0),
+            to_host(series.T @ shifted) - n * feature_offset * series_offset,
+        )
+
+    def merge(self, other: "CoMoments") -> "CoMoments":
+        """By the update of Chan, Golub and LeVeque (1979)."""
+        n = self.n + other.n
+        share = other.n / np.maximum(n, 1)
+        features = other.feature_mean - self.feature_mean
+        series = other.series_mean - self.series_mean
+        weight = self.n * share
+        return CoMoments(
+            n,
+            self.feature_mean + share * features,
+            self.series_mean + share * series,
+            self.feature_squares + other.feature_squares + weight * features**2,
+            self.series_squares + other.series_squares + weight * series**2,
+            self.products + other.products + weight * features * series,
+        )
+
+
+def _shifted(values: Array, scratch: Scratch) -> tuple[Array, np.ndarray, Array]:
+    """1 where a value is present, a typical row, and the values less that, with gaps as 0."""
+    xp = namespace(values)
+    if all_finite(values):
+        shift = approximate_mean(values)
+        return xp.ones((values.shape[0], 1)), shift, scratch.subtract(values, shift)
+    seen = xp.isfinite(values)
+    first = values[seen.argmax(axis=0), xp.arange(values.shape[1])]
+    shift = to_host(xp.where(seen.any(axis=0), first, 0)).astype(np.float64)
+    return seen.astype(np.float64), shift, xp.where(seen, values - to_device_of(seen, shift), 0)

@@ -1,0 +1,52 @@
+"""How the passes after the first centre their tiles, and in which precision they may multiply."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from daskpca.engine import Matrix
+from daskpca.model.preprocessing import Scaling
+from daskpca.model.request import Request
+from daskpca.numerics.arrays import EPS32
+from daskpca.numerics.moments import Moments
+from daskpca.thresholds import thresholds
+
+
+def float32_pays(matrix: Matrix, request: Request) -> bool:
+    """Whether products in float32, at twice the speed, are worth a try."""
+    large = matrix.nominal_n * matrix.p > thresholds.float32_values
+    return matrix.dtype == np.float32 and large and request.tol > 4 * EPS32
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    matrix: Matrix
+    request: Request
+    moments: Moments
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return self.request.scaling(self.moments)
+
+    @cached_property
+    def float32_pays(self) -> bool:
+        scaling = self.scaling
+        factors = scaling.to_unit_trace * math.sqrt(scaling.degrees_of_freedom)
+        sizes = np.stack([factors, np.sqrt(self.moments.squares)])[:, scaling.active]
+        in_range = bool(((sizes > 1e-15) & (sizes < 1e15)).all())
+        return float32_pays(self.matrix, self.request) and in_range
+
+    def shift_and_offset(self, float32: bool) -> tuple[np.ndarray, np.ndarray]:
+        """What tiles subtract, and the rest of the mean, which is taken off the products."""
+        moments, dtype = self.moments, np.float32 if float32 else np.float64
+        if not self.request.center:
+            return np.zeros(len(moments.origin), dtype), np.zeros(len(moments.origin))
+        shift, spread = moments.mean.astype(dtype), np.sqrt(moments.squares / moments.n)
+        if self.matrix.sparse:
+            # Only a column that is mostly filled can have a mean above its spread.
+            shift[np.abs(moments.mean) <= spread] = 0
+        elif (np.abs(moments.mean) <= spread / 2)[self.scaling.active].all():
+            shift[:] = 0  # which saves the subtraction, and costs no digit
+        return shift, (moments.origin - shift) + moments.offset
