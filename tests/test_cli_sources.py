@@ -270,5 +270,5 @@ def test_parquet_columns_that_cannot_be_fitted(tmp_path, table):
         opened(tmp_path / "text.parquet")
     with pytest.raises(ValueError, match=r"short\.parquet has no column 'f'\. It has 'a'"):
         opened(tmp_path / "text.parquet", tmp_path / "short.parquet", variables=["a", "f"])
-    with pytest.raises(ValueError, match="Leave out --sample-dim"):
+    with pytest.raises(ValueError, match="Leave out sample_dims"):
         opened(tmp_path / "short.parquet", sample_dims=["a"])

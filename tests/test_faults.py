@@ -33,6 +33,7 @@ from clusters import (  # noqa: F401
 from numpy.testing import assert_allclose
 
 from daskpca import PCA
+from daskpca.engine import Reader
 from daskpca.errors import InputChangedError
 
 VALUES = planted(600, 40)
@@ -77,7 +78,7 @@ def assert_scores_are_right(path, model):
 
 
 @pytest.mark.parametrize(("solver", "earlier_reads"), [("covariance", 0), ("krylov", 1)])
-def test_a_worker_killed_in_a_pass(solver, earlier_reads, tmp_path):
+def test_a_worker_killed_in_a_pass(solver, earlier_reads, tmp_path, nothing_kept):
     source = fatal(tmp_path, earlier_reads)
     with Cluster(tmp_path) as cluster:
         model = PCA(3, solver=solver).fit(source.chunked((50, -1)))
@@ -85,6 +86,21 @@ def test_a_worker_killed_in_a_pass(solver, earlier_reads, tmp_path):
         until(lambda: is_empty(cluster.client))
     assert_is_the_svd(model, VALUES)  # which counts the samples
     assert source.reads().count("350,0") == model.n_passes_ + 1
+
+
+def test_a_worker_killed_with_the_data_that_it_kept(tmp_path, monkeypatch):
+    source, read = Logged(VALUES, tmp_path / "reads"), Reader.read
+
+    def killing(reader, *arguments, **options):
+        if reader.log.passes == 2:
+            os.kill(source.readers()[0], signal.SIGKILL)
+        return read(reader, *arguments, **options)
+
+    monkeypatch.setattr(Reader, "read", killing)
+    with Cluster(tmp_path):
+        model = PCA(3, solver="krylov").fit(source.chunked((50, -1)))
+    assert_is_the_svd(model, VALUES)
+    assert 12 < len(source.reads()) <= 24
 
 
 def test_a_worker_killed_while_writing_scores(tmp_path):
@@ -252,7 +268,7 @@ def test_ctrl_c(saving, address, tmp_path):
     ("solver", "chunks"),
     [("krylov", (100, -1)), ("gradient", (100, -1)), ("gram", (-1, 10))],
 )
-def test_input_that_changes_between_passes(solver, chunks, tmp_path):
+def test_input_that_changes_between_passes(solver, chunks, tmp_path, nothing_kept):
     noise = np.random.default_rng(0).normal(size=(200, 120))  # no solver finishes in one pass
     source = Logged(noise, tmp_path / "reads", functools.partial(drift, 1))
     with pytest.raises(InputChangedError, match="changed between passes"):
@@ -261,7 +277,7 @@ def test_input_that_changes_between_passes(solver, chunks, tmp_path):
 
 @pytest.mark.usefixtures("address")
 @pytest.mark.parametrize("solver", ["covariance", "tsqr", "gram"])
-def test_input_that_changes_in_the_last_pass_after_filling_gaps(solver, tmp_path):
+def test_input_that_changes_in_the_last_pass_after_filling_gaps(solver, tmp_path, nothing_kept):
     gappy = np.where(np.random.default_rng(1).random(VALUES.shape) < 0.01, np.nan, VALUES)[:100]
     model = PCA(5, solver=solver, missing="impute")
     with dask.config.set(scheduler="synchronous"):

@@ -55,6 +55,11 @@ def send(client: Client, key: str, value: Any) -> Future:
             raise LostDataError from error
 
 
+def release(persisted: list) -> None:
+    for future in distributed.futures_of(persisted):
+        future.release()
+
+
 def compute(client: Client, collections: list, watch: Watch) -> list:
     with _connected(client), distributed.span(f"daskpca {watch.label}") as span:
         futures: list[Future] = []

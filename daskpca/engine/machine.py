@@ -134,6 +134,9 @@ class Machine:
             return Delayed(key, {key: future})
         return dask_internals.constant(key, value)
 
+    def release(self, persisted: list) -> None:
+        _cluster().release(persisted)
+
     def compute(self, collections: list, label: str, progress: bool | None, tasks: int = 0) -> list:
         """On failure or Ctrl-C this returns only once the running tasks have ended.
 

@@ -1,6 +1,7 @@
 """The one log of a fit's passes: it counts them, caps them, and checks them against each other."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -14,8 +15,8 @@ _NO_ROWS = np.empty(0, dtype=int)
 class PassLog:
     """``passes`` counts all passes, and ``reads`` how often the source was read.
 
-    With ``verify``, every pass must see the same chunks as the first in its direction. The very
-    first pass also counts the rows, and copies the ``wanted_rows``.
+    With ``verify``, every pass must see the same chunks as the first. That pass also counts the
+    rows, and copies the ``wanted_rows``.
     """
 
     def __init__(
@@ -24,7 +25,7 @@ class PassLog:
         self.limit, self.verify, self._wanted_rows = limit, verify, wanted_rows
         self.passes = self.reads = 0
         self._first: Partial | None = None
-        self._checksums: dict[bool, int] = {}
+        self._checksums: dict[Hashable, int] = {}
 
     @property
     def wanted_rows(self) -> np.ndarray:
@@ -51,11 +52,12 @@ class PassLog:
         self.reads += passes * of_source
         return self.passes - passes + 1
 
-    def end(self, slices: list[Partial], by_feature: bool) -> None:
+    def end(self, slices: list[Partial], chunks: Hashable = None) -> None:
+        """``chunks`` tells which chunks were read, if not all passes read the same ones."""
         if self._first is None:
             copied = sum((one.copied for one in slices), ())
             self._first = Partial(None, 0, sum(one.n_lines for one in slices), copied)
-        expected = self._checksums.setdefault(by_feature, slices[0].checksum)
+        expected = self._checksums.setdefault(chunks, slices[0].checksum)
         if any(one.checksum != expected for one in slices):
             raise InputChangedError
 

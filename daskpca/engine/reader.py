@@ -75,6 +75,11 @@ class Reader:
         source = Chunked(self.matrix.persisted(self.machine), self.machine.threads, is_kept=True)
         return dataclasses.replace(self, source=source)
 
+    def release(self) -> None:
+        """Let a cluster's workers drop the data now. A traceback would keep it there."""
+        if self.machine.is_cluster and self.source.holds(False):
+            self.machine.release(self.matrix.arrays)
+
     def uncapped(self) -> "Reader":
         """One for work after the fit, which its log neither counts nor caps."""
         return dataclasses.replace(self, log=self.log.successor())
@@ -113,7 +118,7 @@ class Reader:
             run = functools.partial(self._run, sweep, work, previous, label)
             outcome = despite_lost_operands(run)
             previous, slices = outcome.summary, [*slices, outcome._replace(summary=None)]
-        self.log.end(slices, fold.by_feature)
+        self.log.end(slices, isinstance(self.source, Kept) and fold.by_feature)
         return previous
 
     def read_later(self, fold: type[Fold], *operands: Any) -> Delayed:

@@ -28,17 +28,28 @@ from daskpca.solvers.problem import Problem
 
 def fit(job: Job) -> tuple[Fitted, Reader]:
     """The model, and a reader of what is kept of the data, for its scores."""
-    request, choice = job.request, job.choose()
+    choice = job.choose()
     wanted = np.empty(0, dtype=int) if job.runs is None else np.sort(job.runs, axis=None)
-    log = PassLog(request.max_passes, choice.passes > 1, wanted)
+    log = PassLog(job.request.max_passes, choice.passes > 1, wanted)
     if choice.counts_rows:
         log.begin(1)
         job = dataclasses.replace(job, matrix=job.matrix.with_known_lengths())
         choice = job.choose()
-    matrix = job.matrix
-    raw, choice, kept = _keep(
-        Reader.of(matrix, choice.problem.machine, log, job.progress), choice, job
-    )
+    reader = Reader.of(job.matrix, choice.problem.machine, log, job.progress)
+    reader, choice, kept = _keep(reader, choice, job)
+    try:
+        fitted = _fitted(reader, choice, job)
+    except BaseException:
+        reader.release()
+        raise
+    kept_passes = log.passes * any(kept)
+    return dataclasses.replace(
+        fitted, kept_passes=kept_passes, kept_bytes=(kept.memory, kept.disk)
+    ), reader
+
+
+def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
+    request, matrix, log = job.request, job.matrix, raw.log
     data = _Data(raw, job.timing)
     if job.timing:
         by_feature = choice.problem.baseline_by_feature
@@ -54,7 +65,7 @@ def fit(job: Job) -> tuple[Fitted, Reader]:
     n = solution.moments.n
     # With so few samples, a summary would be as large as the data, and tell nearly as much.
     goes_on = not (request.impute or job.timing) and n > len(solution.moments.columns)
-    fitted = Fitted(
+    return Fitted(
         request=request,
         solver=choice.solver.name,
         n_passes=log.reads,
@@ -66,10 +77,7 @@ def fit(job: Job) -> tuple[Fitted, Reader]:
         summary=solution.summary if goes_on else None,
         decomposition=model,
         baseline=data.baseline,
-        kept_passes=log.passes * any(kept),
-        kept_bytes=(kept.memory, kept.disk),
     )
-    return fitted, raw
 
 
 def _keep(reader: Reader, choice: Choice, job: Job) -> tuple[Reader, Choice, Room]:
