@@ -51,7 +51,7 @@ class Thresholds:
     """Of the machine's memory: nothing more is kept once less than this is free."""
     kept_for_scores_bytes: int = 256 * MIB
     """Data that is kept only to be read once more goes to disk beyond this."""
-    trial_bytes: int = 512 * MIB
+    trial_bytes: int = 256 * MIB
     """After this much, a scratch disk is given up if it is slower than the source."""
 
     # Waiting

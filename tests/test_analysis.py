@@ -154,7 +154,7 @@ def test_what_rotation_rules_out_is_refused():
         'Use "unit" or "scaled"': lambda: model.rotate(loadings="raw"),
         "Run it before rotate": model.rotate().north_test,
         "Truncate, then rotate": lambda: model.rotate().truncate(2),
-        "truncated or rotated": lambda: model.rotate().partial_fit(field()),
+        "truncated, rotated": lambda: model.rotate().partial_fit(field()),
         r"truncate\(4\) before rotate": PCA().fit(field(5)).rotate,
     }
     for message, call in refusals.items():

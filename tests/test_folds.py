@@ -12,11 +12,11 @@ from numerics import planted
 
 from daskpca import PCA
 from daskpca.model.baseline import Timing
-from daskpca.model.maps import CoMomentsFold
+from daskpca.model.maps import MapFold
 from daskpca.model.projection import Projector
 from daskpca.model.request import Request
 from daskpca.numerics.fold import Collect, CollectColumns, Fold
-from daskpca.numerics.observed import ObservedFold
+from daskpca.numerics.observed import CountFold, ObservedFold
 from daskpca.numerics.tiles import Tile
 from daskpca.solvers import columns, covariance, gram, implicit, sketch, tsqr
 from daskpca.solvers.climatology import GroupFold
@@ -71,9 +71,10 @@ FOLDS = {
     ObservedFold: ((), list),
     GroupFold: ((TIMING, True), lambda sums: [sums.baseline(TIMING).values]),
     CollectColumns: ((first_rows,), lambda tiles: [np.hstack([tile.values for tile in tiles])]),
-    CoMomentsFold: (
-        (Projector(PCA(2).fit(X[:20])._decomposition), None),
-        lambda sums: [np.where(sums.n > 0, part, 0) for part in sums],
+    CountFold: ((), list),
+    MapFold: (
+        (Projector(PCA(2).fit(X[:20])._decomposition).whole, None),
+        lambda sums: [sums.columns, *sums.moments],
     ),
     Collect: ((row_sums,), lambda tiles: [np.concatenate([tile.values for tile in tiles])]),
 }

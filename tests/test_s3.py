@@ -21,8 +21,13 @@ import xarray as xr
 
 from daskpca import PCA, store
 from daskpca.store import commit
+from daskpca.store.outputs import Output
 
 KEY, SECRET = "dummy-access-key", "dummy/secret+value"
+
+
+def check_target(path, **options):
+    Output(path, **options).check()
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +139,7 @@ def test_a_write_under_way_does_not_open_and_shuts_out_a_second_writer(url, opti
         with pytest.raises(FileNotFoundError):
             xr.open_zarr(url, storage_options=options)
         with pytest.raises(FileExistsError, match="another process is writing"):
-            store.check_target(url, storage_options=options)
+            check_target(url, storage_options=options)
         monkeypatch.setattr(commit, "check_writable", lambda *_: None)  # as if it had been earlier
         with pytest.raises(FileExistsError, match="another process is writing"):
             store.write(url, xr.Dataset({"rival": 2.0}), storage_options=options)
@@ -169,7 +174,7 @@ def test_a_lost_chunk_is_noticed(url, options, s3):
 
 def test_a_missing_bucket_is_refused_early(options):
     with pytest.raises(FileNotFoundError, match="no such bucket"):
-        store.check_target("s3://absent/eof.zarr", storage_options=options)
+        check_target("s3://absent/eof.zarr", storage_options=options)
 
 
 def all_text(error):
@@ -185,7 +190,7 @@ def test_an_unreachable_server_is_named(options):
         once = {"retries": {"total_max_attempts": 1}}
         options = options | {"endpoint_url": endpoint, "config_kwargs": once}
         with pytest.raises(Exception, match=f"Could not connect.*{endpoint}") as caught:
-            store.check_target("s3://bucket/eof.zarr", storage_options=options)
+            check_target("s3://bucket/eof.zarr", storage_options=options)
     assert "dummy" not in all_text(caught.value)
 
 
@@ -200,7 +205,7 @@ def test_a_secret_is_removed_from_an_error_and_from_its_causes(url, options):
 
 def test_credentials_in_a_url_are_not_repeated(options, bucket):
     url = f"s3://someone:{uuid.uuid4().hex}dummy/dummy@{bucket}/eof.zarr"
-    for call in (store.read, store.check_target):
+    for call in (store.read, check_target):
         with pytest.raises(OSError, match=r"\*\*\*") as caught:
             call(url, storage_options=options)
         assert not re.search("dummy|someone", all_text(caught.value))
@@ -219,7 +224,7 @@ def test_a_web_server_can_be_read_and_not_written(tmp_path):
         url = f"http://127.0.0.1:{server.server_port}/eof.zarr"
         assert_holds(url, None, 1.0)
         with pytest.raises(ValueError, match="can only be read"):
-            store.check_target(url)
+            check_target(url)
         with pytest.raises(FileNotFoundError, match="no store at"):
             store.read(f"{url}2")
         server.shutdown()

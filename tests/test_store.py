@@ -12,8 +12,13 @@ import xarray as xr
 import zarr
 
 from daskpca import store
+from daskpca.store.outputs import Output
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+def check_target(path, **options):
+    Output(path, **options).check()
 
 
 def result(value=1.0):
@@ -140,7 +145,7 @@ def test_ways_to_name_a_local_path(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("path", [{}, zarr.storage.MemoryStore(), None, b"result.zarr"])
 def test_other_kinds_of_path_are_refused(path):
-    for call in (store.read, store.check_target, lambda path: store.write(path, result())):
+    for call in (store.read, check_target, lambda path: store.write(path, result())):
         with pytest.raises(TypeError, match=r"str, an os\.PathLike or a URL"):
             call(path)
 
@@ -158,26 +163,26 @@ def test_an_empty_folder_is_a_free_path(path):
 
 
 def test_checking_a_target_writes_nothing(tmp_path):
-    store.check_target(tmp_path / "a/b/result.zarr")
+    check_target(tmp_path / "a/b/result.zarr")
     assert not list(tmp_path.iterdir())
 
 
 def test_paths_that_could_not_be_written_are_refused_early(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ValueError, match="working directory"):
-        store.check_target(".")
+        check_target(".")
     (tmp_path / "file").touch()
     with pytest.raises(NotADirectoryError, match="file is a file"):
-        store.check_target(tmp_path / "file/deep/result.zarr")
+        check_target(tmp_path / "file/deep/result.zarr")
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
     with pytest.raises(PermissionError, match="no permission"):
-        store.check_target(tmp_path / "result.zarr")
+        check_target(tmp_path / "result.zarr")
 
 
 def assert_left_alone(path, message, overwrite=True):
     before = snapshot(path.parent)
     with pytest.raises(FileExistsError, match=message):
-        store.check_target(path, overwrite=overwrite)
+        check_target(path, overwrite=overwrite)
     with pytest.raises(FileExistsError, match=message):
         store.write(path, result(9.0), overwrite=overwrite)
     assert snapshot(path.parent) == before

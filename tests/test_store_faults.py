@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import multiprocessing
 import os
 import resource
 import shutil
@@ -15,6 +14,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from clusters import processes
 from zarr.storage import LocalStore
 
 from daskpca import PCA, store
@@ -44,9 +44,7 @@ def path(tmp_path):
 
 
 def exit_code(function, *args):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["daskpca.store", "pytest"])
-    child = context.Process(target=function, args=args)
+    child = processes.Process(target=function, args=args)
     child.start()
     child.join()
     return child.exitcode

@@ -118,7 +118,7 @@ def test_weights_for_each_variable_survive_saving(tmp_path):
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
-        ("area", 'not known. Use "coslat"'),
+        ("volume", 'not known. Use "coslat"'),
         (np.ones(6), r"shape \(6,\).*\(5, 6\)"),
         (GRID.T, r"shape \(6, 5\).*\(5, 6\)"),
         (-GRID, "not negative"),

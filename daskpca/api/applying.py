@@ -13,9 +13,8 @@ import xarray as xr
 from daskpca.engine import Machine, Reader, collections, kept_rows, rowwise
 from daskpca.inputs import Input, Layout, kind_of, units
 from daskpca.inputs.coords import COMPONENT, component_coords, described
-from daskpca.inputs.export import labelled_maps
 from daskpca.inputs.layout import Order
-from daskpca.model import maps, north
+from daskpca.model import north
 from daskpca.model.affine import AffineScores
 from daskpca.model.baseline import Anomalies, WithBaseline
 from daskpca.model.decomposition import Decomposition
@@ -103,9 +102,16 @@ class Model:
 
     @_row_by_row
     def denoise(self, data: Any) -> Any:
+        return self._rebuilt(data, gaps_only=False)
+
+    @_row_by_row
+    def fill(self, data: Any) -> Any:
+        return self._rebuilt(data, gaps_only=True)
+
+    def _rebuilt(self, data: Any, gaps_only: bool) -> Any:
         new, order = self._matched(data)
         matrix, model = new.matrix, self.decomposition
-        values, machine = self._project(new, order, "scores")
+        values, machine = self._project(new, order, "scores", impute=gaps_only)
         if matrix.sparse and matrix.lazy:  # its chunks grow when they are filled in
             values = collections.for_expansion(values, matrix.chunk_shape[1])
         patterns = Patterns.of(model, model.coordinate_matrix(whiten=False))
@@ -113,6 +119,7 @@ class Model:
         chunks = [own[matrix.sample_ndim :] for own in matrix.chunks]
         expansion = expansion if order is None else expansion.select(order)
         parts = rowwise.expand(values, expansion, chunks, machine)
+        parts = rowwise.in_gaps(matrix, parts) if gaps_only else parts
         return new.like(parts if matrix.lazy else collections.loaded(parts, machine))
 
     def inverse_transform(self, data: Any) -> Any:
@@ -131,31 +138,6 @@ class Model:
         chunks = [tuple((size,) for size in shape) for shape in given.shapes]
         parts = rowwise.expand(values, expansion, chunks, machine)
         return given.wrap(parts if lazy else collections.loaded(parts, machine))
-
-    def maps(self, data: Any, statistic: maps.Statistic) -> Any:
-        kind_of(data).require_fitted_variable(data, self.layout)
-        (new, order), model = self._matched(data), self.decomposition
-        impute = self.fitted.request.impute
-        projector = Projector(model, order=order, whiten=self.whiten, impute=impute)
-        finish = functools.partial(maps.finish, statistic, maps.undefined_in(model), order)
-        reader = Reader.of(new.matrix, new.matrix.machine(), progress=self.progress)
-        if stage := self._anomalies(new, order):
-            reader = reader.with_stage(stage)
-        fold = maps.CoMomentsFold, projector, new.places
-        values: Array
-        if new.matrix.lazy and self.layout.kind != "table":
-            values = collections.lazy_array(
-                reader.read_later(*fold), finish, (len(model.axes), self.layout.size)
-            )
-        else:
-            values = finish(reader.read(*fold))
-        attrs = [
-            described("correlation with the scores", "1")
-            if statistic == "correlation"
-            else described("regression on the scores", units.ratio(field.units, self.score_units))
-            for field in self.layout.fields
-        ]
-        return labelled_maps(values, self.layout.shared_with(new.layout), attrs)
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         sizes = north.effective_sizes(self.decomposition, n_effective)
@@ -191,7 +173,7 @@ class Model:
             and len(data) * self.layout.size <= thresholds.threaded_values
         )
 
-    def _anomalies(self, new: Input, order: Order) -> Anomalies | None:
+    def anomalies(self, new: Input, order: Order) -> Anomalies | None:
         baseline, grouping = self.fitted.baseline, self.layout.grouping
         if baseline is None or grouping is None:
             return None
@@ -208,15 +190,25 @@ class Model:
         more = np.stack([timing.group, timing.time], axis=-1).reshape(*scores.shape[:-1], 2)
         return collections.with_columns(scores, more), WithBaseline(patterns, baseline)
 
-    def _projector(self, new: Input, order: Order, quantity: Quantity, whiten: bool) -> Projector:
+    def _projector(
+        self, new: Input, order: Order, quantity: Quantity, whiten: bool, impute: bool = False
+    ) -> Projector:
         options: dict[str, Any] = {"order": order, "whiten": whiten, "dtype": new.matrix.dtype}
-        options |= {"impute": self.fitted.request.impute, "stage": self._anomalies(new, order)}
+        options |= {
+            "impute": impute or self.fitted.request.impute,
+            "stage": self.anomalies(new, order),
+        }
         return Projector(self.decomposition, quantity, **options)
 
     def _project(
-        self, new: Input, order: Order, quantity: Quantity, whiten: bool = False
+        self,
+        new: Input,
+        order: Order,
+        quantity: Quantity,
+        whiten: bool = False,
+        impute: bool = False,
     ) -> tuple[Array, Machine]:
-        matrix, projector = new.matrix, self._projector(new, order, quantity, whiten)
+        matrix, projector = new.matrix, self._projector(new, order, quantity, whiten, impute)
         return rowwise.project(matrix, projector, new.places, machine := matrix.machine()), machine
 
     def _computed(self, data: Any, quantity: Quantity) -> tuple[Input, Array]:

@@ -16,16 +16,20 @@ from daskpca.api.applying import Model
 from daskpca.engine import Machine, Reader
 from daskpca.engine.machine import despite_lost_operands
 from daskpca.errors import BadValueError
-from daskpca.inputs import Input, Layout, kind_of, variables, weights
+from daskpca.inputs import Input, Layout, kind_of, times, variables, weights
 from daskpca.inputs.grouping import Grouping
+from daskpca.model import serial
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
 from daskpca.solvers import fitting, streaming
+from daskpca.solvers.dropping import advice_on_gaps
 from daskpca.solvers.job import Job
 from daskpca.solvers.plan import Plan, describe
 from daskpca.store import schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
+from daskpca.store.files import NETCDF
+from daskpca.store.outputs import Output, read_netcdf
 
 _STATE = ("_fitted", "_layout", "_applied")
 
@@ -77,7 +81,7 @@ class Estimator(BaseEstimator):
         xarray.Dataset
             Laid out as the root of a store is.
         """
-        return self._to_dataset(None if X is None else self._model.transform(X))
+        return self._to_dataset(self._scores_of(X))
 
     def to_zarr(
         self,
@@ -99,8 +103,42 @@ class Estimator(BaseEstimator):
         storage_options : mapping, optional
             fsspec's options for a URL.
         """
-        scores = (lambda: None) if X is None else (lambda: self._model.transform(X))
-        self._save(store, scores, overwrite=overwrite, storage_options=storage_options)
+        if (output := Output(store, overwrite, storage_options)).format is not None:
+            raise ValueError(
+                f"{output.location} is named as a {output.format} file, and this writes a Zarr "
+                "store. End the name in .zarr, or use to_netcdf."
+            )
+        self._save(output, lambda: self._scores_of(X))
+
+    def to_netcdf(self, path: str | os.PathLike, X: Any = None, *, overwrite: bool = False) -> None:
+        """Save what ``to_zarr`` does as one file, which CDO reads. It is whole or absent.
+
+        Parameters
+        ----------
+        path : path
+            It ends in .nc.
+        X : array, DataFrame, DataArray or Dataset, optional
+            Data whose scores are streamed into the file.
+        overwrite : bool
+            Replace an earlier daskpca result, once the new one is complete.
+        """
+        if (output := Output(path, overwrite)).format != NETCDF:
+            raise ValueError(f"{output.location} is not named as a NetCDF file. End it in .nc.")
+        self._save(output, lambda: self._scores_of(X))
+
+    @classmethod
+    def from_netcdf(cls, path: str | os.PathLike) -> Self:
+        """Load a model that ``to_netcdf`` saved.
+
+        Parameters
+        ----------
+        path : path
+
+        Returns
+        -------
+        model
+        """
+        return cls._restored(*read_netcdf(path))
 
     @classmethod
     def from_zarr(
@@ -119,8 +157,12 @@ class Estimator(BaseEstimator):
         model
             It does everything that the saved one did, and no longer needs the store.
         """
-        with stores.reading(store, storage_options) as (root, groups):
-            fitted, layout, stored = schema.from_datasets(root, groups)
+        with stores.reading(store, storage_options) as contents:
+            return cls._restored(*contents)
+
+    @classmethod
+    def _restored(cls, root: xr.Dataset, groups: schema.Groups) -> Self:
+        fitted, layout, stored = schema.from_datasets(root, groups)
         own = parameters.restored(stored, fitted.request, layout)
         return cls(**{name: own[name] for name in cls().get_params() if name in own})._adopt(
             fitted, layout
@@ -160,13 +202,15 @@ class Estimator(BaseEstimator):
         return describe(job.choose(Machine.detect(job.matrix.lazy)))
 
     def _job(self, data: Input, with_scores: bool) -> tuple[Job, Layout]:
-        own, layout, timing = self._parameters, data.layout, None
+        own, layout, timing, dated = self._parameters, data.layout, None, None
         if parameters.wants_anomalies(own):
             grouping = Grouping.of(samples := Grouping.required(data.samples), own)
             layout = dataclasses.replace(layout, grouping=grouping)
             timing = grouping.timing_of_fit(samples)
-        how = own["solver"], own["progress"], data.runs, timing, with_scores
-        return Job(data.matrix, self._request(layout), *how), layout
+        if (runs := data.runs) is not None and runs.size and not own["anomalies"]:
+            dated = times.in_years(data.samples, serial.scattered_rows(data.matrix.nominal_n))
+        how = own["solver"], own["progress"], runs, timing, with_scores, dated
+        return Job(data.matrix, self._request(data), *how), layout
 
     def _fit(self, X: Any, with_scores: bool = False) -> tuple[Input, Reader]:
         """The input, and a reader of what was kept of it."""
@@ -175,42 +219,47 @@ class Estimator(BaseEstimator):
         try:
             fitted, reader = fitting.fit(job)
         except BadValueError as error:
-            raise data.explained(error) from None
+            advice = None if error.infinite else advice_on_gaps(data.matrix, job.progress)
+            raise data.explained(error, advice) from None
         assert fitted.decomposition is not None
         variables.require_no_fill_left(layout, fitted.decomposition.largest_spread)
         self._adopt(fitted, layout)
         return data, reader
 
-    def _fit_scores(self, X: Any) -> Any:
+    def _fit_scores(self, X: Any, then: Callable[[], None] = lambda: None) -> Any:
+        """``then`` may change the model before the scores are made."""
         parameters.check(self._parameters)
         X = kind_of(X).held(X)
         data, reader = self._fit(X, with_scores=True)
+        then()
         from_kept = reader.has_kept and data.matrix.n is not None
         return self._model.scores_of_kept(data, reader) if from_kept else self._model.transform(X)
 
-    def _fit_to_zarr(self, X: Any, store: str, with_scores: bool, **options: Any) -> None:
-        """``fit`` and ``to_zarr``, from one read."""
+    def _fit_and_save(
+        self, X: Any, output: Output, with_scores: bool, then: Callable[[], None]
+    ) -> None:
+        """From one read."""
         if not with_scores:
             self._fit(X)
-            return self.to_zarr(store, **options)
-        first = [self._fit_scores(X)]
-        return self._save(
-            store, lambda: first.pop() if first else self._model.transform(X), **options
-        )
+            then()
+            return self._save(output, lambda: None)
+        first = [self._fit_scores(X, then)]
+        return self._save(output, lambda: first.pop() if first else self._scores_of(X))
+
+    def _scores_of(self, X: Any) -> Any:
+        return None if X is None else self._model.transform(X)
 
     def _to_dataset(self, scores: Any) -> xr.Dataset:
         model = self._model
         labelled = None if scores is None else model.labelled(scores)
         return schema.to_root(model.fitted, self._layout, self._plain_parameters, labelled)
 
-    def _save(self, store: str | os.PathLike, scores: Callable[[], Any], **options: Any) -> None:
+    def _save(self, output: Output, scores: Callable[[], Any]) -> None:
         """The scores are made anew if a worker is lost with the model that they need."""
         groups = schema.to_groups(streaming.without_samples(self._decomposed), self._layout)
-        stores.check_target(store, **options)
-        options["progress"] = self._parameters["progress"]
-        despite_lost_operands(
-            lambda: stores.write(store, self._to_dataset(scores()), groups, **options)
-        )
+        output = output._replace(progress=self._parameters["progress"])
+        output.check()
+        despite_lost_operands(lambda: output.write(self._to_dataset(scores()), groups))
 
     @property
     def _parameters(self) -> dict[str, Any]:
@@ -255,7 +304,7 @@ class Estimator(BaseEstimator):
         parameters.check(own := self._parameters)
         return kind_of(X).read(X, own["sample_dims"], is_batch)
 
-    def _request(self, layout: Layout, before: Fitted | None = None) -> Request:
+    def _request(self, data: Input, before: Fitted | None = None) -> Request:
         """A model that goes on keeps its weights, unless it has been given others."""
         own = self._parameters
         if (
@@ -264,8 +313,9 @@ class Estimator(BaseEstimator):
             and own["standardize"] >= before.request.standardize
         ):
             return parameters.request_for(own, before.request.weights)
+        layout = self._layout if before else data.layout
         weights.require_comparable(layout, own["weights"], own["standardize"])
-        return parameters.request_for(own, weights.resolve(own["weights"], layout))
+        return parameters.request_for(own, weights.resolve(own["weights"], layout, data.areas))
 
     def _adopt(self, fitted: Fitted, layout: Layout) -> Self:
         self._fitted = fitted

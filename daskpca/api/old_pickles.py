@@ -13,7 +13,7 @@ from daskpca.inputs.layout import Field, Layout
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.preprocessing import Preprocessing
-from daskpca.model.request import Request
+from daskpca.model.request import Missing, Request
 from daskpca.model.summary import Summary
 from daskpca.numerics.moments import Moments
 
@@ -66,7 +66,8 @@ class _OldPCA(PCA):
 def _fitted(old: Any, layout: Layout) -> Fitted:
     k, center, standardize, weights, impute, tol, max_passes, seed = old.request
     weights = np.ones(layout.size) if weights is None else weights
-    request = Request(weights, k, center, standardize, impute, tol, max_passes or np.inf, seed)
+    missing: Missing = "impute" if impute else "mask"
+    request = Request(weights, k, center, standardize, missing, tol, max_passes or np.inf, seed)
     summary = None
     if old.summary is not None:
         (n, live, *moments), *rest = old.summary
@@ -79,7 +80,6 @@ def _fitted(old: Any, layout: Layout) -> Fitted:
         old.solver,
         old.passes,
         n,
-        0,
         old.resolution,
         layout.is_xarray,
         filled,

@@ -19,6 +19,7 @@ def open(
     variables: Names = None,
     storage_options: Mapping[str, Any] | None = None,
     sample_dims: Names = None,
+    concat_dim: Hashable | None = None,
     valid_range: Literal["mask", "ignore"] | None = None,
 ) -> Any:
     """Open files as lazy, labelled data for any method, which reads them by the fastest path.
@@ -33,6 +34,8 @@ def open(
         fsspec's options for URLs.
     sample_dims : name or names, optional
         The dimensions along which files are joined; by default time.
+    concat_dim : name, optional
+        A new dimension along which to stack files of the same times, such as "member".
     valid_range : {"mask", "ignore"}, optional
         For values outside a variable's stated range, which are otherwise an error.
 
@@ -47,7 +50,9 @@ def open(
     if not paths:
         raise ValueError("There is nothing to open. Give at least one path or URL.")
     names = _listed(variables), _listed(sample_dims)
-    return open_sources(paths, *names, storage_options, outside=valid_range or "refuse")
+    return open_sources(
+        paths, *names, storage_options, outside=valid_range or "refuse", concat_dim=concat_dim
+    )
 
 
 def _listed(given: Any) -> list:

@@ -68,7 +68,7 @@ _RULES: dict[str, Rule] = {
     "anomalies": (_is_names, 'a name such as "month", several names, or None'),
     "base_period": (_is_period, 'a first and a last time, such as ("1991", "2020"), or None'),
     "detrend": _FLAG,
-    "missing": _one_of("mask", "impute"),
+    "missing": _one_of("mask", "drop", "impute"),
     "tol": (lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number between 0 and 1"),
     "max_passes": (lambda v: v is None or (_is_int(v) and v >= 1), "a count from 1, or None"),
     "random_state": (_is_seed, "a whole number from 0, a RandomState, or None"),
@@ -104,9 +104,9 @@ def require_streaming(parameters: Mapping[str, Any]) -> None:
             "partial_fit sees each batch once, and anomalies need all the samples first. Use fit "
             "on a lazy array of all the batches, or subtract a baseline from each batch yourself."
         )
-    if parameters["missing"] == "impute":
+    if (missing := parameters["missing"]) in ("drop", "impute"):
         raise CannotStreamError(
-            'partial_fit sees each batch once, and missing="impute" needs several passes. '
+            f'partial_fit sees each batch once, and missing="{missing}" needs several passes. '
             "Use fit on a lazy array of all the batches."
         )
     if solver in SOLVERS and solver not in STREAMS:

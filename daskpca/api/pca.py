@@ -10,8 +10,9 @@ from sklearn import get_config
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 
-from daskpca.api import parameters
+from daskpca.api import maps, parameters, signs
 from daskpca.api.base import Estimator
+from daskpca.api.maps import Maps
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError, require_memory
 from daskpca.inputs import kind_of, variables
@@ -19,7 +20,8 @@ from daskpca.inputs.export import score_names
 from daskpca.model import likelihood
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete
-from daskpca.model.request import ComponentCount
+from daskpca.model.maps import Statistic
+from daskpca.model.request import ComponentCount, Missing
 from daskpca.model.varimax import Loadings, rotated
 from daskpca.solvers import streaming
 
@@ -55,7 +57,7 @@ class _IfStreaming:
         return self._method.__get__(model, owner)
 
 
-class PCA(TransformerMixin, Estimator):
+class PCA(TransformerMixin, Maps, Estimator):
     """Principal component analysis of data of any size, with its labels kept.
 
     The matrix that is decomposed is ``(X - mean) / scale * weights``. ``X`` may be a NumPy,
@@ -75,10 +77,10 @@ class PCA(TransformerMixin, Estimator):
         Divide each feature by its standard deviation.
     whiten : bool
         Scale the scores to variance 1.
-    weights : "coslat", array, Series, DataArray, or a mapping of variables to these
+    weights : "coslat", "area", array, Series, DataArray, or a mapping of variables to these
         Multiply the values, so that area weighting takes the square root of the area.
         "coslat" is the square root of the cosine of latitude: the rotated one, on a
-        rotated grid.
+        rotated grid. "area" is the root of each cell's area over the mean area.
     sample_dims : name or sequence of names
         The dimensions of xarray input that count the samples. By default it is time, or else
         the first of two.
@@ -89,9 +91,9 @@ class PCA(TransformerMixin, Estimator):
         The times over which those means are taken, both ends included; by default all.
     detrend : bool
         Then subtract each feature's least-squares line in time.
-    missing : {"mask", "impute"}
+    missing : {"mask", "drop", "impute"}
         "mask" leaves out features and samples that are missing throughout, and refuses other
-        gaps. "impute" fills those by regularised EM.
+        gaps. "drop" leaves out every feature that has one. "impute" fills them by regularised EM.
     tol : float
         The largest relative error of any explained variance.
     max_passes : int or None
@@ -162,7 +164,7 @@ class PCA(TransformerMixin, Estimator):
         anomalies: str | Sequence[str] | None = None,
         base_period: tuple[Any, Any] | None = None,
         detrend: bool = False,
-        missing: Literal["mask", "impute"] = "mask",
+        missing: Missing = "mask",
         tol: float = 1e-6,
         max_passes: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -242,7 +244,7 @@ class PCA(TransformerMixin, Estimator):
         else:
             data, order = self._read(X, is_batch=True), None
             before, layout = None, data.layout
-        batch = data.matrix, order, self._request(layout, before)
+        batch = data.matrix, order, self._request(data, before)
         try:
             fitted = streaming.extend(
                 before, *batch, self.solver, self.progress, data.runs is not None
@@ -296,6 +298,21 @@ class PCA(TransformerMixin, Estimator):
         data laid out as ``X`` is
         """
         return self._model.denoise(X)
+
+    def fill(self, X: Any) -> Any:
+        """Estimate the gaps in the data, and leave its observed values untouched.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            Labelled data is matched to the model by its labels.
+
+        Returns
+        -------
+        data laid out as ``X`` is
+            Masked features, and samples without any value, stay as they are.
+        """
+        return self._model.fill(X)
 
     def reconstruction_error(self, X: Any) -> Any:
         """Each sample's squared distance from its projection, after scaling and weighting.
@@ -382,33 +399,50 @@ class PCA(TransformerMixin, Estimator):
 
     # Interpreting a model
 
-    def correlation(self, X: Any) -> Any:
-        """Each feature's correlation with each score, in one pass.
-
-        Parameters
-        ----------
-        X : array, DataFrame, DataArray or Dataset
-            The fitted variable, at any samples.
+    def patterns(self) -> Any:
+        """The components in the data's units, per standard deviation of their scores.
 
         Returns
         -------
         maps shaped like the components
+            Without the weights. NaN at features that are masked or have weight 0.
         """
-        return self._model.maps(X, "correlation")
+        return maps.patterns(self._model)
 
-    def regression(self, X: Any) -> Any:
-        """Each feature's change, in its own units, for one unit of each score. One pass.
+    def variance_share(self, X: Any) -> xr.DataArray:
+        """Each component's share of the variance of other data, about that data's own mean.
 
         Parameters
         ----------
         X : array, DataFrame, DataArray or Dataset
-            The fitted variable, at any samples.
+            Labelled data is matched to the model by its labels.
 
         Returns
         -------
-        maps shaped like the components
+        DataArray along ``component``
         """
-        return self._model.maps(X, "regression")
+        return maps.variance_share(self._model, X)
+
+    def orient(self, component: int, *, positive_at: Any = None, negative_at: Any = None) -> Self:
+        """Choose the sign of a component, and so of its scores.
+
+        Parameters
+        ----------
+        component : int
+            Counted from 1.
+        positive_at, negative_at : mapping, name or int
+            One of the two: a place such as ``{"lat": 65, "lon": -20}``, whose nearest cell with
+            data counts, the name of a column, or the number of a feature, from 0.
+
+        Returns
+        -------
+        PCA
+            A new model.
+        """
+        model = signs.oriented(
+            self._decomposition, self._layout, component, positive_at, negative_at
+        )
+        return self._derived(model, self._fitted.request.n_components)
 
     def north_test(self, n_effective: float | None = None) -> xr.Dataset:
         """North's sampling error of each variance, λ √(2 / n_effective).
@@ -471,6 +505,12 @@ class PCA(TransformerMixin, Estimator):
         if not (history := self._decomposition.history):
             raise AttributeError(f'solver="{self.solver_}" does not iterate, so it has no history.')
         return np.array(history)
+
+    def _maps(self, X: Any, scores: Any, statistics: Sequence[Statistic]) -> list[Any]:
+        model = self._model
+        if scores is None:
+            return [maps.on_own_scores(model, X, statistic) for statistic in statistics]
+        return maps.on_series(X, scores, statistics, model.layout.grouping, model.progress)
 
     def _as_configured(self, scores: Any) -> Any:
         """scikit-learn's own conversion, which follows, keeps only the index of a pandas table."""

@@ -10,6 +10,7 @@ from daskpca.inputs.grouping import Grouping
 from daskpca.model.fitted import Fitted
 
 _SHOWN = 10
+_SEASONAL = 0.5  # of the first score's variance
 
 
 def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
@@ -25,7 +26,8 @@ def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
         *_kept(fitted),
         *_dimensions(layout),
         *_baseline(layout.grouping),
-        *_left_out(fitted.n_left_out),
+        *_left_out(fitted),
+        *_seasons(fitted),
         "",
         *_table(model.component_variances, model.shares),
     ]
@@ -61,9 +63,19 @@ def _baseline(grouping: Grouping | None) -> Iterator[str]:
         yield f"anomalies from {means}{period}" + ", less a linear trend" * grouping.detrend
 
 
-def _left_out(count: int) -> Iterator[str]:
-    if count:
+def _left_out(fitted: Fitted) -> Iterator[str]:
+    if count := fitted.n_left_out:
         yield f"left out: {count:,} sample{'s' * (count > 1)} with no data at all"
+    if count := fitted.n_dropped:
+        yield f"dropped: {count:,} feature{'s' * (count > 1)} with gaps, among the masked"
+
+
+def _seasons(fitted: Fitted) -> Iterator[str]:
+    if fitted.seasonal > _SEASONAL:
+        yield (
+            "the first component is mostly the seasonal cycle: to remove it, fit with "
+            'anomalies="month" (--anomalies month)'
+        )
 
 
 def _dimensions(layout: Layout) -> Iterator[str]:

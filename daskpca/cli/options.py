@@ -44,14 +44,62 @@ def _anomalies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) ->
     return names[0] if len(names) == 1 else names or None
 
 
+def _ends(text: str) -> tuple[str | None, ...]:
+    # The colons of a time of day are followed by two digits, and then by no more of a date.
+    ends = text.split(":") if text.count(":") == 1 else re.split(r":(?=\d{4}|$)|^:", text)
+    return tuple(end.strip() or None for end in ends)
+
+
 def _period(_: click.Context, __: click.Parameter, text: str | None) -> tuple | None:
     if text is None:
         return None
-    # The colons of a time of day are followed by two digits, and then by no more of a date.
-    ends = text.split(":") if text.count(":") == 1 else re.split(r":(?=\d{4}|$)|^:", text)
-    if len(ends) != 2 or not any(ends):
+    if len(ends := _ends(text)) != 2 or not any(ends):
         raise click.BadParameter(f"{text!r} is not a first and a last time, such as 1991:2020.")
-    return tuple(end or None for end in ends)
+    return ends
+
+
+def _selection(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict:
+    labels: dict[str, Any] = {}
+    for text in texts:
+        name, _equals, value = text.partition("=")
+        ends = _ends(value)
+        if not (name and any(ends)) or len(ends) > 2 or name in labels:
+            raise click.BadParameter(
+                f"{text!r} is not a coordinate's one range or label, as in lat=-30:30 or level=500."
+            )
+        labels[name] = ends if len(ends) == 2 else value
+    return labels
+
+
+def _months(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
+    words = [] if text is None else [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() and 1 <= int(word) <= 12 for word in words):
+        raise click.BadParameter(f"{text!r} is not months from 1 to 12, such as 12,1,2.")
+    return list(map(int, words))
+
+
+def _signs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[tuple]:
+    found = []
+    for text in texts:
+        component, _colon, place = text.partition(":")
+        if not (component.isdecimal() and place):
+            raise click.BadParameter(
+                f"{text!r} is not a component and a place, such as 1:lat=65,lon=-20."
+            )
+        pairs = [pair.partition("=")[::2] for pair in place.split(",")]
+        at = dict(pairs) if "=" in place else int(place) if place.isdecimal() else place
+        found.append((int(component), option.name, at))
+    return found
+
+
+def sign(which: str) -> Any:
+    return click.option(
+        f"--{which}-at",
+        multiple=True,
+        metavar="N:PLACE",
+        callback=_signs,
+        help=f"Make component N {which} at a place, as in 1:lat=65,lon=-20, or in a column.",
+    )
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -100,7 +148,7 @@ valid_range = click.option(
     help="For values outside a variable's stated valid range, which are otherwise an error.",
 )
 overwrite = click.option(
-    "--overwrite", is_flag=True, help="Replace an earlier daskpca store, and nothing else."
+    "--overwrite", is_flag=True, help="Replace an earlier daskpca result, and nothing else."
 )
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead of on local threads."
@@ -125,4 +173,19 @@ memory = click.option(
     metavar="SIZE",
     callback=_size,
     help="The most memory to use, such as 4GB. By default, data is kept in half of what is free.",
+)
+sel = click.option(
+    "--sel",
+    multiple=True,
+    metavar="NAME=FROM:TO",
+    callback=_selection,
+    help="Take a range of a coordinate, as in lon=120:290, or one label, as in level=500.",
+)
+months = click.option(
+    "--months", metavar="LIST", callback=_months, help="Take only these months, such as 12,1,2."
+)
+concat_dim = click.option(
+    "--concat-dim",
+    metavar="NAME",
+    help="Stack files of the same times along this new dimension, such as member.",
 )

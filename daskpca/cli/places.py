@@ -3,17 +3,23 @@
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from daskpca import store
+import numpy as np
+
 from daskpca.inputs.files.credentials import StorageOptions
-from daskpca.inputs.files.location import Location, options_for, place
+from daskpca.inputs.files.location import Location, place
+from daskpca.store.files import NPY
+from daskpca.store.outputs import Output
 
 
-def check_output(
-    output: str, inputs: Iterable[str], overwrite: bool, options: StorageOptions
-) -> None:
-    """Refuse an output that may not be written, before anything is read."""
-    check_apart(output, inputs, options)
-    store.check_target(output, overwrite=overwrite, storage_options=options_for(output, options))
+def check_not_a_source(output: Output, n_features: int, k: int) -> None:
+    """A .npy file has no mark of who wrote it. One as wide as the data may be a forgotten input."""
+    location = output.location
+    exists = output.format == NPY and location.url is None and location.is_file()
+    if exists and np.prod(np.load(location.root, mmap_mode="r").shape[1:]) == n_features != k:
+        raise FileExistsError(
+            f"{location} has the shape of the model's data, and not of its scores, so it is "
+            "left alone. The last path on the command line is the one that is written."
+        )
 
 
 def check_apart(output: str, inputs: Iterable[str], options: StorageOptions) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 import numpy as np
-import xarray as xr
 
 from daskpca import PCA
 from daskpca.api.parameters import name_of
@@ -34,18 +33,10 @@ def model_facts(model: PCA) -> dict[str, Any]:
     }
 
 
-def contents(dataset: xr.Dataset) -> dict[str, dict[str, int]]:
-    """The dimensions and sizes of each variable."""
-    return {
-        str(name): {str(dim): size for dim, size in variable.sizes.items()}
-        for name, variable in dataset.data_vars.items()
-    }
-
-
-def contents_text(dataset: xr.Dataset) -> str:
+def contents_text(contents: Mapping[str, Mapping]) -> str:
     return "\n".join(
         f"  {name} ({', '.join(f'{dim}: {size}' for dim, size in sizes.items())})"
-        for name, sizes in contents(dataset).items()
+        for name, sizes in contents.items()
     )
 
 

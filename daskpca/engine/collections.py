@@ -1,7 +1,7 @@
 """Small operations on Dask arrays."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import dask
@@ -14,6 +14,8 @@ from daskpca.errors import require_memory
 from daskpca.numerics.arrays import Array, namespace, to_device_of, to_host
 
 _CHUNK_BYTES = 64 * 2**20
+
+Region = tuple[slice, ...]
 
 
 def with_lengths(array: da.Array) -> da.Array:
@@ -65,6 +67,30 @@ def stream_to(
     on_host = [source.map_blocks(to_host, meta=np.empty(0, source.dtype)) for source in sources]
     stored = da.store(on_host, list(targets), lock=False, compute=False)
     Machine.detect().compute([stored] if len(sources) == 1 else list(stored), "writing", progress)
+
+
+def blocks(
+    arrays: Sequence[da.Array], progress: bool | None
+) -> Iterator[tuple[int, Region, Array]]:
+    """Each array's number, a region of it and its values, for a writer that is in this process.
+
+    The blocks of an array come in C order. Those of several come side by side, because they may
+    be made of the same chunks.
+    """
+    machine, todo = Machine.detect(), []
+    for number, array in enumerate(arrays):
+        regions = da.core.slices_from_chunks(array.chunks)
+        for place, (region, value) in enumerate(zip(regions, array.to_delayed().flat, strict=True)):
+            todo.append((place / len(regions), number, region, value))
+    todo.sort(key=lambda block: block[:2])
+    largest = max((math.prod(a.chunksize) * a.dtype.itemsize for a in arrays), default=1)
+    for batch in in_batches(todo, max(machine.threads, _CHUNK_BYTES // max(largest, 1))):
+        values = machine.compute([block[-1] for block in batch], "writing", progress)
+        yield from ((*block[1:3], to_host(own)) for block, own in zip(batch, values, strict=True))
+
+
+def in_batches(items: Sequence, size: int) -> Iterator[Sequence]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def with_columns(array: Array, columns: np.ndarray) -> Array:

@@ -114,7 +114,7 @@ class Reader:
         first = self.log.begin(len(sweeps), not self.source.holds(fold.by_feature))
         slices: list[task.Partial] = []
         for number, sweep in enumerate(sweeps, first):
-            label = f"pass {number}: {fold.name}" if self.stride == 1 else "finding a start"
+            label = f"pass {number}: {fold.name}" if self.stride == 1 else f"sampling {fold.name}"
             run = functools.partial(self._run, sweep, work, previous, label)
             outcome = despite_lost_operands(run)
             previous, slices = outcome.summary, [*slices, outcome._replace(summary=None)]

@@ -16,7 +16,7 @@ from daskpca.engine.sources.base import Chunks
 from daskpca.engine.spans import Span, spans
 from daskpca.engine.strips import Chunked, Sweep, as_tile
 from daskpca.errors import explaining
-from daskpca.numerics.arrays import Array, namespace
+from daskpca.numerics.arrays import Array, as_matrix, densify, namespace
 from daskpca.numerics.tiles import Tile
 
 
@@ -170,6 +170,23 @@ def _expand_chunk(
 ) -> Array:
     (scores,), (span, expansion) = chunks, expansions[number.item()]
     return expansion(scores.reshape(-1, scores.shape[-1])).reshape(*scores.shape[:-1], *span.extent)
+
+
+def in_gaps(matrix: Matrix, estimates: Sequence[Array]) -> list[Array]:
+    """Each part of the matrix, with these estimates where it has no value."""
+    if not isinstance(estimates[0], da.Array):
+        whole = (source[(slice(None),) * source.ndim] for source in matrix.sources)
+        return list(map(_filled, whole, estimates))
+    return [
+        da.map_blocks(_filled, own.rechunk(new.chunks), new, meta=_meta(new, new.ndim, new.dtype))
+        for own, new in zip(matrix.arrays, estimates, strict=True)
+    ]
+
+
+def _filled(chunk: Array, estimates: Array) -> Array:
+    values = densify(as_matrix(chunk, (chunk.shape[0], math.prod(chunk.shape[1:]))))
+    xp, values = namespace(values), values.reshape(estimates.shape)
+    return xp.where(xp.isnan(values), estimates, values).astype(estimates.dtype, copy=False)
 
 
 def _meta(like: Array, ndim: int, dtype: Any) -> Array:

@@ -121,11 +121,11 @@ def with_grid(dataset: xr.Dataset, data: Collection[Hashable] = ()) -> xr.Datase
     arrays = dataset.data_vars.values()
     named = {name for array in arrays for name in mapping_names(attribute(array, "grid_mapping"))}
     named |= {name for array in arrays for name in str(array.attrs.get("coordinates", "")).split()}
-    bounds, time = _bounds(dataset), find_time(dataset)
+    corners, time = bounds(dataset), find_time(dataset)
     describing = [
         name
         for name, array in dataset.data_vars.items()
-        if name not in {*bounds, *data}
+        if name not in {*corners, *data}
         and (
             name in named
             or (array.size == 1 and mappings.declares_mapping(array))
@@ -137,8 +137,8 @@ def with_grid(dataset: xr.Dataset, data: Collection[Hashable] = ()) -> xr.Datase
 
 def features(dataset: xr.Dataset) -> list[Hashable]:
     """The data variables that hold data: no bounds, and nothing that only qualifies other data."""
-    bounds = _bounds(dataset)
-    names = [name for name in dataset.data_vars if name not in bounds]
+    corners = bounds(dataset)
+    names = [name for name in dataset.data_vars if name not in corners]
     companions: set[Hashable] = {
         word
         for name in names
@@ -166,7 +166,7 @@ def _ancillary_marks(array: xr.DataArray) -> list[str]:
     return [key for key, mark in _ANCILLARY.items() if re.fullmatch(mark, attribute(array, key))]
 
 
-def _bounds(dataset: xr.Dataset) -> set[Hashable]:
+def bounds(dataset: xr.Dataset) -> set[Hashable]:
     named = {
         attribute(variable, key)
         for variable in dataset.variables.values()

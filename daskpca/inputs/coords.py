@@ -35,7 +35,10 @@ def described(long_name: str, units: str | None) -> dict[str, str]:
 
 def with_grid_mapping(attrs: Mapping, mapping: str, coords: Container) -> dict:
     """A copy of the attributes, naming the grid mapping only if that is among the coordinates."""
-    others, names = _copied(attrs, without=("grid_mapping", "coordinates")), mapping_names(mapping)
+    others, names = (
+        _copied(attrs, without=("grid_mapping", "coordinates", "cell_measures")),
+        mapping_names(mapping),
+    )
     is_there = names and all(name in coords for name in names)
     return {**others, "grid_mapping": mapping} if is_there else others
 

@@ -1,7 +1,7 @@
 """The one search for latitude and longitude, for weights, for matching grids and for maps."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -113,3 +113,25 @@ def in_degrees(angle: xr.DataArray) -> xr.DataArray:
         name=angle.name,
         attrs=angle.attrs,
     )
+
+
+def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """Unit vectors along a new last axis, from degrees."""
+    lon, lat = np.radians(lon), np.radians(lat)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+
+
+def coordinate(data: xr.DataArray | xr.Dataset, name: Hashable) -> xr.DataArray:
+    """The coordinate of this name. "lat" and "lon" stand for whatever the data calls those."""
+    if name in data.coords or name in data.dims:
+        return data[name]
+    kind = {
+        "lat": is_latitude,
+        "latitude": is_latitude,
+        "lon": is_longitude,
+        "longitude": is_longitude,
+    }.get(str(name))
+    if kind and (found := best(data.coords.values(), kind)):
+        return found[0]
+    known = ", ".join(map(repr, dict.fromkeys([*data.dims, *data.coords])))
+    raise ValueError(f"There is no coordinate {name!r}. There are {known}.")

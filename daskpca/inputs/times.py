@@ -50,7 +50,8 @@ def part_of(dates: pd.Index, name: str) -> np.ndarray:
     """Such as the month of each date."""
     if (name := name.removeprefix("time.")) == "season":
         return _SEASONS[np.asarray(dates.month) % 12 // 3]
-    return np.asarray(getattr(dates, name))
+    newer = name.replace("dayof", "day_of_")  # which not every version has
+    return np.asarray(getattr(dates, newer if hasattr(type(dates), newer) else name))
 
 
 def as_numbers(time: xr.DataArray) -> tuple[np.ndarray, str]:
@@ -74,3 +75,18 @@ def within(index: pd.Index, period: tuple) -> np.ndarray:
     order, inside = index.argsort(), np.zeros(len(index), dtype=bool)
     inside[order[index[order].slice_indexer(*ends)]] = True
     return inside
+
+
+def in_years(
+    samples: xr.DataArray | None, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """These rows of the matrix and their dates, as years with a fraction; None without dates."""
+    time = None if samples is None else find_time(samples)
+    if samples is None or time is None:
+        return None
+    places = dict(zip(samples.dims, np.unravel_index(rows, samples.shape), strict=True))
+    chosen = time.variable[{dim: xr.Variable("row", places[dim]) for dim in time.dims}]
+    if not (time.dims and are_dates(dates := as_index(xr.DataArray(chosen)))):
+        return None
+    days = 360 if getattr(dates, "calendar", None) == "360_day" else 365.25
+    return rows, np.asarray(dates.year, dtype=float) + part_of(dates, "dayofyear") / days

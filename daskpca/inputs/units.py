@@ -73,6 +73,10 @@ def is_length(units: str) -> bool:
     return _parsed(units)[1] == {"m": 1}
 
 
+def is_area(units: str) -> bool:
+    return _parsed(units)[1] == {"m": 2}
+
+
 def is_pressure(units: str) -> bool:
     return _parsed(units)[1] == {"N": 1, "m": -2}
 

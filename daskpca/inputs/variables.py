@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import cf, units
+from daskpca.inputs import cf, regions, units
 from daskpca.inputs.coords import Labelled, attribute, with_plain_indexes
 from daskpca.inputs.layout import SAMPLE, Field, Layout
 from daskpca.inputs.wording import listing, number_type, title
@@ -43,7 +43,7 @@ def to_fit(data: Labelled, sample_dims: Any, is_batch: bool = False) -> Selectio
 
 def like(data: Labelled, layout: Layout) -> Selection:
     """The model's variables; all dimensions that are not its features are samples."""
-    data = _prepared(data, layout.variables)
+    data = regions.cropped_to(_prepared(data, layout.variables), layout)
     arrays = _model_variables(data, layout)
     found: list[Hashable] = []
     for array, field in zip(arrays, layout.fields, strict=True):
@@ -67,7 +67,7 @@ def require_fitted(data: Labelled, layout: Layout) -> None:
     if other:
         raise ValueError(
             f"The model was fitted on {listing(layout.variables)}, and this data {other}. To map "
-            "another field on the model's scores, use xarray.corr or xarray.cov with those scores. "
+            "another field on the model's scores, give those as scores=model.transform(fitted). "
             "To project it as if it were the fitted variable, rename or relabel it so."
         )
 
@@ -184,6 +184,8 @@ def _checked(array: xr.DataArray, samples: Dims) -> xr.DataArray:
 def field_of(array: xr.DataArray, dims: Dims) -> Field:
     attrs = copy.deepcopy(cf.lasting_attrs(array.attrs))
     attrs |= {
-        key: text for key in ("grid_mapping", "coordinates") if (text := attribute(array, key))
+        key: text
+        for key in ("grid_mapping", "coordinates", "cell_measures")
+        if (text := attribute(array, key))
     }
     return Field(array.name, dims, tuple(array.sizes[dim] for dim in dims), attrs)

@@ -1,35 +1,43 @@
 """The user's weights as one number for each column of the matrix."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import geography, mappings, stored, units
+from daskpca.inputs import areas, geography, mappings, regions, stored, units
 from daskpca.inputs.columns import by_column
-from daskpca.inputs.coords import attribute, coords_within, index_coords, with_plain_indexes
+from daskpca.inputs.coords import coords_within, index_coords, with_plain_indexes
 from daskpca.inputs.layout import Field, Layout
 from daskpca.inputs.matching import Sides, shared_positions
 from daskpca.inputs.wording import listing, number_type
 
-_POLE = 90.001
-_BY_AREA = (
-    'To weight by "area" instead, pass weights=np.sqrt(area / area.mean()); equal areas need none.'
-)
+_BY_AREA = Message("Use ", Option("weights", "area"), ".")
+_BY_BOUNDS = Message("If the cells have bounds, ", Option("weights", "area"), " does without it.")
+
+Areas = Callable[[Field], xr.DataArray]
 
 
-def resolve(weights: Any, layout: Layout) -> np.ndarray:
+class Sizes(NamedTuple):
+    """Weights that are given as the areas of the cells."""
+
+    areas: xr.DataArray
+
+
+def resolve(weights: Any, layout: Layout, areas_of: Areas) -> np.ndarray:
     if weights is None:
         return np.ones(layout.size)
     if isinstance(weights, Mapping):
-        flat = _by_name(weights, layout)
+        flat = _by_name(weights, layout, areas_of)
     elif _is_unlabelled(weights) and np.shape(weights) == (layout.size,):
         flat = _numbers(weights)
     else:
-        flat = np.concatenate([_of_field(weights, field, layout) for field in layout.fields])
+        flat = np.concatenate(
+            [_of_field(weights, field, layout, areas_of) for field in layout.fields]
+        )
     if (flat < 0).any() or np.isinf(flat).any() or not (flat > 0).any():
         raise ValueError("weights must be finite and not negative, and some must be above 0.")
     return flat
@@ -66,7 +74,7 @@ def labelled(flat: np.ndarray, layout: Layout) -> Any:
 
 
 def _is_unlabelled(weights: Any) -> bool:
-    return not isinstance(weights, str | xr.DataArray | pd.Series)
+    return not isinstance(weights, str | xr.DataArray | pd.Series | Sizes)
 
 
 def _numbers(weights: Any) -> np.ndarray:
@@ -76,17 +84,23 @@ def _numbers(weights: Any) -> np.ndarray:
     return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
 
 
-def _by_name(weights: Mapping, layout: Layout) -> np.ndarray:
+def _by_name(weights: Mapping, layout: Layout, areas_of: Areas) -> np.ndarray:
     """A variable or column that is not named has weight 1."""
     names = layout.variables
     if unknown := sorted(weights.keys() - set(names), key=str):
         raise ValueError(f"weights names {listing(unknown)}, and the data has {listing(names)}.")
     if layout.kind == "table":
         return _numbers([weights.get(name, 1) for name in names])
-    return np.concatenate([_of_field(weights.get(f.name, 1), f, layout) for f in layout.fields])
+    return np.concatenate(
+        [_of_field(weights.get(f.name, 1), f, layout, areas_of) for f in layout.fields]
+    )
 
 
-def _of_field(weights: Any, field: Field, layout: Layout) -> np.ndarray:
+def _of_field(weights: Any, field: Field, layout: Layout, areas_of: Areas) -> np.ndarray:
+    if isinstance(weights, str) and weights == "area":
+        weights = Sizes(areas_of(field))
+    if isinstance(weights, Sizes):
+        return areas.as_weights(_aligned(weights.areas, field, layout).ravel())
     if isinstance(weights, str):
         weights = _coslat(weights, field, layout)
     if isinstance(weights, xr.DataArray) and weights.ndim == 1 and not layout.is_xarray:
@@ -115,6 +129,7 @@ def _broadcast(values: np.ndarray, field: Field) -> np.ndarray:
 
 
 def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
+    weights = regions.cropped_to(weights, layout)
     if foreign := [dim for dim in weights.dims if dim not in field.dims]:
         raise ValueError(
             f"weights runs along {listing(foreign)}, and the features only along "
@@ -133,14 +148,15 @@ def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
 
 def _coslat(name: str, field: Field, layout: Layout) -> xr.DataArray:
     if name != "coslat":
-        raise ValueError(f'weights={name!r} is not known. Use "coslat", or give an array.')
+        raise ValueError(
+            f'weights={name!r} is not known. Use "coslat" or "area", or give an array.'
+        )
     whose = "the data" if field.name is None else repr(field.name)
     latitude = _latitude(field, coords_within(layout.coords, field.dims), whose)
-    degrees = geography.in_degrees(latitude).to_numpy()
-    _require_degrees(latitude, degrees)
+    degrees = areas.checked_latitude(latitude).to_numpy()
     # The sine is exactly 0 at the poles. What is no latitude is a fill value, usually over land.
     weights = np.sqrt(np.sin(np.radians(np.maximum(90 - np.abs(degrees), 0))))
-    return xr.DataArray(np.where(np.abs(degrees) < _POLE, weights, np.nan), dims=latitude.dims)
+    return xr.DataArray(np.where(np.abs(degrees) < areas.POLE, weights, np.nan), dims=latitude.dims)
 
 
 def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
@@ -151,7 +167,8 @@ def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
     if projection := mappings.projection(field.attrs, coords):
         raise _coslat_error(
             f" does not suit the grid of {whose} ({projection}), where the areas "
-            f"of cells do not follow their latitude ({names}). {_BY_AREA}"
+            f"of cells do not follow their latitude ({names}). ",
+            _BY_AREA,
         )
     rotated = [
         c for c in coords.coords.values() if geography.is_latitude(c) and geography.is_rotated(c)
@@ -165,7 +182,8 @@ def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
         if not found:
             raise _coslat_error(
                 f" needs the rotated latitude of the grid of {whose}, which has "
-                f'only {names}. Assign it, with standard_name="grid_latitude". {_BY_AREA}'
+                f'only {names}. Assign it, with standard_name="grid_latitude". ',
+                _BY_BOUNDS,
             )
     if len(found := rotated or found) == 1:
         return found[0]
@@ -177,22 +195,5 @@ def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
     )
 
 
-def _require_degrees(latitude: xr.DataArray, degrees: np.ndarray) -> None:
-    known = np.unique(degrees[np.isfinite(degrees)])
-    beyond = known[np.abs(known) >= _POLE]
-    # One such value in a list of positions is a fill value, which may well lie over land.
-    if len(beyond) > (latitude.name not in latitude.dims):
-        raise _coslat_error(
-            f" takes {latitude.name!r} as the latitude, and it reaches "
-            f"{beyond[np.abs(beyond).argmax()]:g}°, beyond ±90°. Correct it. {_BY_AREA}"
-        )
-    is_small = len(known) > 1 and np.abs(known).max() < np.pi / 2 + 1e-6
-    if is_small and (known % 0.25).any() and not attribute(latitude, "units"):
-        raise ValueError(
-            f"The latitude {latitude.name!r} has no units and lies within ±π/2, so it may be in "
-            f'radians or in degrees. Give it units="radians" or units="degrees_north". {_BY_AREA}'
-        )
-
-
-def _coslat_error(why: str) -> ValueError:
-    return ValueError(Message(Option("weights", "coslat"), why))
+def _coslat_error(*why: str) -> ValueError:
+    return ValueError(Message(Option("weights", "coslat"), *why))

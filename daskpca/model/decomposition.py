@@ -72,6 +72,17 @@ class Decomposition:
         rows = self.axes if self.rotation is None else self.rotation @ self.axes
         return self.preprocessing.full_width(rows, 0.0)
 
+    @property
+    def patterns(self) -> np.ndarray:
+        """The components in the data's units, per standard deviation of their scores.
+
+        They are NaN at features that are masked or have weight 0.
+        """
+        own = self.preprocessing
+        rows = own.back(self.coordinate_matrix(whiten=True) @ self.axes)
+        rows[:, own.factor == 0] = np.nan
+        return own.full_width(rows)
+
     @cached_property
     def component_variances(self) -> np.ndarray:
         if self.rotation is None:
@@ -118,6 +129,13 @@ class Decomposition:
         """Undoes ``score_matrix``."""
         matrix = np.eye(len(self.axes)) if self.rotation is None else self.rotation
         return matrix * np.sqrt(self.component_variances)[:, None] if whiten else matrix
+
+    def flipped(self, component: int) -> "Decomposition":
+        """With the other sign for one component, counted from 0."""
+        signs = np.where(np.arange(len(self.axes)) == component, -1.0, 1.0)[:, None]
+        if self.rotation is None:
+            return dataclasses.replace(self, axes=self.axes * signs)
+        return dataclasses.replace(self, rotation=self.rotation * signs)
 
     def truncated(self, n_components: ComponentCount) -> "Decomposition":
         """With fewer components, by count or by fraction of the variance."""

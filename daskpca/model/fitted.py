@@ -21,8 +21,6 @@ class Fitted:
     n_passes: int
     """How many times the source was read."""
     n_samples: int
-    n_left_out: int
-    """How many more samples had no data at all."""
     resolution: float
     """The relative spacing of the input's numbers."""
     in_time: bool
@@ -37,6 +35,12 @@ class Fitted:
     """How many passes used data that was kept."""
     kept_bytes: tuple[float, float] = (0, 0)
     """In memory, and on disk."""
+    n_left_out: int = 0
+    """How many more samples had no data at all."""
+    n_dropped: int = 0
+    """How many of the masked features had data, and were left out for their gaps."""
+    seasonal: float = 0.0
+    """The share of the first score's variance that follows the time of year."""
 
     @property
     def has_enough_samples(self) -> bool:

@@ -1,65 +1,134 @@
-"""Correlation and regression of each feature with each score, in one pass."""
+"""Regression and correlation of each feature with a few series, and how significant those are."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from daskpca.errors import explaining
 from daskpca.model.decomposition import Decomposition
-from daskpca.model.projection import Projector
+from daskpca.model.serial import lag_one
 from daskpca.numerics.arrays import (
+    Array,
     all_finite,
     namespace,
+    spread_columns,
+    to_device_of,
     to_host,
 )
 from daskpca.numerics.comoments import CoMoments
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.shifting import Scratch
-from daskpca.numerics.tiles import Tile, dense_tiles
+from daskpca.numerics.tiles import Tile, dense_tiles, without_empty_columns
 
-Statistic = Literal["correlation", "regression"]
+Statistic = Literal["regression", "correlation", "significance"]
+Series = Callable[[Tile], Array]
+"""Gives a column for each series, at the rows of a tile. A row of NaN leaves its sample out."""
 
 
-class CoMomentsFold(Fold[CoMoments]):
+def at_rows(values: np.ndarray, tile: Tile) -> Array:
+    """For series that are known at every row of the matrix."""
+    return to_device_of(tile.values, values[tile.rows])
+
+
+class MapSums(NamedTuple):
+    columns: np.ndarray
+    """Those that have any data."""
+    moments: CoMoments
+
+    def over(self, columns: np.ndarray) -> CoMoments:
+        """With a count of 0 in further columns."""
+        if len(columns) == len(self.columns):
+            return self.moments
+        places, width = np.searchsorted(columns, self.columns), len(self.columns)
+        parts = (np.broadcast_to(part, (*part.shape[:-1], width)) for part in self.moments)
+        return CoMoments(*(spread_columns(part, places, len(columns)) for part in parts))
+
+
+class MapFold(Fold[MapSums]):
     name = "maps"
 
     def __init__(
-        self, previous: CoMoments | None, projector: Projector, describe: Callable[[int, int], str]
+        self,
+        previous: MapSums | None,
+        series: Series,
+        describe: Callable[[int, int], str],
+        float32: bool = False,
     ) -> None:
-        self.summary, self._projector, self._describe = previous, projector, describe
-        self._scratch = Scratch()
+        self.summary, self._series, self._describe = previous, series, describe
+        self._dtype, self._scratch = np.float32 if float32 else np.float64, Scratch()
 
     def add(self, tile: Tile) -> None:
         with explaining(self._describe):  # a lazy map has no caller left to do it
-            scores = self._projector.whole(tile)
-        present = to_host(namespace(scores).isfinite(scores[:, 0]))
-        tile, scores = (tile, scores) if present.all() else (tile.take(present), scores[present])
-        if not len(scores):
-            return
-        top = 0
-        for part in [tile] if all_finite(tile.values) else dense_tiles(tile):
-            own = scores[top : top + len(part.rows)]
-            self.absorb(CoMoments.of(part.values, own, self._scratch))
-            top += len(part.rows)
+            for part in [tile] if tile.complete or all_finite(tile.values) else dense_tiles(tile):
+                self._add(part)
 
-    def merge(self, first: CoMoments, second: CoMoments) -> CoMoments:
-        return first.merge(second)
+    def _add(self, tile: Tile) -> None:
+        series = self._series(tile)
+        present = to_host(namespace(series).isfinite(series[:, 0]))
+        tile, series = (tile, series) if present.all() else (tile.take(present), series[present])
+        if len(tile.rows) and len((tile := without_empty_columns(tile)).columns):
+            self.absorb(
+                MapSums(tile.columns, CoMoments.of(tile, series, self._scratch, self._dtype))
+            )
+
+    def merge(self, first: MapSums, second: MapSums) -> MapSums:
+        alike = np.array_equal(first.columns, second.columns)
+        columns = first.columns if alike else np.union1d(first.columns, second.columns)
+        return MapSums(columns, first.over(columns).merge(second.over(columns)))
 
 
-def finish(
-    statistic: Statistic, undefined: np.ndarray, order: np.ndarray | None, sums: CoMoments | None
-) -> np.ndarray:
-    """The maps in the model's order of features: NaN where undefined, or where nothing varies."""
-    if sums is None or sums.n.max() < 2:
-        raise ValueError(f"A {statistic} needs at least 2 samples with data.")
-    divisor = sums.series_squares
-    if statistic == "correlation":
-        divisor = np.sqrt(divisor) * np.sqrt(sums.feature_squares)
-    maps = sums.products / np.where(divisor > 0, divisor, np.nan)
-    maps = maps.clip(-1, 1) if statistic == "correlation" else maps
-    maps = maps if order is None else maps[:, np.argsort(order)]
-    return np.where(undefined, np.nan, maps)
+def over_all(sums: MapSums | None, width: int) -> CoMoments:
+    """The sums of a pass, for every one of so many features."""
+    if sums is None or sums.moments.n.max() < 2:
+        raise ValueError("A map needs at least 2 samples with data.")
+    return sums.over(np.arange(width))
+
+
+def regression(sums: CoMoments) -> np.ndarray:
+    return _quotient(sums.products, sums.series_squares)
+
+
+def correlation(sums: CoMoments) -> np.ndarray:
+    """NaN where a feature or a series is constant."""
+    lengths = np.sqrt(sums.series_squares) * np.sqrt(sums.feature_squares)
+    return _quotient(sums.products, lengths).clip(-1, 1)
+
+
+def _quotient(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def persistence(sums: CoMoments, runs: np.ndarray, sampled: Tile, series: Series) -> np.ndarray:
+    """The product of each series' lag-1 correlation and each feature's, from runs of samples."""
+    steps, degrees = np.searchsorted(sampled.rows, runs), np.maximum(sums.n - 1, 1)
+    variances = np.take(sums.feature_squares / degrees, sampled.columns)
+    of_features = lag_one(sampled.values, steps, variances)
+    of_series = lag_one(series(sampled), steps, (sums.series_squares / degrees).max(axis=1))
+    width = len(sums.feature_squares)
+    return of_series[:, None] * spread_columns(of_features, sampled.columns, width, np.nan)
+
+
+def significance(sums: CoMoments, persistence: np.ndarray | float, spent: int) -> np.ndarray:
+    """Two-sided p-values of the correlations, by Student's t.
+
+    Two red noises with lag-1 correlations a and b are worth (1 - ab) / (1 + ab) as many
+    independent samples (Bartlett, 1935). A baseline has used up ``spent`` of the samples.
+    """
+    product = np.maximum(persistence, 0)  # never more than the samples that there are
+    degrees = (sums.n - spent) * (1 - product) / (1 + product) - 2
+    r = correlation(sums)
+    p = special.betainc(np.maximum(degrees, 1e-9) / 2, 0.5, 1 - r**2)
+    return np.where((degrees <= 0) & ~np.isnan(r), 1.0, p)
+
+
+def variance_shares(sums: CoMoments, factor: np.ndarray) -> np.ndarray:
+    """Each series' variance over that of all the features, which are multiplied by ``factor``."""
+    degrees = np.maximum(sums.n - 1, 1)
+    total = (sums.feature_squares / degrees * factor**2).sum()
+    fullest = int(np.argmax(sums.n))
+    return _quotient(sums.series_squares[:, fullest] / degrees[fullest], total)
 
 
 def undefined_in(model: Decomposition) -> np.ndarray:

@@ -13,6 +13,7 @@ from daskpca.numerics.arrays import EPS
 from daskpca.numerics.moments import Moments
 
 ComponentCount = int | float | Literal["mle"] | None
+Missing = Literal["mask", "drop", "impute"]
 
 FLOOR = 100 * EPS
 """No variance λ is asked to be better than ``FLOOR * sqrt(λ₁ λ)``: LAPACK's SVD is not."""
@@ -25,7 +26,7 @@ class Request(NamedTuple):
     n_components: ComponentCount = None
     center: bool = True
     standardize: bool = False
-    impute: bool = False
+    missing: Missing = "mask"
     tol: float = 1e-6
     max_passes: float = math.inf
     seed: int = 0
@@ -36,10 +37,23 @@ class Request(NamedTuple):
         flags = (
             bool(parameters["center"]),
             bool(parameters["standardize"]),
-            parameters["missing"] == "impute",
+            parameters["missing"],
         )
         limits = float(parameters["tol"]), parameters["max_passes"] or math.inf
         return cls(weights, parameters["n_components"], *flags, *limits, seed)
+
+    @property
+    def impute(self) -> bool:
+        return self.missing == "impute"
+
+    @property
+    def drop(self) -> bool:
+        return self.missing == "drop"
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the source may have scattered gaps."""
+        return self.missing != "mask"
 
     @property
     def k(self) -> int | None:
@@ -69,7 +83,7 @@ class Request(NamedTuple):
         if np.isnan(self.weights[moments.columns]).any():
             raise ValueError(
                 "weights is NaN at a feature that has data. Give it a weight; 0 leaves it out. "
-                'With "coslat", its latitude is missing or beyond ±90°: weight by "area" instead.'
+                'With "coslat", its latitude is missing or beyond ±90°: weight by stated "area".'
             )
         with np.errstate(all="ignore"):
             self._check_range(moments, scaling := self.scaling(moments))

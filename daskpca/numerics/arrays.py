@@ -146,12 +146,12 @@ def column_sums(values: Array) -> np.ndarray:
     return to_host(ones @ values).astype(np.float64)
 
 
-def column_squares(values: Array) -> np.ndarray:
-    """Each column's sum of squares, summed in float64."""
+def column_squares(values: Array, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """Each column's sum of squares. A dense one is summed in this type."""
     if sparse.issparse(values):
         squares = np.square(values.data, dtype=np.float64)
         return np.bincount(values.indices, squares, minlength=values.shape[1])
-    return to_host(namespace(values).einsum("ij,ij->j", values, values, dtype=np.float64))
+    return to_host(namespace(values).einsum("ij,ij->j", values, values, dtype=dtype))
 
 
 def row_squares(values: Array) -> Array:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from daskpca.numerics.arrays import (
     Array,
@@ -14,6 +15,7 @@ from daskpca.numerics.arrays import (
     to_host,
 )
 from daskpca.numerics.shifting import Scratch, approximate_mean
+from daskpca.numerics.tiles import Tile
 
 
 class CoMoments(NamedTuple):
@@ -28,21 +30,22 @@ class CoMoments(NamedTuple):
     """Like the squares, about the means."""
 
     @classmethod
-    def of(cls, values: Array, series: Array, scratch: Scratch) -> "CoMoments":
+    def of(cls, tile: Tile, series: Array, scratch: Scratch, dtype: DTypeLike) -> "CoMoments":
         """``series`` has a column for each. The mean of a constant feature is exact."""
-        series_shift = series.mean(axis=0)
+        series_shift = series.mean(axis=0, dtype=np.float64)
         series = series - series_shift
-        present, shift, shifted = _shifted(values, scratch)
+        present, shift, shifted = _shifted(tile, scratch, dtype)
         n = to_host(present.sum(axis=0))
         feature_offset = column_sums(shifted) / np.maximum(n, 1)
         series_offset = to_host(series.T @ present) / np.maximum(n, 1)
+        products = to_host(series.T.astype(shifted.dtype) @ shifted)
         return cls(
             n,
             shift + feature_offset,
             to_host(series_shift)[:, None] + series_offset,
-            np.maximum(column_squares(shifted) - n * feature_offset**2, 0),
+            np.maximum(column_squares(shifted, shifted.dtype) - n * feature_offset**2, 0),
             np.maximum(to_host(series.T**2 @ present) - n * series_offset**2, 0),
-            to_host(series.T @ shifted) - n * feature_offset * series_offset,
+            products - n * series_offset * feature_offset,
         )
 
     def merge(self, other: "CoMoments") -> "CoMoments":
@@ -58,16 +61,18 @@ class CoMoments(NamedTuple):
             self.series_mean + share * series,
             self.feature_squares + other.feature_squares + weight * features**2,
             self.series_squares + other.series_squares + weight * series**2,
-            self.products + other.products + weight * features * series,
+            self.products + other.products + weight * series * features,
         )
 
 
-def _shifted(values: Array, scratch: Scratch) -> tuple[Array, np.ndarray, Array]:
+def _shifted(tile: Tile, scratch: Scratch, dtype: DTypeLike) -> tuple[Array, np.ndarray, Array]:
     """1 where a value is present, a typical row, and the values less that, with gaps as 0."""
-    xp = namespace(values)
-    if all_finite(values):
-        shift = approximate_mean(values)
+    values, xp = tile.values, namespace(tile.values)
+    if tile.complete or all_finite(values):
+        shift = approximate_mean(values).astype(dtype)
         return xp.ones((values.shape[0], 1)), shift, scratch.subtract(values, shift)
+    if (infinite := xp.isinf(values)).any():
+        raise tile.first_bad_value(infinite)
     seen = xp.isfinite(values)
     first = values[seen.argmax(axis=0), xp.arange(values.shape[1])]
     shift = to_host(xp.where(seen.any(axis=0), first, 0)).astype(np.float64)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from daskpca.numerics.arrays import EPS, namespace, to_host
+from daskpca.numerics.arrays import EPS, all_finite, namespace, to_host
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.tiles import Tile, dense_tiles
 
@@ -58,3 +59,28 @@ class ObservedFold(Fold[Observed]):
         share = second.counts / np.maximum(counts, 1)
         squares = first.squares + second.squares + first.counts * share * step**2
         return Observed(first.n + second.n, counts, first.means + share * step, squares)
+
+
+class Counts(NamedTuple):
+    n: int
+    """How many rows have any data."""
+    counts: np.ndarray
+
+    @property
+    def gappy(self) -> np.ndarray:
+        return (self.counts > 0) & (self.counts < self.n)
+
+
+class CountFold(Fold[Counts]):
+    name = "gaps"
+
+    def add(self, tile: Tile) -> None:
+        if sparse.issparse(tile.values) and all_finite(tile.values):
+            return self.absorb(Counts(len(tile.rows), np.full(len(tile.columns), len(tile.rows))))
+        for part in dense_tiles(tile):
+            present = ~namespace(part.values).isnan(part.values)
+            self.absorb(Counts(int(present.any(axis=1).sum()), to_host(present.sum(axis=0))))
+        return None
+
+    def merge(self, first: Counts, second: Counts) -> Counts:
+        return Counts(first.n + second.n, first.counts + second.counts)

@@ -135,6 +135,15 @@ def complete_tiles(tile: Tile, dense: bool = False, by_feature: bool = False) ->
             yield complete
 
 
+def without_empty_columns(tile: Tile) -> Tile:
+    """Without the columns that are all NaN. Only those that start with one are looked at."""
+    if tile.complete or not _starts_with_nan(tile.values):
+        return tile
+    suspects = np.flatnonzero(np.isnan(tile.values[0]))
+    empty = suspects[np.isnan(take_columns(tile.values, suspects)).all(axis=0)]
+    return tile.take_columns(np.delete(np.arange(len(tile.columns)), empty))
+
+
 def _starts_with_nan(values: Array) -> bool:
     return isinstance(values, np.ndarray) and bool(np.isnan(values[:1]).any())
 

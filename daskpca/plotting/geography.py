@@ -104,21 +104,18 @@ def _draw_resampled(
     A mesh of the cells themselves smears across the map wherever a curvilinear grid crosses the
     date line or folds at a pole. On the sphere there are no such seams.
     """
-    cells = KDTree(_on_sphere(x, y))
+    cells = KDTree(geography.on_sphere(x, y))
     across = np.linspace(x.min(), x.max(), _PIXELS)
     up = np.linspace(y.min(), y.max(), _PIXELS // 2)
     # A cell reaches about halfway to its diagonal neighbours; beyond that lies no grid.
     some = cells.data[:: math.ceil(cells.n / 2000)]
     spacing = cells.query(some, [min(_NEIGHBOURS + 1, cells.n)])[0]
     reach = 0.6 * np.quantile(spacing, 0.99)
-    _, nearest = cells.query(_on_sphere(*np.meshgrid(across, up)), distance_upper_bound=reach)
+    _, nearest = cells.query(
+        geography.on_sphere(*np.meshgrid(across, up)), distance_upper_bound=reach
+    )
     image = np.append(values, np.nan)[nearest]  # no neighbour is reported as one past the end
     return ax.pcolormesh(across, up, image, rasterized=True, **style)
-
-
-def _on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    lon, lat = np.radians(lon), np.radians(lat)
-    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
 
 def _unbroken(lon: np.ndarray) -> np.ndarray:

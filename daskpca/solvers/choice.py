@@ -65,7 +65,8 @@ class Choice:
 
     def _passes(self, solving: int, filling: int) -> int:
         problem = self.problem
-        by_row = filling * problem.facing(False).cuts if problem.request.impute else 0
+        on_gaps = filling if problem.request.impute else problem.request.drop
+        by_row = on_gaps * problem.facing(False).cuts
         return (solving + bool(problem.baseline_rows)) * problem.cuts + by_row + self.counts_rows
 
     @property
@@ -77,7 +78,7 @@ class Choice:
     def keeping(self) -> Keeping | None:
         """How the source is read to keep it; None if none of it is."""
         problem, own = self.problem, self.problem.by_feature
-        by_row_too = problem.request.impute or problem.with_scores
+        by_row_too = problem.request.has_gaps or problem.with_scores
         if not problem.may_keep or not (problem.kept or self.passes + problem.with_scores > 1):
             return None
         ways = [own, not own] if problem.kept and problem.can_cross else [own]
@@ -86,7 +87,7 @@ class Choice:
         way = next((way for way in ways if problem.source_cuts(way) == 1), None)
         if way is None or (way and by_row_too and not problem.can_cross):
             return None
-        return Keeping(way, way != own, not problem.request.impute, verify=not problem.kept)
+        return Keeping(way, way != own, not problem.request.has_gaps, verify=not problem.kept)
 
     @property
     def working_memory(self) -> float:

@@ -10,15 +10,16 @@ from sklearn.exceptions import ConvergenceWarning
 from daskpca.engine import PassLog, Reader
 from daskpca.engine.budget import Budget, Room
 from daskpca.errors import Message, Option, ToleranceError, TooLargeError
+from daskpca.model import serial
 from daskpca.model.baseline import Anomalies, Baseline, Timing
 from daskpca.model.decomposition import Decomposition, assemble
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
-from daskpca.model.serial import autocorrelation
 from daskpca.solvers import auto
 from daskpca.solvers.base import Solution
 from daskpca.solvers.choice import Choice
 from daskpca.solvers.climatology import find_baseline
+from daskpca.solvers.dropping import without_gappy_features
 from daskpca.solvers.impute import STEADY, Filling, fill_gaps
 from daskpca.solvers.iteration import TooSlowError
 from daskpca.solvers.job import Job
@@ -29,8 +30,7 @@ from daskpca.solvers.problem import Problem
 def fit(job: Job) -> tuple[Fitted, Reader]:
     """The model, and a reader of what is kept of the data, for its scores."""
     choice = job.choose()
-    wanted = np.empty(0, dtype=int) if job.runs is None else np.sort(job.runs, axis=None)
-    log = PassLog(job.request.max_passes, choice.passes > 1, wanted)
+    log = PassLog(job.request.max_passes, choice.passes > 1, job.wanted_rows)
     if choice.counts_rows:
         log.begin(1)
         job = dataclasses.replace(job, matrix=job.matrix.with_known_lengths())
@@ -50,6 +50,7 @@ def fit(job: Job) -> tuple[Fitted, Reader]:
 
 def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
     request, matrix, log = job.request, job.matrix, raw.log
+    raw, n_dropped = without_gappy_features(raw) if request.drop else (raw, 0)
     data = _Data(raw, job.timing)
     if job.timing:
         by_feature = choice.problem.baseline_by_feature
@@ -58,13 +59,10 @@ def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
         data.filling = fill_gaps(data.anomalies(False), choice.problem, choice.cost.least_passes)
     choice, solution = _solve(data, choice, may_switch=job.solver == "auto")
     model = _decomposition(solution, data, request)
-    if job.runs is not None:
-        stage = data.stage(False)
-        lagged = autocorrelation(model, job.runs, log.copied_rows(), request.impute, stage)
-        model = dataclasses.replace(model, autocorrelation=lagged)
+    model, seasonal = _in_time(model, data, job)
     n = solution.moments.n
     # With so few samples, a summary would be as large as the data, and tell nearly as much.
-    goes_on = not (request.impute or job.timing) and n > len(solution.moments.columns)
+    goes_on = not (request.has_gaps or job.timing) and n > len(solution.moments.columns)
     return Fitted(
         request=request,
         solver=choice.solver.name,
@@ -74,6 +72,8 @@ def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
         resolution=matrix.resolution,
         in_time=job.runs is not None,
         filled=data.filling.filled,
+        n_dropped=n_dropped,
+        seasonal=seasonal,
         summary=solution.summary if goes_on else None,
         decomposition=model,
         baseline=data.baseline,
@@ -164,6 +164,19 @@ def _decomposition(solution: Solution, data: _Data, request: Request) -> Decompo
     elif filling.change > STEADY:
         _warn(request, f"the filling of gaps still changing the variances by {filling.change:.2g}")
     return filling.finished(model, request)
+
+
+def _in_time(model: Decomposition, data: _Data, job: Job) -> tuple[Decomposition, float]:
+    """The model with its serial correlations, and how much of its first score is seasonal."""
+    if job.runs is None:
+        return model, 0.0
+    sampled = data.reader.log.copied_rows()
+    scores = serial.sampled_scores(model, sampled, job.request.impute, data.stage(False))
+    steps = np.searchsorted(sampled.rows, job.runs)
+    lagged = serial.lag_one(scores, steps, np.where(model.empty, 0, model.variances))
+    rows, years = job.dated or (np.empty(0, dtype=int), np.empty(0))
+    seasonal = serial.seasonal_share(scores[np.searchsorted(sampled.rows, rows), 0], years)
+    return dataclasses.replace(model, autocorrelation=lagged), seasonal
 
 
 def _warn(request: Request, state: str) -> None:

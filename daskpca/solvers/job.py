@@ -34,6 +34,14 @@ class Job:
     timing: Timing | None = None
     """None unless anomalies are wanted."""
     with_scores: bool = False
+    dated: tuple[np.ndarray, np.ndarray] | None = None
+    """Some rows and their times in years, by which to tell a seasonal cycle."""
+
+    @property
+    def wanted_rows(self) -> np.ndarray:
+        """For the first pass to copy."""
+        runs = np.empty(0, dtype=int) if self.runs is None else self.runs.ravel()
+        return np.union1d(runs, self.dated[0]) if self.dated else np.sort(runs)
 
     def choose(self, machine: Machine | None = None) -> Choice:
         matrix, machine, timing = self.matrix, machine or self.matrix.machine(), self.timing
@@ -67,4 +75,4 @@ class Job:
         if not matrix.in_memory:
             return machine.is_this_process or machine.is_cluster
         large = matrix.stored_values > thresholds.threaded_values and not matrix.sparse
-        return large and not self.request.impute and bool(matrix.gaps_in(0).any())
+        return large and not self.request.has_gaps and bool(matrix.gaps_in(0).any())

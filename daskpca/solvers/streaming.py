@@ -44,7 +44,7 @@ def extend(
     request.check_size(None, matrix.p)
     solver = auto.for_stream(name, before.solver if before else None)
     summary = _summary_for(solver, before, request) if before else None
-    before = before or Fitted(request, solver.name, 0, 0, 0, resolution=0.0, in_time=False)
+    before = before or Fitted(request, solver.name, 0, 0, resolution=0.0, in_time=False)
     machine = matrix.machine()
     _require_room(solver, Problem(matrix, request, machine, earlier_samples=before.n_samples))
     reader = Reader.of(matrix, machine, progress=progress)
@@ -97,8 +97,8 @@ def without_samples(fitted: Fitted) -> Fitted:
 def _summary_for(solver: StreamingSolver, before: Fitted, request: Request) -> Summary | None:
     if before.summary is None and before.n_samples:
         lacks = (
-            "This model has no summary for partial_fit to continue: it was truncated or rotated, "
-            "or fit was given no more samples than features, or its solver or the filling of gaps "
+            "This model has no summary for partial_fit to continue: it was truncated, rotated or "
+            "oriented, or fit was given gaps or no more samples than features, or its solver "
             "keeps none. Start anew with partial_fit itself, which is exact by default, and with "
         )
         raise ValueError(Message(lacks, _LEAN, " needs little memory."))

@@ -10,17 +10,16 @@ from daskpca.inputs.files.credentials import StorageOptions, redact, redacting
 from daskpca.inputs.files.location import Location, StorePath, locate
 from daskpca.store import arrays, checks, commit
 from daskpca.store.checks import FORMAT
-from daskpca.store.groups import from_plain, recipe_of, to_plain
+from daskpca.store.groups import PlainGroup, from_plain, recipe_of, to_plain
 
-__all__ = ["FORMAT", "check_target", "read", "reading", "redact", "redacting", "write"]
+__all__ = ["FORMAT", "plain_groups", "read", "reading", "redact", "redacting", "write"]
 
 
-def check_target(
-    path: StorePath, *, overwrite: bool = False, storage_options: StorageOptions = None
-) -> None:
-    """Raise if `write` would refuse this path. Writes nothing."""
-    with redacting(path, storage_options):
-        commit.check_writable(locate(path, storage_options), overwrite)
+def plain_groups(dataset: xr.Dataset, groups: Mapping[str, xr.Dataset]) -> dict[str, PlainGroup]:
+    """Numbers, text and JSON, by their prefixes in a store."""
+    stamped = dataset.assign_attrs({checks.FORMAT_ATTRIBUTE: FORMAT})
+    others = {f"{name}/": to_plain(group) for name, group in groups.items()}
+    return {"": to_plain(stamped, list(groups)), **others}
 
 
 def write(
@@ -40,9 +39,7 @@ def write(
     with redacting(path, storage_options):
         location = locate(path, storage_options)
         commit.check_writable(location, overwrite)
-        stamped = dataset.assign_attrs({checks.FORMAT_ATTRIBUTE: FORMAT})
-        plain = {"": to_plain(stamped, list(groups))}
-        plain |= {f"{name}/": to_plain(group) for name, group in groups.items()}
+        plain = plain_groups(dataset, groups)
         metadata = arrays.group_metadata(plain)
         root = metadata.pop("")
         with commit.transaction(location, overwrite) as draft:

@@ -103,12 +103,16 @@ def _known_store(location: Location) -> Metadata:
         raise _foreign(location) from None
     if type(version) is not int or version < 1:
         raise _foreign(location)
+    require_known_format(location, version)
+    return root
+
+
+def require_known_format(location: Location, version: int) -> None:
     if version > FORMAT:
         raise ValueError(
             f"{location} has the newer store format {version}, and this version of daskpca reads "
             f"up to format {FORMAT}. Upgrade daskpca."
         )
-    return root
 
 
 def _first_missing(location: Location, root: Metadata) -> str | None:
@@ -144,6 +148,8 @@ def _rootless(location: Location) -> Exception:
     if is_vacant(location):
         return FileNotFoundError(f"There is no store at {location}.")
     entries = location.entries()
+    if location.is_file() and location.root.endswith(".nc"):
+        return ValueError(f"{location} is a NetCDF file, and not a daskpca store. Use from_netcdf.")
     if CLAIM in entries or any(location.has(f"{entry}/{ROOT}") for entry in entries):
         return _incomplete(location, f"it has no {ROOT}, which is written last")
     return _foreign(location)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -13,29 +12,28 @@ from daskpca.inputs.files.location import Location, folder, is_clutter
 from daskpca.store.arrays import in_threads
 from daskpca.store.checks import CLAIM, ROOT, check_replaceable, claimed, is_vacant
 
-_OTHER_FORMATS = re.compile(
-    r"\.(nc4?|cdf|netcdf|h5|h5ad|hdf[45]?|gri?b2?|tiff?|csv|tsv|txt|json|xlsx?|parquet|parq|pq"
-    r"|arrow|feather|np[yz]|mat|pkl|pickle|joblib|png|pdf|svg|jpe?g|zip|gz|tar)$",
-    re.IGNORECASE,
-)
+_LONGEST_NAME_BYTES = 200  # leaves room for what a sibling adds, within the usual limit of 255
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
 def check_writable(location: Location, overwrite: bool) -> None:
     """Refuse now what would otherwise be refused when the work is done."""
-    if location.url is not None and location.url.startswith(("http://", "https://")):
-        raise ValueError(f"{location} can only be read. Write to a folder or an object store.")
-    if not is_vacant(location):
+    if not _is_on_web(location) and not is_vacant(location):
         check_replaceable(location, overwrite)
-    if suffix := _OTHER_FORMATS.search(location.root):
-        raise ValueError(
-            f"{location} is named as a {suffix[0]} file, and a result is a Zarr store. End the "
-            "name in .zarr; xarray.open_zarr opens that, and writes other formats."
-        )
+    check_reachable(location)
+
+
+def check_reachable(location: Location) -> None:
+    if _is_on_web(location):
+        raise ValueError(f"{location} can only be read. Write to a folder or an object store.")
     if location.url is None:
         _check_renamable(Path(location.root))
     elif "s3" in location.fs.protocol:
         _check_bucket(location)
+
+
+def _is_on_web(location: Location) -> bool:
+    return location.url is not None and location.url.startswith(("http://", "https://"))
 
 
 def transaction(location: Location, overwrite: bool) -> AbstractContextManager[Location]:
@@ -48,7 +46,7 @@ def survivors(location: Location) -> list[Path]:
     target = Path(location.root)
     if location.url is not None or not target.parent.is_dir():
         return []
-    prefix = _sibling(target, "previous", "").name
+    prefix = sibling(target, "previous", "").name
     aside = (path for path in target.parent.iterdir() if path.name.startswith(prefix))
     return sorted(path for path in aside if (path / ROOT).exists())
 
@@ -96,22 +94,30 @@ def _claimed(location: Location) -> Iterator[Location]:
 @contextmanager
 def _staged(target: Path, overwrite: bool) -> Iterator[Location]:
     token = secrets.token_hex(6)
-    staging = _sibling(target, "partial", token)
-    new_parents = [path for path in target.parents if not path.exists()]
-    try:
-        staging.mkdir(parents=True)
+    staging = sibling(target, "partial", token)
+    with tidying(target, staging):
+        staging.mkdir()
         yield folder(staging)
         _flush_tree(staging)
         if is_vacant(folder(target)):
             _move_in(staging, target)
         else:  # much may have happened there during a long write
             check_replaceable(folder(target), overwrite)
-            _swap(staging, target, _sibling(target, "previous", token))
+            _swap(staging, target, sibling(target, "previous", token))
+
+
+@contextmanager
+def tidying(target: Path, draft: Path) -> Iterator[None]:
+    """Makes the folders above the target. On failure it removes them, and the draft."""
+    new_parents = [path for path in target.parents if not path.exists()]
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield
     except BaseException as error:
-        shutil.rmtree(staging, ignore_errors=True)
-        for parent in new_parents:
+        shutil.rmtree(draft, ignore_errors=True)
+        for remove in (draft.unlink, *(parent.rmdir for parent in new_parents)):
             with suppress(OSError):
-                parent.rmdir()
+                remove()
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
             advice = "Nothing there was changed. Free some space, or choose another path"
             cause = os.strerror(error.errno)
@@ -119,8 +125,9 @@ def _staged(target: Path, overwrite: bool) -> Iterator[Location]:
         raise
 
 
-def _sibling(target: Path, role: str, token: str) -> Path:
-    return target.with_name(f".{target.name}.{role}-{token}")
+def sibling(target: Path, role: str, token: str) -> Path:
+    name = os.fsencode(target.name)[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+    return target.with_name(f".{name}.{role}-{token}")
 
 
 def _move_in(staging: Path, target: Path) -> None:
@@ -136,7 +143,7 @@ def _move_in(staging: Path, target: Path) -> None:
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
             raise _overtaken(folder(target)) from None
         raise
-    _flush_folder(target.parent)
+    flush_folder(target.parent)
 
 
 def _swap(staging: Path, target: Path, aside: Path) -> None:
@@ -176,13 +183,13 @@ def _flush_tree(root: Path) -> None:
     """Get the contents onto the disk before the rename, which a power cut could outlive."""
     for path in (*root.rglob("*"), root):
         if path.is_dir():
-            _flush_folder(path)
+            flush_folder(path)
         else:
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
 
 
-def _flush_folder(path: Path) -> None:
+def flush_folder(path: Path) -> None:
     with suppress(OSError):  # Windows and some network file systems cannot
         descriptor = os.open(path, os.O_RDONLY)
         try:

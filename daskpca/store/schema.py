@@ -36,8 +36,9 @@ Groups = Mapping[str, xr.Dataset]
 _UNITS = ("units", "units_metadata")
 _PER_FEATURE = ("components", "center", "scale", "weights")
 _OF_BASELINE = ("climatology", "trend_offset", "trend")
+_TALLIES = ("n_left_out", "n_dropped", "filled", "seasonal", "kept_passes")
 _GROUP = "group"
-_LEADING = {"components": (COMPONENT,), "climatology": (_GROUP,)}
+_LEADING = {"components": (COMPONENT,), "patterns": (COMPONENT,), "climatology": (_GROUP,)}
 _PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "singular_values")
 
 
@@ -49,7 +50,7 @@ def to_root(
 ) -> xr.Dataset:
     """What users look at. A stream that has not been decomposed has only its weights."""
     groups = _group_labels(layout.grouping)
-    names = (*_PER_FEATURE, *(_OF_BASELINE if layout.grouping else ()))
+    names = (*_PER_FEATURE, "patterns", *(_OF_BASELINE if layout.grouping else ()))
     taken = {_stored_name(layout.kind, field, name) for field in layout.fields for name in names}
     taken |= {*_PER_COMPONENT, COMPONENT, "scores", *groups, *([_GROUP] if layout.grouping else [])}
     if scores is not None:
@@ -89,10 +90,7 @@ def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
         "fields": [
             {"name": f.name, "dims": list(f.dims), "attrs": dict(f.attrs)} for f in layout.fields
         ],
-        **{
-            name: getattr(fitted, name)
-            for name in ("resolution", "n_left_out", "filled", "in_time", "kept_passes")
-        },
+        **{name: getattr(fitted, name) for name in ("resolution", "in_time", *_TALLIES)},
         "kept_bytes": list(map(float, fitted.kept_bytes)),
     }
     if grouping := layout.grouping:
@@ -120,12 +118,11 @@ def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dic
         n_samples=root.attrs["n_samples"],
         resolution=facts["resolution"],
         baseline=_baseline(root, layout),
-        # Format 1 lacks these five.
-        kept_passes=facts.get("kept_passes", 0),
+        # Format 1 lacks the rest of the facts.
         kept_bytes=tuple(facts.get("kept_bytes", (0, 0))),
-        n_left_out=facts.get("n_left_out", 0),
         in_time=facts.get("in_time", layout.is_xarray),
-        filled=facts.get("filled", 1 - facts.get("observed", 1.0)),
+        **{"filled": 1 - facts.get("observed", 1.0)}
+        | {n: facts[n] for n in _TALLIES if n in facts},
         summary=_summary(groups["summary"], model) if "summary" in groups else None,
         decomposition=model,
     )
@@ -139,7 +136,7 @@ def _as_fitted(request: Request, layout: Layout) -> dict[str, Any]:
             name: getattr(request, name)
             for name in ("n_components", "center", "standardize", "tol")
         },
-        "missing": "impute" if request.impute else "mask",
+        "missing": request.missing,
         "max_passes": None if request.max_passes == math.inf else request.max_passes,
         "random_state": request.seed,
         **(layout.grouping or Grouping((), None, False)).parameters,
@@ -169,6 +166,7 @@ def _feature_variables(fitted: Fitted, layout: Layout) -> dict[Hashable, xr.Vari
         own = model.preprocessing
         live = (model.components[:, own.columns], own.mean, own.scale, own.weights)
         arrays = dict(zip(_PER_FEATURE, map(own.full_width, live), strict=True))
+        arrays["patterns"] = model.patterns
     if baseline := fitted.baseline:
         arrays |= zip(_OF_BASELINE, [baseline.means, *baseline.trend], strict=False)
     variables = {}
@@ -196,6 +194,7 @@ def _description(
         "trend_offset": described(f"trend at the mean time of the fit{of}", field.units),
         "trend": described(f"linear trend of the anomalies{of}", ratio(field.units, step)),
         "components": described(f"principal components (EOFs){of}", "1"),
+        "patterns": described(f"pattern{of}, per standard deviation of its score", field.units),
         "center": center | {"long_name": f"value subtracted from each feature{of}"},
         "scale": described(f"divisor of each feature{of}", field.units if standardize else "1"),
         "weights": described(f"weight of each feature{of}", "1"),

@@ -23,6 +23,7 @@ def open_sources(
     storage_options: StorageOptions,
     *,
     outside: OutOfRange = "refuse",
+    concat_dim: Hashable | None = None,
     allow_nameless: bool = False,
 ) -> Any:
     """The chosen variables or columns of all the sources; if none is chosen, the obvious ones.
@@ -36,12 +37,16 @@ def open_sources(
         if "Parquet" not in kinds:
             opened = list(zip(sources, _open_datasets(sources, kinds), strict=True))
             nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)
-            return open_fields(opened, [] if nameless else variables, sample_dims, outside)
+            return open_fields(
+                opened, [] if nameless else variables, sample_dims, outside, concat_dim
+            )
         if others := set(kinds) - {"Parquet"}:
             raise ValueError(f"Parquet cannot be combined with {min(others)}. Give one kind.")
-        if sample_dims:
+        if sample_dims or concat_dim:
             rows = "The samples of a table are its rows. Leave out "
-            raise ValueError(Message(rows, Option("sample_dims"), "."))
+            raise ValueError(
+                Message(rows, Option("sample_dims" if sample_dims else "concat_dim"), ".")
+            )
         return open_tables(sources, variables)
 
 

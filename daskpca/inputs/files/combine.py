@@ -1,6 +1,7 @@
 """Join the pieces that several files hold. What does not match is an error, never padded."""
 
 from collections.abc import Hashable, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,35 @@ def stack(pieces: list[Piece], samples: Sequence[Hashable]) -> Piece:
     if any(len(group) > 1 for group in groups):
         pieces = [stack(group, inner) for group in groups]
     return _concatenate(pieces, outer) if len(pieces) > 1 else pieces[0]
+
+
+def as_members(pieces: list[Piece], dim: Hashable) -> list[Piece]:
+    """Each with a new dimension, labelled by the file's scalar of that name if that is distinct.
+
+    Otherwise a file that covers the same times as an earlier one starts or goes on with the next
+    member. Members of one file each are labelled by its name, and others are counted.
+    """
+    time = cf.find_time(pieces[0].field)
+    starts = [str(piece.field[time].to_numpy()[:1]) if time else "" for piece in pieces]
+    labels: list = [
+        piece.field.coords[dim].to_numpy()[()] if dim in piece.field.coords else None
+        for piece in pieces
+    ]
+    if None in labels or len(set(zip(labels, starts, strict=True))) < len(pieces):
+        labels = [starts[:i].count(start) for i, start in enumerate(starts)]
+        if len(pieces) > 1 and not any(labels):
+            why = " needs members that cover the same times, and no two of these files start alike."
+            raise ValueError(
+                Message(Option("concat_dim", dim), why, " Trim them, or leave it out.")
+            )
+        stems = [PurePosixPath(piece.origin).stem for piece in pieces]
+        labels = stems if len(set(labels)) == len(set(stems)) == len(pieces) else labels
+    return [
+        Piece(
+            piece.origin, piece.field.drop_vars([dim], errors="ignore").expand_dims({dim: [label]})
+        )
+        for piece, label in zip(pieces, labels, strict=True)
+    ]
 
 
 def merge(pieces: list[Piece]) -> xr.Dataset:
@@ -136,10 +166,9 @@ def _in_time_order(pieces: list[Piece], time: Hashable) -> list[Piece]:
     if overlaps:
         ways = (
             ". If the files overlap, trim them, or those times would count twice. If they are "
-            "members of an ensemble, give each a coordinate such as member, and name both as "
-            "samples: "
+            "members of an ensemble, join them with "
         )
-        raise ValueError(Message(overlaps[0], ways, Option("sample_dims", ["member", time]), "."))
+        raise ValueError(Message(overlaps[0], ways, Option("concat_dim", "member"), "."))
     return pieces
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import cf, stored
+from daskpca.inputs import areas, cf, stored
 from daskpca.inputs.decoding import OutOfRange
 from daskpca.inputs.files import bare
-from daskpca.inputs.files.combine import Piece, merge, stack
+from daskpca.inputs.files.combine import Piece, as_members, merge, stack
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.wording import listing
 
@@ -23,18 +23,22 @@ def open_fields(
     variables: Sequence[Hashable],
     sample_dims: Sequence[Hashable],
     outside: OutOfRange,
+    concat_dim: Hashable | None,
 ) -> Any:
     """One variable as a DataArray, several as a Dataset, a nameless matrix as a Dask array."""
     names = _known(opened, variables) if variables else [_obvious(opened, sample_dims)]
     pieces: dict[Hashable, list[Piece]] = defaultdict(list)
     for source, dataset in opened:
         for name in filter(dataset.data_vars.__contains__, names):
-            field = cf.with_grid(dataset, names)[name]
+            field = _with_member(cf.with_grid(dataset, names)[name], dataset, concat_dim)
             pieces[name].append(_piece(source, field, sample_dims, outside))
-    fields = [stack(pieces[name], _samples(pieces[name][0].field, sample_dims)) for name in names]
+    fields = [_joined(pieces[name], sample_dims, concat_dim) for name in names]
     for source, dataset in opened:
         if dataset.data_vars.keys().isdisjoint(names):
             _check_adds_no_times(source, dataset, fields[0].field)
+    for name, piece in zip(names, fields, strict=True):
+        first = next(dataset for _, dataset in opened if name in dataset)
+        piece.field.encoding[areas.BESIDE] = areas.describing(first)
     if len(fields) > 1:
         return cf.all_features(merge(fields))
     field = fields[0].field
@@ -43,6 +47,23 @@ def open_fields(
     return (
         field.data if field.dims == bare.default_dims(2) and not sample_dims else field.rename(None)
     )
+
+
+def _joined(pieces: list[Piece], sample_dims: Sequence[Hashable], along: Hashable | None) -> Piece:
+    first = pieces[0].field
+    samples = _samples(first, sample_dims)
+    if along is None:
+        return stack(pieces, samples)
+    if along not in first.dims:
+        pieces, samples = as_members(pieces, along), [] if along == "time" else samples
+    return stack(pieces, [along, *(dim for dim in samples if dim != along)])
+
+
+def _with_member(field: xr.DataArray, dataset: xr.Dataset, dim: Hashable | None) -> xr.DataArray:
+    """CMIP's files name their member in an attribute."""
+    label = dataset.attrs.get("variant_label")
+    is_lacking = dim is not None and dim not in (*field.dims, *field.coords)
+    return field.assign_coords({dim: label}) if is_lacking and isinstance(label, str) else field
 
 
 def _check_adds_no_times(source: Location, dataset: xr.Dataset, field: xr.DataArray) -> None:

@@ -13,7 +13,8 @@ import xarray as xr
 from daskpca.engine import Matrix
 from daskpca.errors import BadValueError, Message, Option
 from daskpca.inputs.columns import column_order
-from daskpca.inputs.layout import Layout, Order
+from daskpca.inputs.coords import Labelled
+from daskpca.inputs.layout import Field, Layout, Order
 from daskpca.inputs.wording import Places, listing
 from daskpca.numerics.arrays import Array
 
@@ -106,6 +107,16 @@ class Input(abc.ABC):
     def held(cls, data: Any) -> Any:
         """For a fit and its scores: the data in a form whose rows keep their labels if kept."""
         return data
+
+    @classmethod
+    def labelled(cls, data: Any) -> Labelled | None:
+        """The data in xarray, so that it can be joined on its samples; None if it has no labels."""
+        return None
+
+    def areas(self, field: Field) -> xr.DataArray:
+        """Of the cells of one of its fields, in any units."""
+        why = " needs a grid. Give xarray data with a latitude and a longitude."
+        raise ValueError(Message(Option("weights", "area"), why))
 
     @property
     def samples(self) -> xr.DataArray | None:

@@ -58,6 +58,11 @@ class DaskTableInput(Input):
             _with_fixed_columns(frame), lambda part: part.astype(dtype).to_numpy(dtype)
         )
 
+    @classmethod
+    def labelled(cls, data: Any) -> xr.DataArray:
+        frame = _with_fixed_columns(cls.of(data).frame)  # type: ignore[attr-defined]
+        return cls.to_xarray(frame.astype(table_float_type(frame)), "values")["values"]
+
     @property
     def runs(self) -> np.ndarray | None:
         """The order of its dates is not known without reading them."""

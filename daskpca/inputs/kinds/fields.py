@@ -13,7 +13,7 @@ import xarray as xr
 from daskpca.engine import Matrix
 from daskpca.engine.sources import Source
 from daskpca.errors import BadValueError
-from daskpca.inputs import cf, geography, grids, neighbours, stored, variables
+from daskpca.inputs import areas, cf, geography, grids, neighbours, stored, variables
 from daskpca.inputs.coords import (
     COMPONENT,
     Labelled,
@@ -42,6 +42,8 @@ class FieldInput(Input):
     arrays: tuple[xr.DataArray, ...]
     dataset_attrs: dict | None
     """None for a DataArray."""
+    given: Labelled
+    """With all that came with the fields, such as the bounds and the areas of their cells."""
 
     @staticmethod
     def accepts(data: Any) -> bool:
@@ -58,17 +60,17 @@ class FieldInput(Input):
 
     @classmethod
     def read(cls, data: Labelled, sample_dims: SampleDims = None, is_batch: bool = False) -> Input:
-        return cls._of_selection(variables.to_fit(data, sample_dims, is_batch))
+        return cls._of_selection(variables.to_fit(data, sample_dims, is_batch), data)
 
     @classmethod
     def match(cls, data: Labelled, layout: Layout) -> tuple[Input, Order]:
         if not layout.is_xarray:
             return super().match(data, layout)
-        new = cls._of_selection(variables.like(data, layout))
+        new = cls._of_selection(variables.like(data, layout), data)
         return new, feature_order(layout, new.layout)
 
     @classmethod
-    def _of_selection(cls, selection: Selection) -> Input:
+    def _of_selection(cls, selection: Selection, given: Labelled) -> Input:
         data, arrays, samples, feature_dims = selection
         fields = tuple(map(field_of, arrays, feature_dims))
         coords = grids.grid_coords(data, samples, [dim for dims in feature_dims for dim in dims])
@@ -84,7 +86,8 @@ class FieldInput(Input):
         matrix = Matrix.of(
             sources, max(1, len(samples)), lazy=any(array.chunks for array in arrays)
         )
-        return cls(layout, matrix, places, tuple(arrays), dict(data.attrs) if is_dataset else None)
+        attrs = dict(data.attrs) if is_dataset else None
+        return cls(layout, matrix, places, tuple(arrays), attrs, given)
 
     require_fitted_variable = staticmethod(variables.require_fitted)
 
@@ -117,6 +120,13 @@ class FieldInput(Input):
         shapes = [field.shape or (1,) for field in layout.fields]
         labels_of = functools.partial(labels_along, scores, samples)
         return Scores(as_floats(scores.data), which, shapes, wrap, labels_of)
+
+    @classmethod
+    def labelled(cls, data: Labelled) -> Labelled:
+        return data
+
+    def areas(self, field: Field) -> xr.DataArray:
+        return areas.of_cells(field, self.layout.coords, areas.beside(self.given, field.name))
 
     @property
     def samples(self) -> xr.DataArray:

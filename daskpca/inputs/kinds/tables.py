@@ -57,6 +57,11 @@ class TableInput(Input):
 
         return Scores(values_of(scores), which, [(layout.size,)], wrap, lambda: _labels(scores))
 
+    @classmethod
+    def labelled(cls, data: Any) -> xr.DataArray:
+        table = cls.of(data).table  # type: ignore[attr-defined]
+        return labelled_matrix(values_of(table), "values", table.index, table.columns)["values"]
+
     @property
     def samples(self) -> xr.DataArray:
         return _labels(self.table)

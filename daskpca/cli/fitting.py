@@ -1,0 +1,133 @@
+"""The command that fits a model."""
+
+import functools
+from dataclasses import asdict
+from typing import Any
+
+import click
+import numpy as np
+
+from daskpca import PCA, store
+from daskpca.api import signs
+from daskpca.cli import options, reports
+from daskpca.cli.setting import Setting, with_setting
+from daskpca.cli.weights import open_weights, weight_files
+from daskpca.inputs import cf
+from daskpca.inputs.pointing import feature_at
+from daskpca.solvers.auto import SOLVERS
+
+Signs = list[tuple[int, str, Any]]
+"""A component, "positive_at" or "negative_at", and a place."""
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("result")
+@options.component_count
+@options.names("--var", "variables", "A variable or column to fit.")
+@options.names("--sample-dim", "sample_dims", "A dimension of the samples; time by default.")
+@click.option(
+    "--weights",
+    metavar="area|coslat|[FILE:]VARIABLE",
+    help="Weight each cell by its area, by the cosine of its latitude, or by a variable.",
+)
+@options.anomalies
+@options.base_period
+@click.option("--detrend", is_flag=True, help="Subtract each feature's straight line in time.")
+@click.option("--standardize", is_flag=True, help="Scale each feature to unit variance.")
+@click.option("--whiten", is_flag=True, help="Scale the scores to unit variance.")
+@click.option(
+    "--missing",
+    type=click.Choice(["mask", "drop", "impute"]),
+    default="mask",
+    show_default=True,
+    help="Leave out only what is missing throughout; drop features with gaps; or estimate gaps.",
+)
+@click.option(
+    "--solver",
+    type=click.Choice(["auto", *SOLVERS]),
+    default="auto",
+    show_default=True,
+    help="The method; auto picks by shape, chunks and memory.",
+)
+@click.option(
+    "--tol",
+    type=float,
+    default=PCA().tol,
+    show_default=True,
+    help="The relative error allowed in each variance.",
+)
+@click.option(
+    "--max-passes",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Stop iterating after this many passes, with a warning if --tol is not met.",
+)
+@options.sign("positive")
+@options.sign("negative")
+@click.option("--no-scores", is_flag=True, help="Store the model alone.")
+@click.option("--dry-run", is_flag=True, help="Print the plan; read no data and write nothing.")
+@with_setting
+def fit(
+    sources: tuple[str, ...],
+    result: str,
+    variables: list[str],
+    sample_dims: list[str],
+    weights: str | None,
+    positive_at: Signs,
+    negative_at: Signs,
+    no_scores: bool,
+    dry_run: bool,
+    setting: Setting,
+    **parameters: Any,
+) -> None:
+    """Fit a PCA, and store the model and its scores.
+
+    SOURCE is Zarr, NetCDF, Parquet or .npy. RESULT is a NetCDF file if it ends in .nc, and
+    otherwise a Zarr store. Plain xarray opens both.
+
+    \b
+    Examples:
+      daskpca fit sst.nc enso.nc -k 3 --anomalies month --detrend --weights area
+      daskpca fit z/*.nc nao.nc -k 1 --sel level=500 --sel lat=20:80 --sel lon=-90:40 \\
+          --months 12,1,2 --anomalies month --weights area --negative-at 1:lat=65,lon=-20
+      daskpca fit run/*.nc eof.zarr -k 0.9 --var u --var v --standardize
+      daskpca fit table.parquet pca.zarr -k 2 --var height --var mass
+      daskpca fit s3://bucket/sst.zarr s3://bucket/eof.zarr -k 20 \\
+          --scheduler tcp://scheduler:8786
+    """
+    output = setting.output(result, [*sources, *weight_files(weights)])
+    data = setting.open(sources, variables, sample_dims)
+    given = open_weights(weights, sources, setting)
+    model = PCA(sample_dims=samples_of(data, sample_dims, setting), weights=given, **parameters)
+    _check_signs(model, data, wanted := positive_at + negative_at)
+    with setting.running():
+        if dry_run:
+            plan = model._plan(data, with_scores=not no_scores)
+            return reports.show(str(plan), asdict(plan), setting.as_json)
+        model._fit_and_save(data, output, not no_scores, functools.partial(_orient, model, wanted))
+    shown = store.redact(result)
+    facts = {"result": shown, **reports.model_facts(model)}
+    return reports.show(f"{model.summary()}\nWrote {shown}", facts, setting.as_json)
+
+
+def samples_of(data: Any, named: list[str], setting: Setting) -> list | None:
+    """Files that were stacked are pooled, unless the samples are named."""
+    if named or setting.concat_dim not in getattr(data, "dims", ()):
+        return named or None
+    return list(dict.fromkeys(filter(None, [setting.concat_dim, cf.find_time(data)])))
+
+
+def _check_signs(model: PCA, data: Any, wanted: Signs) -> None:
+    """Before the fit, as far as that can be done without knowing the mask."""
+    if len({component for component, _, _ in wanted}) < len(wanted):
+        raise ValueError("A component is given two signs. Give one place for each.")
+    for component, _, place in wanted:
+        layout, k = model._read(data).layout, model.n_components
+        signs.require_component(component, k if isinstance(k, int) else layout.size)
+        feature_at(place, layout, np.ones(layout.size, dtype=bool))
+
+
+def _orient(model: PCA, wanted: Signs) -> None:
+    for component, sign, place in wanted:
+        model._adopt(model.orient(component, **{sign: place})._fitted, model._layout)

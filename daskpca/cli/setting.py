@@ -1,0 +1,113 @@
+"""What the commands that read data share: how it is opened, and where the work runs."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+
+from daskpca import to_gpu
+from daskpca.cli import options
+from daskpca.cli.places import check_apart
+from daskpca.inputs.decoding import OutOfRange
+from daskpca.inputs.files import open_sources
+from daskpca.inputs.files.credentials import StorageOptions
+from daskpca.inputs.files.location import options_for
+from daskpca.inputs.files.selection import Selection
+from daskpca.store.outputs import Output
+from daskpca.thresholds import thresholds
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """Each field is the option of that name."""
+
+    sel: dict
+    months: list[int]
+    concat_dim: str | None
+    valid_range: OutOfRange | None
+    overwrite: bool
+    memory: str | None
+    scheduler: str | None
+    storage_options: StorageOptions
+    gpu: bool
+    as_json: bool
+
+    def output(self, path: str, inputs: Sequence[str], only_scores: bool = False) -> Output:
+        """One that may not be written is refused here, before anything is read."""
+        check_apart(path, inputs, self.storage_options)
+        output = Output(path, self.overwrite, options_for(path, self.storage_options))
+        output.check(only_scores)
+        return output
+
+    def open(
+        self,
+        sources: Sequence[str],
+        variables: Sequence[Hashable],
+        sample_dims: Sequence[Hashable],
+        allow_nameless: bool = False,
+    ) -> Any:
+        how: Any = {"outside": self.valid_range or "refuse", "concat_dim": self.concat_dim}
+        data = open_sources(
+            sources,
+            variables,
+            sample_dims,
+            self.storage_options,
+            allow_nameless=allow_nameless,
+            **how,
+        )
+        data = Selection(self.sel, self.months)(data)
+        return to_gpu(data) if self.gpu else data
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        limit = {"daskpca.memory": self.memory} if self.memory else {}
+        with _cluster(self.scheduler), dask.config.set(limit):
+            yield
+
+
+def with_setting(command: Callable) -> Callable:
+    """Adds the shared options to a command, which gets them as one ``setting``."""
+    names = [field.name for field in dataclasses.fields(Setting)]
+
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> None:
+        setting = Setting(*map(given.pop, names))
+        command(setting=setting, **given)
+
+    for name in reversed(names):
+        wrapper = getattr(options, name)(wrapper)
+    return wrapper
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator[None]:
+    """While this is open, Dask computes on the cluster at the address, if there is one."""
+    if address is None:
+        yield
+        return
+    import distributed  # slow to import
+
+    # After Ctrl-C or a lost scheduler, these log tracebacks of distributed's own control flow.
+    for name in ("asyncio", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        # One that failed to connect would otherwise stay Dask's default until it is collected.
+        client = distributed.Client(
+            address, timeout=thresholds.connect_seconds, set_as_default=False
+        )
+    except (OSError, ValueError) as error:
+        raise ConnectionError(
+            f"Cannot reach the Dask scheduler at {address}: {error}. Check the address and that "
+            "`dask scheduler` runs there, or leave out --scheduler to use this machine."
+        ) from error
+    except TypeError as error:  # how distributed reports a tls:// address without a certificate
+        raise ConnectionError(
+            f"Cannot connect to {address} without a certificate. Set Dask's options "
+            "distributed.comm.tls.ca-file, client.cert and client.key, as docs/deployment.md shows."
+        ) from error
+    with client, client.as_current():
+        yield

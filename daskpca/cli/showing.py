@@ -1,0 +1,66 @@
+"""The commands that show a stored model: info and plot."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+import xarray as xr
+
+from daskpca import PCA, plotting
+from daskpca.cli import options, reports
+from daskpca.cli.places import check_apart
+from daskpca.errors import require
+from daskpca.inputs.files.credentials import StorageOptions
+from daskpca.inputs.files.location import options_for
+from daskpca.store.outputs import reading, sizes_in
+
+
+@click.command()
+@click.argument("result")
+@options.storage_options
+@options.as_json
+def info(result: str, storage_options: StorageOptions, as_json: bool) -> None:
+    """Describe a stored model.
+
+    \b
+    Examples:
+      daskpca info eof.zarr
+      daskpca info eof.zarr --json
+    """
+    with stored_result(result, storage_options) as (model, stored):
+        sizes = sizes_in(stored)
+    facts = {**reports.model_facts(model), "contents": sizes}
+    reports.show(f"{model.summary()}\nStored:\n{reports.contents_text(sizes)}", facts, as_json)
+
+
+@click.command()
+@click.argument("result")
+@click.argument("picture", type=click.Path(dir_okay=False, path_type=Path))
+@options.storage_options
+def plot(result: str, picture: Path, storage_options: StorageOptions) -> None:
+    """Draw a stored model and its scores on one page.
+
+    The suffix of PICTURE sets its format. An earlier picture of that name is replaced.
+
+    \b
+    Examples:
+      daskpca plot eof.zarr eof.png
+      daskpca plot eof.zarr eof.pdf
+    """
+    check_apart(str(picture), [result], storage_options)
+    figure = require("matplotlib.figure", "plot").Figure()  # not pyplot's, which seeks a display
+    if picture.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise ValueError(f"{picture} names no picture format. End it in .png, .pdf or .svg.")
+    with stored_result(result, storage_options) as (model, stored):
+        plotting.summary(model, stored.get("scores"), figure=figure)
+    picture.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(picture, dpi=120)
+    click.echo(f"Wrote {picture}")
+
+
+@contextmanager
+def stored_result(result: str, storage_options: StorageOptions) -> Iterator[tuple[PCA, xr.Dataset]]:
+    """The model, and the root of its store or file."""
+    with reading(result, options_for(result, storage_options)) as (root, groups):
+        yield PCA._restored(root, groups), root

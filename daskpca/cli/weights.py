@@ -1,0 +1,50 @@
+"""The value of --weights: a method's name, or a variable of the input or of another file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import xarray as xr
+
+from daskpca.cli.setting import Setting
+from daskpca.inputs import areas, cf
+from daskpca.inputs.files import formats
+from daskpca.inputs.files.credentials import redacting
+from daskpca.inputs.files.location import place
+from daskpca.inputs.weights import Sizes
+from daskpca.inputs.wording import listing
+
+_METHODS = (None, "area", "coslat")
+
+
+def weight_files(text: str | None) -> list[str]:
+    return [text.rpartition(":")[0]] if text and ":" in text else []
+
+
+def open_weights(text: str | None, sources: Sequence[str], setting: Setting) -> Any:
+    """A variable of areas weights the variance by them. Any other multiplies the values."""
+    if text is None or text in _METHODS:
+        return text
+    name, known = text.rpartition(":")[2], []
+    for path in weight_files(text) or sources:
+        dataset = _opened(path, setting)
+        if name in dataset.variables:
+            variable = _steady(cf.with_grid(dataset, [name])[name])
+            return Sizes(variable) if areas.is_area(variable) else variable
+        known += list(dataset.data_vars)
+    raise ValueError(
+        f"--weights names no variable {name!r}, among {listing(dict.fromkeys(known))}. Give area, "
+        "coslat, a variable of the input, or FILE:VARIABLE."
+    )
+
+
+def _opened(path: str, setting: Setting) -> xr.Dataset:
+    with redacting(path, setting.storage_options):
+        source = place(path, setting.storage_options)
+        kind = formats.identify(source)
+        return formats.open_dataset(source, kind) if kind in ("Zarr", "NetCDF") else xr.Dataset()
+
+
+def _steady(variable: xr.DataArray) -> xr.DataArray:
+    """CDO and some models give even a constant field a time of its own."""
+    time = cf.find_time(variable)
+    return variable.isel({time: 0}, drop=True) if time and variable.sizes[time] == 1 else variable

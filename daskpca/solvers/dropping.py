@@ -1,0 +1,60 @@
+"""Leaves out every feature that has a gap, and counts gaps for the error that they cause."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from daskpca.engine import Matrix, Reader
+from daskpca.errors import Message, Option
+from daskpca.numerics.observed import CountFold, Counts
+from daskpca.numerics.tiles import Tile
+
+_COUNTED_BYTES = 2**30  # an error should come soon, so of more data only a part is counted
+
+
+class OnlyColumns(NamedTuple):
+    """A stage that keeps the columns at which ``whole`` is true."""
+
+    whole: np.ndarray
+
+    def __call__(self, tile: Tile) -> Iterator[Tile]:
+        if len(places := np.flatnonzero(self.whole[tile.columns])):
+            yield tile if len(places) == len(tile.columns) else tile.take_columns(places)
+
+
+def without_gappy_features(reader: Reader) -> tuple[Reader, int]:
+    """A reader of the features that every sample with data has, and how many others have some."""
+    seen = reader.read(CountFold)
+    if seen is None or not seen.gappy.any():
+        return reader, 0
+    if not (whole := seen.counts == seen.n).any():
+        template = (
+            "Every feature has a gap, so {} leaves none. Leave out the samples with most gaps, or "
+            "use {}."
+        )
+        ways = Option("missing", "drop"), Option("missing", "impute")
+        raise ValueError(Message.filled(template, *ways))
+    return reader.with_stage(OnlyColumns(whole)), int(seen.gappy.sum())
+
+
+def advice_on_gaps(matrix: Matrix, progress: bool | None) -> str:
+    """How many gaps there are, and both ways on. This reads the data again."""
+    stride = min(math.ceil(matrix.nbytes / _COUNTED_BYTES), matrix.n_strips(False))
+    reader = Reader.of(matrix, matrix.machine(), progress=progress)
+    seen = dataclasses.replace(reader, stride=stride).read(CountFold)
+    counted = _counted(seen, stride > 1) if seen and seen.gappy.any() else ""
+    ways = "Use {} to leave out the features that have gaps, or {} to estimate the gaps."
+    options = Option("missing", "drop"), Option("missing", "impute")
+    return Message(counted, Message.filled(ways, *options))
+
+
+def _counted(seen: Counts, is_part: bool) -> str:
+    gaps, live = int((seen.n - seen.counts[seen.gappy]).sum()), np.count_nonzero(seen.counts)
+    subject = f"A sample of {seen.n:,} rows has" if is_part else "In all it has"
+    return (
+        f"{subject} {gaps:,} gap{'s' * (gaps > 1)} ({100 * gaps / seen.n / live:.2g}% of the "
+        f"values), in {seen.gappy.sum():,} of {live:,} features. "
+    )
