@@ -12,7 +12,7 @@ IN_VENV = . $(<D)/bin/activate &&
 # uv installs no bytecode, so without a cache every process would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-oldest test-packaging test-deploy lint lint-workflow demo bench bench-quick clean
+.PHONY: test test-oldest test-packaging test-deploy test-cdo lint lint-workflow demo bench bench-quick clean
 
 test: $(VENVS)/test/installed
 	$(IN_VENV) pytest tests $(PYTEST_ARGS)
@@ -25,6 +25,9 @@ test-packaging: $(VENVS)/test/installed
 
 test-deploy: $(VENVS)/test-deploy/installed $(TOOLS)/installed
 	$(IN_VENV) PATH="$$PWD/$(TOOLS)/bin:$$PATH" pytest deploy/test_recipes.py
+
+test-cdo: $(VENVS)/test/installed $(TOOLS)/installed
+	$(IN_VENV) PATH="$$PATH:$$PWD/$(TOOLS)/bin" pytest .ci/test_cdo.py $(PYTEST_ARGS)
 
 lint: $(VENVS)/lint/installed
 	$(IN_VENV) ruff check .
@@ -54,7 +57,7 @@ $(VENVS)/%/installed: pyproject.toml
 	$(@D)/bin/python -m uv pip install --python $(@D) $(INSTALL)
 	touch $@
 
-# Programs that pip cannot install. Only test-deploy and lint-workflow need them, and micromamba.
+# Programs that pip cannot install. The targets that use them need micromamba.
 $(TOOLS)/installed:
-	micromamba create --yes --prefix "$$PWD/$(@D)" --channel conda-forge actionlint docker-compose
+	micromamba create --yes --prefix "$$PWD/$(@D)" --channel conda-forge actionlint cdo docker-compose
 	touch $@

@@ -2,9 +2,15 @@
 
 import argparse
 
-from benchmarks import limits, peers, small, streams
+from benchmarks import analyses, limits, peers, small, streams
 
-PARTS = {"peers": peers.run, "small": small.run, "limits": limits.run, "streams": streams.run}
+PARTS = {
+    "peers": peers.run,
+    "small": small.run,
+    "analyses": analyses.run,
+    "limits": limits.run,
+    "streams": streams.run,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

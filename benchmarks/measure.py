@@ -61,3 +61,18 @@ def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
     for row in itertools.chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(row) + " |", flush=True)
     print(flush=True)
+
+
+def print_ratios(title: str, found: dict[str, Measurement]) -> None:
+    """Each time over the first one."""
+    first = next(iter(found.values()))
+    rows = [
+        [
+            name,
+            f"{one.seconds:.1f} ({one.fastest:.1f}–{one.slowest:.1f})",
+            f"{one.seconds / first.seconds:.2f}",
+            f"{one.peak_memory / 1e9:.2f}",
+        ]
+        for name, one in found.items()
+    ]
+    print_table([title, "Seconds (range)", "Over the first", "Peak, GB"], rows)

@@ -47,8 +47,9 @@ def assert_is_a_picture(path):
 
 def test_el_nino_and_the_readme_commands_that_follow_it(run):
     example = run("el_nino", "demo-output")
-    result = xr.open_zarr("demo-output/eof.zarr")
-    assert_allclose(result.explained_variance_ratio, [0.65881822, 0.13936560, 0.04592110], 1e-6)
+    result = xr.load_dataset("demo-output/enso.nc")
+    # From weights by the cosine of latitude, which on this regular grid are nearly the same.
+    assert_allclose(result.explained_variance_ratio, [0.65881822, 0.13936560, 0.04592110], 1e-5)
     assert result.scores.dims == ("time", "component")
     assert example["agreement"] > 0.95
     assert_is_a_picture("demo-output/el_nino.png")
@@ -57,9 +58,8 @@ def test_el_nino_and_the_readme_commands_that_follow_it(run):
     for command in re.findall(r"^daskpca ((?:fit|plot) .*)", readme, re.MULTILINE):
         outcome = CliRunner().invoke(main, shlex.split(command))
         assert outcome.exit_code == 0, outcome.output
-    ratios = xr.open_zarr("result.zarr").explained_variance_ratio
-    assert_allclose(ratios, [0.58064501, 0.21762832, 0.06952306], 1e-6)
-    assert_is_a_picture("result.png")
+    xr.testing.assert_equal(xr.load_dataset("enso.nc").patterns, result.patterns)
+    assert_is_a_picture("enso.png")
 
 
 def test_gap_filling(run):
@@ -67,7 +67,7 @@ def test_gap_filling(run):
     filled, truth, hidden = (example[name].to_numpy() for name in ("filled", "truth", "hidden"))
     assert np.sqrt(np.mean((filled - truth)[hidden] ** 2)) <= 0.32
     assert_array_equal(filled[~hidden], truth[~hidden])
-    assert example["model"].n_passes_ <= 30
+    assert example["model"].n_passes_ == 1
     assert_is_a_picture("out/gap_filling.png")
 
 

@@ -97,13 +97,14 @@ class Anomalies:
         out = empty_like(values, values.shape, terms[0].dtype)
         slope = to_device_of(out, self.baseline.trend[1:, tile.columns], out.dtype)
         time = to_device_of(out, self.timing.time[tile.rows, None], out.dtype)
-        step = max(1, _STEP_VALUES // values.shape[1]) if xp is np else len(values)
+        step = _STEP_VALUES // values.shape[1] if xp is np else len(values)
+        step = step if step > 4 else 1  # one row needs no copy of its baseline
         for top in range(0, len(values), step):
             rows = slice(top, top + step)
-            own = to_device_of(out, groups[rows])
-            xp.subtract(values[rows], terms[0].take(own, axis=0), out=out[rows])
+            own = groups[top] if step == 1 else to_device_of(out, groups[rows])
+            xp.subtract(values[rows], terms[0][own], out=out[rows])
             for term in terms[1:]:
-                out[rows] -= term.take(own, axis=0)
+                out[rows] -= term[own]
             if len(slope):
                 out[rows] -= time[rows] * slope
         return out

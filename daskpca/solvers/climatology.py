@@ -14,6 +14,8 @@ from daskpca.numerics.comoments import CoMoments
 from daskpca.numerics.fold import CollectColumns, Fold
 from daskpca.numerics.tiles import Tile, complete_tiles, dense_tiles, require_same
 
+_WIDE = 8192
+
 
 def find_baseline(reader: Reader, timing: Timing, complete: bool, by_feature: bool) -> Baseline:
     """``complete`` says that a gap is an error. Otherwise each feature uses the values it has."""
@@ -80,7 +82,13 @@ def _class_sums(
     n = adder @ present
 
     def mean(of: np.ndarray) -> np.ndarray:
-        return adder @ (of if complete else np.where(present, of, 0)) / np.maximum(n, 1)
+        of = of if complete else np.where(present, of, 0)
+        if of.shape[1] < _WIDE:
+            return adder @ of / np.maximum(n, 1)
+        sums = np.zeros((len(n), of.shape[1]))
+        for row, place in zip(of, own, strict=True):  # with no copy of the tile in float64
+            sums[place] += row
+        return sums / np.maximum(n, 1)
 
     means, nothing = mean(values), np.zeros((len(n), 1))
     if values.dtype.itemsize > 4:  # sums of shorter numbers are exact in float64
@@ -119,4 +127,13 @@ class GroupFold(Fold[GroupSums]):
     def merge(self, first: GroupSums, second: GroupSums) -> GroupSums:
         require_same(first.columns, second.columns, (first.row, second.row))
         classes = np.union1d(first.classes, second.classes)
-        return first._replace(classes=classes, sums=first.over(classes).merge(second.over(classes)))
+        both = first.over(classes)
+        if len(second.classes) == len(classes):
+            return first._replace(classes=classes, sums=both.merge(second.sums))
+        # A tile of consecutive times has few classes, and only those are worked on.
+        places, parts = np.searchsorted(classes, second.classes), []
+        merged = CoMoments(*(part[places] for part in both)).merge(second.sums)
+        for old, new in zip(both, merged, strict=True):
+            parts.append(part := np.broadcast_to(old, (len(old), new.shape[1])).copy())
+            part[places] = new
+        return first._replace(classes=classes, sums=CoMoments(*parts))

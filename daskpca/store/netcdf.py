@@ -19,7 +19,7 @@ from daskpca.errors import require
 from daskpca.inputs import cf, geography
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.files.location import Location
-from daskpca.store.groups import PlainArray, PlainGroup
+from daskpca.store.groups import PlainGroup
 
 PLAIN = "daskpca_plain"
 
@@ -45,6 +45,7 @@ def read(path: Path) -> dict[str, xr.Dataset]:
     """Each group in memory, as a store's opens with no decoding."""
     with require("netCDF4", "netcdf").Dataset(path) as file:
         file.set_auto_maskandscale(False)
+        file.set_auto_chartostring(False)
         try:
             return {name: _read_group(node) for name, node in {"": file, **file.groups}.items()}
         except (AttributeError, KeyError, ValueError):
@@ -75,11 +76,14 @@ def _write_group(node: Any, group: PlainGroup, for_cdo: bool) -> list[tuple[Any,
     for key, variable in shown.variables.items():
         dims, attrs = [names[dim] for dim in variable.dims], dict(variable.attrs)
         values = _storable(variable.data, attrs)
+        if for_cdo and values.dtype == object and variable.dims == (key,):
+            values, attrs["_Encoding"] = _as_characters(values), "utf-8"
+            dims.append(node.createDimension(f"{names[key]}_text_length", values.shape[1]).name)
         fill = np.nan if values.dtype.kind == "f" and key not in shown.coords else False
         kind = str if values.dtype == object else values.dtype
         target = node.createVariable(names[key], kind, dims, fill_value=fill)
-        if key in shown.data_vars and (others := _other_coords(shown, key)):
-            attrs["coordinates"] = " ".join(names[name] for name in others)
+        if key in shown.data_vars and (coords := _other_coords(shown, key)):
+            attrs["coordinates"] = " ".join(names[name] for name in coords)
         _set_attributes(target, attrs)
         target.set_auto_maskandscale(False)
         if isinstance(values, da.Array):
@@ -92,12 +96,15 @@ def _write_group(node: Any, group: PlainGroup, for_cdo: bool) -> list[tuple[Any,
             array.dims,
             shown[key].dims,
             array.values.shape,
-            _dtype(array),
+            _dtype(array.values),
             array.attrs,
         ]
         for key, array in group.arrays.items()
     }
-    _set_attributes(node, {**group.attrs, PLAIN: json.dumps([arrays, group.attrs])})
+    listed = " ".join(names[key] for key in shown.coords if key not in shown.dims)
+    _set_attributes(node, {"coordinates": listed} if listed else {})
+    others = {key: value for key, value in group.attrs.items() if key != "coordinates"}
+    _set_attributes(node, {**others, PLAIN: json.dumps([arrays, group.attrs])})
     return lazy
 
 
@@ -106,6 +113,10 @@ def _read_group(node: Any) -> xr.Dataset:
     variables = {}
     for key, (name, dims, stored_dims, shape, dtype, own) in arrays.items():
         values = np.asarray(node.variables[name][...])
+        if values.dtype == "S1":
+            values = np.array(
+                [row.tobytes().rstrip(b"\0").decode() for row in values], dtype=object
+            )
         if (ticks := _ticks(own, np.dtype(dtype))) is not None:
             values = _from_seconds(values, ticks)
         order = [stored_dims.index(dim) for dim in dims if dim in stored_dims]
@@ -163,8 +174,8 @@ def _legal_names(keys: list) -> dict[Any, str]:
     return names
 
 
-def _dtype(array: PlainArray) -> str:
-    return "T" if array.values.dtype.kind == "T" else array.values.dtype.newbyteorder("=").str
+def _dtype(values: Any) -> str:
+    return "T" if values.dtype.kind == "T" else values.dtype.newbyteorder("=").str
 
 
 def _ticks(attrs: Mapping, dtype: np.dtype) -> int | None:
@@ -181,8 +192,13 @@ def _storable(values: Any, attrs: dict) -> Any:
         return np.where(values == _NO_TIME, np.nan, whole + rest / ticks)
     if values.dtype.kind == "b":
         attrs["dtype"] = "bool"  # by which xarray gives it back
-    other = {"b": np.int8, "T": object}.get(values.dtype.kind, values.dtype.newbyteorder("="))
-    return values.astype(np.float32 if values.dtype == np.float16 else other, copy=False)
+    own = _dtype(values)
+    return values.astype({"|b1": "i1", "<f2": "f4", "T": "O"}.get(own, own), copy=False)
+
+
+def _as_characters(labels: np.ndarray) -> np.ndarray:
+    """CDO skips every variable along an axis whose labels are NetCDF-4's strings."""
+    return np.array([label.encode() for label in labels], dtype=bytes)[:, None].view("S1")
 
 
 def _from_seconds(seconds: np.ndarray, ticks: int) -> np.ndarray:
