@@ -1,11 +1,12 @@
 """What the user is told of a computation: how far it is, and where it failed."""
 
 import sys
+import warnings
 from types import TracebackType
 from typing import Self
 
 from dask.typing import Key
-from tqdm.auto import tqdm
+from tqdm import TqdmWarning
 
 from daskpca.thresholds import thresholds
 
@@ -22,7 +23,7 @@ class Watch:
         """After a failure, the tasks that it may have come from."""
         delay = 0 if progress else thresholds.slow_seconds
         options = {"desc": label, "unit": "task", "delay": delay, "leave": not delay}
-        self._bar = tqdm(**options, miniters=0) if self.shown else None
+        self._bar = _bar_class()(**options, miniters=0) if self.shown else None
 
     def advance(self, done: int, total: int) -> None:
         if self._bar is not None:
@@ -41,6 +42,13 @@ class Watch:
             keys = " or ".join(sorted(map(str, self.suspects))[:_KEYS_NAMED])
             more = ", among others" * (len(self.suspects) > _KEYS_NAMED)
             error.add_note(f"Dask was computing {keys}{more}.")
+
+
+def _bar_class() -> type:
+    """A widget in a notebook that has ipywidgets, and text elsewhere, which needs no warning."""
+    with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+        from tqdm.auto import tqdm
+    return tqdm
 
 
 def _someone_is_looking() -> bool:
