@@ -15,6 +15,7 @@ from daskpca import PCA, plotting
 
 X = np.random.default_rng(0).normal(size=(40, 12)) * np.arange(12, 0, -1)
 SCORES = X[:, :3]
+STANDARD = SCORES / SCORES.std(0, ddof=1)
 AWKWARD = ["$x_1$", "_hidden", r"$\nosuchcommand$"]
 
 
@@ -39,7 +40,14 @@ def gridded(lon=(0.0, 10, 20, 30)):
 
 def first_pattern(field):
     model = PCA(1).fit(field)
-    return plotting.components(model).axes[0], model.to_dataset().components[0]
+    return plotting.components(model).axes[0], model.patterns()[0]
+
+
+def regressions(values):
+    """Of each column on each standardised score, with the sign that daskpca chooses."""
+    _, singular, axes = np.linalg.svd(values - values.mean(0), full_matrices=False)
+    signs = np.sign(axes[np.arange(len(axes)), abs(axes).argmax(1)])
+    return axes * (signs * singular)[:, None] / (len(values) - 1) ** 0.5
 
 
 def test_scree(model):
@@ -54,6 +62,16 @@ def test_scree(model):
     assert_allclose(ax.figure.axes[1].lines[0].get_ydata(), percent.cumsum())
 
 
+def test_scree_shows_norths_verdict():
+    basis = np.linalg.qr(X - X.mean(0))[0][:, :4]
+    ax = plotting.scree(PCA(4).fit(basis * [10, 5, 4.9, 1]), n_effective=40)
+    filled, hollow = ax.lines[-2:]
+    assert (list(filled.get_xdata()), list(hollow.get_xdata())) == ([1, 4], [2, 3])
+    assert (filled.get_mfc(), hollow.get_mfc()) == ("C0", "white")
+    legend = ax.figure.axes[1].get_legend()
+    assert [text.get_text() for text in legend.get_texts()][:2] == ["separable", "not separable"]
+
+
 def test_a_rotated_model_is_drawn_without_norths_errors(model):
     rotated = model.rotate()
     (each,) = plotting.scree(rotated).containers
@@ -64,7 +82,22 @@ def test_a_rotated_model_is_drawn_without_norths_errors(model):
 
 def test_one_selected_component_is_a_series():
     scores = xr.DataArray(np.eye(3), {"component": [1, 2, 3]}, ("time", "component"))
-    assert list(plotting.series(scores.sel(component=2)).lines[0].get_ydata()) == [0, 1, 0]
+    ax = plotting.series(scores.sel(component=2))
+    assert_allclose(ax.lines[0].get_ydata(), [0, 3**0.5, 0])
+    assert ax.get_ylabel() == "PC 2 (std. dev.)"
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_new_scores_are_in_the_standard_deviations_of_the_model(whiten):
+    model = PCA(2, whiten=whiten).fit(X)
+    scores = model.transform(X)
+    line = plotting.series(scores[:5], 2, model=model).lines[0]
+    assert_allclose(line.get_ydata(), scores[:5, 1] / scores[:, 1].std(ddof=1))
+
+
+def test_a_single_sample_keeps_its_units():
+    ax = plotting.series(SCORES[:1], 1)
+    assert (ax.get_ylabel(), ax.lines[0].get_ydata()) == ("PC 1", SCORES[0, 0])
 
 
 def test_many_dates_get_a_colour_bar():
@@ -114,7 +147,7 @@ def test_a_curvilinear_grid_across_the_date_line_is_not_smeared():
     )
     (mesh,) = first_pattern(field)[0].collections
     longitudes = mesh.get_coordinates()[1:, 1:, 0]
-    implied = mesh.get_array() * np.linalg.norm(east - 150) + 150
+    implied = mesh.get_array() + 150
     assert np.abs(implied - longitudes).max() < 1.5  # a cell is 1° wide and 1.3° across
     assert 0.3 < implied.mask.mean() < 0.4  # the corners beside the sheared grid
 
@@ -156,7 +189,7 @@ def test_each_variable_has_a_panel():
 def test_images_in_the_callers_axes(model):
     figure, axes = plt.subplots(1, 2)
     assert plotting.components(model, [4, 1], image_shape=(3, 4), ax=axes) is figure
-    assert_allclose(axes[0].images[0].get_array(), model.components_[3].reshape(3, 4))
+    assert_allclose(axes[0].images[0].get_array(), regressions(X)[3].reshape(3, 4))
     with pytest.raises(ValueError, match="need 3 axes"):
         plotting.components(model, ax=axes)
     with pytest.raises(ValueError, match="has 12 features"):
@@ -170,7 +203,72 @@ def test_loadings_are_bars_with_the_names_as_written():
     figure = plotting.components(model)
     figure.canvas.draw()  # a formula that is not valid would raise
     assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == AWKWARD
-    assert_allclose([bar.get_height() for bar in figure.axes[0].patches], model.components_[0])
+    assert_allclose([bar.get_height() for bar in figure.axes[0].patches], regressions(SCORES)[0])
+
+
+def test_the_bars_of_standardised_columns_are_their_correlations_with_the_score():
+    model = PCA(1, standardize=True).fit(X)
+    (ax,) = plotting.components(model).axes
+    expected = np.corrcoef(model.transform(X).T, X.T)[0, 1:]
+    assert_allclose([bar.get_height() for bar in ax.patches], expected)
+    assert ax.get_ylabel() == "Pattern\n(s.d. per s.d. of score)"
+
+
+def test_pressure_increases_downwards_in_sections_and_profiles():
+    coords = {"lat": [0.0, 10, 20], "p": ("p", [1000, 850, 500, 200], {"units": "hPa"})}
+    section = xr.DataArray(X.reshape(40, 3, 4), coords, ("time", "lat", "p"))
+    ax, _ = first_pattern(section)
+    assert (ax.get_ylabel(), ax.get_ylim()) == ("p (hPa)", (1075, 50))
+    assert_allclose(ax.collections[0].get_array(), regressions(X)[0].reshape(3, 4).T[::-1])
+    ax, _ = first_pattern(section.isel(lat=0))
+    assert ax.yaxis_inverted()
+    assert_allclose(ax.lines[0].get_xydata(), np.c_[regressions(X[:, :4])[0], section.p])
+
+
+def test_biplot_names_the_ten_largest_loadings():
+    names = [*AWKWARD, *"abcdefghi"]
+    model = PCA(3).fit(pd.DataFrame(X, columns=names))
+    scores = (X - X.mean(0)) @ model.components_.T
+    ax = plotting.biplot(model, da.from_array(scores), components=(3, 1))
+    ax.figure.canvas.draw()
+    assert_allclose(ax.collections[0].get_offsets(), scores[:, [2, 0]])
+    tips = model.components_[[2, 0]].T * float(ax.get_title().split("× ")[1])
+    largest = np.argsort(-np.hypot(*tips.T))[:10]
+    assert_allclose(np.c_[ax.collections[1].U, ax.collections[1].V], tips[largest])
+    named = {text.get_text(): text.xy for text in ax.texts}
+    assert_allclose([named[names[at]] for at in largest], tips[largest])
+    with pytest.raises(ValueError, match="two components"):
+        plotting.biplot(model, scores, components=(1, 2, 3))
+
+
+def test_lags_of_maps_share_a_colour_scale():
+    coords = {"lag": [0, 3, 6], "lat": [0.0, 10], "lon": [0.0, 10]}
+    model = PCA(2).fit(xr.DataArray(X.reshape(40, 3, 2, 2), coords, ("time", *coords)))
+    *panels, _bar = plotting.lags(model, 2).axes
+    expected = regressions(X)[1].reshape(3, 2, 2)
+    assert [ax.get_title()[-7:] for ax in panels] == ["lag = 0", "lag = 3", "lag = 6"]
+    assert_allclose([ax.collections[0].get_array() for ax in panels], expected)
+    assert_allclose([ax.collections[0].norm.vmax for ax in panels], abs(expected).max())
+    assert ", lag = " in plotting.components(model, 1).axes[0].get_title()
+
+
+def test_lags_of_a_row_of_features_are_an_image(model):
+    coords = {"lon": [0.0, 10, 20, 30], "lag": pd.to_timedelta([0, 5, 10], "D")}
+    extended = PCA(1).fit(xr.DataArray(X.reshape(40, 4, 3), coords, ("time", *coords)))
+    (ax,) = plotting.lags(extended).axes
+    assert_allclose(ax.collections[0].get_array(), regressions(X)[0].reshape(4, 3).T)
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == ["0 days", "5 days", "10 days"]
+    with pytest.raises(ValueError, match="no feature dimension 'lag'"):
+        plotting.lags(model)
+
+
+def test_a_figure_that_a_notebook_displayed_is_not_left_for_the_end_of_the_cell(model, monkeypatch):
+    figure = plotting.components(model)
+    figure._repr_mimebundle_(include=None, exclude=None)
+    assert plt.get_fignums() == [figure.number]
+    monkeypatch.setattr(plt, "get_backend", lambda: "module://matplotlib_inline.backend_inline")
+    assert figure._repr_mimebundle_(include=None, exclude=None) == {}
+    assert not plt.get_fignums()
 
 
 @pytest.mark.parametrize(
@@ -187,8 +285,9 @@ def test_loadings_are_bars_with_the_names_as_written():
 )
 def test_scores_in_any_container_are_thinned_with_their_classes(set_thresholds, container):
     set_thresholds(plotted_samples=20)
+    kept = SCORES[::11, 1]
     line = plotting.series(container(SCORES), 2).lines[0]
-    assert_allclose(line.get_xydata(), np.c_[np.arange(40), SCORES[:, 1]][::11])
+    assert_allclose(line.get_xydata(), np.c_[np.arange(40)[::11], kept / kept.std(ddof=1)])
     classes = da.from_array(np.arange(40) * 2, chunks=9)
     ax = plotting.scatter(container(SCORES), classes, (3, 1))
     assert_allclose(ax.collections[0].get_offsets(), SCORES[::11, [2, 0]])
@@ -204,7 +303,7 @@ def test_series_in_time_order():
     times = pd.date_range("2000", periods=40, tz="Europe/Oslo")
     line = plotting.series(pd.DataFrame(SCORES, times)[::-1]).lines[0]
     assert_array_equal(line.get_xdata(), times.tz_convert(None))
-    assert_allclose(line.get_ydata(), SCORES[:, 0])
+    assert_allclose(line.get_ydata(), STANDARD[:, 0])
 
 
 def test_series_on_a_model_calendar_whose_index_repeats():
@@ -219,8 +318,10 @@ def test_series_on_a_model_calendar_whose_index_repeats():
 
 def test_series_of_an_ensemble():
     scores = xr.DataArray(SCORES.reshape(10, 4, 3), dims=("member", "time", "component"))
-    *members, _zero = plotting.series(scores, 1).lines
-    assert_allclose([line.get_ydata() for line in members], scores[..., 0])
+    *members, mean, _zero = plotting.series(scores, 1).lines
+    assert_allclose([line.get_ydata() for line in members], STANDARD[:, 0].reshape(10, 4))
+    assert_allclose(mean.get_ydata(), STANDARD[:, 0].reshape(10, 4).mean(0))
+    assert mean.get_linewidth() > 3 * members[0].get_linewidth()
 
 
 def test_scatter_by_named_classes():

@@ -1,7 +1,9 @@
-"""What all the plots share: figures, colours, and text that is shown as it was written."""
+"""What all the plots share: figures, axes, and text that is shown as it was written."""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -33,6 +35,42 @@ def new_figure(width: float = 6.4, height: float = 4.2) -> Figure:
 
 def axes(ax: Axes | None) -> Axes:
     return new_figure().add_subplot() if ax is None else ax
+
+
+def panels(
+    count: int, columns: int, inches: tuple[float, float], projection: Any = None
+) -> np.ndarray:
+    """The axes of a new figure, row by row, each about this wide and high."""
+    rows = math.ceil(count / columns)
+    figure = new_figure(columns * inches[0], rows * inches[1])
+    return np.array(
+        [figure.add_subplot(rows, columns, i + 1, projection=projection) for i in range(count)]
+    )
+
+
+def given_axes(ax: Any, count: int, what: str) -> np.ndarray:
+    found = np.ravel(ax)
+    if len(found) != count:
+        raise ValueError(f"{what} need {count} axes, and ax has {len(found)}. Give that many.")
+    return found
+
+
+def shown_once(figure: Figure) -> Figure:
+    """The figure, which a notebook will not repeat at the end of the cell that displayed it."""
+    # IPython calls this method of whatever it displays, and then draws the figure as usual.
+    vars(figure)["_repr_mimebundle_"] = functools.partial(_leave_pyplot, figure)
+    return figure
+
+
+def _leave_pyplot(figure: Figure, **_: Any) -> dict:
+    pyplot = library("pyplot")
+    if "inline" in pyplot.get_backend():  # which shows and closes all open figures after a cell
+        pyplot.close(figure)
+    return {}
+
+
+def set_title(ax: Axes, *parts: str) -> None:
+    ax.set_title(", ".join(filter(None, parts)), fontsize="medium", **VERBATIM)
 
 
 def whole_number_ticks(ax: Axes) -> None:

@@ -11,11 +11,10 @@ from scipy.spatial import KDTree
 
 from daskpca.errors import require
 from daskpca.inputs import geography, mappings
-from daskpca.plotting.canvas import MASKED, VERBATIM
+from daskpca.plotting.cells import NO_CELL, Cells, edges
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.cm import ScalarMappable
 
 _MOST_DOTS = 3000
 _MOST_CELLS = 500_000
@@ -35,32 +34,24 @@ def find_position(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | No
     return (lat, lon) if _is_place(lat.variable, lon.variable).any() else None
 
 
-def draw_map(
-    field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, style: dict[str, Any], ax: Axes
-) -> ScalarMappable:
-    """Draw a field whose dimensions are those of its latitude and longitude."""
-    if is_projected(ax):
-        # cartopy masks the cells on a seam and draws them again underneath, so the mask must
-        # be transparent. The background shows the masked cells instead.
-        colours = style["cmap"].with_extremes(bad=(0, 0, 0, 0))
-        style = style | {"transform": _reference_system(field, lat), "cmap": colours}
-        ax.set_facecolor(MASKED)
+def locate(field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray) -> Cells:
+    """Where to draw a field whose dimensions are those of its latitude and longitude."""
+    numbers = xr.Variable(field.dims, np.arange(field.size).reshape(field.shape))
     if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
-        drawn = _draw_rectilinear(field.transpose(*lat.dims, *lon.dims), lat, lon, style, ax)
-    else:
-        cells = np.stack(
-            [a.variable.set_dims(field.sizes).to_numpy().ravel() for a in (lon, lat, field)]
-        )
-        x, y, values = cells[:, _is_place(cells[1], cells[0])]
-        if field.ndim == 1 and len(values) <= _MOST_DOTS:
-            drawn = ax.scatter(_unbroken(x), y, c=values, plotnonfinite=True, **style)
-            drawn.set(edgecolor="0.3", linewidth=0.3)
-        else:
-            step = math.ceil(len(values) / _MOST_CELLS)
-            drawn = _draw_resampled(_unbroken(x)[::step], y[::step], values[::step], style, ax)
-    for axis, angle in ((ax.xaxis, lon), (ax.yaxis, lat)):
-        axis.set_label_text(f"{angle.attrs.get('standard_name', angle.name)} (°)", **VERBATIM)
-    return drawn
+        index = numbers.transpose(*lat.dims, *lon.dims).to_numpy()
+        return _rectilinear(_unbroken(lon.to_numpy()), lat.to_numpy(), index, field)
+    x, y = (angle.variable.set_dims(field.sizes).to_numpy().ravel() for angle in (lon, lat))
+    index = np.flatnonzero(_is_place(y, x))
+    if field.ndim == 1 and len(index) <= _MOST_DOTS:
+        return Cells(_unbroken(x[index]), y[index], index)
+    index = index[:: math.ceil(len(index) / _MOST_CELLS)]
+    return _resampled(_unbroken(x[index]), y[index], index)
+
+
+def bounds(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float, float]:
+    """West, east, south and north, with a region across the end of the longitudes in one piece."""
+    x, y = _unbroken(x[abs(x) <= 720]), y[abs(y) <= 90]
+    return x.min(), x.max(), y.min(), y.max()
 
 
 def is_projected(ax: Axes) -> bool:
@@ -68,7 +59,7 @@ def is_projected(ax: Axes) -> bool:
     return hasattr(ax, "coastlines")
 
 
-def _reference_system(field: xr.DataArray, lat: xr.DataArray) -> Any:
+def reference_system(field: xr.DataArray, lat: xr.DataArray) -> Any:
     crs = require("cartopy.crs", "maps")
     mapping = mappings.parameters(field.attrs, field.coords.to_dataset())
     if not geography.is_rotated(lat):
@@ -87,18 +78,17 @@ def _is_place(lat: Any, lon: Any) -> Any:
     return (abs(lat) <= 90) & (abs(lon) <= 720)
 
 
-def _draw_rectilinear(
-    field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray, style: dict[str, Any], ax: Axes
-) -> ScalarMappable:
-    x, y = _unbroken(lon.to_numpy()), lat.to_numpy()
+def _rectilinear(x: np.ndarray, y: np.ndarray, index: np.ndarray, field: xr.DataArray) -> Cells:
     rows, columns = np.argsort(y), np.argsort(x)
-    values = field.to_numpy()[np.ix_(rows, columns)]
-    return ax.pcolormesh(x[columns], y[rows], values, rasterized=True, **style)
+    x, y, index = x[columns], y[rows], index[np.ix_(rows, columns)]
+    # A pole has no area, so no weight and no value. Left grey, it would pass for a gap in the data.
+    for pole, beside in ((0, 1), (-1, -2)):
+        if abs(y[pole]) > 89.999 and np.isnan(field.to_numpy().ravel()[index[pole]]).all():
+            index[pole] = index[beside]
+    return Cells(edges(x), edges(y).clip(-90, 90), index)
 
 
-def _draw_resampled(
-    x: np.ndarray, y: np.ndarray, values: np.ndarray, style: dict[str, Any], ax: Axes
-) -> ScalarMappable:
+def _resampled(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> Cells:
     """Give each pixel the nearest cell's value.
 
     A mesh of the cells themselves smears across the map wherever a curvilinear grid crosses the
@@ -114,8 +104,8 @@ def _draw_resampled(
     _, nearest = cells.query(
         geography.on_sphere(*np.meshgrid(across, up)), distance_upper_bound=reach
     )
-    image = np.append(values, np.nan)[nearest]  # no neighbour is reported as one past the end
-    return ax.pcolormesh(across, up, image, rasterized=True, **style)
+    found = np.append(index, NO_CELL)[nearest]  # no neighbour is reported as one past the end
+    return Cells(edges(across), edges(up).clip(-90, 90), found)
 
 
 def _unbroken(lon: np.ndarray) -> np.ndarray:

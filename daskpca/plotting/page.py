@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_VARIABLES = 3
 _PANEL_INCHES = (6.0, 2.8)
+_NAMES_INCHES = 0.6
 
 
 def summary(
@@ -27,7 +28,7 @@ def summary(
     image_shape: tuple[int, ...] | None = None,
     figure: Figure | None = None,
 ) -> Figure:
-    """Draw the explained variance, and the first three components beside their scores.
+    """Draw the explained variance, and the first three patterns beside their scores.
 
     Parameters
     ----------
@@ -50,7 +51,9 @@ def summary(
 
     figure = canvas.new_figure() if figure is None else figure
     rows, columns = 1 + len(numbers), len(fields) + (sample is not None)
-    figure.set_size_inches(_PANEL_INCHES[0] * max(columns, 1.5), _PANEL_INCHES[1] * rows + 0.4)
+    has_names = any(field[dim].dtype.kind in "OUT" for _, field in fields for dim in field.dims)
+    height = _PANEL_INCHES[1] + _NAMES_INCHES * has_names
+    figure.set_size_inches(_PANEL_INCHES[0] * max(columns, 1.5), height * rows + 0.4)
     figure.set_layout_engine("constrained")
     figure.suptitle(_headline(model), **canvas.VERBATIM)
     top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[1, len(numbers)]).flat
@@ -60,8 +63,8 @@ def summary(
         for (name, field), ax in zip(fields, row, strict=False):
             draw_pattern(model, field, name, number, ax)
         if sample is not None:
-            draw_series(sample.sel(component=[number]), strides, row[-1])
-    return figure
+            draw_series(sample.sel(component=[number]), strides, model, row[-1])
+    return canvas.shown_once(figure)
 
 
 def _draw_overview(

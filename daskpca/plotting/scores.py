@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from daskpca.api.pca import PCA
 from daskpca.inputs import cf
 from daskpca.plotting import canvas, thinning
 from daskpca.plotting.canvas import VERBATIM
@@ -25,11 +26,16 @@ _BESIDE: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
 
 
 def series(
-    scores: Any, components: int | Sequence[int] | None = None, *, ax: Axes | None = None
+    scores: Any,
+    components: int | Sequence[int] | None = None,
+    *,
+    model: PCA | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw scores against time, or else against the samples' order.
+    """Draw scores in standard deviations against time, or else against the samples' order.
 
-    Further sample dimensions, such as the members of an ensemble, become thin lines of one colour.
+    Further sample dimensions, such as the members of an ensemble, become thin lines of one colour
+    under their bold mean.
 
     Parameters
     ----------
@@ -37,12 +43,14 @@ def series(
         What `PCA.transform` returned. Of more than 50,000 samples, an even selection is loaded.
     components : int or sequence of int, optional
         Which to draw, from 1; by default the first three.
+    model : PCA, optional
+        Whose standard deviations to divide by, for the scores of new data; by default their own.
     ax : Axes, optional
         Where to draw; by default in a new figure.
     """
     scores = thinning.labelled(scores)
     sample, strides = thinning.thinned(scores, canvas.numbers(components, scores["component"]))
-    return draw_series(sample, strides, canvas.axes(ax))
+    return draw_series(sample, strides, model, canvas.axes(ax))
 
 
 def scatter(
@@ -76,24 +84,46 @@ def scatter(
     return draw_scatter(sample, ax)
 
 
-def draw_series(sample: xr.DataArray, strides: dict[Hashable, int], ax: Axes) -> Axes:
+def draw_series(
+    sample: xr.DataArray, strides: dict[Hashable, int], model: PCA | None, ax: Axes
+) -> Axes:
+    sample = _in_standard_deviations(sample, model)
     along = cf.find_time(sample) or max(sample.dims[:-1], key=sample.sizes.__getitem__)
     sample = sample.transpose("component", along, ...)
     x, order = _horizontal_axis(sample, along, strides[along], ax)
     numbers, handles = sample["component"].to_numpy(), []
     for number, values in zip(numbers, sample.to_numpy(), strict=True):
         lines = values.reshape(len(x), -1)[order]
-        lines = lines[:, :: -(-lines.shape[1] // _MOST_LINES)]
-        style: dict[str, Any] = {"linewidth": 1.2 if lines.size <= 1000 else 0.5}
-        style |= {"alpha": 1 if lines.shape[1] == 1 else 0.5, "color": f"C{(number - 1) % 10}"}
-        marker = "o" if len(x) <= _MOST_MARKED else None
-        handles.append(ax.plot(x[order], lines, marker=marker, markersize=3, **style)[0])
+        handles.append(_draw_lines(x[order], lines, f"C{(number - 1) % 10}", ax))
     ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)
     name = _name(numbers[0]) if len(numbers) == 1 else "Score"
     ax.set_ylabel(canvas.with_units(name, sample), **VERBATIM)
     if len(numbers) > 1:
         canvas.legend(ax, handles, [_name(number) for number in numbers], **_BESIDE)
     return ax
+
+
+def _in_standard_deviations(sample: xr.DataArray, model: PCA | None) -> xr.DataArray:
+    """Scores that do not vary, such as a single sample's, keep their own units."""
+    if model is None:
+        spread = pd.DataFrame(sample.to_numpy().reshape(-1, sample.shape[-1])).std().to_numpy()
+    else:
+        variances = model.explained_variance_[sample["component"].to_numpy() - 1]
+        spread = np.ones(len(variances)) if model.whiten else np.sqrt(variances)
+    if not (spread > 0).all():
+        return sample
+    return (sample / spread).assign_attrs(units="std. dev.")
+
+
+def _draw_lines(x: np.ndarray, lines: np.ndarray, colour: str, ax: Axes) -> Any:
+    """One series, or a column for each member and their mean; returns the line for a legend."""
+    width = 1.2 if len(x) <= 1000 else 0.5
+    if lines.shape[1] > 1:
+        some = lines[:, :: -(-lines.shape[1] // _MOST_LINES)]
+        ax.plot(x, some, color=colour, linewidth=0.5, alpha=0.35)
+        lines, width = pd.DataFrame(lines).mean(axis=1).to_numpy(), 1.8 * width
+    marker = "o" if len(x) <= _MOST_MARKED else None
+    return ax.plot(x, lines, color=colour, linewidth=width, marker=marker, ms=3, zorder=3)[0]
 
 
 def draw_scatter(sample: xr.DataArray, ax: Any) -> Axes:

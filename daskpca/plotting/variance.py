@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -17,7 +17,9 @@ _MOST_MARKED = 50
 _ABOVE = {
     "loc": "lower center",
     "bbox_to_anchor": (0.5, 1),
-    "ncols": 2,
+    "ncols": 3,
+    "columnspacing": 1,
+    "handletextpad": 0.3,
     "frameon": False,
     "borderaxespad": 0,
 }
@@ -25,6 +27,8 @@ _ABOVE = {
 
 def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = None) -> Axes:
     """Draw each component's share of the variance, with North's errors and the running total.
+
+    Components that pass North's test are filled circles, and the others open ones.
 
     Parameters
     ----------
@@ -36,10 +40,10 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
         Where to draw; by default in a new figure.
     """
     percent = 100 * model.explained_variance_ratio_
-    errors = None
+    errors = north = None
     if model.rotation_ is None and (n_effective is not None or _knows_errors(model)):
-        errors = model.north_test(n_effective)["error"].to_numpy()
-        errors = errors * (percent.sum() / model.explained_variance_.sum())
+        north = model.north_test(n_effective)
+        errors = north["error"].to_numpy() * (percent.sum() / model.explained_variance_.sum())
     numbers = np.arange(1, len(percent) + 1)
     marker = "o" if len(numbers) <= _MOST_MARKED else None
 
@@ -47,7 +51,10 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     each = ax.errorbar(
         numbers, percent, errors, marker=marker, markersize=4, capsize=3 if marker else 0
     )
-    ax.set(xlabel="Component", ylabel="Variance (%)")
+    entries: dict[str, Any] = {"each": each}
+    if north is not None:
+        entries = _mark_verdicts(percent, north["separable"].to_numpy(), ax)
+    ax.set(xlabel="Component", ylabel="Variance (%)" + " ± North's error" * (north is not None))
     ax.set_title("Explained variance", pad=22)
     ax.set_xlim(0.5, len(numbers) + 0.5)
     ax.set_ylim(bottom=0)
@@ -59,10 +66,21 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     right.set(ylim=(0, 102), ylabel="Cumulative (%)")
     right.tick_params(axis="y", colors="C1")
     right.yaxis.label.set_color("C1")
-    labels = ["each" if errors is None else "each, ± North's error", "cumulative (right axis)"]
+    entries["cumulative"] = total
     # Inside the frame, any place can hide a point of one of the two scales.
-    canvas.legend(right, [each, total], labels, **_ABOVE)
+    canvas.legend(right, list(entries.values()), list(entries), **_ABOVE)
     return ax
+
+
+def _mark_verdicts(percent: np.ndarray, separable: np.ndarray, ax: Axes) -> dict[str, Any]:
+    """Filled and open circles, which also differ in grey print; returns the legend's entries."""
+    size = 6.5 if len(percent) <= _MOST_MARKED else 3
+    style: dict[str, Any] = {"color": "C0", "markersize": size, "zorder": 3}
+    verdicts = (("separable", separable, "C0"), ("not separable", ~separable, "white"))
+    return {
+        label: ax.plot(np.flatnonzero(where) + 1, percent[where], "o", mfc=face, **style)[0]
+        for label, where, face in verdicts
+    }
 
 
 def _knows_errors(model: PCA) -> bool:
