@@ -2,12 +2,13 @@
 
 import argparse
 
-from benchmarks import analyses, limits, peers, small, streams
+from benchmarks import analyses, limits, peers, small, streams, tables
 
 PARTS = {
     "peers": peers.run,
     "small": small.run,
     "analyses": analyses.run,
+    "tables": tables.run,
     "limits": limits.run,
     "streams": streams.run,
 }

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 
+from daskpca import pp
 from daskpca.api import accessor as _accessor  # noqa: F401  (registers .pca on xarray's objects)
 from daskpca.api.gpu import to_gpu
 from daskpca.api.old_pickles import old_pickles
@@ -18,6 +19,7 @@ __all__ = [
     "TooLargeError",
     "old_pickles",
     "open",
+    "pp",
     "to_gpu",
 ]
 __version__ = importlib.metadata.version("daskpca")

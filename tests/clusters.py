@@ -22,7 +22,7 @@ from daskpca import PCA
 
 # Forked from a server that has the libraries loaded, a process starts in a fraction of a second.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload([__name__])
+processes.set_forkserver_preload(["daskpca.cli", "dask.cli", "distributed", "hypothesis", "pytest"])
 
 PATIENCE = 120
 

@@ -43,7 +43,7 @@ def inputs(tmp_path_factory):
     wind = {"u": (("time", "x"), X[:, :3], {"units": "m/s"}), "p": (("time", "y"), X[:, 3:])}
     xr.Dataset(wind).assign(p=lambda d: d.p.assign_attrs(units="Pa")).to_netcdf(folder / "two.nc")
     xr.DataArray(X.reshape(6, 10, 5), dims=list("abc"), name="v").to_netcdf(folder / "cube.nc")
-    (folder / "t.csv").write_text("a,b\n1,2\n")
+    (folder / "t.json").write_text("a,b\n1,2\n")
     (folder / "broken.nc").write_bytes((folder / "two.nc").read_bytes()[:200])
     PCA(2).fit(X).to_zarr(folder / "model.zarr", X)
     return folder
@@ -225,7 +225,7 @@ def test_python_m(monkeypatch, capsys):
         ("plot model.zarr model.zarr/page.png", "lies inside the input model.zarr"),
         ("plot model.zarr x.npy", "names no picture format"),
         ("fit nothing.nc out -k 2", "Found nothing at"),
-        ("fit t.csv out -k 2", "Parquet and .npy. In Python, daskpca.PCA takes any Dask array"),
+        ("fit t.json out -k 2", ".h5ad and .npy. In Python, daskpca.PCA takes any Dask array"),
         ("fit broken.nc out -k 2", "broken.nc"),
         ("fit x.npy ./x.npy out -k 2", "given twice"),
         ("fit x.npy t.parquet out -k 2", "Parquet cannot be combined with .npy"),

@@ -13,14 +13,14 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
 
-from daskpca.inputs.files import open_sources
+import daskpca
 from daskpca.inputs.files.location import options_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 
 
 def opened(*paths, variables=(), sample_dims=()):
-    return open_sources([str(path) for path in paths], variables, sample_dims, None)
+    return daskpca.open(*paths, variables=variables, sample_dims=sample_dims)
 
 
 def saved(folder, *parts):
@@ -266,7 +266,7 @@ def test_parquet_files_and_folders(tmp_path, table):
 def test_parquet_columns_that_cannot_be_fitted(tmp_path, table):
     table.assign(city="Oslo").to_parquet(tmp_path / "text.parquet")
     table.drop(columns="f").to_parquet(tmp_path / "short.parquet")
-    with pytest.raises(ValueError, match=r"numbers in 'city'\. Choose columns with variables"):
+    with pytest.raises(ValueError, match=r"numbers in 'city'\..*keep=\['city'\].* with variables"):
         opened(tmp_path / "text.parquet")
     with pytest.raises(ValueError, match=r"short\.parquet has no column 'f'\. It has 'a'"):
         opened(tmp_path / "text.parquet", tmp_path / "short.parquet", variables=["a", "f"])

@@ -12,6 +12,7 @@ from eofs.examples import example_data_path
 from eofs.standard import Eof
 from labelled import Reference, close, coslat, curvilinear, field
 
+import daskpca
 from daskpca import PCA
 
 OSTIA = Path(iris_sample_data.path, "ostia_monthly.nc")
@@ -135,8 +136,8 @@ def test_weights_from_a_variable():
 @pytest.mark.parametrize(
     ("label", "parts", "members"),
     [
-        (lambda data, i: data, 1, ["r0-0", "r1-0", "r2-0"]),
-        (lambda data, i: data, 2, [0, 1, 2]),
+        (lambda data, i: data, 1, ["r0", "r1", "r2"]),
+        (lambda data, i: data, 2, ["r0", "r1", "r2"]),
         (lambda data, i: data.assign_coords(member=10 + i), 2, [10, 11, 12]),
         (
             lambda data, i: data.assign_attrs(variant_label=f"r{i}i1p1"),
@@ -191,3 +192,37 @@ def test_gaps_are_dropped_or_filled():
     run("fit cloudy.nc filler.nc -k 12 --missing impute")
     run("transform filler.nc cloudy.nc filled.nc --fill")
     close(xr.load_dataarray("filled.nc"), GLOBE, 0.03)
+
+
+def test_areas_from_a_file_of_their_own_survive_arithmetic():
+    sizes = (1 + GLOBE[0].fillna(1).drop_vars("time") ** 2).rename("areacella")
+    GLOBE.assign_attrs(cell_measures="area: areacella").to_netcdf("tas.nc")
+    sizes[::-1].to_netcdf("fx.nc")
+    expected = Reference(GLOBE, 2, np.sqrt(sizes / sizes.mean())).variances
+    close(variances("tas.nc fx.nc --weights area"), expected)
+    changed = daskpca.open("tas.nc", "fx.nc").astype(float).rename(lat="y").stack(cell=["y", "lon"])
+    close(PCA(2, weights="area").fit(changed).explained_variance_, expected)
+
+
+def test_early_and_late_years_keep_their_dates():
+    for start in ("0850", "2262"):
+        data = GLOBE.assign_coords(
+            time=xr.date_range(start, periods=48, freq="MS", calendar="noleap")
+        )
+        data.to_netcdf("run.nc")
+        run(
+            f"fit run.nc {start}.nc -k 2 --sel time={int(start) + 1}: "
+            f"--base-period :{int(start) + 2} --anomalies month"
+        )
+        stored = xr.load_dataset(
+            f"{start}.nc", decode_times=xr.coders.CFDatetimeCoder(use_cftime=True)
+        )
+        assert stored.indexes["time"].equals(data.indexes["time"][12:])
+
+
+def test_anomalies_of_a_table_of_stations():
+    table = GLOBE[:, 0].to_pandas().rename(columns=str)
+    table.to_parquet("stations.parquet")
+    expected = Reference(table - table.groupby(table.index.month).transform("mean"), 2)
+    close(variances("stations.parquet --anomalies month"), expected.variances)
+    close(xr.open_zarr("out.zarr").scores.var("time", ddof=1), expected.variances)

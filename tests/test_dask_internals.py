@@ -183,3 +183,13 @@ def test_a_graph_that_is_not_understood_is_left_to_dask(monkeypatch):
     values = planted(200, 20)
     lazy = da.from_array(values, (50, 7))
     assert_is_the_svd(PCA(3).fit(lazy - lazy.mean(axis=0)), values)
+
+
+def test_only_an_untouched_from_map_shows_its_function():
+    def part(number):
+        return pd.DataFrame({"a": [number], "b": [0]})
+
+    frame = dd.from_map(part, range(3), meta=part(0), enforce_metadata=False)
+    assert internals.mapped_function(frame) is part
+    for changed in (frame[["a"]], frame.partitions[1:], frame.partitions[1:].optimize(), frame + 1):
+        assert internals.mapped_function(changed) is None

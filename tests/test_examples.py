@@ -141,3 +141,15 @@ def test_dask_ml_pipeline(run):
     assert isinstance(example["pipeline"][0].transform(example["X"]), da.Array)
     assert isinstance(example["clusters"], da.Array)
     assert example["agreement"] == 1
+
+
+def test_embeddings(run):
+    example = run("embeddings", "out")
+    assert example["model"].n_components_ == 21 and example["recall"] > 0.8
+    assert example["scores"].index[-1] == "image-1796"
+
+
+def test_single_cells(run):
+    shares = run("single_cells", "out")["adata"].uns["pca"]["variance_ratio"]
+    assert shares[2] > 3 * shares[3]  # four kinds of cell differ in three directions
+    assert_is_a_picture("out/cells.png")

@@ -133,13 +133,39 @@ def test_an_ensemble_is_pooled():
     close(model.correlation(other, scores), xr.corr(scores, other, ["member", "time"]))
 
 
-def test_joins_that_would_mislead_are_refused():
-    half_moved = RAIN.assign_coords(
-        time=RAIN.time + pd.to_timedelta(12 * (RAIN.time.dt.days_in_month.data % 2), "h")
+def test_means_are_joined_wherever_they_are_stamped():
+    expected = by_xarray(RAIN, SCORES)
+    middle = RAIN.assign_coords(
+        time=RAIN.time + pd.to_timedelta(12 * RAIN.time.dt.days_in_month.data, "h")
     )
+    counted_months = RAIN.assign_coords(
+        time=("time", np.arange(120) + 480.5, {"units": "months since 1960-1-1"})
+    )
+    absolute = RAIN.assign_coords(
+        time=(
+            "time",
+            middle.time.dt.strftime("%Y%m%d.5").astype(float).data,
+            {"units": "day as %Y%m%d.%f"},
+        )
+    )
+    for rain in (
+        middle,
+        middle.convert_calendar("360_day", align_on="date"),
+        counted_months,
+        absolute,
+    ):
+        assert_maps(MODEL, rain, SCORES, expected)
+        close(
+            PCA(2, anomalies="month").fit(rain).components_,
+            PCA(2, anomalies="month").fit(RAIN).components_,
+        )
+
+
+def test_joins_that_would_mislead_are_refused():
     refusals = {
-        "share only 0 label": RAIN.assign_coords(time=RAIN.time + pd.Timedelta(days=14)),
-        r"share only \d\d label.*resample": half_moved,
+        "share no label": RAIN[96:],
+        "time steps, of 1 and 28 days": RAIN.resample(time="D").ffill(),
+        "time steps, of 28 and 365 days": RAIN.resample(time="YS").mean(),
         "labels repeat": xr.concat([RAIN, RAIN], "time"),
         "120 and 96 samples": RAIN.drop_vars("time"),
         r"infinity at time=2000-01-01": RAIN.where(RAIN.time > RAIN.time[0], np.inf),
@@ -166,6 +192,16 @@ def test_independent_red_noise_is_significant_in_one_cell_of_twenty(n, p, r, opt
     model = PCA(3, **options)
     scores = model.fit_transform(red_noise(n, 6, r, 0))
     assert 0.03 < (model.significance(red_noise(n, p, r, 1), scores) < 0.05).mean() < 0.08
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5, 0.8])
+def test_significance_allows_for_gaps(share):
+    model, noise = PCA(3), red_noise(480, 3000, 0.8, 1)
+    scores = model.fit_transform(red_noise(480, 6, 0.8, 0))
+    p = model.significance(
+        noise.where(np.random.default_rng(2).random(noise.shape) > share), scores
+    )
+    assert 0.03 < (p < 0.05).mean() < 0.08
 
 
 def test_samples_that_are_not_times_get_students_test():

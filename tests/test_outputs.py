@@ -26,12 +26,12 @@ def results(model, data):
 
 PLAIN = {
     **dict.fromkeys(["center", "singular_values", "scores", "transform"], "m s-1"),
-    **dict.fromkeys(["denoise", "inverse_transform"], "m s-1"),
+    **dict.fromkeys(["denoise", "inverse_transform", "patterns"], "m s-1"),
     **dict.fromkeys(["explained_variance", "reconstruction_error", "north_test"], "(m s-1)^2"),
 }
 WHITENED = {**PLAIN, "scores": "1", "transform": "1", "regression": "m s-1"}
 STANDARDISED = dict.fromkeys(
-    ["center", "scale", "denoise", "inverse_transform", "regression"], "m s-1"
+    ["center", "scale", "denoise", "inverse_transform", "regression", "patterns"], "m s-1"
 )
 
 

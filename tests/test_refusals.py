@@ -90,7 +90,7 @@ def test_what_is_not_numbers_is_named_unread(column, word):
         (xr.Dataset(), "no data variables"),
         (X[:, 0], "Reshape your data"),
         (dd.from_pandas(TABLE, 2).a, "Reshape your data"),
-        (np.ones((4, 3, 2)), "wrap it in an xarray.DataArray"),
+        (np.ones((4, 3, 2)), "as in sample_dims=0"),
         (da.from_array(X)[:, da.ones(4, dtype=bool)], "compute_chunk_sizes"),
     ],
 )
@@ -119,7 +119,7 @@ def test_what_only_reading_shows(data, message):
 
 @pytest.mark.parametrize("data", ["sst.zarr", {"a": [1, 2]}, zarr.group()], ids=type)
 def test_what_is_not_data_says_what_is(data):
-    with pytest.raises(TypeError, match="takes an array, a DataFrame"):
+    with pytest.raises(TypeError, match=r"takes an array .* a DataFrame"):
         PCA().fit(data)
 
 
@@ -147,7 +147,7 @@ def test_an_impossible_parameter_is_refused_unread(name, value, cure):
 
 
 def test_sample_dims_is_for_xarray():
-    with pytest.raises(ValueError, match="leave sample_dims out"):
+    with pytest.raises(ValueError, match="Names are for xarray"):
         PCA(sample_dims="time").fit(X)
 
 

@@ -41,6 +41,8 @@ def test_areas_from_the_spacing():
     uneven = field(lat=np.array([90.0, 80, 60, 20]), lon=np.array([340.0, 350, 0, 20]))
     assert_areas(uneven, bands([90, 85, 70, 40, 0]) * [10, 10, 15, 20])
     assert_areas(uneven.sortby("lon"), bands([90, 85, 70, 40, 0]) * [15, 20, 10, 10])
+    pieces = field(lat=np.array([-65.0, -55, -45, 45, 55]), lon=np.array([0.0, 10, 100, 110, 120]))
+    assert_areas(pieces, np.cos(np.radians(pieces.lat.to_numpy()))[:, None])
     assert_areas(GLOBE.mean("lon"), bands(np.arange(-90, 91, 30))[:, 0])
     rotated = GLOBE.rename(lat="rlat", lon="rlon").assign_coords(
         lat=(("rlat", "rlon"), np.full((6, 8), 50.0))

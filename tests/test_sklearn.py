@@ -38,7 +38,13 @@ REFERENCE = Reference(X, 2)
     ids=repr,
 )
 def test_check_estimator(model):
-    results = estimator_checks.check_estimator(model, on_skip=None, on_fail=None)
+    why = "weights are numpy.cov's aweights, which do not count as repeated samples"
+    differ = {
+        f"check_sample_weight_equivalence_on_{kind}_data": why for kind in ("dense", "sparse")
+    }
+    results = estimator_checks.check_estimator(
+        model, expected_failed_checks=differ, on_skip=None, on_fail=None
+    )
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 
 

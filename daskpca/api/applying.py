@@ -170,6 +170,7 @@ class Model:
             is_matrix
             and data.dtype in (np.float32, np.float64)
             and self.layout.kind == "array"
+            and not self.layout.sample_axes
             and len(data) * self.layout.size <= thresholds.threaded_values
         )
 

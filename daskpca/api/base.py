@@ -16,7 +16,7 @@ from daskpca.api.applying import Model
 from daskpca.engine import Machine, Reader
 from daskpca.engine.machine import despite_lost_operands
 from daskpca.errors import BadValueError
-from daskpca.inputs import Input, Layout, kind_of, times, variables, weights
+from daskpca.inputs import Input, Layout, kind_of, sample_weights, times, variables, weights
 from daskpca.inputs.grouping import Grouping
 from daskpca.model import serial
 from daskpca.model.decomposition import Decomposition
@@ -26,12 +26,23 @@ from daskpca.solvers import fitting, streaming
 from daskpca.solvers.dropping import advice_on_gaps
 from daskpca.solvers.job import Job
 from daskpca.solvers.plan import Plan, describe
+from daskpca.solvers.samples import EQUAL, Samples
 from daskpca.store import schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
 from daskpca.store.files import NETCDF
 from daskpca.store.outputs import Output, read_netcdf
 
 _STATE = ("_fitted", "_layout", "_applied")
+
+
+def weighed(data: Input, sample_weight: Any, unit: float = 0.0) -> tuple[Input, Samples]:
+    """The input, with its rows known if they need weights. ``unit`` is that of earlier batches."""
+    if sample_weight is None and unit in (0, 1):
+        return data, EQUAL
+    data = data.with_known_rows()
+    return data, Samples.of(
+        sample_weights.resolve(1 if sample_weight is None else sample_weight, data), unit
+    )
 
 
 class Estimator(BaseEstimator):
@@ -201,21 +212,27 @@ class Estimator(BaseEstimator):
         job, _ = self._job(self._read(X), with_scores)
         return describe(job.choose(Machine.detect(job.matrix.lazy)))
 
-    def _job(self, data: Input, with_scores: bool) -> tuple[Job, Layout]:
+    def _job(self, data: Input, with_scores: bool, samples: Samples = EQUAL) -> tuple[Job, Layout]:
         own, layout, timing, dated = self._parameters, data.layout, None, None
         if parameters.wants_anomalies(own):
-            grouping = Grouping.of(samples := Grouping.required(data.samples), own)
+            grouping = Grouping.of(labels := Grouping.required(data.samples), own)
             layout = dataclasses.replace(layout, grouping=grouping)
-            timing = grouping.timing_of_fit(samples)
+            timing = grouping.timing_of_fit(labels)
         if (runs := data.runs) is not None and runs.size and not own["anomalies"]:
             dated = times.in_years(data.samples, serial.scattered_rows(data.matrix.nominal_n))
-        how = own["solver"], own["progress"], runs, timing, with_scores, dated
+        how = own["solver"], own["progress"], runs, timing, with_scores, dated, samples
         return Job(data.matrix, self._request(data), *how), layout
 
-    def _fit(self, X: Any, with_scores: bool = False) -> tuple[Input, Reader]:
+    def _fit(
+        self, X: Any, sample_weight: Any = None, with_scores: bool = False
+    ) -> tuple[Input, Reader]:
         """The input, and a reader of what was kept of it."""
         data = self._read(X)
-        job, layout = self._job(data, with_scores and data.matrix.n is not None)
+        data = data.with_known_rows() if parameters.wants_anomalies(self._parameters) else data
+        data, samples = weighed(data, sample_weight)
+        if samples.weights is not None and not samples.unit:
+            raise ValueError("Every sample_weight is zero. Give some samples a weight above zero.")
+        job, layout = self._job(data, with_scores and self._scores_from_kept(X, data), samples)
         try:
             fitted, reader = fitting.fit(job)
         except BadValueError as error:
@@ -226,13 +243,15 @@ class Estimator(BaseEstimator):
         self._adopt(fitted, layout)
         return data, reader
 
-    def _fit_scores(self, X: Any, then: Callable[[], None] = lambda: None) -> Any:
+    def _fit_scores(
+        self, X: Any, sample_weight: Any = None, then: Callable[[], None] = lambda: None
+    ) -> Any:
         """``then`` may change the model before the scores are made."""
         parameters.check(self._parameters)
         X = kind_of(X).held(X)
-        data, reader = self._fit(X, with_scores=True)
+        data, reader = self._fit(X, sample_weight, with_scores=True)
         then()
-        from_kept = reader.has_kept and data.matrix.n is not None
+        from_kept = reader.has_kept and self._scores_from_kept(X, data)
         return self._model.scores_of_kept(data, reader) if from_kept else self._model.transform(X)
 
     def _fit_and_save(
@@ -243,8 +262,12 @@ class Estimator(BaseEstimator):
             self._fit(X)
             then()
             return self._save(output, lambda: None)
-        first = [self._fit_scores(X, then)]
+        first = [self._fit_scores(X, then=then)]
         return self._save(output, lambda: first.pop() if first else self._scores_of(X))
+
+    @staticmethod
+    def _scores_from_kept(X: Any, data: Input) -> bool:
+        return data.matrix.n is not None and kind_of(X).maps_at_once
 
     def _scores_of(self, X: Any) -> Any:
         return None if X is None else self._model.transform(X)

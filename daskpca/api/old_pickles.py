@@ -60,6 +60,7 @@ class _OldPCA(PCA):
         old, layout = state.pop("_fit", None), state.pop("_layout", None)
         self.__dict__.update(PCA().get_params(), **state)
         if old is not None:
+            layout = Layout(**vars(layout))  # with the defaults of newer fields
             self._adopt(_fitted(old, layout), layout)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from dask.utils import natural_sort_key
 
 from daskpca.errors import Message, Option
-from daskpca.inputs.files import open_sources
+from daskpca.inputs.files import Opening, open_sources
 
 Names = Hashable | Iterable[Hashable] | None
 
@@ -21,13 +21,15 @@ def open(
     sample_dims: Names = None,
     concat_dim: Hashable | None = None,
     valid_range: Literal["mask", "ignore"] | None = None,
+    keep: Names = None,
+    csv_options: Mapping[str, Any] | None = None,
 ) -> Any:
     """Open files as lazy, labelled data for any method, which reads them by the fastest path.
 
     Parameters
     ----------
     *sources : paths, URLs or patterns such as "sst/*.nc", or lists of these
-        Zarr, NetCDF, Parquet or .npy. Several are joined along the samples, and checked.
+        Zarr, NetCDF, Parquet, CSV, AnnData or .npy. Several are joined along the samples.
     variables : name or names, optional
         By default the one variable that holds data, or all the columns of a table.
     storage_options : mapping, optional
@@ -38,11 +40,15 @@ def open(
         A new dimension along which to stack files of the same times, such as "member".
     valid_range : {"mask", "ignore"}, optional
         For values outside a variable's stated range, which are otherwise an error.
+    keep : name or names, optional
+        Columns of a table that are not fitted, and become the labels of its rows.
+    csv_options : mapping, optional
+        DuckDB's options, where it cannot tell a file's form, as in ``{"decimal_separator": ","}``.
 
     Returns
     -------
-    DataArray, Dataset, Dask DataFrame or Dask array
-        For one variable, several, a table, and a matrix without names.
+    DataArray, Dataset, Dask DataFrame, AnnData or Dask array
+        For one variable, several, a table, single cells, and a matrix without names.
     """
     if valid_range not in (None, "mask", "ignore"):
         raise ValueError(Message(Option("valid_range", valid_range), ' is not "mask" or "ignore".'))
@@ -50,9 +56,8 @@ def open(
     if not paths:
         raise ValueError("There is nothing to open. Give at least one path or URL.")
     names = _listed(variables), _listed(sample_dims)
-    return open_sources(
-        paths, *names, storage_options, outside=valid_range or "refuse", concat_dim=concat_dim
-    )
+    how = Opening(*names, storage_options, valid_range, concat_dim, _listed(keep), csv_options)
+    return open_sources(paths, how)
 
 
 def _listed(given: Any) -> list:

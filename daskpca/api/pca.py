@@ -11,14 +11,16 @@ from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 
 from daskpca.api import maps, parameters, signs
-from daskpca.api.base import Estimator
+from daskpca.api.base import Estimator, weighed
 from daskpca.api.maps import Maps
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError, require_memory
 from daskpca.inputs import kind_of, variables
 from daskpca.inputs.export import score_names
 from daskpca.model import likelihood
+from daskpca.model.affine import AffineScores
 from daskpca.model.decomposition import Decomposition
+from daskpca.model.fitted import Fitted
 from daskpca.model.gaps import as_if_complete
 from daskpca.model.maps import Statistic
 from daskpca.model.request import ComponentCount, Missing
@@ -42,6 +44,11 @@ def _read_only(value: T) -> T:
     return view
 
 
+def _unit_of(fitted: Fitted | None) -> float:
+    """Samples of a model that knows no unit of weight had weights of 1."""
+    return (fitted.weight_unit or 1.0) if fitted and fitted.n_samples else 0.0
+
+
 class _IfStreaming:
     """A method that a model has only if its parameters allow it.
 
@@ -61,8 +68,9 @@ class PCA(TransformerMixin, Maps, Estimator):
     """Principal component analysis of data of any size, with its labels kept.
 
     The matrix that is decomposed is ``(X - mean) / scale * weights``. ``X`` may be a NumPy,
-    masked, SciPy sparse, Dask or Zarr array, a pandas or Dask DataFrame, or an xarray DataArray
-    or Dataset. Methods return the kind of container that they are given, lazy if it is.
+    masked, SciPy sparse, Dask or Zarr array, a table of pandas, Dask, Polars or Arrow, an xarray
+    DataArray or Dataset, or an AnnData. Methods return the kind of container that they are given,
+    lazy if it is.
 
     Parameters
     ----------
@@ -83,7 +91,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         rotated grid. "area" is the root of each cell's area over the mean area.
     sample_dims : name or sequence of names
         The dimensions of xarray input that count the samples. By default it is time, or else
-        the first of two.
+        the first of two. Of an array, the numbers of those axes.
     anomalies : name or sequence of names, optional
         First subtract the mean of each group of samples: "month", "dayofyear", "season", "hour",
         or a coordinate along the samples. New data gets the same baseline.
@@ -188,7 +196,7 @@ class PCA(TransformerMixin, Maps, Estimator):
 
     # Fitting
 
-    def fit(self, X: Any, y: None = None) -> Self:
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Find the components.
 
         Parameters
@@ -196,31 +204,36 @@ class PCA(TransformerMixin, Maps, Estimator):
         X : array, DataFrame, DataArray or Dataset
             Samples by features, or labelled fields.
         y : ignored
+        sample_weight : array, Series or DataArray, optional
+            As ``aweights`` of ``numpy.cov``: their scale does not matter, and 0 is absence.
+            Labelled ones are matched by label.
 
         Returns
         -------
         self
         """
-        self._fit(X)
+        self._fit(X, sample_weight)
         return self
 
-    def fit_transform(self, X: Any, y: None = None) -> Any:
+    def fit_transform(self, X: Any, y: None = None, sample_weight: Any = None) -> Any:
         """Find the components, and give the scores from the same read.
 
         Parameters
         ----------
         X : array, DataFrame, DataArray or Dataset
         y : ignored
+        sample_weight : array, Series or DataArray, optional
+            As for ``fit``.
 
         Returns
         -------
         scores of shape (n_samples, n_components_)
             As ``transform`` gives them.
         """
-        return self._as_configured(self._fit_scores(X))
+        return self._as_configured(self._fit_scores(X, sample_weight))
 
     @_IfStreaming
-    def partial_fit(self, X: Any, y: None = None) -> Self:
+    def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Add a batch of any size, also to a model that was fitted or loaded.
 
         The result equals ``fit`` on all the batches, but for ``solver="gradient"``, which
@@ -231,6 +244,8 @@ class PCA(TransformerMixin, Maps, Estimator):
         X : array, DataFrame, DataArray or Dataset
             A map that was selected at one time is one sample.
         y : ignored
+        sample_weight : array, Series or DataArray, optional
+            As for ``fit``, on one scale for all batches.
 
         Returns
         -------
@@ -244,10 +259,12 @@ class PCA(TransformerMixin, Maps, Estimator):
         else:
             data, order = self._read(X, is_batch=True), None
             before, layout = None, data.layout
-        batch = data.matrix, order, self._request(data, before)
+        request = self._request(data, before)
+        data, samples = weighed(data, sample_weight, _unit_of(before))
+        batch = data.matrix, order, request
         try:
             fitted = streaming.extend(
-                before, *batch, self.solver, self.progress, data.runs is not None
+                before, *batch, self.solver, self.progress, data.runs is not None, samples
             )
         except BadValueError as error:
             advice = "partial_fit cannot estimate values: replace it, or leave that sample out."
@@ -355,6 +372,24 @@ class PCA(TransformerMixin, Maps, Estimator):
         float
         """
         return self._model.score(X)
+
+    def to_affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """The projection as two arrays, for serving without daskpca.
+
+        Returns
+        -------
+        W of shape (n_features_in_, n_components_), and b of shape (n_components_,)
+            ``X @ W + b`` is ``transform(X)``, for rows without gaps. Masked features have rows of
+            0 in W, so put any number where they are NaN.
+        """
+        model = self._model
+        if model.fitted.baseline is not None:
+            raise ValueError(
+                "The scores of anomalies depend on each sample's time, so no one W and b give "
+                "them. Subtract the baseline yourself, and fit a model to those anomalies."
+            )
+        affine = AffineScores(model.decomposition, model.whiten)
+        return affine.matrix, -affine.mean @ affine.matrix
 
     def get_covariance(self) -> np.ndarray:
         """The covariance under probabilistic PCA, in the data's units.

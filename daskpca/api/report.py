@@ -9,7 +9,7 @@ from daskpca.inputs import Layout
 from daskpca.inputs.grouping import Grouping
 from daskpca.model.fitted import Fitted
 
-_SHOWN = 10
+_SHOWN, _NAMED = 10, 20
 _SEASONAL = 0.5  # of the first score's variance
 
 
@@ -35,12 +35,16 @@ def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
 
 
 def _subject(n: int, live: int, layout: Layout) -> str:
-    names = [str(field.name) for field in layout.fields if field.name is not None]
-    shown = ", ".join(names[:_SHOWN]) + (", ..." if len(names) > _SHOWN else "")
+    shown = _listed([str(field.name) for field in layout.fields if field.name is not None])
     rest = layout.size - live
     masked = f" ({rest:,} more {'are' if rest > 1 else 'is'} masked)" if rest else ""
     size = f"{n:,} samples × {live:,} feature{'s' * (live > 1)}{masked}"
-    return f"{shown}: {size}" if names else size
+    return f"{shown}: {size}" if shown else size
+
+
+def _listed(names: list[str]) -> str:
+    rest = len(names) - _NAMED
+    return ", ".join(names[:_NAMED]) + f" and {rest:,} more" * (rest > 0)
 
 
 def _accuracy(filled: float, error: float) -> str:
@@ -79,6 +83,9 @@ def _seasons(fitted: Fitted) -> Iterator[str]:
 
 
 def _dimensions(layout: Layout) -> Iterator[str]:
+    if layout.kind == "table":
+        vectors = {name: f"{name} ({width} values)" for name, width in layout.widths.items()}
+        yield f"columns: {_listed([vectors.get(name, str(name)) for name in layout.variables])}"
     if layout.is_xarray:
         features = dict.fromkeys(dim for field in layout.fields for dim in field.dims)
         along = [", ".join(map(str, dims)) for dims in (layout.sample_dims, features)]

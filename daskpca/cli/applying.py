@@ -9,7 +9,7 @@ import xarray as xr
 
 from daskpca import PCA, store
 from daskpca.cli import options, reports
-from daskpca.cli.places import check_not_a_source
+from daskpca.cli.places import check_npy_is_scores
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.showing import stored_result
 from daskpca.inputs import kind_of
@@ -44,6 +44,7 @@ def transform(
     \b
     Examples:
       daskpca transform eof.nc 2024/*.nc index.csv
+      daskpca transform pca.zarr shards/ reduced.parquet --keep id
       daskpca transform eof.zarr sst.zarr smooth.zarr --denoise
     """
     if denoise and fill:
@@ -51,7 +52,7 @@ def transform(
     target = setting.output(output, [result, *sources], only_scores=not (denoise or fill))
     with stored_result(result, setting.storage_options) as (model, _):
         data = setting.open(sources, model.variables_, _sample_dims(model), allow_nameless=True)
-    check_not_a_source(target, model.n_features_in_, model.n_components_)
+    check_npy_is_scores(target, model.n_components_)
     with setting.running():
         if denoise or fill:
             values = model.denoise(data) if denoise else model.fill(data)
@@ -60,7 +61,7 @@ def transform(
             )
             sizes = sizes_in(dataset)
         else:
-            sizes = target.write_scores(model.transform(data))
+            sizes = target.write_scores(model.transform(data), _vector_name(data, model))
     _report(output, sizes, setting)
 
 
@@ -97,6 +98,12 @@ def map_field(
 def _sample_dims(model: PCA) -> Sequence:
     dims: Any = model.sample_dims or []
     return list(dims) if isinstance(dims, list | tuple) else [dims]
+
+
+def _vector_name(data: Any, model: PCA) -> str | None:
+    """The name of the input's column, if that is one of vectors."""
+    layout = kind_of(data).match(data, model._layout)[0].layout
+    return str(layout.variables[0]) if len(layout.variables) == len(layout.widths) == 1 else None
 
 
 def _own_coords(scores: xr.DataArray) -> xr.DataArray:

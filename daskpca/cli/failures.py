@@ -1,5 +1,6 @@
 """How a command ends badly: one line, in the command's own terms, with no credential in it."""
 
+import json
 import os
 import shlex
 import signal
@@ -56,6 +57,8 @@ def _as_flag(option: Option) -> str:
         return flag
     if option.name == "base_period":
         return f"{flag} {':'.join(str(end or '') for end in option.value)}"
+    if isinstance(option.value, dict):
+        return f"{flag} {shlex.quote(json.dumps(option.value))}"
     values = option.value if isinstance(option.value, list | tuple) else [option.value]
     return " ".join(f"{flag} {shlex.quote(str(value))}" for value in values)
 

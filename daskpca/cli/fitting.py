@@ -83,8 +83,8 @@ def fit(
 ) -> None:
     """Fit a PCA, and store the model and its scores.
 
-    SOURCE is Zarr, NetCDF, Parquet or .npy. RESULT is a NetCDF file if it ends in .nc, and
-    otherwise a Zarr store. Plain xarray opens both.
+    SOURCE is Zarr, NetCDF, Parquet, CSV, .h5ad or .npy. RESULT is a NetCDF file if it ends in .nc,
+    and otherwise a Zarr store. Plain xarray opens both.
 
     \b
     Examples:
@@ -92,7 +92,7 @@ def fit(
       daskpca fit z/*.nc nao.nc -k 1 --sel level=500 --sel lat=20:80 --sel lon=-90:40 \\
           --months 12,1,2 --anomalies month --weights area --negative-at 1:lat=65,lon=-20
       daskpca fit run/*.nc eof.zarr -k 0.9 --var u --var v --standardize
-      daskpca fit table.parquet pca.zarr -k 2 --var height --var mass
+      daskpca fit shards/ pca.zarr -k 128 --var embedding --keep id
       daskpca fit s3://bucket/sst.zarr s3://bucket/eof.zarr -k 20 \\
           --scheduler tcp://scheduler:8786
     """

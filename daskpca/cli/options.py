@@ -39,6 +39,13 @@ def _storage_options(
     raise click.BadParameter("""it must be one JSON object, such as '{"anon": true}'.""")
 
 
+def _csv_options(_: click.Context, __: click.Parameter, text: str | None) -> dict | None:
+    with suppress(ValueError):
+        if text is None or isinstance(parsed := json.loads(text), dict):
+            return None if text is None else parsed
+    raise click.BadParameter("""it must be one JSON object, such as '{"header": true}'.""")
+
+
 def _anomalies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
     names = tuple(name for text in texts for name in text.split(","))
     return names[0] if len(names) == 1 else names or None
@@ -188,4 +195,11 @@ concat_dim = click.option(
     "--concat-dim",
     metavar="NAME",
     help="Stack files of the same times along this new dimension, such as member.",
+)
+keep = names("--keep", "keep", "A column that is not fitted, and is carried to the scores.")
+csv_options = click.option(
+    "--csv-options",
+    metavar="JSON",
+    callback=_csv_options,
+    help="DuckDB's options, for a CSV file whose form it cannot tell. Errors name them.",
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-import numpy as np
+from numpy.lib import format as npy
 
 from daskpca.inputs.files.credentials import StorageOptions
 from daskpca.inputs.files.location import Location, place
@@ -11,15 +11,18 @@ from daskpca.store.files import NPY
 from daskpca.store.outputs import Output
 
 
-def check_not_a_source(output: Output, n_features: int, k: int) -> None:
-    """A .npy file has no mark of who wrote it. One as wide as the data may be a forgotten input."""
+def check_npy_is_scores(output: Output, k: int) -> None:
+    """A .npy file has no mark of who wrote it, so only one of the shape of these scores counts."""
     location = output.location
-    exists = output.format == NPY and location.url is None and location.is_file()
-    if exists and np.prod(np.load(location.root, mmap_mode="r").shape[1:]) == n_features != k:
-        raise FileExistsError(
-            f"{location} has the shape of the model's data, and not of its scores, so it is "
-            "left alone. The last path on the command line is the one that is written."
-        )
+    if output.format == NPY and location.is_file():
+        with location.fs.open(location.root) as file:
+            npy.read_magic(file)
+            shape, *_ = npy.read_array_header_1_0(file)
+        if shape[-1:] != (k,):
+            raise FileExistsError(
+                f"{location} already exists and is left alone: its shape, {shape}, is not that of "
+                "this model's scores. Choose another path, or delete it."
+            )
 
 
 def check_apart(output: str, inputs: Iterable[str], options: StorageOptions) -> None:

@@ -13,7 +13,7 @@ from daskpca import to_gpu
 from daskpca.cli import options
 from daskpca.cli.places import check_apart
 from daskpca.inputs.decoding import OutOfRange
-from daskpca.inputs.files import open_sources
+from daskpca.inputs.files import Opening, open_sources
 from daskpca.inputs.files.credentials import StorageOptions
 from daskpca.inputs.files.location import options_for
 from daskpca.inputs.files.selection import Selection
@@ -28,6 +28,8 @@ class Setting:
     sel: dict
     months: list[int]
     concat_dim: str | None
+    keep: list[str]
+    csv_options: dict | None
     valid_range: OutOfRange | None
     overwrite: bool
     memory: str | None
@@ -50,15 +52,8 @@ class Setting:
         sample_dims: Sequence[Hashable],
         allow_nameless: bool = False,
     ) -> Any:
-        how: Any = {"outside": self.valid_range or "refuse", "concat_dim": self.concat_dim}
-        data = open_sources(
-            sources,
-            variables,
-            sample_dims,
-            self.storage_options,
-            allow_nameless=allow_nameless,
-            **how,
-        )
+        shared = {name: getattr(self, name) for name in Opening._fields[2:]}
+        data = open_sources(sources, Opening(variables, sample_dims, **shared), allow_nameless)
         data = Selection(self.sel, self.months)(data)
         return to_gpu(data) if self.gpu else data
 

@@ -105,6 +105,12 @@ def wrapped_array(array: da.Array) -> Any:
     return layers[original].get(original) if untouched else None
 
 
+def mapped_function(frame: Any) -> Any:
+    """What ``dd.from_map`` calls to make this frame; None if anything else has a part in it."""
+    is_plain = type(frame.expr).__name__ == "FromMap" and frame.expr.operand("_partitions") is None
+    return frame.expr.operand("func") if is_plain else None
+
+
 def is_in_memory(array: da.Array) -> bool:
     """Whether its chunks are values or futures, as after ``persist``."""
     layers = list(getattr(array.dask, "layers", {}).values())

@@ -1,8 +1,10 @@
 """Dask DataFrames: their partitions mapped by a model, or taken as arrays with their index."""
 
+import threading
 import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask
@@ -10,17 +12,28 @@ import dask.array as da
 import numpy as np
 
 from daskpca.engine.budget import Budget
+from daskpca.engine.collections import in_batches
 from daskpca.engine.dask_internals import aliased, constant
-from daskpca.engine.machine import Machine
+from daskpca.engine.machine import Machine, blas_shared_by, stop_if_cancelled
 from daskpca.errors import InputChangedError
 
 
 def map_partitions(frame: Any, function: Callable[[Any], Any]) -> Any:
     """The function of each partition. It may hold a large model, and is sent only once."""
+    meta, shared = function(no_rows(frame)), Machine.detect().share(function)
+    return frame.map_partitions(_applied, aliased(shared), meta=meta)
+
+
+def no_rows(frame: Any) -> Any:
     from dask.dataframe.utils import make_meta  # needs pyarrow, which the frame proves is there
 
-    meta, shared = function(make_meta(frame)), Machine.detect().share(function)
-    return frame.map_partitions(_applied, aliased(shared), meta=meta)
+    return make_meta(frame)
+
+
+def first_rows(frame: Any) -> Any:
+    """Of the first partition that has any."""
+    heads = (frame.partitions[i].compute()[:1] for i in range(frame.npartitions))
+    return next((head for head in heads if len(head)), no_rows(frame))
 
 
 def _applied(partition: Any, function: Callable[[Any], Any]) -> Any:
@@ -30,12 +43,11 @@ def _applied(partition: Any, function: Callable[[Any], Any]) -> Any:
 def held(frame: Any, values_of: Callable[[Any], np.ndarray]) -> Any:
     """The frame, computed once and kept where there is room, as the numbers ``values_of`` gives."""
     from dask.dataframe import from_map
-    from dask.dataframe.utils import make_meta
 
     machine = Machine.detect()
     if not machine.is_this_process:
         return frame.persist() if machine.client and machine.scratch_room else frame
-    parts, empty = frame.to_delayed(), make_meta(frame)
+    parts, empty = frame.to_delayed(), no_rows(frame)
     aside = _set_aside(parts, values_of, machine)
     if any(values is None for _, values in aside):
         return frame
@@ -57,6 +69,40 @@ class _Tables:
     def __call__(self, number: int) -> Any:
         index, values = self._parts[number]
         return type(self._like)(values[:, :], index, self._like.columns, copy=False)
+
+
+def each_batch(
+    parts: Sequence[Callable[[], Iterator]], function: Callable, is_last: Callable, machine: Machine
+) -> list:
+    """The function of every batch of every part, in order, until a value ``is_last``."""
+    ended = threading.Event()
+
+    def job(part: Callable[[], Iterator]) -> Iterator[list]:
+        found = []
+        for batch in () if ended.is_set() else part():
+            stop_if_cancelled()
+            found.append(function(batch))
+            if ended.is_set() or is_last(found[-1]):
+                ended.set()
+                break
+        yield found
+
+    jobs = list(map(job, parts))
+    return [value for found in machine.run(jobs, len(jobs), "reading", None) for value in found]
+
+
+def in_order(frame: Any, batches: Iterable) -> Iterator:
+    """The frame's ``batches``, each made while the last is used; on a cluster, its partitions."""
+    if (machine := Machine.detect()).is_cluster:
+        for parts in in_batches(frame.to_delayed(), machine.threads):
+            yield from machine.compute(list(parts), "writing", None)
+        return
+    batches = iter(batches)
+    with blas_shared_by(2), ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(next, batches, None)
+        while (batch := ahead.result()) is not None:
+            ahead = pool.submit(next, batches, None)
+            yield batch
 
 
 def values_and_indexes(frame: Any) -> tuple[da.Array, list]:

@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +58,7 @@ class Kept:
         """Whether the reading so far adds one to the reads of the passes that follow."""
         if turned:
             self._take_over(turned, budget)
-        self._tiles = [p.read.lines for p in self._parts if p and len(p.read.lines.rows)]
+        self._tiles = [r.lines for p in self._parts if p for r in p.reads if len(r.lines.rows)]
         for tile in self._tiles[1:]:
             _require_alike(self._tiles[0], tile, how)
 
@@ -68,27 +68,34 @@ class Kept:
         """The part that was kept, if any, and whether the source was read for it."""
         if self._strips.independent and not budget.has_room(self._strips.strip_bytes / 2):
             return None, False
-        start = time.perf_counter()
-        read = group(inputs)
-        tile = read.lines
+        reads, start = [], time.perf_counter()
+        for read in group(inputs):
+            tile = self._kept(read.lines, budget, turned, time.perf_counter() - start)
+            if tile is None:
+                return None, True
+            reads.append(read._replace(lines=tile))
+            start = time.perf_counter()
+        return _Part(reads), True
+
+    def _kept(
+        self, tile: Tile, budget: Budget, turned: Turned | None, seconds: float
+    ) -> Tile | None:
         if turned is None:
             width = tile_height(self._n_lines) if self._how.crosswise else len(tile.columns)
-            values = budget.keep(tile.values, max(width, 1), time.perf_counter() - start)
-            return None if values is None else _Part(
-                read._replace(lines=tile.with_values(values))
-            ), True
+            values = budget.keep(tile.values, max(width, 1), seconds)
+            return None if values is None else tile.with_values(values)
         tile = tile.with_values(densify(tile.values).astype(self.matrix.dtype, copy=False))
         if not budget.take_memory(tile.values.nbytes):
-            return None, True
+            return None
         if len(tile.rows):
             _require_alike(turned.claim(tile), tile, self._how)
             turned.add(tile)
-        return _Part(read._replace(lines=tile.with_values(None))), True
+        return tile.with_values(None)
 
     def _take_over(self, turned: Turned, budget: Budget) -> None:
         """Turned tiles are of use only if they are whole."""
         if self.is_whole:
-            self._parts = [_Part(Read(tile, 0, len(tile.rows))) for tile in turned.tiles()]
+            self._parts = [_Part([Read(tile, 0, len(tile.rows))]) for tile in turned.tiles()]
             self.by_feature = not self.by_feature
         else:
             self.was_read |= any(self._parts)
@@ -144,17 +151,22 @@ class _Group(NamedTuple):
     def needs(self) -> tuple[Key, ...]:
         return tuple(key for strip in self.strips for key in strip.needs)
 
-    def __call__(self, inputs: Inputs) -> Read:
-        tiles, checksum, n_lines = [], 0, 0
-        for strip in self.strips:
-            read = strip(inputs)
-            checksum, n_lines = checksum + read.checksum, n_lines + read.n_lines
-            tiles += self._completed(read.lines) if self.how.complete else [read.lines]
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        if len(self.strips) == 1:
+            yield from (self._joined([read]) for read in self.strips[0](inputs))
+        elif reads := [read for strip in self.strips for read in strip(inputs)]:
+            yield self._joined(reads)
+
+    def _joined(self, reads: list[Read]) -> Read:
+        tiles = [read.lines for read in reads]
+        if self.how.complete:
+            tiles = [tile for lines in tiles for tile in self._completed(lines)]
         for tile in tiles:
             _require_alike(self.like or tiles[0], tile, self.how)
-        if not tiles:
-            tiles = [read.lines.take(np.empty(0, dtype=int))]
-        return Read(join(tiles), checksum, n_lines)
+        lines = join(tiles) if tiles else reads[0].lines.take(np.empty(0, dtype=int))
+        return Read(
+            lines, sum(read.checksum for read in reads), sum(read.n_lines for read in reads)
+        )
 
     def _completed(self, lines: Tile) -> list[Tile]:
         if not self.how.by_feature:
@@ -169,15 +181,15 @@ def _require_alike(first: Tile, second: Tile, how: Keeping) -> None:
 
 
 class _Part(NamedTuple):
-    read: Read
+    reads: Sequence[Read]
     needs: tuple[Key, ...] = ()
 
-    def __call__(self, inputs: Inputs) -> Read:
-        stop_if_cancelled()
-        lines = self.read.lines
-        if not isinstance(lines.values, Spilled):
-            return self.read
-        return self.read._replace(lines=lines.with_values(lines.values[:, :]))
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        for read in self.reads:
+            stop_if_cancelled()
+            if isinstance((lines := read.lines).values, Spilled):
+                read = read._replace(lines=lines.with_values(lines.values[:, :]))
+            yield read
 
 
 class _Across(NamedTuple):
@@ -189,9 +201,9 @@ class _Across(NamedTuple):
     columns: slice
     needs: tuple[Key, ...] = ()
 
-    def __call__(self, inputs: Inputs) -> Read:
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
         stop_if_cancelled()
         values = stack_rows([tile.values[:, self.columns] for tile in self.tiles])
         values, first = values if self.order is None else values[self.order], self.tiles[0]
         tile = Tile(values, self.rows, first.columns[self.columns], first.complete)
-        return Read(tile.transposed(), 0, len(tile.columns))
+        yield Read(tile.transposed(), 0, len(tile.columns))

@@ -143,7 +143,7 @@ class Machine:
         ``tasks`` is how many can run at once, if that may be fewer than the threads.
         """
         at_once = min(tasks or self.threads, self.threads)
-        with _blas_shared_by(at_once), Watch(label, progress) as watch:
+        with blas_shared_by(at_once), Watch(label, progress) as watch:
             if self.client:
                 return _cluster().compute(self.client, collections, watch)
             return local.compute(self.get, self.threads, collections, watch)
@@ -151,7 +151,7 @@ class Machine:
     def run(self, jobs: Sequence[Iterator], steps: int, label: str, progress: bool | None) -> list:
         """As ``compute``, for jobs that need no graph. Each yields its result last."""
         at_once = min(len(jobs), self.threads)
-        with _blas_shared_by(at_once), Watch(label, progress) as watch:
+        with blas_shared_by(at_once), Watch(label, progress) as watch:
             return local.run(jobs, at_once, steps, watch)
 
 
@@ -173,7 +173,7 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _blas_shared_by(tasks: int) -> contextlib.AbstractContextManager:
+def blas_shared_by(tasks: int) -> contextlib.AbstractContextManager:
     """Each task's share of the BLAS threads, set here because doing so in tasks is unsafe."""
     if tasks == 1:
         return contextlib.nullcontext()

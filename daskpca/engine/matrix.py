@@ -12,7 +12,7 @@ import numpy as np
 
 from daskpca.engine.collections import with_lengths
 from daskpca.engine.machine import Machine
-from daskpca.engine.sources import DaskSource, MemorySource, Source
+from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source
 from daskpca.engine.sources.base import Chunks, even_chunks
 from daskpca.engine.spans import Span, spans
 from daskpca.numerics.arrays import (
@@ -77,7 +77,9 @@ class Matrix:
         return dataclasses.replace(self, chunks=chunks)
 
     def with_known_lengths(self) -> "Matrix":
-        """This reads the data. Lengths can be unknown only in a single Dask array."""
+        """This reads the data. Lengths can be unknown only in a single source."""
+        if self.stream:
+            return Matrix.of([self.stream.counted(self.machine())], lazy=self.lazy)
         return Matrix.of([DaskSource(with_lengths(self.arrays[0]))], lazy=True)
 
     def persisted(self, machine: Machine) -> "Matrix":
@@ -97,6 +99,10 @@ class Matrix:
         rows = [slice(i, i + 1) for i in place]
         values = [s[*rows, *(slice(0, n) for n in s.shape[len(rows) :])] for s in self.sources]
         return np.isnan(np.hstack([to_host(densify(as_matrix(v, (1, -1))))[0] for v in values]))
+
+    @property
+    def stream(self) -> BatchSource | None:
+        return self.sources[0] if isinstance(self.sources[0], BatchSource) else None
 
     @cached_property
     def arrays(self) -> list[da.Array]:
@@ -173,14 +179,15 @@ class Matrix:
         """Memory for each entry of the matrix."""
         if not self.sparse:
             return self.itemsize
-        known = self.in_memory and self.n
-        density = self.stored_values / ((self.n or 1) * self.p) if known else SPARSE_DENSITY
-        return max(density * (self.itemsize + 4), 1e-6)
+        guess = SPARSE_DENSITY * (self.itemsize + 4)
+        return max(guess if s.density is None else s.value_bytes for s in self.sources)
 
     @cached_property
     def chunk_shape(self) -> tuple[int, int]:
         """Rows and columns of the largest chunk."""
         columns = max(math.prod(map(max, own[self.sample_ndim :])) for own in self.chunks)
+        if self.n is None and self.stream and self.stream.likely_rows:
+            return math.ceil(self.stream.likely_rows / self.n_strips(False)), columns
         if self.n is None:
             return max(1, int(UNKNOWN_CHUNK_BYTES / self.value_bytes / columns)), columns
         return math.prod(map(max, self.chunks[0][: self.sample_ndim])), columns

@@ -48,7 +48,7 @@ def project(matrix: Matrix, function: RowFunction, describe: Describe, machine: 
     if matrix.is_small:
         ((strip,), shape) = Chunked(matrix, 1).strips(Sweep()).strips, matrix.sources[0].shape
         with explaining(describe):
-            values = function.whole(strip({}).lines)
+            values = function.whole(next(strip({})).lines)
         return values.reshape(*shape[: matrix.sample_ndim], function.width)
     kernel, ndim = machine.share(_Kernel(matrix, function, describe)), matrix.sample_ndim
     chunks = (*matrix.chunks[0][:ndim], (function.width,))

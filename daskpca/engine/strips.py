@@ -4,7 +4,7 @@ import functools
 import math
 import uuid
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -18,6 +18,7 @@ from daskpca.engine.matrix import Matrix
 from daskpca.engine.recipes import ChunkGraph
 from daskpca.engine.sources import DaskSource, Source
 from daskpca.engine.spans import Span
+from daskpca.errors import InputChangedError
 from daskpca.numerics.arrays import Array, as_matrix, empty_like, to_host
 from daskpca.numerics.tiles import Tile
 
@@ -46,7 +47,8 @@ class Strip(Protocol):
     @property
     def needs(self) -> tuple[Key, ...]: ...
 
-    def __call__(self, inputs: Inputs) -> Read: ...
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        """Its lines: all at once, or batch by batch if it is too long to hold."""
 
 
 class Strips(NamedTuple):
@@ -81,6 +83,10 @@ class Chunked:
 
     def strips(self, sweep: Sweep) -> Strips:
         matrix, graph = self.matrix.split(sweep.by_feature, self._threads), self._graph
+        if (stream := matrix.stream) and not sweep.by_feature:
+            parts = zip(stream.parts, matrix.row_spans, strict=True)
+            size = matrix.nbytes / len(stream.parts)
+            return Strips([_Streamed(*part, sweep.verify) for part in parts], size)
         tasks, name = dict(graph.tasks) if graph else {}, f"daskpca-read-{uuid.uuid4().hex}"
 
         def piece(rows: Span, columns: Span) -> _Piece:
@@ -109,6 +115,27 @@ class Chunked:
         size = lines * length * matrix.value_bytes / sweep.cuts
         each = matrix.n_strips(not sweep.by_feature)
         return Strips(strips, size, each, tasks, graph is None or graph.independent)
+
+
+class _Streamed(NamedTuple):
+    """One part of a ``BatchSource``."""
+
+    batches: Callable[[], Iterator[np.ndarray]]
+    span: Span
+    verify: bool
+    needs: tuple[Key, ...] = ()
+
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        top = self.span.slices[0].start if self.span.shape else self.span.offset
+        for batch in self.batches():
+            stop_if_cancelled()
+            values, rows = as_matrix(batch, batch.shape), np.arange(top, top := top + len(batch))
+            # A reader may cut its batches anew each time, which a plain sum does not notice.
+            words = np.ravel(values, "K").view(np.uint32)
+            checksum = int(words.sum(dtype=np.uint64)) if self.verify else 0
+            yield Read(Tile(values, rows, np.arange(values.shape[1])), checksum, len(rows))
+        if self.span.shape and top != self.span.slices[0].stop:
+            raise InputChangedError
 
 
 class _Piece(NamedTuple):
@@ -163,9 +190,10 @@ class _Joined:
     def needs(self) -> tuple[Key, ...]:
         return tuple(key for piece in self.pieces for key in piece.needs)
 
-    def __call__(self, inputs: Inputs) -> Read:
-        if len(self.pieces) == 1:
-            return self.pieces[0].read(inputs)
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        yield self.pieces[0].read(inputs) if len(self.pieces) == 1 else self._joined(inputs)
+
+    def _joined(self, inputs: Inputs) -> Read:
         dense, scattered, checksums = None, [], 0
         for read, _, span in self.pieces:  # each is put in its place and dropped at once
             tile, checksum, _ = read(inputs)

@@ -1,5 +1,6 @@
 """What runs inside a task of a pass: read strips, cut them into tiles, and summarise those."""
 
+import itertools
 import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -38,14 +39,15 @@ def summarise(strips: list[Strip], work: Work, previous: Partial, inputs: Inputs
     fold = work.fold(previous.summary, *work.operands)
     _, checksums, n_lines, copied = previous
 
-    def read(strip: Strip) -> Tile:
+    def read() -> Iterator[Tile]:
         nonlocal checksums, n_lines
-        lines, checksum, count = strip(inputs)
-        checksums, n_lines = checksums + checksum, n_lines + count
-        return lines
+        for lines, checksum, count in itertools.chain.from_iterable(s(inputs) for s in strips):
+            checksums, n_lines = checksums + checksum, n_lines + count
+            yield lines
+            del lines  # not kept alive while the next is read
 
     with buffers.reusing():
-        for lines in retile(map(read, strips), fold.in_cache):
+        for lines in retile(read(), fold.in_cache):
             tile = lines.transposed() if fold.by_feature else lines
             copied += tuple(_copies(tile, work.wanted_rows))
             _feed(fold, work.stages, tile)

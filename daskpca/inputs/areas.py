@@ -28,12 +28,9 @@ def beside(data: Labelled, name: Hashable) -> xr.Dataset:
 
 
 def describing(dataset: xr.Dataset) -> xr.Dataset:
-    """The variables of a file that may tell the areas of its cells. None is read."""
-    wanted = cf.bounds(dataset) | {
-        measure_name(array.attrs) for array in dataset.data_vars.values()
-    }
-    dataset = cf.with_grid(dataset)
-    return dataset.drop_vars([name for name in dataset.data_vars if name not in wanted])
+    """The variables of a file that may bound its cells. None is read."""
+    dataset, corners = cf.with_grid(dataset), cf.bounds(dataset)
+    return dataset.drop_vars([name for name in dataset.data_vars if name not in corners])
 
 
 def measure_name(attrs: dict) -> str | None:
@@ -60,15 +57,18 @@ def as_weights(areas: np.ndarray) -> np.ndarray:
 def of_cells(field: Field, coords: xr.Dataset, grid: xr.Dataset) -> xr.DataArray:
     """Over some of the field's dimensions. They may cover more than the field does."""
     coords = coords_within(coords, field.dims)
-    if (name := measure_name(dict(field.attrs))) in grid.variables:
-        return _steady(grid[name], field)
+    name = measure_name(dict(field.attrs))
+    if name in coords.coords or (
+        name in grid.variables and set(steady(grid[name]).dims) <= set(field.dims)
+    ):
+        return coords[name] if name in coords.coords else steady(grid[name])
     projection = mappings.projection(field.attrs, coords)
     if projection and _EQUAL_AREA.search(projection):
         return xr.DataArray(1.0)
     lat, lon = _position(coords, rotated=False)
     if lat is not None:
         checked_latitude(lat)
-    if (areas := _within_bounds(lat, lon, grid, field)) is not None:
+    if (areas := _within_bounds(lat, lon, grid)) is not None:
         return areas
     lat, lon = (
         rotated if (rotated := _position(coords, rotated=True))[0] is not None else (lat, lon)
@@ -87,8 +87,8 @@ def of_cells(field: Field, coords: xr.Dataset, grid: xr.Dataset) -> xr.DataArray
         Message(
             Option("weights", "area"),
             f" finds no areas for the cells of {whose}: its grid is not regular in latitude and "
-            "longitude, and comes with neither cell_measures nor bounds. Fit the whole Dataset or "
-            "what daskpca.open gives, which have those. Or name the areas: --weights "
+            "longitude, and comes with neither cell_measures nor bounds. Fit the whole Dataset, or "
+            "what daskpca.open gives before any arithmetic. Or name the areas: --weights "
             "FILE:VARIABLE, or in Python weights=np.sqrt(area / area.mean()).",
         )
     )
@@ -121,9 +121,10 @@ def _position(coords: xr.Dataset, rotated: bool) -> list[xr.DataArray | None]:
     return [next(iter(geography.best(varying, kind)), None) for kind in kinds]
 
 
-def _steady(array: xr.DataArray, field: Field, keep: Hashable = None) -> xr.DataArray:
-    """At the first sample. Joining files repeats a grid along the time."""
-    return array.isel({d: 0 for d in array.dims if d not in (*field.dims, keep)}, drop=True)
+def steady(array: xr.DataArray) -> xr.DataArray:
+    """At the first time. Joining files repeats a grid along the time."""
+    time = cf.find_time(array)
+    return array if time is None else array.isel({time: 0}, drop=True)
 
 
 def _bounds(angle: xr.DataArray, grid: xr.Dataset) -> xr.DataArray | None:
@@ -135,16 +136,15 @@ def _bounds(angle: xr.DataArray, grid: xr.Dataset) -> xr.DataArray | None:
     name = next(
         (n for n in (attribute(grid[angle.name], "bounds"), *usual) if n in grid.variables), None
     )
-    if name is None:
+    if name is None or set((corners := steady(grid[name])).dims[:-1]) != set(angle.dims):
         return None
-    own = Field(None, angle.dims, angle.shape)
-    corners = _steady(grid[name], own, keep=grid[name].dims[-1]).transpose(*angle.dims, ...)
+    corners = corners.transpose(*angle.dims, ...)
     degrees = geography.in_degrees(corners.assign_attrs(units=attribute(angle, "units")))
     return degrees.assign_coords(coords_within(grid, angle.dims).coords)
 
 
 def _within_bounds(
-    lat: xr.DataArray | None, lon: xr.DataArray | None, grid: xr.Dataset, field: Field
+    lat: xr.DataArray | None, lon: xr.DataArray | None, grid: xr.Dataset
 ) -> xr.DataArray | None:
     """Of polygons on the sphere, as the sum of the triangles that fan out from the first corner."""
     if lat is None or lon is None or set(lat.dims) != set(lon.dims):
@@ -172,12 +172,25 @@ def _edges(angle: xr.DataArray, grid: xr.Dataset) -> xr.DataArray:
             np.roll(order, -1 - int(steps.argmax())) if steps.max() > 1.01 * steps[-1] else order
         )
     ordered = np.unwrap(degrees[order], period=360)
-    if len(ordered) == 1:
-        ends = np.add(ordered, [-0.5, 0.5])
-    else:
-        ends = np.convolve(np.pad(ordered, 1, "reflect", reflect_type="odd"), [0.5, 0.5], "valid")
-    pairs = np.column_stack([ends[:-1], ends[1:]])[np.argsort(order)]
+    below, above = _half_steps(ordered)
+    pairs = np.column_stack([ordered - below, ordered + above])[np.argsort(order)]
     return xr.DataArray(pairs, dims=(*angle.dims, "ends"))
+
+
+def _half_steps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far each cell reaches down and up. At an end or a hole, as far as the other way."""
+    steps = np.diff(ordered)
+    beside = np.pad(steps, 1, constant_values=np.nan)
+    neighbours = np.fmax(beside[:-2], beside[2:]) * np.where(
+        np.isnan(beside[:-2] + beside[2:]), 3, 1.5
+    )
+    beside[1:-1][steps > neighbours] = np.nan
+    below, above = beside[:-1] / 2, beside[1:] / 2
+    usual = np.median(steps) / 2 if len(steps) else 0.5
+    return tuple(
+        np.nan_to_num(np.where(np.isnan(a), b, a), nan=usual)
+        for a, b in [(below, above), (above, below)]
+    )  # type: ignore[return-value]
 
 
 def _of_bands(north: xr.DataArray, east: xr.DataArray | None) -> xr.DataArray:

@@ -103,13 +103,13 @@ def other_level(own: xr.Coordinates, others: xr.Coordinates) -> Hashable | None:
     for name, coord in own.items():
         other = others.get(name, coord)
         both_numbers = {coord.dtype.kind, other.dtype.kind} <= set("iuf")
-        is_level = both_numbers and not (coord.dims or other.dims) and _is_vertical(coord)
+        is_level = both_numbers and not (coord.dims or other.dims) and is_vertical(coord)
         if is_level and not np.isclose(coord, other, equal_nan=True):
             return name
     return None
 
 
-def _is_vertical(coord: xr.DataArray) -> bool:
+def is_vertical(coord: xr.DataArray) -> bool:
     names = r"p?lev(el)?|(depth|height|altitude|pressure|isobaric)\w*"
     named = re.fullmatch(names, str(coord.name))
     stated = attribute(coord, "axis") == "Z" or "positive" in coord.attrs

@@ -1,24 +1,71 @@
 """The columns of a table, matched by name."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from daskpca.inputs import vectors
 from daskpca.inputs.layout import Order
+from daskpca.inputs.vectors import NO_VECTORS, Widths
 from daskpca.inputs.wording import listing, number_type
 from daskpca.numerics.arrays import float_type
 
+_NUMBERS = ("decimal", "boolean", "integer", "floating", "mixed-integer-float")
 
-def values_of(table: pd.DataFrame) -> np.ndarray:
-    """Floats, with NaN for every kind of missing value."""
+
+def values_of(table: pd.DataFrame, widths: Widths = NO_VECTORS) -> np.ndarray:
+    """Floats, with NaN for every kind of missing value, and a column for each value of a vector."""
+    if not widths:
+        table = _as_numbers(table)
+        dtype = table_float_type(table)
+        return table.astype(dtype).to_numpy(dtype)
+    dtype, parts = table_float_type(table, widths), []
+    for is_vector, names in itertools.groupby(table.columns, widths.__contains__):
+        if is_vector:
+            parts += [vectors.as_rows(table[name], widths[name]) for name in names]
+        else:
+            parts.append(values_of(table[list(names)]))
+    return parts[0].astype(dtype, copy=False) if len(parts) == 1 else np.hstack(parts, dtype=dtype)
+
+
+def table_float_type(table: pd.DataFrame, widths: Widths = NO_VECTORS) -> np.dtype:
+    types = {name: vectors.element_type(table[name]) for name in widths}
+    scalars = _as_numbers(table.drop(columns=list(widths)) if widths else table).dtypes
+    named = [*types.items(), *scalars.drop_duplicates().items()]
+    return float_type(*(number_type(dtype, f"Column {name!r}") for name, dtype in named))
+
+
+def _as_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """Decimals, and numbers and booleans among Python's objects, are numbers too."""
+    if all(dtype.kind != "O" for dtype in set(table.dtypes)):
+        return table
     table = table.infer_objects()
-    dtype = table_float_type(table)
-    return table.astype(dtype).to_numpy(dtype)
+    for place in np.flatnonzero([dtype.kind == "O" for dtype in table.dtypes]):
+        column = table.iloc[:, place]
+        is_object = column.dtype == np.dtype(object)
+        held = pd.api.types.infer_dtype(column) if is_object else column.dtype.type.__name__.lower()
+        if held in _NUMBERS or (is_object and column.isna().all()):
+            table.isetitem(place, column.astype(object).fillna(np.nan).astype(np.float64))
+    return table
 
 
-def table_float_type(table: Any) -> np.dtype:
-    return float_type(*{number_type(t, f"Column {name!r}") for name, t in table.dtypes.items()})
+def table_like(
+    table: pd.DataFrame, values: np.ndarray, widths: Widths, index: pd.Index | None = None
+) -> pd.DataFrame:
+    """The same columns with other values, in the same rows unless others are given."""
+    index = (table.index if index is None else index).copy()
+    if not widths:
+        return pd.DataFrame(values, index, table.columns.copy(), copy=False)
+    ends = np.cumsum([widths.get(name, 1) for name in table.columns])
+    columns = {
+        name: vectors.as_column(part, dtype) if name in widths else part[:, 0]
+        for (name, dtype), part in zip(
+            table.dtypes.items(), np.hsplit(values, ends[:-1]), strict=True
+        )
+    }
+    return pd.DataFrame(columns, index)
 
 
 def select_columns(table: Any, columns: pd.Index | None) -> Any:
@@ -49,7 +96,7 @@ def by_column(values: pd.Series, columns: pd.Index, who: str) -> np.ndarray:
 def find_columns(given: pd.Index, columns: pd.Index, who: str) -> np.ndarray:
     """Where each of the columns lies among the given labels."""
     given, columns = given.to_flat_index(), columns.to_flat_index()
-    if lacking := [name for name in columns if name not in given]:
+    if len(lacking := columns[~columns.isin(given)]):
         raise ValueError(
             f"{who} lacks the column(s) {listing(lacking)} that the model is fitted on. "
             f"It has {listing(given)}."

@@ -19,6 +19,11 @@ def labelled_matrix(
     values: Array, name: str, index: pd.Index | None = None, columns: pd.Index | None = None
 ) -> xr.Dataset:
     """Samples by components if ``name`` is "scores", and otherwise by features."""
+    if values.ndim > 2 and name == "scores":
+        dims = [*(f"{SAMPLE}_{axis}" for axis in range(values.ndim - 1)), COMPONENT]
+        return storable(
+            xr.DataArray(values, component_coords(values.shape[-1]), dims, name)
+        ).to_dataset()
     if values.ndim != 2:
         raise ValueError(f"Scores are a matrix of samples by components, not {values.ndim}-D.")
     if name == "scores":
@@ -41,5 +46,5 @@ def labelled_maps(values: Array, layout: Layout, attrs: Sequence[dict]) -> Any:
         parts, numbers = layout.unflatten(values), component_coords(len(values))
         return layout.label(parts, attrs, (COMPONENT,), numbers)
     if layout.columns is None:
-        return values
+        return layout.unflatten(values)[0]
     return pd.DataFrame(values, score_names(len(values)), layout.columns)

@@ -83,7 +83,7 @@ class Grouping:
         if samples is None:
             raise ValueError(
                 "Anomalies need the time of each sample, and this input has no labels that can be "
-                "known without reading it. Give xarray data, or a pandas table with an index."
+                "known without reading it. Give xarray data, or a table whose index is the time."
             )
         return samples
 

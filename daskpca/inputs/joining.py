@@ -11,6 +11,7 @@ from daskpca.inputs import cf, times
 from daskpca.inputs.coords import COMPONENT, Labelled
 
 Indexers = dict[Hashable, Any]
+_MONTH = 27.5  # days, at the least
 _DATE_PARTS = {"year": 1, "month": 13, "day": 32, "hour": 24, "minute": 60, "second": 60}
 
 
@@ -58,43 +59,53 @@ def _shared(
                 "no labels on both sides to join them by. Give both the same samples, or labels."
             )
         return (np.arange(data.sizes[dim]),) * 2
-    first, second = _comparable(data[dim]), _comparable(other[dim])
+    first, second = _comparable(data[dim], other[dim], who)
     if not (first.is_unique and second.is_unique):
         raise ValueError(
             f"{who} are joined on {dim!r}, whose labels repeat. Make them distinct, or give both "
             "the same samples in the same order."
         )
     places = second.get_indexer(first)
-    _require_overlap(first, second, places >= 0, f"{who} share", dim, (own, theirs))
+    if not (places >= 0).any():
+        spans = " and ".join(
+            f"{side[0]} to {side[-1]}" if len(side) else "none" for side in (own, theirs)
+        )
+        raise ValueError(
+            f"{who} share no label along {dim!r}: they have {spans}. Give them the same labels."
+        )
     return np.flatnonzero(places >= 0), places[places >= 0]
 
 
-def _comparable(labels: xr.DataArray) -> pd.Index:
-    """Dates as whole numbers that are the same in every calendar, to the nearest second."""
-    index = labels.to_index()
-    if isinstance(index, pd.MultiIndex) or not times.are_dates(dates := times.as_index(labels)):
-        return index
-    dates = dates.tz_convert(None) if getattr(dates, "tz", None) else dates
+def _comparable(own: xr.DataArray, other: xr.DataArray, who: str) -> list[pd.Index]:
+    """Dates become numbers that are the same in every calendar, wherever a mean is stamped."""
+    indexes = [own.to_index(), other.to_index()]
+    if any(isinstance(index, pd.MultiIndex) for index in indexes):
+        return indexes
+    dates = [times.as_index(own), times.as_index(other)]
+    if not all(map(times.are_dates, dates)):
+        return indexes
+    steps = sorted(filter(np.isfinite, map(_step_in_days, (own, other)))) or [0]
+    if steps[-1] >= max(_MONTH, 10 * steps[0]):
+        raise ValueError(
+            f"{who} have different time steps, of {steps[0]:.3g} and {steps[-1]:.3g} days. If the "
+            "longer steps are means, average the other data over them, as resample or CDO's "
+            "monmean and yearmean do. If they are single times, select those with .sel."
+        )
+    last = "month" if steps[0] >= _MONTH else "day" if steps[0] > 0.99 else "second"
+    return [_as_keys(index, last) for index in dates]
+
+
+def _step_in_days(time: xr.DataArray) -> float:
+    """The shortest, so that a season of each year has the step of the whole series."""
+    return float(np.diff(np.unique(times.as_numbers(time)[0])).min(initial=np.inf))
+
+
+def _as_keys(dates: pd.Index, last: str) -> pd.Index:
+    dates = dates.tz_convert(None) if getattr(dates, "tz", None) and last == "second" else dates
     dates = dates.round("s") if isinstance(dates, pd.DatetimeIndex) else dates
     keys = np.zeros(len(dates), dtype=np.int64)
     for part, count in _DATE_PARTS.items():
         keys = keys * count + np.asarray(getattr(dates, part), dtype=np.int64)
-    return pd.Index(keys, name="dates")
-
-
-def _require_overlap(
-    first: pd.Index, second: pd.Index, found: np.ndarray, who: str, dim: Hashable, shown: tuple
-) -> None:
-    """Monthly means that are stamped in two ways may agree in some months, by chance."""
-    count = int(found.sum())
-    by_chance = False
-    if count and first.name == second.name == "dates":
-        start, end = max(first.min(), second.min()), min(first.max(), second.max())
-        within = [int(((side >= start) & (side <= end)).sum()) for side in (first, second)]
-        by_chance = count < 0.75 * min(within) and max(within) < 1.1 * min(within)
-    if count < 2 or by_chance:
-        examples = " and ".join(str(side[0]) if len(side) else "nothing" for side in shown)
-        raise ValueError(
-            f"{who} only {count} label(s) along {dim!r}. They start with {examples}. Give them "
-            'the same labels: resample(time="MS").mean() stamps monthly data on the first day.'
-        )
+        if part == last:
+            break
+    return pd.Index(keys)

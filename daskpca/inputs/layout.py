@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +25,7 @@ from daskpca.inputs.coords import (
     with_grid_mapping,
 )
 from daskpca.inputs.grouping import Grouping
+from daskpca.inputs.vectors import NO_VECTORS, Widths, feature_names
 from daskpca.numerics.arrays import Array
 
 Kind = Literal["array", "table", "dataarray", "dataset"]
@@ -74,16 +76,19 @@ class Layout:
     """A table's ``columns.names``, which xarray does not keep."""
     grouping: Grouping | None = None
     """Of a model of anomalies."""
+    widths: Widths = dataclasses.field(default_factory=dict)
+    """Of a table with columns of vectors: the length of those. Each value is a feature."""
 
     @classmethod
     def of_array(cls, width: int) -> "Layout":
         return cls("array", (Field(None, (FEATURE,), (width,)),), _NO_COORDS)
 
     @classmethod
-    def of_table(cls, columns: pd.Index) -> "Layout":
+    def of_table(cls, columns: pd.Index, widths: Widths = NO_VECTORS) -> "Layout":
+        columns = feature_names(columns, widths)
         fields = (Field(None, (FEATURE,), (len(columns),)),)
         coords = xr.Dataset(coords=index_coords(columns, FEATURE))
-        return cls("table", fields, coords, column_levels=tuple(columns.names))
+        return cls("table", fields, coords, column_levels=tuple(columns.names), widths=dict(widths))
 
     @property
     def size(self) -> int:
@@ -94,7 +99,25 @@ class Layout:
         return self.kind in ("dataarray", "dataset")
 
     @property
+    def sample_axes(self) -> tuple[Any, ...]:
+        """Of an array that was fitted with ``sample_dims``; otherwise none."""
+        return self.sample_dims if self.kind == "array" and self.sample_dims != (SAMPLE,) else ()
+
+    @property
+    def table_columns(self) -> pd.Index | None:
+        """As a table has them, with one for each vector."""
+        if self.columns is None or not self.widths:
+            return self.columns
+        return pd.Index(self._owners, tupleize_cols=False)
+
+    @cached_property
+    def _owners(self) -> list[Hashable]:
+        owners = {f: n for n in self.widths for f in feature_names(pd.Index([n]), self.widths)}
+        return list(dict.fromkeys(owners.get(f, f) for f in self.coords.indexes[FEATURE]))
+
+    @property
     def columns(self) -> pd.Index | None:
+        """The names of a table's features."""
         if self.kind != "table":
             return None
         index = self.coords.indexes[FEATURE]
@@ -102,14 +125,15 @@ class Layout:
 
     @property
     def variables(self) -> tuple[Hashable, ...]:
-        if self.columns is not None:
-            return tuple(self.columns)
+        if self.table_columns is not None:
+            return tuple(self.table_columns)
         return tuple(field.name for field in self.fields if field.name is not None)
 
     @property
     def has_feature_names(self) -> bool:
         """In scikit-learn's sense: columns whose names are all text."""
-        return self.kind == "table" and all(isinstance(name, str) for name in self.variables)
+        are_plain = self.kind == "table" and not self.widths
+        return are_plain and all(isinstance(name, str) for name in self.variables)
 
     @property
     def common_units(self) -> str | None:

@@ -1,6 +1,7 @@
 """The samples' times, in any calendar, and the coordinate that holds them."""
 
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,27 @@ def as_index(coord: xr.DataArray) -> pd.Index:
     values = np.ravel(coord.to_numpy())
     if values.dtype == object and len(values) and hasattr(values[0], "calendar"):
         return xr.CFTimeIndex(values)
+    if values.dtype.kind in "iuf" and (dates := _decoded(values, coord.attrs)) is not None:
+        return dates
     index = pd.Index(values)
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp()
     return pd.to_datetime(index) if index.inferred_type in _DATES else index
+
+
+def _decoded(numbers: np.ndarray, attrs: Mapping) -> pd.DatetimeIndex | None:
+    """The two kinds of time that CDO writes, and that xarray leaves as numbers."""
+    units = str(attrs.get("units", ""))
+    if start := re.match(r"\s*months? since (\d{1,4})-(\d\d?)", units):
+        months = (
+            12 * (int(start[1]) - 1970) + int(start[2]) - 1 + np.floor(numbers + 1e-6)
+        ).astype(int)
+        return pd.DatetimeIndex(months.astype("M8[M]").astype("M8[s]"))
+    if not units.startswith("day as %Y%m%d"):
+        return None
+    months = (12 * (numbers // 10_000 - 1970) + numbers // 100 % 100 - 1).astype(int)
+    seconds = np.round((numbers % 100 - 1) * 86_400).astype("m8[s]")
+    return pd.DatetimeIndex(months.astype("M8[M]") + seconds)
 
 
 def are_dates(index: pd.Index) -> bool:
@@ -69,7 +87,9 @@ def as_numbers(time: xr.DataArray) -> tuple[np.ndarray, str]:
 def within(index: pd.Index, period: tuple) -> np.ndarray:
     """Which times ``.sel(time=slice(*period))`` would take, were they in order."""
     if are_dates(index):  # a year may be given as a number
-        ends = [f"{end:04}" if isinstance(end, int | np.integer) else end for end in period]
+        ends = [
+            _padded(str(end)) if isinstance(end, str | int | np.integer) else end for end in period
+        ]
     else:
         ends = [None if end is None else float(end) for end in period]
     order, inside = index.argsort(), np.zeros(len(index), dtype=bool)
@@ -86,7 +106,12 @@ def in_years(
         return None
     places = dict(zip(samples.dims, np.unravel_index(rows, samples.shape), strict=True))
     chosen = time.variable[{dim: xr.Variable("row", places[dim]) for dim in time.dims}]
-    if not (time.dims and are_dates(dates := as_index(xr.DataArray(chosen)))):
+    if not (time.dims and are_dates(dates := as_index(xr.DataArray(chosen, attrs=time.attrs)))):
         return None
     days = 360 if getattr(dates, "calendar", None) == "360_day" else 365.25
     return rows, np.asarray(dates.year, dtype=float) + part_of(dates, "dayofyear") / days
+
+
+def _padded(date: str) -> str:
+    """With a year of four digits."""
+    return re.sub(r"^\d{1,3}(?=-|$)", lambda year: year[0].zfill(4), date)

@@ -90,7 +90,8 @@ def _by_name(weights: Mapping, layout: Layout, areas_of: Areas) -> np.ndarray:
     if unknown := sorted(weights.keys() - set(names), key=str):
         raise ValueError(f"weights names {listing(unknown)}, and the data has {listing(names)}.")
     if layout.kind == "table":
-        return _numbers([weights.get(name, 1) for name in names])
+        each = _numbers([weights.get(name, 1) for name in names])
+        return np.repeat(each, [layout.widths.get(name, 1) for name in names])
     return np.concatenate(
         [_of_field(weights.get(f.name, 1), f, layout, areas_of) for f in layout.fields]
     )

@@ -26,6 +26,7 @@ class Timing(NamedTuple):
     """Whether it counts towards its group's mean."""
     n_groups: int
     detrend: bool
+    weights: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,6 +65,8 @@ class Decomposition:
     """Of a rotated model: its components are ``rotation @ axes``."""
     observed: float = 1.0
     """Below 1 while the variances are those of filled data, and lack what the gaps hide."""
+    evenness: float = 1.0
+    """The share of the samples that their weights leave effective (Kish, 1965)."""
 
     @cached_property
     def components(self) -> np.ndarray:
@@ -202,6 +204,7 @@ def assemble(
         next_variance=float(found[kept]) if kept < len(found) else 0.0,
         error=float(np.max(spectrum.errors[:kept] / found[:kept])),
         history=spectrum.history,
+        evenness=moments.weight**2 / moments.mass.squares / moments.n,
     )
 
 

@@ -37,6 +37,8 @@ class Fitted:
     """In memory, and on disk."""
     n_left_out: int = 0
     """How many more samples had no data at all."""
+    weight_unit: float = 0.0
+    """The sample weight that the summary counts as 1; 0 if that is not known."""
     n_dropped: int = 0
     """How many of the masked features had data, and were left out for their gaps."""
     seasonal: float = 0.0

@@ -100,25 +100,27 @@ def _quotient(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom > 0, bottom, np.nan)
 
 
-def persistence(sums: CoMoments, runs: np.ndarray, sampled: Tile, series: Series) -> np.ndarray:
-    """The product of each series' lag-1 correlation and each feature's, from runs of samples."""
+def redundancy(sums: CoMoments, runs: np.ndarray, sampled: Tile, series: Series) -> np.ndarray:
+    """How many samples are worth one independent sample, judged from runs of them.
+
+    For two red noises with lag-1 correlations a and b, that is 1 + 2 ab / (1 - ab) (Bartlett,
+    1935). Gaps take their share of the neighbours, and so of the second term.
+    """
     steps, degrees = np.searchsorted(sampled.rows, runs), np.maximum(sums.n - 1, 1)
     variances = np.take(sums.feature_squares / degrees, sampled.columns)
-    of_features = lag_one(sampled.values, steps, variances)
     of_series = lag_one(series(sampled), steps, (sums.series_squares / degrees).max(axis=1))
-    width = len(sums.feature_squares)
-    return of_series[:, None] * spread_columns(of_features, sampled.columns, width, np.nan)
+    product = (of_series[:, None] * lag_one(sampled.values, steps, variances)).clip(0, 1 - 1e-9)
+    seen = np.isfinite(sampled.values)[steps]
+    followed = (seen[:, 1:] & seen[:, :-1]).sum(axis=(0, 1)) / np.maximum(
+        seen[:, :-1].sum(axis=(0, 1)), 1
+    )
+    found = 1 + 2 * followed * np.nan_to_num(product / (1 - product), nan=1.0)
+    return spread_columns(found, sampled.columns, len(sums.feature_squares), 1.0)
 
 
-def significance(sums: CoMoments, persistence: np.ndarray | float, spent: int) -> np.ndarray:
-    """Two-sided p-values of the correlations, by Student's t.
-
-    Two red noises with lag-1 correlations a and b are worth (1 - ab) / (1 + ab) as many
-    independent samples (Bartlett, 1935). A baseline has used up ``spent`` of the samples.
-    """
-    product = np.maximum(persistence, 0)  # never more than the samples that there are
-    degrees = (sums.n - spent) * (1 - product) / (1 + product) - 2
-    r = correlation(sums)
+def significance(sums: CoMoments, redundancy: np.ndarray | float, spent: int) -> np.ndarray:
+    """Two-sided p-values of the correlations, by Student's t. A baseline has ``spent`` samples."""
+    degrees, r = (sums.n - spent) / redundancy - 2, correlation(sums)
     p = special.betainc(np.maximum(degrees, 1e-9) / 2, 0.5, 1 - r**2)
     return np.where((degrees <= 0) & ~np.isnan(r), 1.0, p)
 

@@ -27,7 +27,9 @@ def effective_sizes(model: Decomposition, n_effective: float | None) -> np.ndarr
             "after partial_fit. Give n_effective: n (1 - r²) / (1 + r²), where r is the lag-1 "
             "correlation of the scores."
         )
-    return np.maximum(model.preprocessing.n_samples * (1 - squares) / (1 + squares), 1)
+    return np.maximum(
+        model.evenness * model.preprocessing.n_samples * (1 - squares) / (1 + squares), 1
+    )
 
 
 def north_test(model: Decomposition, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from scipy import sparse
 from daskpca.numerics.arrays import EPS, Array, spread_columns, to_device_of
 from daskpca.numerics.moments import Moments
 from daskpca.numerics.shifting import Scratch, mostly_filled
+from daskpca.numerics.tiles import Mass
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +79,14 @@ class Scaling(Preprocessing):
     variances: np.ndarray
     """Of each column of Z."""
     centred: bool
+    mass: Mass
 
     @classmethod
     def of(
         cls, moments: Moments, weights: np.ndarray, center: bool, standardize: bool
     ) -> "Scaling":
         """``weights`` has an entry for every feature, masked or not."""
-        n, degrees = moments.n, max(moments.n - 1, 1)
+        n, degrees = moments.n, moments.mass.degrees_of_freedom
         mean, variances = moments.mean, moments.squares / degrees
         scale, own = np.ones_like(mean), weights[moments.columns]
         if standardize:
@@ -93,9 +95,11 @@ class Scaling(Preprocessing):
             variances = variances * varies
             scale[varies] = np.sqrt(variances[varies])
         if not center:
-            mean, variances = np.zeros_like(mean), variances + mean**2 * (n / degrees)
+            mean, variances = np.zeros_like(mean), variances + mean**2 * (moments.weight / degrees)
         variances = variances * (own / scale) * (own / scale)
-        return cls(n, len(weights), moments.columns, mean, scale, own, variances, center)
+        return cls(
+            n, len(weights), moments.columns, mean, scale, own, variances, center, moments.mass
+        )
 
     @cached_property
     def active(self) -> np.ndarray:
@@ -113,7 +117,7 @@ class Scaling(Preprocessing):
     @cached_property
     def to_covariance(self) -> np.ndarray:
         """Centred rows times this have the covariance as their Gram matrix."""
-        return np.where(self.active, self.factor, 0) / math.sqrt(self.degrees_of_freedom)
+        return np.where(self.active, self.factor, 0) / math.sqrt(self.mass.degrees_of_freedom)
 
     @cached_property
     def to_unit_trace(self) -> np.ndarray:

@@ -46,7 +46,7 @@ def lag_one(values: np.ndarray, runs: np.ndarray, variances: np.ndarray) -> np.n
         sums += steps.sum(axis=0)
         squares += np.einsum("ij,ij->j", steps, steps)
     count[count < _FEWEST_STEPS] = np.nan
-    spread = squares / count - (sums / count) ** 2
+    spread = (squares - sums**2 / count) / (count - 1)
     return (1 - spread / np.where(variances > 0, variances, np.inf) / 2).clip(-1, 1)
 
 

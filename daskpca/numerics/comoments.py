@@ -51,7 +51,7 @@ class CoMoments(NamedTuple):
     def merge(self, other: "CoMoments") -> "CoMoments":
         """By the update of Chan, Golub and LeVeque (1979)."""
         n = self.n + other.n
-        share = other.n / np.maximum(n, 1)
+        share = other.n / nonzero(n)
         features = other.feature_mean - self.feature_mean
         series = other.series_mean - self.series_mean
         weight = self.n * share
@@ -63,6 +63,11 @@ class CoMoments(NamedTuple):
             self.series_squares + other.series_squares + weight * series**2,
             self.products + other.products + weight * series * features,
         )
+
+
+def nonzero(counts: np.ndarray) -> np.ndarray:
+    """To divide sums by. Where a count is 0, so is the sum."""
+    return np.where(counts > 0, counts, 1)
 
 
 def _shifted(tile: Tile, scratch: Scratch, dtype: DTypeLike) -> tuple[Array, np.ndarray, Array]:

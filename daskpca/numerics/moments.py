@@ -1,13 +1,14 @@
 """Count, mean and spread of each feature, in a form that merges without losing digits."""
 
 import math
+import operator
 from typing import NamedTuple
 
 import numpy as np
 
 from daskpca.numerics.arrays import Array, column_squares, column_sums
 from daskpca.numerics.shifting import Scratch, approximate_mean
-from daskpca.numerics.tiles import Tile, require_same
+from daskpca.numerics.tiles import Mass, Tile, require_same
 
 
 class Moments(NamedTuple):
@@ -25,6 +26,15 @@ class Moments(NamedTuple):
     """Sum of squared distances from the mean."""
     row: int = 0
     """One of the rows, to point at when another set of rows has data in other columns."""
+    weighed: Mass | None = None
+
+    @property
+    def mass(self) -> Mass:
+        return self.weighed or Mass(self.n, self.n)
+
+    @property
+    def weight(self) -> float:
+        return self.mass.total
 
     @property
     def mean(self) -> np.ndarray:
@@ -36,12 +46,13 @@ class Moments(NamedTuple):
         Their joint scatter is S₁ + S₂ + bᵀb (Chan, Golub and LeVeque, 1979).
         """
         require_same(self.columns, other.columns, (self.row, other.row))
-        n = self.n + other.n
+        mass = Mass(*map(operator.add, self.mass, other.mass))
         step = (other.origin - self.origin) + (other.offset - self.offset)
-        between = math.sqrt(self.n * other.n / n) * step
-        offset = self.offset + step * (other.n / n)
+        between = math.sqrt(self.weight * other.weight / mass.total) * step
+        offset = self.offset + step * (other.weight / mass.total)
         squares = self.squares + other.squares + between**2
-        return Moments(n, self.columns, self.origin, offset, squares, self.row), between
+        both = self._replace(n=self.n + other.n, offset=offset, squares=squares)
+        return both._replace(weighed=mass) if self.weighed or other.weighed else both, between
 
 
 def extend(moments: Moments | None, other: Moments) -> tuple[Moments, np.ndarray]:
@@ -57,7 +68,9 @@ def moments_about(tile: Tile, shift: np.ndarray, sums: np.ndarray, squares: np.n
     n = len(tile.rows)
     offset = sums / n
     squares = np.maximum(squares - n * offset**2, 0)
-    return Moments(n, tile.columns, shift.astype(np.float64), offset, squares, int(tile.rows[0]))
+    return Moments(
+        n, tile.columns, shift.astype(np.float64), offset, squares, int(tile.rows[0]), tile.mass
+    )
 
 
 def measure(tile: Tile, scratch: Scratch) -> tuple[Moments, Array]:

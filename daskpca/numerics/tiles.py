@@ -24,6 +24,18 @@ _CACHED_VALUES = 2**20
 _LEAST_HEIGHT = 256  # below it, adding up the tiles' products costs more than the cache saves
 
 
+class Mass(NamedTuple):
+    """The sum of some samples' weights, and of their squares. Without weights both count them."""
+
+    total: float
+    squares: float
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """What a scatter is divided by, as in ``numpy.cov`` with ``aweights``."""
+        return (self.total - self.squares / self.total) or 1
+
+
 class Tile(NamedTuple):
     """Samples by features, with the place of each in the whole matrix."""
 
@@ -32,6 +44,8 @@ class Tile(NamedTuple):
     columns: np.ndarray
     complete: bool = False
     """Whether the rows and columns without data have been left out, and all the rest is finite."""
+    mass: Mass | None = None
+    """If its rows stand for weighted ones. Such a tile must not be cut."""
 
     def take(self, rows: slice | np.ndarray) -> "Tile":
         return Tile(self.values[rows], self.rows[rows], self.columns, self.complete)
@@ -41,7 +55,7 @@ class Tile(NamedTuple):
         return Tile(values, self.rows, self.columns[columns], self.complete)
 
     def with_values(self, values: Array) -> "Tile":
-        return Tile(values, self.rows, self.columns, self.complete)
+        return Tile(values, self.rows, self.columns, self.complete, self.mass)
 
     def transposed(self) -> "Tile":
         """So that what cuts and joins rows can do the same to columns."""

@@ -33,7 +33,7 @@ class Centring:
     @cached_property
     def float32_pays(self) -> bool:
         scaling = self.scaling
-        factors = scaling.to_unit_trace * math.sqrt(scaling.degrees_of_freedom)
+        factors = scaling.to_unit_trace * math.sqrt(scaling.mass.degrees_of_freedom)
         sizes = np.stack([factors, np.sqrt(self.moments.squares)])[:, scaling.active]
         in_range = bool(((sizes > 1e-15) & (sizes < 1e15)).all())
         return float32_pays(self.matrix, self.request) and in_range
@@ -43,7 +43,7 @@ class Centring:
         moments, dtype = self.moments, np.float32 if float32 else np.float64
         if not self.request.center:
             return np.zeros(len(moments.origin), dtype), np.zeros(len(moments.origin))
-        shift, spread = moments.mean.astype(dtype), np.sqrt(moments.squares / moments.n)
+        shift, spread = moments.mean.astype(dtype), np.sqrt(moments.squares / moments.weight)
         if self.matrix.sparse:
             # Only a column that is mostly filled can have a mean above its spread.
             shift[np.abs(moments.mean) <= spread] = 0

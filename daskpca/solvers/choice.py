@@ -87,7 +87,8 @@ class Choice:
         way = next((way for way in ways if problem.source_cuts(way) == 1), None)
         if way is None or (way and by_row_too and not problem.can_cross):
             return None
-        return Keeping(way, way != own, not problem.request.has_gaps, verify=not problem.kept)
+        complete = not (problem.request.has_gaps or problem.samples.n_absent)
+        return Keeping(way, way != own, complete, verify=not problem.kept)
 
     @property
     def working_memory(self) -> float:

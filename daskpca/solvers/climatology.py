@@ -10,7 +10,7 @@ from scipy import sparse
 from daskpca.engine import Reader
 from daskpca.model.baseline import Baseline, Timing
 from daskpca.numerics.arrays import spread_columns, to_host
-from daskpca.numerics.comoments import CoMoments
+from daskpca.numerics.comoments import CoMoments, nonzero
 from daskpca.numerics.fold import CollectColumns, Fold
 from daskpca.numerics.tiles import Tile, complete_tiles, dense_tiles, require_same
 
@@ -55,7 +55,8 @@ class GroupSums(NamedTuple):
         codes = 2 * timing.group[tile.rows] + timing.in_base[tile.rows]
         classes, own = np.unique(codes, return_inverse=True)
         time = timing.time[tile.rows, None] if timing.detrend else None
-        sums = _class_sums(to_host(tile.values), own, time, tile.complete)
+        weights = None if timing.weights is None else timing.weights[tile.rows]
+        sums = _class_sums(to_host(tile.values), own, time, tile.complete, weights)
         return cls(tile.columns, int(tile.rows[0]), classes, sums)
 
     def over(self, classes: np.ndarray) -> CoMoments:
@@ -74,24 +75,31 @@ class GroupSums(NamedTuple):
 
 
 def _class_sums(
-    values: np.ndarray, own: np.ndarray, time: np.ndarray | None, complete: bool
+    values: np.ndarray,
+    own: np.ndarray,
+    time: np.ndarray | None,
+    complete: bool,
+    weights: np.ndarray | None,
 ) -> CoMoments:
     """``own`` is each row's class. The mean of values that are all equal is exact."""
-    adder = sparse.csr_array((np.ones(len(own)), (own, np.arange(len(own)))))
+    each = np.ones(len(own)) if weights is None else weights
+    adder = sparse.csr_array((each, (own, np.arange(len(own)))))
     present = np.ones((len(own), 1), dtype=bool) if complete else np.isfinite(values)
     n = adder @ present
 
     def mean(of: np.ndarray) -> np.ndarray:
         of = of if complete else np.where(present, of, 0)
-        if of.shape[1] < _WIDE:
-            return adder @ of / np.maximum(n, 1)
+        if of.shape[1] < _WIDE or weights is not None:
+            return adder @ of / nonzero(n)
         sums = np.zeros((len(n), of.shape[1]))
         for row, place in zip(of, own, strict=True):  # with no copy of the tile in float64
             sums[place] += row
-        return sums / np.maximum(n, 1)
+        return sums / nonzero(n)
 
     means, nothing = mean(values), np.zeros((len(n), 1))
-    if values.dtype.itemsize > 4:  # sums of shorter numbers are exact in float64
+    if (
+        values.dtype.itemsize > 4 or weights is not None
+    ):  # sums of shorter numbers are exact in float64
         means += mean(values - means[own])
     if time is None:
         return CoMoments(n, means, nothing, nothing, nothing, nothing)
@@ -105,7 +113,7 @@ def _class_sums(
 def _line(sums: CoMoments, anomalies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The offset and the slope, given each class's mean anomaly. One that is NaN does not count."""
     counts = np.where(np.isnan(anomalies), 0, sums.n)
-    anomalies, shares = np.nan_to_num(anomalies), counts / np.maximum(counts.sum(axis=0), 1)
+    anomalies, shares = np.nan_to_num(anomalies), counts / nonzero(counts.sum(axis=0))
     middle, mean = ((shares * part).sum(axis=0) for part in (sums.series_mean, anomalies))
     steps = sums.series_mean - middle
     squares = ((counts > 0) * sums.series_squares + counts * steps**2).sum(axis=0)

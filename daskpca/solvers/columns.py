@@ -59,7 +59,9 @@ class ColumnSums(NamedTuple):
             *((m.columns, m.origin, m.offset, m.squares) for m in self.moments), strict=True
         )
         columns, origin, offset, squares = map(self.in_order, arrays)
-        return Moments(len(self.samples), columns, origin, offset, squares)
+        return Moments(
+            len(self.samples), columns, origin, offset, squares, 0, self.moments[0].weighed
+        )
 
     def in_order(self, parts: tuple) -> np.ndarray:
         columns, joined = np.concatenate(self.columns), np.concatenate(parts, axis=-1)

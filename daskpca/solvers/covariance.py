@@ -129,7 +129,7 @@ def _covariance(summary: Summary, request: Request) -> np.ndarray:
     matrix *= unit[:, None]
     if not request.center:
         mean = summary.moments.mean[active] * unit
-        matrix += np.outer(mean, scaling.n_samples * mean)
+        matrix += np.outer(mean, scaling.mass.total * mean)
     return matrix
 
 
@@ -235,7 +235,9 @@ class Float32ScatterFold(ScatterFold):
     def _in_float32(self, tile: Tile, seen: Moments) -> tuple[Moments, Array] | None:
         # A random shift makes the roundings of tiles independent, even if the tiles are alike.
         random = np.random.default_rng(int(tile.rows[0]))
-        jitter = np.sqrt(seen.squares / seen.n) * random.uniform(-0.05, 0.05, len(seen.squares))
+        jitter = np.sqrt(seen.squares / seen.weight) * random.uniform(
+            -0.05, 0.05, len(seen.squares)
+        )
         moments, scatter = self._products(
             tile, (approximate_mean(tile.values) + jitter).astype(np.float32)
         )
@@ -255,11 +257,11 @@ def _stands_out(tile: Moments, seen: Moments, request: Request, least: float) ->
     across the features, where the error estimate takes them to be independent. They are
     negligible only in features that hold next to nothing beside the ``least`` wanted variance.
     """
-    surprising = tile.squares / tile.n > 8 * seen.squares / seen.n
+    surprising = tile.squares / tile.weight > 8 * seen.squares / seen.weight
     if not surprising.any():
         return False
     weighted = tile.squares * request.scaling(seen.merge(tile)[0]).factor ** 2
-    return bool(weighted[surprising].sum() >= 0.01 * least * seen.n)
+    return bool(weighted[surprising].sum() >= 0.01 * least * seen.weight)
 
 
 def _trial(seen: Summary, request: Request, tiles: float) -> tuple[bool, float]:

@@ -50,11 +50,14 @@ def fit(job: Job) -> tuple[Fitted, Reader]:
 
 def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
     request, matrix, log = job.request, job.matrix, raw.log
+    raw = job.samples.present(raw)
     raw, n_dropped = without_gappy_features(raw) if request.drop else (raw, 0)
     data = _Data(raw, job.timing)
     if job.timing:
         by_feature = choice.problem.baseline_by_feature
-        data.baseline = find_baseline(raw, job.timing, not request.impute, by_feature)
+        data.baseline = find_baseline(
+            raw, job.timing._replace(weights=job.samples.weights), not request.impute, by_feature
+        )
     if request.impute:
         data.filling = fill_gaps(data.anomalies(False), choice.problem, choice.cost.least_passes)
     choice, solution = _solve(data, choice, may_switch=job.solver == "auto")
@@ -68,7 +71,8 @@ def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
         solver=choice.solver.name,
         n_passes=log.reads,
         n_samples=n,
-        n_left_out=(matrix.n or log.n_rows) - n,
+        n_left_out=(matrix.n or log.n_rows) - n - job.samples.n_absent,
+        weight_unit=job.samples.unit,
         resolution=matrix.resolution,
         in_time=job.runs is not None,
         filled=data.filling.filled,
@@ -120,7 +124,9 @@ class _Data:
     def filled(self, problem: Problem) -> Reader:
         stage = self.filling.stage(self.anomalies(False), problem.by_feature)
         reader = dataclasses.replace(self.anomalies(problem.by_feature), machine=problem.machine)
-        return reader.with_stage(stage) if stage else reader
+        return problem.samples.weighed(
+            reader.with_stage(stage) if stage else reader, problem.by_feature
+        )
 
 
 def _solve(data: _Data, choice: Choice, may_switch: bool) -> tuple[Choice, Solution]:
@@ -171,6 +177,8 @@ def _in_time(model: Decomposition, data: _Data, job: Job) -> tuple[Decomposition
     if job.runs is None:
         return model, 0.0
     sampled = data.reader.log.copied_rows()
+    if job.samples.weights is not None:
+        sampled.values[job.samples.weights[sampled.rows] == 0] = np.nan
     scores = serial.sampled_scores(model, sampled, job.request.impute, data.stage(False))
     steps = np.searchsorted(sampled.rows, job.runs)
     lagged = serial.lag_one(scores, steps, np.where(model.empty, 0, model.variances))

@@ -48,7 +48,9 @@ class Gradient(StreamingSolver):
         found, converged = iteration.spectrum(state), state.converged
         found = found._replace(history=first.history + found.history)
         # The converged vectors are a better sketch for later batches than the first pass left.
-        lengths = np.sqrt(np.maximum(found.variances, 0)) * math.sqrt(scaling.degrees_of_freedom)
+        lengths = np.sqrt(np.maximum(found.variances, 0)) * math.sqrt(
+            scaling.mass.degrees_of_freedom
+        )
         rows = scaling.back(lengths[:, None] * found.axes)[: sketch_width(k)]
         return Solution(moments, found, Summary(moments, rows, history=found.history), converged)
 

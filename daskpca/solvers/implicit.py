@@ -86,7 +86,7 @@ def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
     moments, product = found.moments, to_host(found.product)
     if not request.center:
         along = probes[:, moments.columns] @ moments.mean
-        product = product + np.outer(along, moments.n * moments.mean)
+        product = product + np.outer(along, moments.weight * moments.mean)
     return Survey(moments, product)
 
 
@@ -117,10 +117,10 @@ class ProductFold(Fold[Sums]):
 
     def add(self, tile: Tile) -> None:
         for part in [tile] if self._probes.complete else complete_tiles(tile):
-            self._add(part.values)
+            self._add(part)
 
-    def _add(self, values: Array) -> None:
-        vectors, shift, along_offset, _ = self._probes
+    def _add(self, tile: Tile) -> None:
+        (vectors, shift, along_offset, _), values = self._probes, tile.values
         if values.shape[1] != len(shift):
             raise InputChangedError
         xp, vectors, width = namespace(values), to_device_of(values, vectors), len(vectors)
@@ -130,10 +130,10 @@ class ProductFold(Fold[Sums]):
         shifted = Shifted(values, shift, self._scratch)
         scores = shifted.along(vectors) - to_device_of(values, along_offset, shift.dtype)
         product, energy, total = self._sums
-        shifted.add_combined(product, scores)
-        scores = scores.astype(np.float64)
-        energy += scores.T @ scores
-        total += scores.sum(axis=0)
+        weighed = scores if tile.mass is None else _about(scores, tile.mass.total)
+        shifted.add_combined(product, weighed)
+        energy += weighed.astype(np.float64).T @ scores.astype(np.float64)
+        total += weighed.sum(axis=0, dtype=np.float64)
 
     def result(self) -> Sums | None:
         if self._previous and self._sums:
@@ -144,6 +144,11 @@ class ProductFold(Fold[Sums]):
         """One task's sums may be float32, but those of many tasks are not."""
         add = namespace(first.product).add
         return Sums(*(add(a, b, dtype=np.float64) for a, b in zip(first, second, strict=True)))
+
+
+def _about(scores: Array, weight: float) -> Array:
+    """With the distance of their mean from the centre counted by the tile's weight."""
+    return scores + (weight / len(scores) - 1) * scores.mean(axis=0)
 
 
 @dataclass(frozen=True)
@@ -162,7 +167,7 @@ class ImplicitCovariance:
 
     def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:
         moments, matrix, scaling = self.centring.moments, self.reader.matrix, self.centring.scaling
-        degrees = scaling.degrees_of_freedom
+        degrees = scaling.mass.degrees_of_freedom
         unit = scaling.to_unit_trace * math.sqrt(degrees)
         shift, offset = self.centring.shift_and_offset(float32)
         vectors = np.multiply(rows, unit, out=np.empty(rows.shape, shift.dtype))

@@ -112,18 +112,18 @@ def fill_gaps(reader: Reader, problem: Problem, solver_passes: int) -> Filling:
     while state.model is None or (state.change > STEADY and reader.can_read(spare=spare)):
         if len(state.history) > _MOST_PASSES:
             raise ToleranceError("Filling the gaps does not settle. Ask for fewer components.")
-        state = _step(state, reader, request, seen, directions)
+        state = _step(state, reader, problem, seen, directions)
     return state
 
 
 def _step(
-    state: Filling, reader: Reader, asked: Request, seen: Observed, directions: Directions
+    state: Filling, reader: Reader, problem: Problem, seen: Observed, directions: Directions
 ) -> Filling:
-    request, share = state.scaled(asked), seen.share(directions.active)
+    request, share = state.scaled(problem.request), seen.share(directions.active)
     means = np.where(seen.counts, seen.means, np.nan)
     filler = RowFiller(state.ahead) if state.ahead else MeanFiller(means)
     axes = directions.orthonormalise(directions.padded(state.axes, block_width(state.k)))
-    moments, found = _power_step(reader.with_stage(filler), request, axes)
+    moments, found = _power_step(problem.samples.weighed(reader.with_stage(filler)), request, axes)
     scaling, k, most = request.scaling(moments), state.k, state.most_k
     if fraction := request.fraction or (DEFAULT_FRACTION if request.whole_spectrum else None):
         k = int(min(count_for(fraction, found.variances, scaling.total), most))

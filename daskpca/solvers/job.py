@@ -13,6 +13,7 @@ from daskpca.numerics.arrays import gpu_memory
 from daskpca.solvers.choice import Choice
 from daskpca.solvers.plan import choose
 from daskpca.solvers.problem import Problem
+from daskpca.solvers.samples import EQUAL, Samples
 from daskpca.thresholds import thresholds
 
 _LEAVE_IT = (
@@ -36,6 +37,7 @@ class Job:
     with_scores: bool = False
     dated: tuple[np.ndarray, np.ndarray] | None = None
     """Some rows and their times in years, by which to tell a seasonal cycle."""
+    samples: Samples = EQUAL
 
     @property
     def wanted_rows(self) -> np.ndarray:
@@ -54,6 +56,7 @@ class Job:
             machine,
             baseline_rows=rows,
             with_scores=self.with_scores,
+            samples=self.samples,
             may_keep=self._may_keep(machine),
         )
         choice = choose(problem, self.solver)
@@ -75,4 +78,5 @@ class Job:
         if not matrix.in_memory:
             return machine.is_this_process or machine.is_cluster
         large = matrix.stored_values > thresholds.threaded_values and not matrix.sparse
-        return large and not self.request.has_gaps and bool(matrix.gaps_in(0).any())
+        has_gaps = self.request.has_gaps or self.samples.n_absent
+        return large and not has_gaps and bool(matrix.gaps_in(0).any())

@@ -45,7 +45,7 @@ class Mapping(NamedTuple):
 
 class Mapped(NamedTuple):
     sums: CoMoments
-    persistence: np.ndarray | float = 0.0
+    redundancy: np.ndarray | float = 1.0
     spent: int = 0
 
     def statistic(self, name: maps.Statistic) -> np.ndarray:
@@ -62,10 +62,10 @@ def map_field(job: Mapping) -> Mapped:
     sums = maps.over_all(found, job.matrix.p)
     spent = len(np.unique(stage.timing.group)) - 1 + stage.timing.detrend if stage else 0
     if job.runs is None:
-        return Mapped(sums, 0.0, spent)
+        return Mapped(sums, 1.0, spent)
     sampled = reader.log.copied_rows()
     (sampled,) = stage(sampled) if stage else [sampled]
-    return Mapped(sums, maps.persistence(sums, job.runs, sampled, job.series), spent)
+    return Mapped(sums, maps.redundancy(sums, job.runs, sampled, job.series), spent)
 
 
 def _with_baseline(job: Mapping) -> tuple[Reader, Anomalies | None]:

@@ -136,11 +136,13 @@ def _assumptions(choice: Choice) -> Iterator[str]:
             f"{problem.cuts} times; chunks of whole {'columns' if problem.by_feature else 'rows'} "
             "avoid that"
         )
-    if matrix.n is None:
+    if matrix.n is None and matrix.stream and matrix.stream.likely_rows:
+        yield f"there are about {matrix.stream.likely_rows:,} rows"
+    elif matrix.n is None:
         yield f"chunks of unknown length hold {format_size(UNKNOWN_CHUNK_BYTES)} each"
     if choice.counts_rows:
         yield "the rows are counted first, which takes a pass, and the fit is planned again"
-    if matrix.sparse and not matrix.in_memory:
+    if matrix.sparse and matrix.sources[0].density is None:
         yield f"{SPARSE_DENSITY:.0%} of the sparse values are stored"
 
 

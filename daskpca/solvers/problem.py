@@ -10,11 +10,13 @@ import numpy as np
 from daskpca.engine import Machine, Matrix
 from daskpca.model.request import Request
 from daskpca.numerics.tiles import tile_height
+from daskpca.solvers.samples import EQUAL, Samples
 from daskpca.thresholds import thresholds
 
 FIRST_GUESS = 16
 """How many components are sought first, when a fraction of the variance is asked for."""
 
+_COPIES_OF_A_BATCH = 8  # a table's reader reads ahead, and holds more than the values
 _COPIES_WHILE_READING = 2.5  # compressed, decoded, and in its place
 
 
@@ -51,6 +53,7 @@ class Problem:
     """Whether all of the data is kept."""
     patience: float = math.inf
     """After how many passes an iteration should give way to a direct solver."""
+    samples: Samples = EQUAL
 
     def facing(self, by_feature: bool) -> "Problem":
         return dataclasses.replace(self, by_feature=by_feature)
@@ -144,6 +147,8 @@ class Problem:
         (lines, length), tile = matrix.strip_shape(by_feature), self._tile(matrix, by_feature)
         if matrix.in_memory:
             return 2 * tile
+        if matrix.stream and not by_feature:
+            return _COPIES_OF_A_BATCH * min(thresholds.strip_bytes, matrix.chunk_bytes) + tile
         joined = matrix.n_strips(not by_feature) > 1
         strip = joined * lines * length * matrix.value_bytes / self.source_cuts(by_feature)
         return _COPIES_WHILE_READING * matrix.chunk_bytes + strip + tile
@@ -151,4 +156,9 @@ class Problem:
     def _tile(self, matrix: Matrix, by_feature: bool) -> float:
         """Bytes of a tile in float64, and of its anomalies."""
         lines, length = (matrix.p, matrix.nominal_n) if by_feature else (matrix.nominal_n, matrix.p)
-        return min(tile_height(length), lines) * length * 8 * (1 + bool(self.baseline_rows))
+        return (
+            min(tile_height(length), lines)
+            * length
+            * 8
+            * (1 + bool(self.baseline_rows) + 2 * (self.samples.weights is not None))
+        )

@@ -73,7 +73,9 @@ class SketchFold(Fold[Summary]):
             if self._request.center:
                 rows = _Rows(np.concatenate([before.matrix, between]), shifted, own.offset)
             else:
-                rows = _Rows(before.matrix, shifted, -own.origin)
+                # About 0, the mean counts by the weight of the rows and not by their number.
+                mean = own.mean * math.sqrt(own.weight / own.n)
+                rows = _Rows(before.matrix, shifted, own.offset - mean)
             self.summary = self._step(rows, before, moments)
 
     def merge(self, first: Summary, second: Summary) -> Summary:

@@ -17,6 +17,7 @@ from daskpca.numerics.tiles import Tile
 from daskpca.solvers import auto
 from daskpca.solvers.base import StreamingSolver
 from daskpca.solvers.problem import Problem
+from daskpca.solvers.samples import Samples
 
 _LEAN = Option("solver", auto.LEAN_STREAM.name)
 
@@ -39,6 +40,7 @@ def extend(
     name: str,
     progress: bool | None,
     in_time: bool,
+    samples: Samples,
 ) -> Fitted:
     """Add a batch. A batch that is refused leaves ``before`` as it was."""
     request.check_size(None, matrix.p)
@@ -47,11 +49,10 @@ def extend(
     before = before or Fitted(request, solver.name, 0, 0, resolution=0.0, in_time=False)
     machine = matrix.machine()
     _require_room(solver, Problem(matrix, request, machine, earlier_samples=before.n_samples))
-    reader = Reader.of(matrix, machine, progress=progress)
+    reader = samples.present(Reader.of(matrix, machine, progress=progress))
+    reader = reader if order is None else reader.with_stage(InModelOrder(order))
     try:
-        summary = solver.extend(
-            reader if order is None else reader.with_stage(InModelOrder(order)), request, summary
-        )
+        summary = solver.extend(samples.weighed(reader), request, summary)
     except BadValueError as error:
         column = error.column if order is None else int(np.argsort(order)[error.column])
         raise BadValueError(error.infinite, error.row, column) from None
@@ -63,7 +64,8 @@ def extend(
         solver=solver.name,
         n_passes=max(reader.log.passes, before.n_passes),
         n_samples=n,
-        n_left_out=before.n_samples + before.n_left_out + reader.log.n_rows - n,
+        n_left_out=before.n_samples + before.n_left_out + reader.log.n_rows - n - samples.n_absent,
+        weight_unit=samples.unit,
         resolution=max(matrix.resolution, before.resolution),
         in_time=in_time or before.in_time,
         summary=summary,

@@ -63,7 +63,9 @@ class TSQR(StreamingSolver):
     def spectrum(self, summary: Summary, request: Request) -> Spectrum:
         scaling, rows = request.scaling(summary.moments), summary.matrix
         if not request.center:
-            rows = np.concatenate([rows, math.sqrt(scaling.n_samples) * summary.moments.mean[None]])
+            rows = np.concatenate(
+                [rows, math.sqrt(scaling.mass.total) * summary.moments.mean[None]]
+            )
         rows = rows.compress(scaling.active, axis=1)
         rows *= scaling.to_unit_trace[scaling.active]
         values, axes = _few_singular_pairs(rows, request) or singular_pairs(rows)

@@ -56,12 +56,14 @@ def read(path: Path) -> dict[str, xr.Dataset]:
 
 
 def is_ours(location: Location) -> bool:
-    """A file that CDO has made from a result keeps its attributes, and may count as one."""
+    """What another program has made of a result keeps its attributes, and gains a history."""
     if location.url is not None:
         return False
     try:
         with require("netCDF4", "netcdf").Dataset(location.root) as file:
-            return PLAIN in file.ncattrs()
+            return PLAIN in file.ncattrs() and getattr(file, "history", None) == json.loads(
+                file.getncattr(PLAIN)
+            )[1].get("history")
     except OSError:
         return False
 
@@ -77,7 +79,7 @@ def _write_group(node: Any, group: PlainGroup, for_cdo: bool) -> list[tuple[Any,
         dims, attrs = [names[dim] for dim in variable.dims], dict(variable.attrs)
         values = _storable(variable.data, attrs)
         if for_cdo and values.dtype == object and variable.dims == (key,):
-            values, attrs["_Encoding"] = _as_characters(values), "utf-8"
+            values = _as_characters(values)
             dims.append(node.createDimension(f"{names[key]}_text_length", values.shape[1]).name)
         fill = np.nan if values.dtype.kind == "f" and key not in shown.coords else False
         kind = str if values.dtype == object else values.dtype
@@ -90,6 +92,8 @@ def _write_group(node: Any, group: PlainGroup, for_cdo: bool) -> list[tuple[Any,
             lazy.append((target, values))
         elif values.size:
             target[...] = values
+        if values.dtype == "S1":
+            target.setncattr("_Encoding", "utf-8")  # by which xarray gives text
     arrays = {
         key: [
             names[key],
@@ -135,6 +139,10 @@ def _as_dataset(group: PlainGroup) -> xr.Dataset:
 
 
 def _for_cdo(plain: xr.Dataset) -> xr.Dataset:
+    plain = plain.copy()
+    for coord in plain.coords.values():  # a store hides those that xarray decodes with a warning
+        if re.match(r"(day|hour|minute|second)s? since ", str(coord.attrs.get("original_units"))):
+            plain[coord.name].attrs["units"] = coord.attrs["original_units"]
     time = next((dim for dim in plain.dims if _is_time(plain, dim)), None)
     on_map = {dim for c in plain.coords.values() if geography.is_geographic(c) for dim in c.dims}
     levels = [d for d, n in plain.sizes.items() if n == 1 and d not in {time, COMPONENT, *on_map}]

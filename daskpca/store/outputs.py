@@ -70,22 +70,26 @@ class Output(NamedTuple):
         with self._file() as draft:
             return netcdf.write(draft, store.plain_groups(dataset, groups), self.progress)
 
-    def write_scores(self, scores: Any) -> dict[str, dict]:
-        """Of any kind. Returns the sizes of what was written."""
-        dataset = kind_of(scores).to_xarray(scores, "scores")
+    def write_scores(self, scores: Any, vector: str | None = None) -> dict[str, dict]:
+        """Of any kind. Returns the sizes of what was written.
+
+        In Parquet they are one column of this ``vector``'s name, if one is given.
+        """
+        kind = kind_of(scores)
         if self.format in (None, files.NETCDF):
-            self.write(dataset)
+            self.write(dataset := kind.to_xarray(scores, "scores"))
             return sizes_in(dataset)
         self.check(only_scores=True)
-        array = dataset["scores"]
-        write: Any = {
-            files.CSV: tables.write_csv,
-            files.PARQUET: tables.write_parquet,
-            files.NPY: functools.partial(tables.write_npy, k=array.shape[-1], shape=array.shape),
-        }[self.format]
+        if (parts := kind.to_tables(scores)) is None:
+            rows = tables.Rows.of_array(kind.to_xarray(scores, "scores")["scores"], self.progress)
+        else:
+            rows = tables.Rows.of_tables(parts, len(scores.columns))
         with self._file() as draft:
-            write(draft, tables.batches(array, self.progress))
-        return sizes_in(dataset)
+            if self.format == files.PARQUET:
+                tables.write_parquet(draft, rows, vector)
+            else:
+                (tables.write_csv if self.format == files.CSV else tables.write_npy)(draft, rows)
+        return {"scores": rows.sizes}
 
     @contextmanager
     def _file(self) -> Iterator[Path]:

@@ -29,6 +29,7 @@ from daskpca.model.preprocessing import Preprocessing
 from daskpca.model.request import Request
 from daskpca.model.summary import Summary
 from daskpca.numerics.moments import Moments
+from daskpca.numerics.tiles import Mass
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
 
 Groups = Mapping[str, xr.Dataset]
@@ -36,7 +37,7 @@ Groups = Mapping[str, xr.Dataset]
 _UNITS = ("units", "units_metadata")
 _PER_FEATURE = ("components", "center", "scale", "weights")
 _OF_BASELINE = ("climatology", "trend_offset", "trend")
-_TALLIES = ("n_left_out", "n_dropped", "filled", "seasonal", "kept_passes")
+_TALLIES = ("n_left_out", "n_dropped", "filled", "seasonal", "kept_passes", "weight_unit")
 _GROUP = "group"
 _LEADING = {"components": (COMPONENT,), "patterns": (COMPONENT,), "climatology": (_GROUP,)}
 _PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "singular_values")
@@ -86,6 +87,7 @@ def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
         "kind": layout.kind,
         "sample_dims": list(layout.sample_dims),
         "column_levels": list(layout.column_levels),
+        "widths": dict(layout.widths),
         "coords": list(layout.coords.coords),
         "fields": [
             {"name": f.name, "dims": list(f.dims), "attrs": dict(f.attrs)} for f in layout.fields
@@ -242,7 +244,7 @@ def _model_group(model: Decomposition) -> xr.Dataset:
         variables,
         attrs={
             name: getattr(model, name)
-            for name in ("residual_variance", "next_variance", "observed")
+            for name in ("residual_variance", "next_variance", "observed", "evenness")
         },
     )
 
@@ -274,6 +276,7 @@ def _decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decom
         history=tuple(group["variance_history"].to_numpy().tolist()),
         rotation=rotation,
         observed=observed,
+        evenness=group.attrs.get("evenness", 1.0),
     )
 
 
@@ -293,7 +296,9 @@ def _layout(root: xr.Dataset, attrs: Mapping) -> Layout:
     coords = coords.rename({n: originals[n] for n in names_in(coords) if originals[n] != n})
     levels = tuple(attrs.get("column_levels", ()))
     samples, grouping = tuple(attrs["sample_dims"]), _grouping(root, attrs.get("grouping"))
-    return Layout(attrs["kind"], tuple(fields), coords, samples, levels, grouping)
+    return Layout(
+        attrs["kind"], tuple(fields), coords, samples, levels, grouping, attrs.get("widths", {})
+    )
 
 
 def _summary_group(summary: Summary, p: int) -> xr.Dataset:
@@ -309,7 +314,11 @@ def _summary_group(summary: Summary, p: int) -> xr.Dataset:
             "rounding": ("live_feature", np.broadcast_to(summary.rounding, moments.origin.shape)),
             "history": ("step", np.array(summary.history, dtype=np.float64)),
         },
-        attrs={"n_samples": moments.n, "relative_rounding": summary.relative_rounding},
+        attrs={
+            "n_samples": moments.n,
+            "relative_rounding": summary.relative_rounding,
+            "mass": list(moments.weighed or ()),
+        },
     )
 
 
@@ -318,6 +327,9 @@ def _summary(group: xr.Dataset, model: Decomposition | None) -> Summary:
         group[name].to_numpy()
         for name in ("live", "origin", "offset", "squares", "matrix", "rounding")
     )
-    moments = Moments(group.attrs["n_samples"], np.flatnonzero(live), origin, offset, squares)
+    mass = Mass(*group.attrs["mass"]) if group.attrs.get("mass") else None
+    moments = Moments(
+        group.attrs["n_samples"], np.flatnonzero(live), origin, offset, squares, 0, mass
+    )
     history = model.history if model else tuple(group["history"].to_numpy().tolist())
     return Summary(moments, matrix, rounding, group.attrs["relative_rounding"], history)

@@ -1,9 +1,10 @@
 """Scores as CSV, Parquet or .npy, written batch by batch."""
 
 import csv
-import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from numpy.lib import format as npy
 
 from daskpca.engine.collections import blocks
 from daskpca.errors import require
+from daskpca.inputs import arrow, vectors
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.export import score_names
 from daskpca.inputs.files.location import Location
@@ -25,10 +27,44 @@ _MARK = b"daskpca"
 _FORMULA = r"^(?=\s*[=+\-@]|[\t\r])"  # what a spreadsheet would run
 
 
-def batches(scores: xr.DataArray, progress: bool | None) -> Iterator[pd.DataFrame]:
-    """A row for each sample: its labels, and then its scores."""
-    scores = scores.transpose(..., COMPONENT)
-    scores = scores if scores.ndim > 1 else scores.expand_dims(SAMPLE)
+@dataclass
+class Rows:
+    """Tables with a row for each sample: its labels, and then its scores."""
+
+    tables: Iterable[pd.DataFrame]
+    sizes: dict[str, int]
+    """Of the scores. Where the samples are counted on the way, it is right only at the end."""
+
+    @classmethod
+    def of_array(cls, scores: xr.DataArray, progress: bool | None) -> "Rows":
+        sizes = {str(dim): size for dim, size in scores.sizes.items()}
+        return cls(
+            _tables(scores if scores.ndim > 1 else scores.expand_dims(SAMPLE), progress), sizes
+        )
+
+    @classmethod
+    def of_tables(cls, parts: Iterable[pd.DataFrame], k: int) -> "Rows":
+        def tables() -> Iterator[pd.DataFrame]:
+            for part in parts:
+                sizes[SAMPLE] += len(part)
+                names = [f"input_{n}" if n in part.columns else n for n in part.index.names]
+                yield (
+                    part.reset_index(drop=True)
+                    if arrow.counts_rows(part.index)
+                    else part.rename_axis(names).reset_index()
+                )
+            if not sizes[SAMPLE]:
+                raise ValueError("The input has no rows. Check the files.")
+
+        sizes = {SAMPLE: 0, COMPONENT: k}
+        return cls(tables(), sizes)
+
+    @property
+    def k(self) -> int:
+        return self.sizes[COMPONENT]
+
+
+def _tables(scores: xr.DataArray, progress: bool | None) -> Iterator[pd.DataFrame]:
     names = score_names(scores.shape[-1])
     whole_rows = da.asarray(scores.data).rechunk(dict.fromkeys(range(1, scores.ndim), -1))
     for _, region, values in blocks([whole_rows], progress):
@@ -60,9 +96,9 @@ def _plain(labels: pd.Index) -> Any:
     return pd.array(list(map(str, labels))) if is_mixed else labels.infer_objects().array
 
 
-def write_csv(path: Path, tables: Iterable[pd.DataFrame]) -> None:
+def write_csv(path: Path, rows: Rows) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        for number, table in enumerate(tables):
+        for number, table in enumerate(rows.tables):
             header = [re.sub(_FORMULA, "'", str(name)) for name in table.columns]
             options = {"index": False, "lineterminator": "\n", "quoting": csv.QUOTE_NONNUMERIC}
             table.apply(_as_cells).to_csv(file, header=not number and header, **options)
@@ -75,33 +111,42 @@ def _as_cells(column: pd.Series) -> pd.Series:
     return column.astype("string").str.replace(re.compile(_FORMULA), "'", regex=True)
 
 
-def write_parquet(path: Path, tables: Iterable[pd.DataFrame]) -> None:
-    arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
-    writer = None
-    try:
-        for table in tables:
-            batch = arrow.Table.from_pandas(table, writer and writer.schema, preserve_index=False)
+def write_parquet(path: Path, rows: Rows, vector: str | None) -> None:
+    with ExitStack() as stack:
+        writer = None
+        for table in rows.tables:
+            if vector is not None:
+                packed = vectors.as_column(np.ascontiguousarray(table.iloc[:, -rows.k :]))
+                table = table.iloc[:, : -rows.k].assign(**{vector: packed})
+            batch = arrow.from_pandas(table)
             if writer is None:
-                schema = batch.schema.with_metadata({_MARK: b"scores"})
-                writer = parquet.ParquetWriter(path, schema, use_dictionary=False)
-            writer.write_table(batch)
-    finally:
-        if writer:
-            writer.close()
+                schema, parquet = (
+                    batch.schema.with_metadata({_MARK: b"scores"}),
+                    require("pyarrow.parquet", "parquet"),
+                )
+                labels = schema.names[
+                    : -rows.k if vector is None else -1
+                ]  # scores neither repeat nor shrink
+                options = {
+                    "use_dictionary": labels,
+                    "compression": dict.fromkeys(labels, "snappy") or "none",
+                }
+                writer = stack.enter_context(parquet.ParquetWriter(path, schema, **options))
+            writer.write_table(batch.cast(writer.schema))
 
 
-def write_npy(path: Path, tables: Iterable[pd.DataFrame], k: int, shape: tuple | None) -> None:
-    """The scores alone, which are the last ``k`` columns. ``shape`` is None if it is unknown."""
-    count, header = 0, {"fortran_order": False, "shape": shape or (0, k), "descr": "<f8"}
+def write_npy(path: Path, rows: Rows) -> None:
+    """The scores alone."""
+    header = {"fortran_order": False, "descr": "<f8"}
     with path.open("wb") as file:
-        npy.write_array_header_1_0(file, header)  # which leaves room for the first length to grow
-        for table in tables:
-            values = np.ascontiguousarray(table.iloc[:, -k:].to_numpy())
-            count, header["descr"] = count + len(values), npy.dtype_to_descr(values.dtype)
+        # NumPy leaves room in the header for the first length to grow.
+        npy.write_array_header_1_0(file, header | {"shape": tuple(rows.sizes.values())})
+        for table in rows.tables:
+            values = np.ascontiguousarray(table.iloc[:, -rows.k :])
+            header["descr"] = npy.dtype_to_descr(values.dtype)
             file.write(values.data)
-        assert shape is None or math.prod(shape) == count * k
         file.seek(0)
-        npy.write_array_header_1_0(file, header | {"shape": shape or (count, k)})
+        npy.write_array_header_1_0(file, header | {"shape": tuple(rows.sizes.values())})
 
 
 def is_our_csv(location: Location) -> bool:

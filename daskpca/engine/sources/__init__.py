@@ -1,6 +1,7 @@
 """Where chunks come from. A new source is a subclass of ``Source`` in a file of its own."""
 
 from daskpca.engine.sources.base import Source
+from daskpca.engine.sources.batches import BatchSource
 from daskpca.engine.sources.hdf5_files import Hdf5Source
 from daskpca.engine.sources.lazy import DaskSource, source_of
 from daskpca.engine.sources.memory import MemorySource
@@ -8,6 +9,7 @@ from daskpca.engine.sources.sliced import SlicedSource
 from daskpca.engine.sources.zarr_files import ZarrSource
 
 __all__ = [
+    "BatchSource",
     "DaskSource",
     "Hdf5Source",
     "MemorySource",

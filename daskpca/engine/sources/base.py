@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import dask.array as da
 import numpy as np
 
-from daskpca.numerics.arrays import Array
+from daskpca.numerics.arrays import Array, take_columns
 from daskpca.thresholds import thresholds
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -27,6 +27,9 @@ class Source(abc.ABC):
     is_plain = False
     """Whether reading it again is as quick as reading a copy from a scratch file."""
 
+    density: float | None = None
+    """Of a sparse source, the share of its values that are stored, if that is known."""
+
     @abc.abstractmethod
     def __getitem__(self, region: Region) -> Array: ...
 
@@ -39,17 +42,29 @@ class Source(abc.ABC):
         """An empty array of the kind that is read: dense or sparse, on the host or a GPU."""
         return np.empty((0,) * self.ndim, self.dtype)
 
+    @property
+    def value_bytes(self) -> float:
+        """Memory for each entry. One that is stored in a sparse array has its index too."""
+        size = self.dtype.itemsize
+        return size if self.density is None else max(self.density * (size + 4), 1e-6)
+
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
         """Whole stored chunks, joined along the samples, because each read has its overhead."""
         whole_samples = [1 if axis in sample_axes else size for axis, size in enumerate(self.shape)]
         chunk = list(map(min, self.stored_chunk or whole_samples, self.shape))
         for axis in reversed(sample_axes):
             strip = math.prod(chunk[i] if i in sample_axes else n for i, n in enumerate(self.shape))
-            chunk[axis] *= max(1, thresholds.strip_bytes // max(1, strip * self.dtype.itemsize))
+            chunk[axis] *= max(1, thresholds.strip_bytes // max(1, int(strip * self.value_bytes)))
         return tuple(map(even_chunks, self.shape, chunk))
 
     def arranged(self, axes: Axes) -> "Source":
         return self if list(axes) == list(range(self.ndim)) else _Arranged(self, axes)
+
+    def with_columns(self, columns: np.ndarray) -> "Source":
+        """Only these columns of a matrix, which are in ascending order."""
+        return (
+            self if np.array_equal(columns, np.arange(self.shape[1])) else _Columns(self, columns)
+        )
 
     def lazy(self, chunks: Chunks) -> da.Array:
         return da.from_array(self, chunks, name=False, asarray=False, fancy=False, meta=self.meta)
@@ -77,3 +92,27 @@ class _Arranged(Source):
     def __getitem__(self, region: Region) -> Array:
         own = tuple(region[self._axes.index(axis)] for axis in range(self._source.ndim))
         return arrange(self._source[own], self._axes)
+
+
+class _Columns(Source):
+    def __init__(self, source: Source, columns: np.ndarray) -> None:
+        self._source, self._columns = source, columns
+        self.shape, self.dtype = (source.shape[0], len(columns)), source.dtype
+        self.is_plain, self.density = source.is_plain, source.density
+
+    def __getitem__(self, region: Region) -> Array:
+        wanted = self._columns[region[1]]
+        first, last = wanted.min(initial=self._source.shape[1]), wanted.max(initial=0)
+        return take_columns(self._source[region[0], slice(first, last + 1)], wanted - first)
+
+    @property
+    def meta(self) -> Array:
+        return self._source.meta
+
+    def chunks(self, sample_axes: Sequence[int]) -> Chunks:
+        """The source's own, of which each has some of the columns."""
+        if self._source.in_memory:
+            return Source.chunks(self._source, sample_axes)[0], self.shape[1:]
+        rows, across = self._source.chunks(sample_axes)
+        counts = np.diff(np.searchsorted(self._columns, np.cumsum([0, *across])))
+        return rows, tuple(map(int, counts[counts > 0]))

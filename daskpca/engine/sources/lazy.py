@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import dask.array as da
+import numpy as np
 import zarr
 
 from daskpca.engine import dask_internals
@@ -39,6 +40,9 @@ class DaskSource(Source):
             self if list(axes) == list(range(self.ndim)) else DaskSource(arrange(self.array, axes))
         )
 
+    def with_columns(self, columns: np.ndarray) -> Source:
+        return self if len(columns) == self.shape[1] else DaskSource(self.array[:, columns])
+
     def lazy(self, chunks: Chunks) -> da.Array:
         return self.array if chunks == self.array.chunks else self.array.rechunk(chunks)
 
@@ -48,6 +52,7 @@ class _Sliced(Source):
 
     def __init__(self, array: da.Array, source: Source) -> None:
         self._chunks, self._source, self.is_plain = array.chunks, source, source.is_plain
+        self.density = source.density
         self.shape, self.dtype, self.stored_chunk = (
             array.shape,
             array.dtype,

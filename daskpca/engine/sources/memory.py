@@ -1,5 +1,6 @@
 """An array in memory: NumPy, masked, SciPy sparse or CuPy."""
 
+import math
 from collections.abc import Sequence
 
 from daskpca.engine.sources.base import Axes, Chunks, Region, Source, arrange
@@ -11,6 +12,7 @@ class MemorySource(Source):
 
     def __init__(self, array: Array) -> None:
         self._array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.density = array.nnz / max(math.prod(array.shape), 1) if is_sparse(array) else None
 
     def __getitem__(self, region: Region) -> Array:
         return self._array[region]

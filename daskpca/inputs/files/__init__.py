@@ -1,53 +1,84 @@
-"""From files to one lazy array, Dataset or table. No data is read."""
+"""From files to one lazy array, Dataset, table or AnnData. Next to no data is read."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
-from daskpca.errors import Message, Option
+from daskpca.errors import Message, Option, require
 from daskpca.inputs.decoding import OutOfRange
-from daskpca.inputs.files import bare, formats
+from daskpca.inputs.files import bare, formats, groups
+from daskpca.inputs.files.cells import open_cells
 from daskpca.inputs.files.combine import holds_dates
 from daskpca.inputs.files.credentials import StorageOptions, redacting
+from daskpca.inputs.files.delimited import open_delimited
 from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.location import Location, place
-from daskpca.inputs.files.tables import open_tables
+from daskpca.inputs.files.parquet import open_parquet
+from daskpca.inputs.files.tables import Columns
+
+_TABLES = {"Parquet", "CSV", "AnnData"}
 
 
-def open_sources(
-    paths: Sequence[str],
-    variables: Sequence[Hashable],
-    sample_dims: Sequence[Hashable],
-    storage_options: StorageOptions,
-    *,
-    outside: OutOfRange = "refuse",
-    concat_dim: Hashable | None = None,
-    allow_nameless: bool = False,
-) -> Any:
-    """The chosen variables or columns of all the sources; if none is chosen, the obvious ones.
+class Opening(NamedTuple):
+    """What to take from files, and how. Each field is the parameter of ``daskpca.open``."""
 
-    With ``allow_nameless``, a bare array stands in for whatever was chosen.
-    """
-    with redacting(" ".join(paths), storage_options):
-        sources = [place(path, storage_options) for path in paths]
+    variables: Sequence[Hashable] = ()
+    """If none is chosen, the obvious ones."""
+    sample_dims: Sequence[Hashable] = ()
+    storage_options: StorageOptions = None
+    valid_range: OutOfRange | None = None
+    concat_dim: Hashable | None = None
+    keep: Sequence[str] = ()
+    csv_options: Mapping[str, Any] | None = None
+
+
+def open_sources(paths: Sequence[str], how: Opening, allow_nameless: bool = False) -> Any:
+    """With ``allow_nameless``, a bare array stands in for whatever was chosen."""
+    with redacting(" ".join(paths), how.storage_options):
+        sources = [
+            one for path in paths for one in formats.contents(place(path, how.storage_options))
+        ]
         _check_distinct(sources)
-        kinds = [formats.identify(source) for source in sources]
-        if "Parquet" not in kinds:
-            opened = list(zip(sources, _open_datasets(sources, kinds), strict=True))
-            nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)
-            return open_fields(
-                opened, [] if nameless else variables, sample_dims, outside, concat_dim
-            )
-        if others := set(kinds) - {"Parquet"}:
-            raise ValueError(f"Parquet cannot be combined with {min(others)}. Give one kind.")
-        if sample_dims or concat_dim:
-            rows = "The samples of a table are its rows. Leave out "
+        kinds = list(map(formats.identify, sources))
+        if tables := _TABLES.intersection(kinds):
+            if others := set(kinds) - {min(tables)}:
+                raise ValueError(
+                    f"{min(tables)} cannot be combined with {min(others)}. Give one kind."
+                )
+            return _open_table(sources, kinds[0], how)
+        _refuse(how, "keep", "A grid keeps its coordinates anyway, and has no columns.")
+        opened, names = groups.with_subgroups(
+            sources, kinds, _open_datasets(sources, kinds), how.variables
+        )
+        nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)
+        outside = how.valid_range or "refuse"
+        return open_fields(
+            opened, [] if nameless else names, how.sample_dims, outside, how.concat_dim
+        )
+
+
+def _open_table(sources: list[Location], kind: formats.Format, how: Opening) -> Any:
+    for name in ("sample_dims", "concat_dim"):
+        _refuse(how, name, "The samples of a table are its rows.")
+    columns = Columns(how.variables, how.keep)
+    if kind == "AnnData":
+        if len(sources) > 1:
             raise ValueError(
-                Message(rows, Option("sample_dims" if sample_dims else "concat_dim"), ".")
+                "Give one AnnData file. anndata.experimental.concat_on_disk joins several."
             )
-        return open_tables(sources, variables)
+        return open_cells(sources[0], columns)
+    if kind == "CSV":
+        require("duckdb", "csv")
+        return open_delimited(sources, columns, how.csv_options or {}).to_dask()
+    require("pyarrow", "parquet")
+    return open_parquet(sources, columns).to_dask()
+
+
+def _refuse(how: Opening, name: str, why: str) -> None:
+    if getattr(how, name):
+        raise ValueError(Message(why, " Leave out ", Option(name), "."))
 
 
 def _open_datasets(sources: list[Location], kinds: list[formats.Format]) -> list[xr.Dataset]:

@@ -1,7 +1,7 @@
 """Join the pieces that several files hold. What does not match is an error, never padded."""
 
+import re
 from collections.abc import Hashable, Sequence
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +38,7 @@ def stack(pieces: list[Piece], samples: Sequence[Hashable]) -> Piece:
 def as_members(pieces: list[Piece], dim: Hashable) -> list[Piece]:
     """Each with a new dimension, labelled by the file's scalar of that name if that is distinct.
 
-    Otherwise a file that covers the same times as an earlier one starts or goes on with the next
-    member. Members of one file each are labelled by its name, and others are counted.
+    Otherwise the label is the part of its path that tells it from other files of the same times.
     """
     time = cf.find_time(pieces[0].field)
     starts = [str(piece.field[time].to_numpy()[:1]) if time else "" for piece in pieces]
@@ -48,14 +47,7 @@ def as_members(pieces: list[Piece], dim: Hashable) -> list[Piece]:
         for piece in pieces
     ]
     if None in labels or len(set(zip(labels, starts, strict=True))) < len(pieces):
-        labels = [starts[:i].count(start) for i, start in enumerate(starts)]
-        if len(pieces) > 1 and not any(labels):
-            why = " needs members that cover the same times, and no two of these files start alike."
-            raise ValueError(
-                Message(Option("concat_dim", dim), why, " Trim them, or leave it out.")
-            )
-        stems = [PurePosixPath(piece.origin).stem for piece in pieces]
-        labels = stems if len(set(labels)) == len(set(stems)) == len(pieces) else labels
+        labels = _by_path([piece.origin for piece in pieces], starts, dim)
     return [
         Piece(
             piece.origin, piece.field.drop_vars([dim], errors="ignore").expand_dims({dim: [label]})
@@ -64,11 +56,24 @@ def as_members(pieces: list[Piece], dim: Hashable) -> list[Piece]:
     ]
 
 
+def _by_path(paths: list[str], starts: list[str], dim: Hashable) -> list[str]:
+    if len(set(starts)) == len(paths) > 1:
+        why = " needs members that cover the same times, and no two of these files start alike."
+        raise ValueError(Message(Option("concat_dim", dim), why, " Trim them, or leave it out."))
+    words = [re.findall(r"[^\W_]+", path) for path in paths]
+    labels = []
+    for own, start in zip(words, starts, strict=True):
+        peers = [other for other, at in zip(words, starts, strict=True) if at == start]
+        telling = [w for i, w in enumerate(own) if any(other[i : i + 1] != [w] for other in peers)]
+        labels.append("_".join(telling) or "only")
+    return labels
+
+
 def merge(pieces: list[Piece]) -> xr.Dataset:
     """Different variables as one Dataset. Those that share a dimension must agree on it."""
     for i in range(1, len(pieces)):
         for earlier in pieces[:i]:
-            pieces[i] = _on_grid_of(earlier, pieces[i], along=None)
+            pieces[i] = on_grid_of(earlier, pieces[i], along=None)
     # "minimal" drops the scalar coordinates that differ, such as the heights of wind and heat.
     fields = [piece.field.to_dataset() for piece in pieces]
     return xr.merge(fields, join="exact", compat="minimal", combine_attrs="override")
@@ -83,7 +88,7 @@ def _grouped_by_label(pieces: list[Piece], dim: Hashable) -> list[list[Piece]]:
 
 def _concatenate(pieces: list[Piece], dim: Hashable) -> Piece:
     first = pieces[0]
-    pieces = [first, *(_on_grid_of(first, piece, along=dim) for piece in pieces[1:])]
+    pieces = [first, *(on_grid_of(first, piece, along=dim) for piece in pieces[1:])]
     if dim == cf.find_time(first.field):
         pieces = _in_time_order(pieces, dim)
     fields = _with_common_coordinates([piece.field for piece in pieces])
@@ -112,7 +117,7 @@ def _check_same_quantity(first: Piece, other: Piece) -> None:
         )
 
 
-def _on_grid_of(first: Piece, other: Piece, along: Hashable | None) -> Piece:
+def on_grid_of(first: Piece, other: Piece, along: Hashable | None) -> Piece:
     """``other`` in the order and with the labels of ``first``, in their shared dimensions."""
     dims = tuple(dim for dim in first.field.dims if dim != along and dim in other.field.dims)
     who = Sides(f"{other.field.name!r} in {other.origin}", first.origin)

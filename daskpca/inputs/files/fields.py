@@ -11,7 +11,7 @@ from daskpca.errors import Message, Option
 from daskpca.inputs import areas, cf, stored
 from daskpca.inputs.decoding import OutOfRange
 from daskpca.inputs.files import bare
-from daskpca.inputs.files.combine import Piece, as_members, merge, stack
+from daskpca.inputs.files.combine import Piece, as_members, merge, on_grid_of, stack
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.wording import listing
 
@@ -33,12 +33,11 @@ def open_fields(
             field = _with_member(cf.with_grid(dataset, names)[name], dataset, concat_dim)
             pieces[name].append(_piece(source, field, sample_dims, outside))
     fields = [_joined(pieces[name], sample_dims, concat_dim) for name in names]
+    used = {str(source) for source, dataset in opened if dataset.data_vars.keys() & names}
     for source, dataset in opened:
-        if dataset.data_vars.keys().isdisjoint(names):
+        if str(source) not in used:
             _check_adds_no_times(source, dataset, fields[0].field)
-    for name, piece in zip(names, fields, strict=True):
-        first = next(dataset for _, dataset in opened if name in dataset)
-        piece.field.encoding[areas.BESIDE] = areas.describing(first)
+    fields = [_with_areas(piece, opened) for piece in fields]
     if len(fields) > 1:
         return cf.all_features(merge(fields))
     field = fields[0].field
@@ -57,6 +56,19 @@ def _joined(pieces: list[Piece], sample_dims: Sequence[Hashable], along: Hashabl
     if along not in first.dims:
         pieces, samples = as_members(pieces, along), [] if along == "time" else samples
     return stack(pieces, [along, *(dim for dim in samples if dim != along)])
+
+
+def _with_areas(piece: Piece, opened: Opened) -> Piece:
+    """Stated areas, from any of the files, become a coordinate, which survives all arithmetic."""
+    field, dataset = piece.field, next(own for _, own in opened if piece.field.name in own)
+    name = areas.measure_name(dataset[field.name].attrs)
+    for source, other in [pair for pair in opened if name in pair[1].variables][:1]:
+        stated = areas.steady(cf.with_grid(other)[name])
+        if set(stated.dims) <= set(field.dims):
+            aligned = on_grid_of(piece, Piece(str(source), stated), along=None).field
+            field = field.assign_coords({name: (aligned.dims, aligned.to_numpy(), stated.attrs)})
+    field.encoding[areas.BESIDE] = areas.describing(dataset)
+    return Piece(piece.origin, field)
 
 
 def _with_member(field: xr.DataArray, dataset: xr.Dataset, dim: Hashable | None) -> xr.DataArray:
@@ -92,7 +104,8 @@ def _obvious(opened: Opened, sample_dims: Sequence[Hashable]) -> Hashable:
     names = list(
         dict.fromkeys(n for _, dataset in opened for n in _candidates(dataset, sample_dims))
     )
-    if not names:
+    measures = {areas.measure_name(a.attrs) for _, dataset in opened for a in dataset.values()}
+    if not (names := [name for name in names if name not in measures]):
         raise ValueError("The input holds no variable besides coordinates and their bounds.")
     if len(names) > 1:
         several = f"The input has several variables: {listing(names)}. Choose with "

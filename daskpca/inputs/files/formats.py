@@ -1,23 +1,26 @@
 """Tell a source's format from its content, and open it without reading its values."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import xarray as xr
 import zarr
+from dask.utils import natural_sort_key
+from fsspec.utils import get_protocol
 
 from daskpca.engine.sources import Hdf5Source, ZarrSource
 from daskpca.errors import require
 from daskpca.inputs import netcdf3
 from daskpca.inputs.files import bare
-from daskpca.inputs.files.location import Location
+from daskpca.inputs.files.location import Location, locate
 
-Format = Literal["Zarr", "NetCDF", "Parquet", ".npy"]
+Format = Literal["Zarr", "NetCDF", "Parquet", "CSV", "AnnData", ".npy"]
 
 _ZARR_KEYS = ("zarr.json", ".zarray", ".zgroup", ".zmetadata")
 _SIGNATURES: dict[bytes, Format] = {
@@ -28,22 +31,62 @@ _SIGNATURES: dict[bytes, Format] = {
     b"PAR1": "Parquet",
     b"\x93NUM": ".npy",
 }
+_DELIMITED = re.compile(r"\.(csv|tsv|tab|txt)(\.gz|\.zst)?$", re.IGNORECASE)
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+
+
+def contents(source: Location) -> list[Location]:
+    """The store inside a zip file, the shards inside a folder, or else the source itself."""
+    if any(source.has(key) for key in _ZARR_KEYS):
+        return [source]
+    if not source.fs.exists(source.root):
+        raise FileNotFoundError(f"Found nothing at {source}. Check the path, and your access.")
+    if source.is_file():
+        return [_in_zip(source) if first_bytes(source) == b"PK\x03\x04" else source]
+    names = sorted(
+        (n for n in source.files() if not re.search(r"(^|/)[_.]", n)), key=natural_sort_key
+    )
+    if any(name.endswith(PARQUET_SUFFIXES) for name in source.files()):
+        return [source]
+    shards = [name for name in names if name.endswith(".npy")] or list(
+        filter(_DELIMITED.search, names)
+    )
+    return [source / name for name in shards] or [source]
+
+
+def _in_zip(source: Location) -> Location:
+    """Its root may be the archive's, or a folder in it."""
+    outer = source.url or f"file://{source.root}"
+    options = {get_protocol(outer): source.options} if source.options else {}
+    keys = locate(f"zip://::{outer}", options).fs.find("")
+    roots = [key.rpartition("/")[0] for key in keys if key.rpartition("/")[2] in _ZARR_KEYS]
+    return locate(f"zip://{min(roots, key=len)}::{outer}", options) if roots else source
 
 
 def identify(source: Location) -> Format:
     if any(source.has(key) for key in _ZARR_KEYS):
-        return "Zarr"
-    if not source.fs.exists(source.root):
-        raise FileNotFoundError(f"Found nothing at {source}. Check the path, and your access.")
+        attributes = zarr.open(source.zarr_store(read_only=True), mode="r").attrs
+        return "AnnData" if attributes.get("encoding-type") == "anndata" else "Zarr"
     if source.is_file() and (kind := _SIGNATURES.get(first_bytes(source))):
-        return kind
+        return "AnnData" if kind == "NetCDF" and source.root.lower().endswith(".h5ad") else kind
+    if source.is_file() and _DELIMITED.search(source.root):
+        return "CSV"
     if any(name.endswith(PARQUET_SUFFIXES) for name in source.files()):
         return "Parquet"
     raise ValueError(
-        f"{source} is in no format that daskpca opens: Zarr, NetCDF (name the files, not "
-        "their folder), Parquet and .npy. In Python, daskpca.PCA takes any Dask array or DataFrame."
+        f"{source} is in no format that daskpca opens: Zarr, NetCDF (name the files, not their "
+        "folder), Parquet, .csv or .tsv, .h5ad and .npy. In Python, daskpca.PCA takes any Dask "
+        "array or DataFrame."
     )
+
+
+def subgroups(source: Location, cftime: bool) -> dict[str, xr.Dataset]:
+    """Of a NetCDF file, by their paths. Each has the coordinates of the groups above it."""
+    with naming(source):
+        tree = _decoded(
+            partial(xr.open_datatree, source.root, engine="netcdf4", cache=False), cftime
+        )
+    return {node.path.lstrip("/"): node.to_dataset() for node in tree.descendants}
 
 
 def open_dataset(source: Location, kind: Format, cftime: bool = False) -> xr.Dataset:
@@ -119,7 +162,7 @@ def _from_arrays(arrays: dict[str, zarr.Array], cftime: bool) -> xr.Dataset:
     return _decoded(partial(xr.decode_cf, dataset, mask_and_scale=False), cftime)
 
 
-def _decoded(open_with: Callable[..., xr.Dataset], cftime: bool) -> xr.Dataset:
+def _decoded(open_with: Callable[..., Any], cftime: bool) -> Any:
     """With dates where xarray can decode them, and otherwise with the numbers as stored."""
     dates = xr.coders.CFDatetimeCoder(use_cftime=cftime or None)
     try:

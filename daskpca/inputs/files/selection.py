@@ -33,7 +33,7 @@ class Selection(NamedTuple):
             )
         tests = []
         for name, wanted in self.labels.items():
-            coord = geography.coordinate(data, _time_name(data) if name == "time" else name)
+            coord = geography.coordinate(data, _own_name(data, name))
             inside = _required(_inside(coord, wanted), coord, name, wanted)
             if coord.ndim > 1:
                 tests.append(inside)
@@ -41,6 +41,14 @@ class Selection(NamedTuple):
                 data = _along_axis(data, coord, inside.to_numpy(), wanted)
         data = _in_box(data, tests) if tests else data
         return _in_months(data, self.months) if self.months else data
+
+
+def _own_name(data: Any, name: str) -> Hashable:
+    if name == "level" and name not in data.coords:
+        return next(
+            (n for n, coord in data.coords.items() if coord.dims and cf.is_vertical(coord)), name
+        )
+    return _time_name(data) if name == "time" else name
 
 
 def _time_name(data: Any) -> Hashable:
@@ -59,7 +67,7 @@ def _inside(coord: xr.DataArray, wanted: str | Range) -> xr.Variable:
 
 def _between(coord: xr.DataArray, ends: Range) -> np.ndarray:
     """Both ends count, and may come in either order. Longitudes run east from the first."""
-    if coord.dtype.kind in "MO" and times.are_dates(dates := times.as_index(coord)):
+    if times.are_dates(dates := times.as_index(coord)):
         return times.within(dates, ends) | (all(ends) and times.within(dates, ends[::-1]))
     if coord.dtype.kind not in "iuf":
         labels = coord.to_numpy().astype(str)

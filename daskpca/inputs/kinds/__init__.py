@@ -4,16 +4,24 @@ from typing import Any
 
 from daskpca.inputs.kinds.arrays import ArrayInput, StoredInput
 from daskpca.inputs.kinds.base import Input
+from daskpca.inputs.kinds.cells import CellInput
+from daskpca.inputs.kinds.columnar import ArrowInput, PolarsInput
 from daskpca.inputs.kinds.dask_tables import DaskTableInput, MovedTableInput
 from daskpca.inputs.kinds.fields import FieldInput
-from daskpca.inputs.kinds.tables import ArrowInput, TableInput
+from daskpca.inputs.kinds.streams import ArrowDatasetInput, LazyPolarsInput, OpenedInput
+from daskpca.inputs.kinds.tables import TableInput
 
 KINDS: list[type[Input]] = [
     FieldInput,
     TableInput,
     MovedTableInput,
+    OpenedInput,
     DaskTableInput,
     ArrowInput,
+    ArrowDatasetInput,
+    PolarsInput,
+    LazyPolarsInput,
+    CellInput,
     StoredInput,
     ArrayInput,
 ]
@@ -25,6 +33,7 @@ def kind_of(data: Any) -> type[Input]:
         if kind.accepts(data):
             return kind
     raise TypeError(
-        f"PCA takes an array, a DataFrame, a DataArray or a Dataset, and not a "
-        f"{type(data).__name__}. Open or convert it first, as with xarray.open_zarr."
+        "PCA takes an array (NumPy, sparse, Dask, Zarr, HDF5), a DataFrame or table (pandas, Dask, "
+        "Polars, Arrow), a DataArray, a Dataset or an AnnData, and not a "
+        f"{type(data).__name__}. Convert it, or open files with daskpca.open."
     )

@@ -1,10 +1,12 @@
 """What an adapter does: a container to a matrix and a layout, and results back to its kind."""
 
 import abc
+import dataclasses
+import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -46,6 +48,8 @@ class Input(abc.ABC):
     layout: Layout
     matrix: Matrix
     places: Places
+    maps_at_once: ClassVar[bool] = True
+    """False if results come only from ``map``, part by part."""
 
     # The way in
 
@@ -55,14 +59,14 @@ class Input(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def of(cls, data: Any, columns: pd.Index | None = None) -> "Input":
-        """With its rows as the samples. Of a table, just these ``columns``, if any are given."""
+    def of(cls, data: Any, like: Layout | None = None) -> "Input":
+        """With its rows as the samples. Of a table, just the columns of the model ``like``."""
 
     @classmethod
     def read(cls, data: Any, sample_dims: SampleDims = None, is_batch: bool = False) -> "Input":
         """Data to fit: all of it, or the first batch of a stream."""
         if sample_dims is not None:
-            why = " names dimensions of xarray input. Other input has its samples in rows: leave "
+            why = " names dimensions of xarray input, or axes. A table's samples are rows: leave "
             raise ValueError(Message(Option("sample_dims"), why, Option("sample_dims"), " out."))
         return cls.of(data)
 
@@ -77,7 +81,7 @@ class Input(abc.ABC):
                 "This model was fitted on xarray data, and matches new data by its labels, which a "
                 f"{type(data).__name__} does not have. Pass a DataArray or a Dataset."
             )
-        new = cls.of(data, layout.columns)
+        new = cls.of(data, layout)
         if new.columns is not None and layout.columns is not None:
             return new, column_order(new.columns, layout.columns)
         if new.matrix.p != layout.size:
@@ -118,6 +122,16 @@ class Input(abc.ABC):
         why = " needs a grid. Give xarray data with a latitude and a longitude."
         raise ValueError(Message(Option("weights", "area"), why))
 
+    def with_known_rows(self) -> "Input":
+        """One whose number of samples is known, and their labels. That may take a read."""
+        known = self.matrix.n is not None
+        return self if known else dataclasses.replace(self, matrix=self.matrix.with_known_lengths())
+
+    @property
+    def index(self) -> pd.Index | None:
+        """The labels of a table's rows."""
+        return None
+
     @property
     def samples(self) -> xr.DataArray | None:
         """The labels of the samples, if they are known without reading."""
@@ -157,12 +171,17 @@ class Input(abc.ABC):
         """Scores in memory, indexed by the labels of their samples."""
         return pd.DataFrame(np.asarray(scores))
 
+    @classmethod
+    def to_tables(cls, scores: Any) -> Iterator[pd.DataFrame] | None:
+        """Scores as one small table after another, if they are made that way."""
+        return None
+
 
 def require_matrix(shape: tuple) -> None:
     if len(shape) != 2 or shape[1] == 0:
         raise ValueError(
             f"Expected a 2D array of samples by features, got shape {shape}. Reshape your data, or "
-            "wrap it in an xarray.DataArray and give sample_dims. Open a file with xarray."
+            "give the axes of the samples, as in sample_dims=0. Open a file with daskpca.open."
         )
 
 
@@ -184,3 +203,9 @@ def named_components(labels: pd.Index, known: Sequence) -> np.ndarray:
             f"{listing(known)}. Give some of those, each once."
         )
     return which
+
+
+def is_instance(data: Any, module: str, *names: str) -> bool:
+    """Of classes of an optional library. One that has not been imported has no instances."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(data, tuple(getattr(library, name) for name in names))

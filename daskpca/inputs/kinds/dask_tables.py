@@ -11,18 +11,22 @@ import xarray as xr
 
 from daskpca.engine import Matrix, frames
 from daskpca.engine.sources import DaskSource
-from daskpca.inputs import neighbours
-from daskpca.inputs.columns import find_columns, table_float_type
+from daskpca.inputs import neighbours, vectors
+from daskpca.inputs.arrow import counts_rows
+from daskpca.inputs.columns import find_columns, table_float_type, values_of
 from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, Scores
 from daskpca.inputs.kinds.tables import TableInput, chosen_columns
 from daskpca.inputs.layout import FEATURE, Layout
+from daskpca.inputs.vectors import Widths
 from daskpca.inputs.wording import Places
 
 
 @dataclass(frozen=True, eq=False)
 class DaskTableInput(Input):
     frame: Any
+    """With a column of floats for each feature."""
+    maps_at_once = False
 
     @staticmethod
     def accepts(data: Any) -> bool:
@@ -30,14 +34,14 @@ class DaskTableInput(Input):
         return hasattr(type(data), "map_partitions")
 
     @classmethod
-    def of(cls, data: Any, columns: pd.Index | None = None) -> Input:
-        return cls._moved(data, columns, lambda values: values)
+    def of(cls, data: Any, like: Layout | None = None) -> Input:
+        return cls._moved(data, like, lambda values: values)
 
     @classmethod
-    def _moved(cls, data: Any, columns: pd.Index | None, move: Callable) -> Input:
-        frame = chosen_columns(data, columns)
-        dtype, layout = table_float_type(frame), Layout.of_table(frame.columns)
-        values = move(_with_fixed_columns(frame).astype(dtype).to_dask_array().astype(dtype))
+    def _moved(cls, data: Any, like: Layout | None, move: Callable) -> Input:
+        frame, widths = _flat(chosen_columns(data, like), like.widths if like else {})
+        layout = Layout.of_table(chosen_columns(data, like).columns, widths)
+        values = move(frame.to_dask_array().astype(frame.dtypes.iloc[0]))
         places = Places(None, layout.fields, {FEATURE: frame.columns}, rows_by_chunk=True)
         return cls(layout, Matrix.of([DaskSource(values)], lazy=True), places, frame)
 
@@ -53,15 +57,20 @@ class DaskTableInput(Input):
     @classmethod
     def held(cls, data: Any) -> Any:
         frame = chosen_columns(data, None)
-        dtype = table_float_type(frame)
-        return frames.held(
-            _with_fixed_columns(frame), lambda part: part.astype(dtype).to_numpy(dtype)
-        )
+        flat, widths = _flat(frame, {})
+        return frame if widths else frames.held(flat, np.asarray)
 
     @classmethod
     def labelled(cls, data: Any) -> xr.DataArray:
-        frame = _with_fixed_columns(cls.of(data).frame)  # type: ignore[attr-defined]
-        return cls.to_xarray(frame.astype(table_float_type(frame)), "values")["values"]
+        return cls.to_xarray(cls.of(data).frame, "values")["values"]  # type: ignore[attr-defined]
+
+    def with_known_rows(self) -> Input:
+        values, (first, *others) = frames.values_and_indexes(self.frame)
+        matrix, rows = (
+            Matrix.of([DaskSource(values)], lazy=True),
+            pd.DataFrame(index=first.append(others)),
+        )
+        return TableInput.labelling(self.layout, matrix, rows)
 
     @property
     def runs(self) -> np.ndarray | None:
@@ -70,16 +79,10 @@ class DaskTableInput(Input):
 
     @classmethod
     def to_xarray(cls, result: Any, name: str) -> xr.Dataset:
-        values, (first, *others) = frames.values_and_indexes(chosen_columns(result, None))
-        only_count_rows = all(
-            isinstance(index, pd.RangeIndex)
-            and index.name is None
-            and index.equals(pd.RangeIndex(len(index)))
-            for index in (first, *others)
-        )
-        return labelled_matrix(
-            values, name, None if only_count_rows else first.append(others), result.columns
-        )
+        flat, _ = _flat(chosen_columns(result, None), {})
+        values, indexes = frames.values_and_indexes(flat)
+        index = None if _only_count_rows(indexes) else indexes[0].append(indexes[1:])
+        return labelled_matrix(values, name, index, flat.columns)
 
     @classmethod
     def to_pandas(cls, scores: Any) -> pd.DataFrame:
@@ -99,8 +102,8 @@ class MovedTableInput(DaskTableInput):
         return isinstance(data, MovedFrame)
 
     @classmethod
-    def of(cls, data: MovedFrame, columns: pd.Index | None = None) -> Input:
-        return cls._moved(data.frame, columns, data.move)
+    def of(cls, data: MovedFrame, like: Layout | None = None) -> Input:
+        return cls._moved(data.frame, like, data.move)
 
     @classmethod
     def held(cls, data: MovedFrame) -> MovedFrame:
@@ -109,6 +112,45 @@ class MovedTableInput(DaskTableInput):
     @classmethod
     def map(cls, function: Callable[[Any], Any], data: MovedFrame) -> Any:
         return super().map(function, data.frame)
+
+
+def _flat(frame: Any, known: Widths) -> tuple[Any, Widths]:
+    """With floats of one type, and a column for each value of a vector."""
+    frame = _with_fixed_columns(frame)
+    _refuse_text(frame)
+    must_look = any(map(vectors.may_hold_vectors, frame.dtypes))
+    example = frames.first_rows(frame) if must_look else frames.no_rows(frame)
+    widths = vectors.widths_of(example, known)
+    dtype, names = table_float_type(example, widths), vectors.feature_names(frame.columns, widths)
+    if not must_look:
+        return frame.astype(dtype), widths
+    meta = _flattened(example[:0], widths, names, dtype)
+    return frame.map_partitions(
+        _flattened, widths, list(names), dtype, meta=meta, enforce_metadata=False
+    ), widths
+
+
+def _flattened(
+    partition: pd.DataFrame, widths: Widths, names: Any, dtype: np.dtype
+) -> pd.DataFrame:
+    return pd.DataFrame(values_of(partition, widths), partition.index, names, dtype, copy=False)
+
+
+def _refuse_text(frame: Any) -> None:
+    if text := [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.StringDtype)]:
+        raise ValueError(
+            f"Column {text[0]!r} holds text or other objects, and only real numbers can be used. "
+            "Leave it out. If it holds vectors or decimals, Dask has turned those into text: read "
+            "the files with daskpca.open, or turn off the option dataframe.convert-string."
+        )
+
+
+def _only_count_rows(indexes: list[pd.Index]) -> bool:
+    """From 0 in each file or partition."""
+    if not all(counts_rows(index) and index.step == 1 for index in indexes):
+        return False
+    stops = [0, *(index.stop for index in indexes)]
+    return all(index.start in (0, stop) for index, stop in zip(indexes, stops, strict=False))
 
 
 def _with_fixed_columns(frame: Any) -> Any:

@@ -50,7 +50,7 @@ class FieldInput(Input):
         return isinstance(data, Labelled)
 
     @classmethod
-    def of(cls, data: Labelled, columns: pd.Index | None = None) -> Input:
+    def of(cls, data: Labelled, like: Layout | None = None) -> Input:
         if isinstance(data, xr.Dataset) or data.ndim != 2:
             raise TypeError(
                 "This model was fitted on a matrix of samples by features, so it has no labels to "

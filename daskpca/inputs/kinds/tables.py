@@ -1,4 +1,4 @@
-"""Tables in memory: pandas DataFrames, and those of Arrow and Polars."""
+"""Tables in memory: pandas DataFrames, and the labelled rows that other kinds build on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ import xarray as xr
 
 from daskpca.engine import Matrix
 from daskpca.engine.sources import MemorySource
-from daskpca.inputs import neighbours
-from daskpca.inputs.columns import select_columns, values_of
+from daskpca.inputs import neighbours, vectors
+from daskpca.inputs.columns import select_columns, table_like, values_of
 from daskpca.inputs.export import labelled_matrix, score_names
 from daskpca.inputs.kinds.base import (
     Input,
@@ -34,41 +34,57 @@ class TableInput(Input):
         return isinstance(data, pd.DataFrame | pd.Series)
 
     @classmethod
-    def of(cls, data: Any, columns: pd.Index | None = None) -> Input:
-        table = chosen_columns(data, columns)
-        layout, rows = Layout.of_table(table.columns), Field(None, (SAMPLE,), (len(table),))
-        places = Places(rows, layout.fields, {FEATURE: table.columns, SAMPLE: table.index})
-        return cls(layout, Matrix.of([MemorySource(values_of(table))]), places, table)
+    def of(cls, data: Any, like: Layout | None = None) -> Input:
+        table = chosen_columns(data, like)
+        widths = vectors.widths_of(table, like.widths if like else {})
+        matrix = Matrix.of([MemorySource(values_of(table, widths))])
+        return cls.labelling(Layout.of_table(table.columns, widths), matrix, table)
+
+    @classmethod
+    def labelling(cls, layout: Layout, matrix: Matrix, table: pd.DataFrame, *more: Any) -> Input:
+        """For values whose rows have the index of this table."""
+        rows, indexes = (
+            Field(None, (SAMPLE,), (len(table),)),
+            {FEATURE: layout.columns, SAMPLE: table.index},
+        )
+        return cls(layout, matrix, Places(rows, layout.fields, indexes), table, *more)  # type: ignore[arg-type]
 
     @classmethod
     def read_scores(cls, scores: Any, layout: Layout, k: int) -> Scores:
         if isinstance(scores, pd.Series):  # one sample's
             row = cls.read_scores(scores.to_frame().T, layout, k)
             return row._replace(wrap=lambda parts: row.wrap(parts).iloc[0].rename(scores.name))
+        widths = vectors.widths_of(scores, {})
         named = any(str(name).startswith("pca") for name in scores.columns)
         which = (
             named_components(scores.columns, score_names(k))
             if named
-            else all_components(scores.shape[1], k)
+            else all_components(sum(widths.get(name, 1) for name in scores.columns), k)
         )
 
         def wrap(parts: Sequence[Array]) -> pd.DataFrame:
-            return pd.DataFrame(parts[0], scores.index.copy(), layout.columns, copy=False)
+            if not layout.widths:
+                return pd.DataFrame(parts[0], scores.index.copy(), layout.columns, copy=False)
+            like = pd.DataFrame(columns=layout.table_columns, dtype=float)
+            return table_like(like, parts[0], layout.widths, scores.index)
 
-        return Scores(values_of(scores), which, [(layout.size,)], wrap, lambda: _labels(scores))
+        return Scores(
+            values_of(scores, widths), which, [(layout.size,)], wrap, lambda: _labels(scores)
+        )
 
     @classmethod
     def labelled(cls, data: Any) -> xr.DataArray:
-        table = cls.of(data).table  # type: ignore[attr-defined]
-        return labelled_matrix(values_of(table), "values", table.index, table.columns)["values"]
+        own = cls.of(data)
+        values = own.matrix.arrays[0] if own.matrix.lazy else own.matrix.sources[0][:, :]
+        return labelled_matrix(values, "values", own.index, own.columns)["values"]
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.index
 
     @property
     def samples(self) -> xr.DataArray:
         return _labels(self.table)
-
-    @property
-    def columns(self) -> pd.Index:
-        return self.table.columns
 
     @property
     def runs(self) -> np.ndarray | None:
@@ -83,33 +99,19 @@ class TableInput(Input):
         return pd.Series(values, self.table.index.copy(), name=name, copy=False)
 
     def like(self, parts: Sequence[np.ndarray]) -> pd.DataFrame:
-        return pd.DataFrame(parts[0], self.table.index.copy(), self.columns.copy(), copy=False)
+        return table_like(self.table, parts[0], self.layout.widths)
 
     @classmethod
     def to_xarray(cls, result: pd.DataFrame, name: str) -> xr.Dataset:
-        return labelled_matrix(
-            result.to_numpy(copy=True), name, result.index, getattr(result, "columns", None)
-        )
+        if result.ndim != 2:
+            raise ValueError("Scores are a matrix of samples by components, not 1-D.")
+        widths = vectors.widths_of(result, {})
+        columns = vectors.feature_names(result.columns, widths)
+        return labelled_matrix(values_of(result, widths).copy(), name, result.index, columns)
 
     @classmethod
     def to_pandas(cls, scores: pd.DataFrame) -> pd.DataFrame:
         return scores
-
-
-class ArrowInput(TableInput):
-    """It goes through pandas, as NumPy would lose its column names."""
-
-    @staticmethod
-    def accepts(data: Any) -> bool:
-        return hasattr(type(data), "__arrow_c_stream__") and hasattr(type(data), "to_pandas")
-
-    @classmethod
-    def of(cls, data: Any, columns: pd.Index | None = None) -> Input:
-        return super().of(data.to_pandas(), columns)
-
-    @classmethod
-    def read_scores(cls, scores: Any, layout: Layout, k: int) -> Scores:
-        return TableInput.read_scores(scores.to_pandas(), layout, k)
 
 
 def _labels(table: pd.DataFrame) -> xr.DataArray:
@@ -123,11 +125,13 @@ def _labels(table: pd.DataFrame) -> xr.DataArray:
     return labels.swap_dims({SAMPLE: index.name}) if index.name in coords else labels
 
 
-def chosen_columns(table: Any, columns: pd.Index | None) -> Any:
-    """Of a pandas or Dask table."""
+def chosen_columns(table: Any, like: Layout | None) -> Any:
+    """Of a pandas or Dask table, those of a model. One column of vectors is a table too."""
     if table.ndim != 2:
-        require_matrix(("n",))
-    table = select_columns(table, columns)
+        if not vectors.may_hold_vectors(table.dtype):
+            require_matrix(("n",))
+        table = table.to_frame()
+    table = select_columns(table, like.table_columns if like else None)
     if table.columns.empty:
         raise ValueError("The table has no columns. Check the selection.")
     return table

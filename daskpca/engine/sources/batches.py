@@ -1,0 +1,64 @@
+"""Rows that come only in order, batch by batch, as those of a CSV file or a row group do."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from daskpca.engine.machine import Machine
+from daskpca.engine.sources.base import Chunks, Region, Source
+
+Part = Callable[[], Iterator[np.ndarray]]
+
+
+@dataclass(eq=False)
+class BatchSource(Source):
+    """Each part is a chunk, and a pass by rows holds only one batch of it at a time."""
+
+    parts: Sequence[Part]
+    lengths: Sequence[Any]
+    """NaN where they are unknown."""
+    width: int
+    dtype: np.dtype
+    likely_rows: int = 0
+
+    def __post_init__(self) -> None:
+        self.shape = (sum(self.lengths), self.width)
+
+    def __getitem__(self, region: Region) -> np.ndarray:
+        starts, found = [0, *itertools.accumulate(self.lengths)], []
+        top, bottom, _ = region[0].indices(self.shape[0])
+        for part, (start, stop) in zip(self.parts, itertools.pairwise(starts), strict=True):
+            if start < bottom and top < stop:
+                found.append(self._whole(part)[int(max(top - start, 0)) : int(bottom - start)])
+        return self._whole(lambda: iter(found))[:, region[1]]
+
+    def chunks(self, sample_axes: Sequence[int]) -> Chunks:
+        return tuple(self.lengths), (self.width,)
+
+    def lazy(self, chunks: Chunks) -> da.Array:
+        like = dataclasses.replace(self, parts=(), lengths=())
+        wholes = (dask.delayed(like._whole, pure=False)(part) for part in self.parts)
+        shapes = ((length, self.width) for length in self.lengths)
+        return da.concatenate(
+            [da.from_delayed(*pair, self.dtype) for pair in zip(wholes, shapes, strict=True)]
+        )
+
+    def counted(self, machine: Machine) -> "BatchSource":
+        """This reads the parts of unknown length."""
+        known = zip(self.parts, self.lengths, strict=True)
+        counts = [dask.delayed(_count, pure=False)(p) if math.isnan(n) else n for p, n in known]
+        return dataclasses.replace(self, lengths=machine.compute(counts, "counting rows", None))
+
+    def _whole(self, part: Part) -> np.ndarray:
+        return np.concatenate([np.empty((0, self.width), self.dtype), *part()], dtype=self.dtype)
+
+
+def _count(part: Part) -> int:
+    return sum(map(len, part()))

@@ -1,0 +1,102 @@
+"""A lazy table whose rows come batch by batch: Parquet or CSV files, or another library's query."""
+
+import dataclasses
+import functools
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskpca.engine import Machine, frames
+from daskpca.engine.budget import Budget
+from daskpca.engine.dask_internals import mapped_function
+from daskpca.engine.sources import BatchSource
+from daskpca.errors import require
+from daskpca.inputs import vectors
+from daskpca.inputs.columns import select_columns, table_float_type, table_like, values_of
+from daskpca.inputs.vectors import Widths
+from daskpca.thresholds import thresholds
+
+Part = Callable[[], Iterator[pd.DataFrame]]
+
+
+def batch_rows(values_per_row: float) -> int:
+    return max(1, int(thresholds.strip_bytes / 4 / max(values_per_row, 16)))
+
+
+@dataclass(frozen=True, eq=False)
+class Batches:
+    parts: Sequence[Part]
+    """Each can be read by itself, and any number of times."""
+    lengths: Sequence[float]
+    """NaN where they are unknown."""
+    example: pd.DataFrame
+    """No rows or, where they tell the lengths of its vectors, the first few."""
+    likely_rows: int = 0
+    token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex, init=False)
+
+    @staticmethod
+    def behind(frame: Any) -> "Batches | None":
+        """Of a Dask DataFrame that ``to_dask`` made, and that has not been changed since."""
+        found = mapped_function(frame)
+        return found if isinstance(found, Batches) else None
+
+    def to_dask(self) -> Any:
+        from_map = require("dask.dataframe", "parquet").from_map
+        return from_map(self, range(len(self.parts)), meta=self.example[:0], enforce_metadata=False)
+
+    def __call__(self, number: int) -> pd.DataFrame:
+        """One part as a whole."""
+        return pd.concat(list(self.parts[number]()) or [self.example[:0]])
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        return (batch for part in self.parts for batch in part())
+
+    def mapped(self, function: Callable[[pd.DataFrame], Any]) -> "Batches":
+        parts = [functools.partial(_mapped, function, part) for part in self.parts]
+        return dataclasses.replace(self, parts=parts, example=function(self.example[:0]))
+
+    def source(self, columns: pd.Index, widths: Widths) -> BatchSource:
+        dtype = table_float_type(self.example[columns], widths)
+        convert = functools.partial(_values, columns, widths, dtype)
+        parts = [functools.partial(_mapped, convert, part) for part in self.parts]
+        width = sum(widths.get(name, 1) for name in columns)
+        return BatchSource(parts, self.lengths, width, dtype, self.likely_rows)
+
+    def held(self) -> "Batches":
+        """Read once, and kept where there is room: the labels in memory, the values anywhere."""
+        machine, widths = Machine.detect(), vectors.widths_of(self.example, {})
+        if not machine.is_this_process:
+            return self
+        dtype, budget = table_float_type(self.example, widths), Budget.modest(machine)
+
+        def keep(batch: pd.DataFrame) -> tuple[pd.Index, Any]:
+            return batch.index, budget.keep(values_of(batch, widths).astype(dtype, copy=False))
+
+        kept = frames.each_batch(self.parts, keep, lambda found: found[1] is None, machine)
+        if not kept or any(values is None for _, values in kept):
+            return self
+        like = self.example[:0]
+        parts = [functools.partial(_restored, like, widths, *found) for found in kept]
+        example = table_like(like, np.empty((0, kept[0][1].shape[1]), dtype), widths)
+        return Batches(parts, [len(index) for index, _ in kept], example)
+
+
+def _mapped(function: Callable[[pd.DataFrame], Any], part: Part) -> Iterator[Any]:
+    return map(function, part())
+
+
+def _values(columns: pd.Index, widths: Widths, dtype: np.dtype, batch: pd.DataFrame) -> np.ndarray:
+    return values_of(select_columns(batch, columns), widths).astype(dtype, copy=False)
+
+
+def _restored(
+    like: pd.DataFrame, widths: Widths, index: pd.Index, kept: Any
+) -> Iterator[pd.DataFrame]:
+    yield table_like(like, kept[:, :], widths, index)

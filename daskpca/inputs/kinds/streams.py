@@ -1,0 +1,172 @@
+"""Lazy tables that are read batch by batch: what ``daskpca.open`` gives, Arrow's and Polars'."""
+
+import abc
+import functools
+import math
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.engine import Matrix, frames, resources
+from daskpca.inputs import arrow, neighbours, vectors
+from daskpca.inputs.batches import Batches, batch_rows
+from daskpca.inputs.kinds.base import Input, Scores, is_instance
+from daskpca.inputs.kinds.dask_tables import DaskTableInput
+from daskpca.inputs.kinds.tables import TableInput, chosen_columns
+from daskpca.inputs.layout import FEATURE, Layout
+from daskpca.inputs.wording import Places
+
+
+@dataclass(frozen=True, eq=False)
+class StreamInput(Input):
+    batches: Batches
+    maps_at_once = False
+
+    @staticmethod
+    @abc.abstractmethod
+    def batches_of(data: Any, like: Layout | None = None) -> Batches:
+        """They need have only the columns of the model ``like``."""
+
+    @classmethod
+    def of(cls, data: Any, like: Layout | None = None) -> Input:
+        batches = cls.batches_of(data, like)
+        example = chosen_columns(batches.example, like)
+        widths = vectors.widths_of(example, like.widths if like else {})
+        layout = Layout.of_table(example.columns, widths)
+        matrix = Matrix.of([batches.source(example.columns, widths)], lazy=True)
+        by_part = matrix.n is None and len(batches.parts) > 1
+        places = Places(None, layout.fields, {FEATURE: layout.columns}, rows_by_chunk=by_part)  # type: ignore[dict-item]
+        return cls(layout, matrix, places, batches)
+
+    @classmethod
+    def read_scores(cls, scores: pd.DataFrame, layout: Layout, k: int) -> Scores:
+        return TableInput.read_scores(scores, layout, k)
+
+    @classmethod
+    def labelled(cls, data: Any) -> xr.DataArray:
+        return cls.to_xarray(data, "values")["values"]
+
+    @property
+    def runs(self) -> np.ndarray | None:
+        return neighbours.UNKNOWN if self.batches.example.index.dtype.kind == "M" else None
+
+    def with_known_rows(self) -> Input:
+        if arrow.counts_rows(self.batches.example.index):
+            return super().with_known_rows()
+        return DaskTableInput.of(self.batches.held().to_dask(), self.layout).with_known_rows()
+
+    @classmethod
+    def to_xarray(cls, result: Any, name: str) -> xr.Dataset:
+        batches = cls.batches_of(result)
+        is_small = max(batches.lengths) <= batch_rows(0)
+        return DaskTableInput.to_xarray((batches if is_small else batches.held()).to_dask(), name)
+
+    @classmethod
+    def to_pandas(cls, scores: Any) -> pd.DataFrame:
+        batches = cls.batches_of(scores)
+        return pd.concat(
+            [*batches] or [batches.example], ignore_index=arrow.counts_rows(batches.example.index)
+        )
+
+
+class OpenedInput(StreamInput):
+    """A Dask DataFrame of files, as long as it is untouched."""
+
+    @staticmethod
+    def accepts(data: Any) -> bool:
+        return DaskTableInput.accepts(data) and data.ndim == 2 and Batches.behind(data) is not None
+
+    @staticmethod
+    def batches_of(data: Any, like: Layout | None = None) -> Batches:
+        return Batches.behind(data)  # type: ignore[return-value]
+
+    @classmethod
+    def map(cls, function: Callable[[Any], Any], data: Any) -> Any:
+        return cls.batches_of(data).mapped(function).to_dask()
+
+    @classmethod
+    def held(cls, data: Any) -> Any:
+        return cls.batches_of(data).held().to_dask()
+
+    @classmethod
+    def to_tables(cls, scores: Any) -> Iterator[pd.DataFrame]:
+        return frames.in_order(scores, cls.batches_of(scores))
+
+
+class ArrowDatasetInput(StreamInput):
+    @staticmethod
+    def accepts(data: Any) -> bool:
+        return is_instance(data, "pyarrow.dataset", "Dataset")
+
+    @staticmethod
+    def batches_of(data: Any, like: Layout | None = None) -> Batches:
+        example = chosen_columns(arrow.to_pandas(data.head(1)), like)
+        width = len(vectors.feature_names(example.columns, vectors.widths_of(example, {})))
+        unused = arrow.to_pandas(data.schema.empty_table()).columns.difference(example.columns)
+        names = [name for name in data.schema.names if name not in unused]  # with any index
+        return Batches(
+            [functools.partial(_scan, data, names, batch_rows(width))], [data.count_rows()], example
+        )
+
+    @classmethod
+    def map(cls, function: Callable[[Any], Any], data: Any) -> Any:
+        """A dataset cannot be lazy. The result lies in a nameless file, mapped into memory."""
+        batches, library = cls.batches_of(data).mapped(function), arrow.library()
+        schema = arrow.from_pandas(pd.DataFrame(batches.example), as_index=True).schema
+        resources.scratch_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(prefix="daskpca-", dir=resources.scratch_folder()) as file:
+            with library.ipc.new_file(file.name, schema) as writer:
+                for batch in batches:
+                    writer.write_table(
+                        arrow.from_pandas(pd.DataFrame(batch), as_index=True).cast(schema)
+                    )
+            table = library.ipc.open_file(library.memory_map(file.name)).read_all()
+        return library.dataset.dataset(table)
+
+
+def _scan(dataset: Any, names: list[str], rows: int) -> Iterator[pd.DataFrame]:
+    options = {"batch_size": rows, "batch_readahead": 2, "fragment_readahead": 1}
+    if getattr(getattr(dataset, "format", None), "default_extname", None) == "parquet":
+        streamed = arrow.library().dataset.ParquetFragmentScanOptions
+        options["fragment_scan_options"] = streamed(
+            use_buffered_stream=True, buffer_size=2**20, pre_buffer=False
+        )
+    return arrow.numbered(map(arrow.to_pandas, dataset.to_batches(columns=names, **options)))
+
+
+class LazyPolarsInput(StreamInput):
+    @staticmethod
+    def accepts(data: Any) -> bool:
+        return is_instance(data, "polars", "LazyFrame")
+
+    @staticmethod
+    def batches_of(data: Any, like: Layout | None = None) -> Batches:
+        example = chosen_columns(arrow.to_pandas(data.clear().collect().to_arrow()), like)
+        data = data.select(sys.modules["polars"].selectors.by_name(list(example.columns)))
+        if 0 in vectors.widths_of(example, {}).values():
+            example = arrow.to_pandas(data.head(1).collect().to_arrow())
+        width = len(vectors.feature_names(example.columns, vectors.widths_of(example, {})))
+        return Batches([functools.partial(_collect, data, batch_rows(width))], [math.nan], example)
+
+    @classmethod
+    def map(cls, function: Callable[[Any], Any], data: Any) -> Any:
+        def apply(batch: Any) -> Any:
+            result = pd.DataFrame(function(arrow.to_pandas(batch.to_arrow())))
+            return sys.modules["polars"].from_arrow(arrow.from_pandas(result))
+
+        # The function needs every column, and makes other ones, so nothing may be moved past it.
+        pushdown = dict.fromkeys(["predicate_pushdown", "projection_pushdown"], False)
+        return data.map_batches(
+            apply, schema=apply(data.clear().collect()).schema, streamable=True, **pushdown
+        )
+
+
+def _collect(query: Any, rows: int) -> Iterator[pd.DataFrame]:
+    batches = query.collect_batches(chunk_size=rows, engine="streaming")
+    return arrow.numbered(arrow.to_pandas(batch.to_arrow()) for batch in batches)

@@ -1,0 +1,87 @@
+"""Columns that hold a vector in each row, such as embeddings: Arrow's lists, or arrays."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskpca.errors import require
+
+Widths = Mapping[Hashable, int]
+"""For each column of vectors, their length."""
+NO_VECTORS: Widths = {}
+
+
+def widths_of(table: pd.DataFrame, known: Widths) -> dict[Hashable, int]:
+    """Where the type does not tell, it is what is ``known``, or else that of the first vector."""
+    widths = {}
+    for place in np.flatnonzero([may_hold_vectors(dtype) for dtype in table.dtypes]):
+        column, name = table.iloc[:, place], table.columns[place]
+        first = next(iter(column[:100].dropna()[:1]), None)
+        if (
+            is_list(column.dtype)
+            or isinstance(first, np.ndarray | list | tuple)
+            or (first is None and name in known)
+        ):
+            fixed = getattr(getattr(column.dtype, "pyarrow_dtype", None), "list_size", None)
+            widths[name] = fixed or known.get(name) or (0 if first is None else len(first))
+    return widths
+
+
+def is_list(dtype: Any) -> bool:
+    return (
+        isinstance(dtype, pd.ArrowDtype)
+        and dtype.type is list
+        and hasattr(dtype.pyarrow_dtype, "value_type")
+    )
+
+
+def may_hold_vectors(dtype: Any) -> bool:
+    return dtype == np.dtype(object) or is_list(dtype)
+
+
+def feature_names(columns: pd.Index, widths: Widths) -> pd.Index:
+    """With a name for each value of a vector, such as emb[0]."""
+    if not widths:
+        return columns
+    each = ([f"{n}[{i}]" for i in range(widths[n])] if n in widths else [n] for n in columns)
+    return pd.Index([name for names in each for name in names], tupleize_cols=False)
+
+
+def element_type(column: pd.Series) -> np.dtype:
+    if is_list(column.dtype):
+        return pd.ArrowDtype(column.dtype.pyarrow_dtype.value_type).numpy_dtype
+    return np.asarray(next(iter(column.dropna()[:1]), [])).dtype
+
+
+def as_rows(column: pd.Series, width: int) -> np.ndarray:
+    """A matrix. That of an Arrow column is made without a Python object for each row."""
+    if not is_list(column.dtype):
+        lengths = [len(vector) if np.ndim(vector) == 1 else -1 for vector in column]
+        _require_alike(column, np.array(lengths), width)
+        return np.array(column.tolist(), dtype=element_type(column)).reshape(len(column), width)
+    arrow, compute = require("pyarrow", "parquet"), require("pyarrow.compute", "parquet")
+    lists = arrow.array(column.array)
+    _require_alike(column, np.asarray(compute.list_value_length(lists).fill_null(-1)), width)
+    return np.asarray(compute.list_flatten(lists)).reshape(len(column), width)
+
+
+def _require_alike(column: pd.Series, lengths: np.ndarray, width: int) -> None:
+    if (odd := (lengths != width) | (lengths < 1)).any():
+        (row,), length = column.index[[odd.argmax()]].tolist(), lengths[odd.argmax()]
+        found = "no vector" if length < 1 else f"a vector of {length} values, and not of {width},"
+        raise ValueError(
+            f"Column {column.name!r} has {found} in row {row!r}. Leave out that row, or embed "
+            "it anew."
+        )
+
+
+def as_column(values: np.ndarray, like: Any = None) -> Any:
+    """Rows as vectors: Arrow's lists of a fixed size, unless the column ``like`` holds objects."""
+    if like == np.dtype(object):
+        return np.fromiter(values, dtype=object, count=len(values))
+    arrow = require("pyarrow", "parquet")
+    return pd.arrays.ArrowExtensionArray(
+        arrow.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    )
