@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -100,16 +101,16 @@ def _pp_pca(cells: Cells) -> Work:
     return lambda: daskpca.pp.pca(anndata.read_h5ad(cells.path, backed="r"), cells.k)
 
 
-def _scanpy(cells: Cells, lazy: bool) -> Work:
+def _scanpy(cells: Cells) -> Work:
+    """On Dask, which is several times faster than with the matrix loaded."""
     import scanpy as sc
 
-    def run(data: sc.AnnData) -> None:
-        sc.pp.pca(data, cells.k, svd_solver="covariance_eigh")
+    def run(values: Any) -> None:
+        sc.pp.pca(data := sc.AnnData(values), cells.k, svd_solver="covariance_eigh")
         np.asarray(data.obsm["X_pca"])
 
-    first = cells.lazy()[:3000]
-    run(sc.AnnData(first if lazy else first.compute()))  # compiles its kernels
-    return lambda: run(sc.AnnData(cells.lazy()) if lazy else sc.read_h5ad(cells.path))
+    run(cells.lazy()[:3000])  # compiles its kernels
+    return lambda: run(cells.lazy())
 
 
 def _csv(n: int) -> Path:
@@ -154,8 +155,7 @@ def single_cells(n: int, repeats: int) -> None:
     (cells := Cells(Topics(n, 2_000, 0.1))).store()
     jobs = {
         "`daskpca.pp.pca`, backed": (_pp_pca, cells),
-        "scanpy, loaded": (_scanpy, cells, False),
-        "scanpy, on Dask": (_scanpy, cells, True),
+        "scanpy, on Dask": (_scanpy, cells),
     }
     print_ratios(f"{cells}, with scores", interleaved(jobs, repeats))
 

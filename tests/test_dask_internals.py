@@ -189,7 +189,8 @@ def test_only_an_untouched_from_map_shows_its_function():
     def part(number):
         return pd.DataFrame({"a": [number], "b": [0]})
 
-    frame = dd.from_map(part, range(3), meta=part(0), enforce_metadata=False)
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_map(part, range(3), meta=part(0), enforce_metadata=False)
     assert internals.mapped_function(frame) is part
     for changed in (frame[["a"]], frame.partitions[1:], frame.partitions[1:].optimize(), frame + 1):
         assert internals.mapped_function(changed) is None

@@ -20,6 +20,7 @@ from numerics import SOLVERS
 
 import daskpca
 from daskpca import PCA
+from daskpca.inputs import arrow
 
 X = correlated(90, 6).astype(np.float16)
 IDS = [f"doc-{i}" for i in np.random.default_rng(0).permutation(90)]
@@ -228,3 +229,15 @@ class Endless:
 def test_anything_else_is_refused_with_the_kinds_that_are_taken(data):
     with pytest.raises(TypeError, match=r"Polars, Arrow.* AnnData, and not a"):
         PCA(1).fit(data)
+
+
+def test_a_row_group_is_never_held_whole(monkeypatch):
+    pq.write_table(embeddings().append_column("id", [IDS]), "one.parquet")
+    heights, to_pandas = [], arrow.to_pandas
+    monkeypatch.setattr(
+        arrow, "to_pandas", lambda t, *more: (heights.append(len(t)), to_pandas(t, *more))[1]
+    )
+    run("fit one.parquet pca.zarr -k 2 --keep id")
+    assert (sum(heights), max(heights)) == (90, 7)  # and it is read once
+    run("transform pca.zarr one.parquet out.parquet --keep id")
+    assert (sum(heights), max(heights)) == (180, 7)

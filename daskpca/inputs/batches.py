@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 
@@ -46,7 +47,10 @@ class Batches:
 
     def to_dask(self) -> Any:
         from_map = require("dask.dataframe", "parquet").from_map
-        return from_map(self, range(len(self.parts)), meta=self.example[:0], enforce_metadata=False)
+        with dask.config.set({"dataframe.convert-string": False}):  # vectors must stay vectors
+            return from_map(
+                self, range(len(self.parts)), meta=self.example[:0], enforce_metadata=False
+            )
 
     def __call__(self, number: int) -> pd.DataFrame:
         """One part as a whole."""

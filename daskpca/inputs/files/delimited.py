@@ -99,9 +99,7 @@ def _connected(file: Location) -> Iterator[Any]:
     duckdb = require("duckdb", "csv")
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute(
-                "SET enable_progress_bar = false; SET streaming_buffer_size = '32MB'"
-            )
+            connection.execute("SET enable_progress_bar = false")
             yield connection
     except (duckdb.Error, OSError) as error:  # Arrow hands on those of later batches as OSError
         # Its advice names options that are not passed on, such as one to skip the rows.
