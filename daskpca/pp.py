@@ -10,6 +10,7 @@ from daskpca.inputs.kinds.cells import Genes
 from daskpca.inputs.wording import listing
 
 _USUAL = 50
+_OF_SOLVERS = ("svd_solver", "chunked", "chunk_size")  # scanpy's, which change no exact result
 _IF_MARKED: Any = object()
 
 
@@ -55,12 +56,15 @@ def pca(
         raise ValueError(
             f"There is no layer {layer!r}. There are {listing(filter(None, adata.layers))}."
         )
+    if adata.isbacked and adata.is_view and not copy:
+        raise ValueError("A view of a backed AnnData cannot take results. Use copy=True.")
     if mask_var is _IF_MARKED:
         mask_var = "highly_variable" if "highly_variable" in adata.var.columns else None
     mask = _mask(adata, mask_var)
     if n_comps in (None, _USUAL) and (least := min(adata.n_obs, mask.sum())) <= _USUAL:
         n_comps = int(least) - 1
     center = parameters.pop("zero_center", True)
+    parameters = {name: value for name, value in parameters.items() if name not in _OF_SOLVERS}
     model = PCA(n_comps or _USUAL, **{"center": center, **parameters})
     scores = np.asarray(model.fit_transform(Genes(adata, layer, mask)), dtype=np.float32)
     adata = adata if not copy else adata.to_memory(copy=True) if adata.isbacked else adata.copy()

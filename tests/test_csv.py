@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from commands import fitted, in_an_empty_folder, refusal, run  # noqa: F401
 from labelled import Reference, close, correlated
 
@@ -25,6 +26,7 @@ SAME = {
     "a byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "empty rows": "".join([HEADER, *ROWS[:5], "\n", ",,\n", *ROWS[5:], ",,\n"]),
     "a title": "Measurements\n" + CLEAN,
+    "the names that DuckDB gives": "column0,column1,column2\n" + "".join(ROWS),
     "no header": "".join(ROWS),
     "the index of pandas": TABLE.to_csv(),
     "an empty last column": CLEAN.replace("\n", ",\n"),
@@ -32,6 +34,7 @@ SAME = {
 CURED = {
     "decimal commas": (TABLE.to_csv(index=False, sep=";", decimal=","), "decimal commas"),
     "a title in a spreadsheet": ("Measurements,,\n" + CLEAN, "For a title"),
+    "falling numbers for names": ("4000,3998,3996\n" + "".join(ROWS), "names of the columns"),
     "numbers for names": ("0,1,2\n" + "".join(ROWS), "names of the columns"),
 }
 
@@ -94,3 +97,49 @@ def test_ids_stay_as_they_were_written_across_files():
     scores = pd.read_parquet("scores.parquet")
     assert list(scores.pop("id")) == ids
     close(scores, Reference(TABLE, 2).scores(TABLE))
+
+
+@pytest.mark.parametrize("last", ["1,2\n", "   \n", "1,2,3,4\n", "d,e,f,g\n1,2,3,4\n5,1,2,2\n"])
+def test_a_line_of_another_length_is_named(last):
+    assert "Line: 42" in refusal(f"fit {save(CLEAN + last, 'data.csv')} out.zarr -k 2")
+
+
+@pytest.mark.parametrize("text", [HEADER + TOTALS + "".join(ROWS), CLEAN + TOTALS + ROWS[0]])
+def test_totals_that_are_not_last_are_refused(text):
+    assert "totals" in refusal(f"fit {save(text, 'data.csv')} out.zarr -k 2")
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["'s-Hertogenbosch", "Rome", "Sant'", "Riga"],
+        ["02-01-11", "03-01-11", "04-01-11", "05-01-11"],
+        ["02/01/2024", "03/01/2024", "04/01/2024", "05/01/2024"],
+        ["1", "2", "0xA", "4"],
+        [*(f"r{i}" for i in range(24_000)), 'Smith, "J"'],
+    ],
+    ids=range(5),
+)
+def test_labels_are_never_rewritten(ids):
+    table = pd.DataFrame({"id": ids, "a": np.arange(len(ids)) % 3, "b": 0.5})
+    assert list(daskpca.open(save(table.to_csv(index=False)), keep="id").compute().index) == ids
+
+
+def test_a_late_label_that_is_no_whole_number_has_a_cure():
+    ids = [*map(str, range(24_000)), "007"]
+    save(pd.DataFrame({"id": ids, "a": np.arange(24_001) % 3}).to_csv(index=False), "data.csv")
+    message = refusal("fit data.csv out.zarr -k 1 --keep id --no-scores")
+    assert "'007'" in message
+    cure = shlex.split(re.search(r"--csv-options '[^']*'", message)[0])
+    run("fit data.csv out.zarr -k 1 --keep id", *cure)
+    assert xr.open_zarr("out.zarr")["id"].values.tolist() == ids
+
+
+def test_two_labels_and_one_in_the_names_of_folders():
+    table = TABLE.assign(id=range(40), lang=["de"] * 15 + ["en gb"] * 25)
+    table.to_parquet("hive", partition_cols=["lang"], index=False)
+    run("fit hive out.zarr -k 2 --keep id --keep lang")
+    run("plot out.zarr out.png")
+    run("transform out.zarr hive scores.parquet --keep id --keep lang")
+    scores = pd.read_parquet("scores.parquet")
+    assert scores[["id", "lang"]].values.tolist() == table[["id", "lang"]].values.tolist()

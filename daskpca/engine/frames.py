@@ -1,6 +1,7 @@
 """Dask DataFrames: their partitions mapped by a model, or taken as arrays with their index."""
 
 import threading
+import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -74,14 +75,18 @@ class _Tables:
 def each_batch(
     parts: Sequence[Callable[[], Iterator]], function: Callable, is_last: Callable, machine: Machine
 ) -> list:
-    """The function of every batch of every part, in order, until a value ``is_last``."""
+    """The function of every batch of every part, in order, until a value ``is_last``.
+
+    It is also given the seconds that the batch took to read.
+    """
     ended = threading.Event()
 
     def job(part: Callable[[], Iterator]) -> Iterator[list]:
-        found = []
+        found, start = [], time.perf_counter()
         for batch in () if ended.is_set() else part():
             stop_if_cancelled()
-            found.append(function(batch))
+            found.append(function(batch, time.perf_counter() - start))
+            start = time.perf_counter()
             if ended.is_set() or is_last(found[-1]):
                 ended.set()
                 break

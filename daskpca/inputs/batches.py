@@ -80,8 +80,9 @@ class Batches:
             return self
         dtype, budget = table_float_type(self.example, widths), Budget.modest(machine)
 
-        def keep(batch: pd.DataFrame) -> tuple[pd.Index, Any]:
-            return batch.index, budget.keep(values_of(batch, widths).astype(dtype, copy=False))
+        def keep(batch: pd.DataFrame, seconds: float) -> tuple[pd.Index, Any]:
+            values = values_of(batch, widths).astype(dtype, copy=False)
+            return batch.index, budget.keep(values, seconds=seconds)
 
         kept = frames.each_batch(self.parts, keep, lambda found: found[1] is None, machine)
         if not kept or any(values is None for _, values in kept):

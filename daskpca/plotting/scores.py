@@ -204,7 +204,8 @@ def _clock(sample: xr.DataArray, along: Hashable) -> xr.DataArray | None:
 
 def _index(coordinate: xr.DataArray) -> pd.Index:
     index = coordinate.to_index()
-    return index if isinstance(index, xr.CFTimeIndex) else index.infer_objects()  # time zones
+    is_plain = not isinstance(index, xr.CFTimeIndex | pd.MultiIndex)
+    return index.infer_objects() if is_plain else index  # time zones
 
 
 def _calendar_axis(times: xr.CFTimeIndex, ax: Axes) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import functools
 import glob
+import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,13 +28,21 @@ OPTIONS = (
     "encoding",
     "nullstr",
     "comment",
+    "quote",
+    "types",
 )
 """Those of DuckDB's that a user may set."""
 
-_DEFAULTS = {"nullstr": "", "comment": "", "hive_partitioning": False}
+# Left to guess, DuckDB takes apostrophes for quotes, and finds none that come late.
+_DEFAULTS = {"nullstr": "", "comment": "", "quote": '"', "hive_partitioning": False}
 _MARKS = {"nullstr": ["", "NA", "N/A", "#N/A", "NULL", "null"]}
 _NUMBERS = ("BIGINT", "DOUBLE", "BOOLEAN")
-_EXACT = ("BIGINT", "DATE", "TIMESTAMP")  # any other label stays text, as it was written
+_EXACT = {  # a label of any other form stays text, as it was written
+    "BIGINT": r"0|-?[1-9]\d{0,17}",
+    "DATE": r"\d{4}-\d\d-\d\d",
+    "TIMESTAMP": r"\d{4}-\d\d-\d\d([ T][\d:.]+)?",
+}
+_LINES_OF_A_TITLE = 4
 _SAMPLE_ROWS = 20_480  # as many as DuckDB looks at
 _CHARACTERS_PER_VALUE = 8
 
@@ -45,11 +54,20 @@ class _File(NamedTuple):
     """Of each column, as found."""
     has_header: bool
     skipped: int
+    dialect: Mapping[str, str]
 
-    def query(self, select: str = "*", **more: Any) -> str:
-        return (
-            f"SELECT {select} FROM read_csv({_arguments(self.location, {**self.options, **more})})"
-        )
+    def query(self, select: str = "*", types: Mapping[str, str] = {}, **more: Any) -> str:
+        """In the form that was found, so that an error names its line. Other columns are text."""
+        form = {"header": self.has_header, "skip": self.skipped, "auto_detect": False}
+        columns = {name: types.get(name, "VARCHAR") for name in self.types}
+        options = {**self.options, **self.dialect, **form, "columns": columns, **more}
+        options.pop("types", None)
+        return f"SELECT {select} FROM read_csv({_arguments(self.location, options)})"
+
+    def cells(self, rows: int, **more: Any) -> pd.DataFrame:
+        """The first rows, as text."""
+        with _connected(self.location) as connection:
+            return connection.sql(self.query(**more)).limit(rows).df()
 
 
 def open_delimited(
@@ -68,12 +86,15 @@ def open_delimited(
         files[0].has_header
         and re.fullmatch("column0+", first)
         and first not in (*columns.fitted, *columns.keep)
+        and files[0].cells(1, header=False).iat[0, 0] != first
     ):
         columns = columns._replace(keep=[first, *columns.keep])
     columns = columns.named(sources, [list(file.types) for file in files])
     for file in files:
         _check_first_rows(file, columns)
     files = [_for_labels(file, columns, options) for file in files]
+    labels = _label_types(files, columns.keep)
+    files = [file._replace(types=file.types | labels) for file in files]
     parts = [functools.partial(_read, file, columns) for file in files]
     size = sum(source.fs.size(source.root) for source in sources)
     likely_rows = math.ceil(size / _CHARACTERS_PER_VALUE / len(files[0].types))
@@ -110,15 +131,23 @@ def _connected(file: Location) -> Iterator[Any]:
         cause = " ".join(
             line if len(line) < 200 else f"{line[:200]}..." for line in cause.splitlines() if line
         )
-        advice = ". Correct the file. Or, if its form was not found, give that with "
-        raise ValueError(
-            Message(
-                f"{file} cannot be read. {cause.rstrip('.')}",
-                advice,
-                _example_option("delim", ";"),
-                ".",
-            )
-        ) from None
+        if odd := re.search(r"daskpca label: (.*)", cause):
+            raise _odd_label(file, *json.loads(odd[1])) from None
+        template = (
+            ". Correct the file, whose lines must all end alike. Or give its form, as with {}, or "
+            "with {} for two lines above the names."
+        )
+        ways = Message.filled(template, _example_option("delim", ";"), _example_option("skip", 2))
+        raise ValueError(Message(f"{file} cannot be read. {cause.rstrip('.')}", ways)) from None
+
+
+def _odd_label(file: Location, column: str, label: str) -> ValueError:
+    found = f"In {file}, the label {label!r} is unlike those above it in column {column!r}. "
+    return ValueError(
+        Message(
+            found, "Keep them as text with ", _example_option("types", {column: "VARCHAR"}), "."
+        )
+    )
 
 
 def _example_option(name: str, value: Any) -> Option:
@@ -128,12 +157,36 @@ def _example_option(name: str, value: Any) -> Option:
 def _sniffed(source: Location, options: dict[str, Any]) -> _File:
     if source.url is not None:
         raise ValueError(f"{source} is CSV, which is read from a file system only. Download it.")
-    query = f"SELECT Columns, HasHeader, SkipRows FROM sniff_csv({_arguments(source, options)})"
+    file = _sniff(source, options)
+    if len(file.types) > 1 and (not file.skipped or "skip" in options):
+        return file
+    # To get rows of one length, DuckDB skips any number of lines, or takes each for one cell.
+    other = _sniff(source, options, ignore_errors=True)
+    has_data = any(kind in _NUMBERS for kind in other.types.values())
+    is_no_title = has_data and (other.has_header or file.skipped > _LINES_OF_A_TITLE)
+    is_better = is_no_title or other.has_header > file.has_header or len(file.types) == 1
+    return other if is_better and len(other.types) > 1 else file
+
+
+def _sniff(source: Location, options: dict[str, Any], **more: Any) -> _File:
+    wanted = "Columns, HasHeader, SkipRows, Delimiter, Escape"
+    query = f"SELECT {wanted} FROM sniff_csv({_arguments(source, options | more)})"
     with _connected(source) as connection:
-        ((found, has_header, skipped),) = connection.sql(query).fetchall()
-    return _File(
-        source, options, {column["name"]: column["type"] for column in found}, has_header, skipped
-    )
+        ((found, has_header, skipped, delimiter, escape),) = connection.sql(query).fetchall()
+    dialect = {"delim": delimiter, "escape": escape if len(escape) == 1 else options["quote"]}
+    types = {column["name"]: column["type"] for column in found}
+    return _File(source, options, types, has_header, skipped, dialect)
+
+
+def _label_types(files: Sequence[_File], names: Sequence[str]) -> dict[str, str]:
+    """A type that gives back the labels as they are written, in the first rows of every file."""
+    types = {name: files[0].types[name] for name in names}
+    for file in files:
+        typed = [name for name in names if types[name] in _EXACT]
+        for name, cells in file.cells(_SAMPLE_ROWS, select=_listed(typed)).items() if typed else ():
+            if not cells.dropna().str.fullmatch(_EXACT[types[str(name)]]).all():
+                types[str(name)] = "VARCHAR"
+    return {name: kind if kind in _EXACT else "VARCHAR" for name, kind in types.items()}
 
 
 def _for_labels(file: _File, columns: Columns, options: Mapping[str, Any]) -> _File:
@@ -149,9 +202,7 @@ def _check_first_rows(file: _File, columns: Columns) -> None:
     doubtful = not file.has_header and "header" not in file.options
     if not (text or doubtful):
         return
-    with _connected(file.location) as connection:
-        query = file.query(all_varchar=True, header=file.has_header, skip=file.skipped)
-        cells = connection.sql(query).limit(_SAMPLE_ROWS if text else 3).df()
+    cells = file.cells(_SAMPLE_ROWS if text else 8)
     if doubtful:
         _check_no_header(file, cells)
     _check_cells(file, cells[text].dropna(axis=1, how="all"))
@@ -159,19 +210,25 @@ def _check_first_rows(file: _File, columns: Columns) -> None:
 
 def _check_no_header(file: _File, cells: pd.DataFrame) -> None:
     """Names that are numbers, such as 0, 1, 2, or years or wavelengths, look like a row of data."""
-    rises = (
-        (cells.apply(pd.to_numeric, errors="coerce").dropna(axis=1).diff(axis=1).iloc[:, 1:] > 0)
-        .all(axis=1)
-        .tolist()
-    )
-    if (file.skipped and "skip" not in file.options) or (
-        cells.shape[1] > 2 and rises[:1] == [True] and not all(rises)
-    ):
+    numbers = cells.apply(pd.to_numeric, errors="coerce").dropna(axis=1).to_numpy(float)
+    if (file.skipped and "skip" not in file.options) or _looks_like_names(numbers):
         found = f"In {file.location}, line {file.skipped + 1} is the first like the rest, "
         found += "and it holds numbers. "
         template = "Give {} if those are the names of the columns, or {} if they are data."
         ways = (_example_option("header", value) for value in (True, False))
         raise ValueError(Message(found, Message.filled(template, *ways)))
+
+
+def _looks_like_names(numbers: np.ndarray) -> bool:
+    """Whether the first row is in order, unlike the others, and in a way that chance is not."""
+    if len(numbers) < 2 or (width := numbers.shape[1]) < 2:
+        return False
+    steps = np.diff(numbers, axis=1)
+    in_order = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    is_whole, is_even = (numbers % 1 == 0).all(axis=1), np.ptp(steps, axis=1) == 0
+    marks = [is_whole, numbers[:, 0] ** 2 + (numbers[:, 1] - 1) ** 2 == 0]
+    marks += [is_even, in_order if width > 4 else (steps > 0).all(axis=1)] * (width > 2)
+    return bool(in_order[0]) and any(mark[0] and not mark.all() for mark in marks)
 
 
 def _check_cells(file: _File, cells: pd.DataFrame) -> None:
@@ -221,11 +278,22 @@ def _typed(file: _File, columns: Columns) -> str:
     fitted = {
         str(n): "BOOLEAN" if file.types[str(n)] == "BOOLEAN" else "DOUBLE" for n in columns.fitted
     }
-    kept = {
-        name: file.types[name] if file.types[name] in _EXACT else "VARCHAR" for name in columns.keep
-    }
-    select = ", ".join('"{}"'.format(name.replace('"', '""')) for name in columns.stored)
-    return file.query(select, header=file.has_header, skip=file.skipped, types=fitted | kept)
+    labels = [_label(name, file.types[name]) for name in columns.keep]
+    return file.query(", ".join([_listed(list(fitted)), *labels]), fitted)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join('"{}"'.format(name.replace('"', '""')) for name in names)
+
+
+def _label(name: str, kind: str) -> str:
+    """As SQL. DuckDB's own conversion would make 8 of 7.6, and 7 of 007."""
+    column = _listed([name])
+    if kind not in _EXACT:
+        return column
+    odd = f"error('daskpca label: ' || to_json([{_literal(name)}, {column}])::VARCHAR)"
+    is_odd = f"NOT regexp_full_match({column}, {_literal(_EXACT[kind])})"
+    return f"CASE WHEN {is_odd} THEN {odd} ELSE {column}::{kind} END AS {column}"
 
 
 def _example(file: _File, columns: Columns) -> pd.DataFrame:
@@ -234,22 +302,34 @@ def _example(file: _File, columns: Columns) -> pd.DataFrame:
 
 
 def _read(file: _File, columns: Columns) -> Iterator[pd.DataFrame]:
-    sums, last, count = np.zeros(len(columns.fitted)), np.empty(0), 0
+    sums, count = np.zeros(len(columns.fitted)), 0
+    first = last = np.empty((0, len(sums)))
     for batch in _batches(file, columns):
         values = values_of(batch)
         if np.isnan(own := values.sum(axis=0)).any():
             own, batch = np.nansum(values, axis=0), batch[~_is_empty(batch, file, columns)]
         if len(batch):
-            sums, last, count = sums + own, values_of(batch[-1:])[0], count + len(batch)
+            first, last = (
+                first if count else values_of(batch[:1]),
+                np.vstack([last, values_of(batch[-3:])])[-3:],
+            )
+            sums, count = sums + own, count + len(batch)
             yield next(
                 arrow.numbered(
                     [batch if columns.keep else batch.reset_index(drop=True)], count - len(batch)
                 )
             )
-    if count > 3 and _are_totals(last, sums - np.nan_to_num(last)):
-        raise ValueError(
-            f"The last row of {file.location} holds the totals of the others. Remove it."
-        )
+    # Means and the like may follow the totals.
+    below = np.cumsum(np.nan_to_num(last)[::-1], axis=0)
+    suspects = [
+        (1, first, np.nan_to_num(first)),
+        *zip(range(count, 0, -1), last[::-1], below, strict=False),
+    ]
+    for number, row, not_summed in suspects if count > 3 else ():
+        if (number == 1 or number > 3) and _are_totals(row.ravel(), sums - not_summed.ravel()):
+            raise ValueError(
+                f"Row {number} of {file.location} holds the totals of the others. Remove it."
+            )
 
 
 def _batches(file: _File, columns: Columns) -> Iterator[pd.DataFrame]:

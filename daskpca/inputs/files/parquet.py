@@ -6,6 +6,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from daskpca.inputs.batches import Batches, batch_rows
 from daskpca.inputs.files.formats import PARQUET_SUFFIXES, first_bytes, naming
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.files.tables import Columns
+from daskpca.limits import require_within_limit
 
 _TABLE_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
 _PART_BYTES = 64 * 2**20
@@ -26,20 +28,27 @@ _BUFFER_BYTES = 2**20
 def open_parquet(sources: Sequence[Location], columns: Columns) -> Batches:
     """With the rows of the sources in the order given."""
     files = [file for source in sources for file in _files(source)]
+    require_within_limit(len(files), "files")
     footers = list(map(_footer, files))
     schemas = [footer.schema.to_arrow_schema() for footer in footers]
-    empties = [arrow.to_pandas(schema.empty_table()) for schema in schemas]
+    tables = [
+        _with_partitions(s.empty_table(), f, columns) for s, f in zip(schemas, files, strict=True)
+    ]
+    empties = list(map(arrow.to_pandas, tables))
     columns = columns.beside_index(empties[0].index.names).chosen_from(files, empties)
-    parts, lengths = [], []
+    parts, lengths, total = [], [], 0
     for file, footer, schema in zip(files, footers, schemas, strict=True):
-        top, rows = 0, batch_rows(_values_per_row(footer))
+        # Rows without labels are counted through all the files.
+        top = total if _counter(schema, 0) == (0, 1, None) else 0
+        rows = batch_rows(_values_per_row(footer))
         for groups in _runs(footer):
             parts.append(
                 functools.partial(_read, file, groups, columns, rows, _counter(schema, top))
             )
             lengths.append(sum(footer.row_group(i).num_rows for i in groups))
             top += lengths[-1]
-    example = pd.concat([columns.taken(schema.empty_table()) for schema in dict.fromkeys(schemas)])
+        total += footer.num_rows
+    example = pd.concat(list(map(columns.taken, dict(zip(schemas, tables, strict=True)).values())))
     if 0 in vectors.widths_of(example, {}).values():
         example = next((batch[:100] for part in parts for batch in part() if len(batch)), example)
     return Batches(parts, lengths, example)
@@ -67,6 +76,14 @@ def _refuse_versioned(source: Location) -> None:
                 f"{source} is a {kind} table, whose folder also holds earlier versions of its "
                 f"rows. Read it with a {kind} library and fit in Python, or export plain Parquet."
             )
+
+
+def _with_partitions(table: Any, file: Location, columns: Columns) -> Any:
+    """With the kept columns that only its folders' names hold, as in lang=en/, as text."""
+    for name, value in re.findall(r"/([^/=]+)=([^/]*)(?=/)", file.root):
+        if name in columns.keep and name not in table.schema.names:
+            table = table.append_column(name, arrow.library().repeat(unquote(value), len(table)))
+    return table
 
 
 def _footer(file: Location) -> Any:
@@ -115,4 +132,5 @@ def _read(
             if groups
             else ()
         )
-        yield from arrow.numbered(map(columns.taken, batches), *counter)
+        whole = (_with_partitions(batch, file, columns) for batch in batches)
+        yield from arrow.numbered(map(columns.taken, whole), *counter)

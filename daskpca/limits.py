@@ -1,0 +1,16 @@
+"""How many chunks, files and variables an input may have. Each costs time and memory unread."""
+
+MOST = {"chunks": 4_000_000, "files": 100_000, "variables": 10_000}
+
+_CURES = {
+    "chunks": "Store or open it in larger chunks, or select a part.",
+    "files": "Join them into fewer files, or into a Zarr store.",
+    "variables": "Choose fewer, or stack them along a dimension, as Dataset.to_dataarray does.",
+}
+
+
+def require_within_limit(count: int, what: str, who: str = "The input") -> None:
+    if count > MOST[what]:
+        raise ValueError(
+            f"{who} has {count:,} {what}, and daskpca's limit is {MOST[what]:,}. {_CURES[what]}"
+        )
