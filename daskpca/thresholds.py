@@ -43,8 +43,10 @@ class Thresholds:
     """Lanczos restarts when its basis is this large."""
 
     # Memory
-    interpreter_bytes: float = 200e6
+    interpreter_bytes: float = 280e6
     """Python with the libraries loaded."""
+    import_bytes: float = 20e6
+    """What a process gains by the libraries that its first job loads."""
     most_kept_bytes: float = math.inf
     """Nothing is kept of a larger matrix."""
     reserved_share: float = 0.1
@@ -57,9 +59,17 @@ class Thresholds:
     # Waiting
     slow_seconds: float = 2.0
     """A progress bar appears after this long."""
+    retry_seconds: float = 0.1
+    """Before a read is tried again. Each further wait is five times as long."""
     connect_seconds: float = 5.0
     patience_seconds: float = 60.0
     """With a silent scheduler, or a task that is stuck in a read or a write."""
+
+    # Checkpoints
+    checkpoint_seconds: tuple[float, float] = (1.5, 20.0)
+    """Between writes, at first and at the most."""
+    unwritten_bytes: int = 64 * MIB
+    """Finished passes wait for the next write, until they hold this much."""
 
     # Plots
     plotted_samples: int = 50_000

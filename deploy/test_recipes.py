@@ -89,7 +89,11 @@ class TestSlurm:
     def test_the_job_script_starts_a_worker_with_tls(self, tmp_path, monkeypatch):
         secure_cluster = runpy.run_path(str(DEPLOY / "slurm/run.py"))["secure_cluster"]
         monkeypatch.chdir(tmp_path)
-        with secure_cluster(interface="lo", cores=4, memory="8GiB", queue="short") as cluster:
+        site = {"jobqueue.slurm.worker-extra-args": ["--resources", "GPU=1"]}
+        with (
+            dask.config.set(site),
+            secure_cluster(interface="lo", cores=4, memory="8GiB", queue="short") as cluster,
+        ):
             lines = cluster.job_script().strip().splitlines()
             _python, _m, _module, *arguments = shlex.split(lines[-1])
             worker = parse(["dask", "worker", *arguments])
@@ -97,6 +101,7 @@ class TestSlurm:
             assert {"#SBATCH -p short", "#SBATCH --cpus-per-task=4", "#SBATCH --mem=8G"} < {*lines}
             assert worker["scheduler"].startswith("tls://127.0.0.1:")
             assert worker["nthreads"] == 4
+            assert worker["resources"] == "GPU=1"
             assert worker["dashboard_address"].startswith("127.0.0.1:")
             assert stat.S_IMODE(Path(worker["tls_key"]).stat().st_mode) == 0o600
             assert cluster.scheduler.security.require_encryption

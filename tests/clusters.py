@@ -19,6 +19,7 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_limits
 
 from daskpca import PCA
+from daskpca.thresholds import thresholds
 
 # Forked from a server that has the libraries loaded, a process starts in a fraction of a second.
 processes = multiprocessing.get_context("forkserver")
@@ -54,6 +55,7 @@ def _run_dask(arguments, log, forked):
     if not forked:
         env = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OPENBLAS_NUM_THREADS": "1"}
         os.execve(sys.executable, [sys.executable, "-m", "dask", *arguments], env)
+    thresholds.retry_seconds = 0.001
     sys.argv = ["dask", *arguments]
     with threadpool_limits(1):
         dask.cli.run_cli()
@@ -63,7 +65,7 @@ class Cluster:
     """`dask scheduler`, some `dask worker`s, and a client that is Dask's default while open."""
 
     def __init__(self, folder, workers=2, forked=True):
-        self._folder, self._forked, self._workers, self._started = folder, forked, workers, []
+        self._folder, self._forked, self._workers, self.processes = folder, forked, workers, []
         self._file = folder / "scheduler.json"
 
     def __enter__(self):
@@ -86,9 +88,9 @@ class Cluster:
         finally:
             self._kill()
 
-    def add_worker(self):
+    def add_worker(self, *more):
         options = ["--no-nanny", "--nthreads", "1", "--memory-limit", "2GB"]
-        return self._start("worker", *options, "--local-directory", str(self._folder))
+        return self._start("worker", *options, *more, "--local-directory", str(self._folder))
 
     def _start(self, *command):
         places = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -96,11 +98,11 @@ class Cluster:
         log = self._folder / f"{command[0]}.log"
         process = processes.Process(target=_run_dask, args=(arguments, log, self._forked))
         process.start()
-        self._started.append(process)
+        self.processes.append(process)
         return process
 
     def _kill(self):
-        for process in self._started:
+        for process in self.processes:
             process.kill()
             process.join()
 
@@ -177,12 +179,22 @@ def dawdle(chunk, _row, _earlier):
 
 
 def fail_once(marker, chunk, row, earlier):
-    """The first read fails, wherever the scheduler begins."""
+    """The first read fails for good, wherever the scheduler begins."""
     with contextlib.suppress(FileExistsError):
         marker.touch(exist_ok=False)
         time.sleep(0.2)
-        raise OSError("bad sector")
+        raise PermissionError("bad sector")
     return dawdle(chunk, row, earlier)
+
+
+def flicker(bad_row, failures, chunk, row, earlier):
+    if row == bad_row and earlier < failures:
+        raise OSError("timed out")
+    return chunk
+
+
+def fit_lazily(values):
+    return PCA(3).fit(da.from_array(values, (10, -1)))
 
 
 def drift(steady_reads, chunk, row, earlier):

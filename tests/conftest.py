@@ -3,6 +3,11 @@ import pytest
 from daskpca.thresholds import thresholds
 
 
+@pytest.fixture(autouse=True)
+def short_waits_between_tries(monkeypatch):
+    monkeypatch.setattr(thresholds, "retry_seconds", 0.001)
+
+
 @pytest.fixture
 def set_thresholds(monkeypatch):
     """Changes some of daskpca's thresholds, for one test."""

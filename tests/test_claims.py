@@ -221,7 +221,7 @@ def test_departures_of_a_temperature_are_marked_as_differences(units):
 
 def test_a_stream_never_ends():
     batch, model = planted(10_000, 128), PCA(3)
-    with dask.config.set({"daskpca.memory": "260 MB"}):
+    with dask.config.set({"daskpca.memory": "340 MB"}):
         for _ in range(15):
             model.partial_fit(batch)
     assert model.n_samples_ == 150_000

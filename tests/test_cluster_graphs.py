@@ -132,7 +132,9 @@ def test_an_array_less_its_own_mean_is_held_if_it_fits_and_else_refused(
     assert_is_the_svd(PCA(3).fit(X), expected)
     assert list(reads.values()) == [1] * CHUNKS
     reads.clear()
-    with dask.config.set({"daskpca.memory": PCA(3).plan(X).peak_memory + VALUES.nbytes // 2}):
+    with dask.config.set({"daskpca.memory": "1 TB"}):
+        needed = PCA(3).plan(X).peak_memory
+    with dask.config.set({"daskpca.memory": needed + VALUES.nbytes // 2}):
         with pytest.raises(TooLargeError, match=r'holds all of it.*anomalies="month"'):
             PCA(3).fit(X)
         assert not reads

@@ -194,3 +194,14 @@ def test_only_an_untouched_from_map_shows_its_function():
     assert internals.mapped_function(frame) is part
     for changed in (frame[["a"]], frame.partitions[1:], frame.partitions[1:].optimize(), frame + 1):
         assert internals.mapped_function(changed) is None
+
+
+def test_annotations_are_found_in_any_layer():
+    with dask.annotate(retries=5):
+        annotated = da.ones(4, chunks=2)
+    assert internals.annotations([annotated + 1, da.zeros(3)]) == [("retries", 5)]
+
+
+def test_every_task_of_a_local_scheduler_is_wrapped():
+    get = internals.with_tasks_wrapped(dask.get, lambda task, inputs: 10 * task(inputs))
+    assert dask.delayed(abs)(dask.delayed(abs)(-1)).compute(scheduler=get) == 100

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from click.testing import CliRunner
+from clusters import Cluster
 from numerics import SOLVERS, STABLE_SOLVERS, assert_right, planted, reference, with_spectrum
 
 from daskpca import PCA, to_gpu
@@ -103,3 +104,14 @@ def test_a_table(tmp_path):
     model.to_zarr(tmp_path / "result.zarr", moved)
     stored = xr.open_zarr(tmp_path / "result.zarr")["scores"]
     np.testing.assert_allclose(stored, model.transform(table), atol=1e-4)
+
+
+def test_a_client_needs_no_gpu_of_its_own(tmp_path, monkeypatch):
+    np.save(tmp_path / "x.npy", X)
+    with Cluster(tmp_path, workers=1) as cluster:
+        for name in ("asarray", "empty"):
+            monkeypatch.setattr(cupy, name, None)
+        line = f"fit {tmp_path}/x.npy {tmp_path}/out.zarr -k 3 --gpu --scheduler {cluster.address}"
+        result = CliRunner().invoke(main, line.split())
+    assert result.exit_code == 0, result.output
+    assert_right(PCA.from_zarr(tmp_path / "out.zarr"), reference(X))

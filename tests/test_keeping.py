@@ -165,7 +165,9 @@ def test_one_pass_keeps_nothing_and_the_plan_tells_what_others_keep():
         X.nbytes,
         0,
     )
-    with dask.config.set({"daskpca.memory": plan.peak_memory}):
+    with dask.config.set({"daskpca.memory": "1 TB"}):
+        needed = PCA(3, solver="gram").plan(data).peak_memory - X.nbytes
+    with dask.config.set({"daskpca.memory": needed}):
         assert PCA(3, solver="gram").plan(data).kept_on_disk == X.nbytes
 
 

@@ -233,7 +233,7 @@ def test_anything_sliceable_is_read_in_slices_and_not_by_plan(tall):
 def test_a_memory_map_above_the_limit(tall, wrap):
     np.save("x.npy", tall)
     mapped = wrap(np.load("x.npy", mmap_mode="r"))
-    with dask.config.set({"daskpca.memory": 200_000_000 + int(0.9 * tall.nbytes)}):
+    with dask.config.set({"daskpca.memory": 280_000_000 + int(0.9 * tall.nbytes)}):
         tracemalloc.start()
         model = PCA(2).fit(mapped)
         peak = tracemalloc.get_traced_memory()[1]

@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from daskpca import PCA, TooLargeError
 from daskpca.solvers import choice
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.problem import Cost
 from daskpca.solvers.tsqr import TSQR
 
 
@@ -70,9 +70,9 @@ def test_the_choice_where_every_pass_is_a_read(shape, chunks, solver, passes, no
 
 
 @pytest.mark.parametrize(("p", "rows"), [(256, 50_000), (250_000, 50)])
-def test_memory_does_not_grow_with_the_samples(p, rows, nothing_kept):
+def test_only_the_graph_grows_with_the_samples(p, rows, nothing_kept):
     few, many = (PCA(20).plan(unreadable((n * rows, p), (rows, p))) for n in (400, 4000))
-    assert few.peak_memory == many.peak_memory
+    assert 0 < many.peak_memory - few.peak_memory <= 3_600 * 5e3
 
 
 def test_what_is_unknown_is_said():
@@ -122,10 +122,10 @@ def test_auto_turns_to_krylov_where_tsqr_does_not_fit(monkeypatch):
     assert_right(model, reference(X))
 
 
-def test_a_fraction_is_refused_once_it_is_known_to_need_too_much(monkeypatch):
-    monkeypatch.setattr(Problem, "peak_memory", lambda *_: (0, 1))
+def test_a_fraction_is_refused_once_it_is_known_to_need_too_much():
     X = np.random.default_rng(0).standard_normal((600, 500))
-    little_memory = dask.config.set({"daskpca.memory": "2 MB"})
+    needed = PCA(0.9, solver="krylov").plan(X).peak_memory
+    little_memory = dask.config.set({"daskpca.memory": needed + 10**5})
     with little_memory, pytest.raises(TooLargeError, match="smaller fraction"):
         PCA(0.9, solver="krylov").fit(X)
 

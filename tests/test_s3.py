@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -10,19 +11,29 @@ import threading
 import time
 import traceback
 import uuid
+from contextlib import closing, contextmanager
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import dask
 import dask.array as da
+import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import s3fs
 import xarray as xr
+from clusters import Logged, die_once, planted, processes
+from numerics import assert_right, reference
+from resuming import eager, interrupt_at, save_scores
 
+import daskpca
 from daskpca import PCA, store
 from daskpca.store import commit
 from daskpca.store.outputs import Output
 
+X = planted(60, 6)
 KEY, SECRET = "dummy-access-key", "dummy/secret+value"
 
 
@@ -218,13 +229,146 @@ class WithoutListings(SimpleHTTPRequestHandler):
 
 def test_a_web_server_can_be_read_and_not_written(tmp_path):
     store.write(tmp_path / "eof.zarr", result(1.0))
-    handler = partial(WithoutListings, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/eof.zarr"
+    with serving(partial(WithoutListings, directory=tmp_path)) as host:
+        url = f"{host}/eof.zarr"
         assert_holds(url, None, 1.0)
         with pytest.raises(ValueError, match="can only be read"):
             check_target(url)
         with pytest.raises(FileNotFoundError, match="no store at"):
             store.read(f"{url}2")
-        server.shutdown()
+
+
+@contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def behind_a_gate(options, rule):
+    """Options for a proxy of the server. ``rule(request, forward)`` may give its own status."""
+    codes = {403: "AccessDenied", 500: "InternalError", 501: "NotImplemented"}
+
+    class Gate(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # which answers "Expect: 100-continue"
+
+        def answer(self):
+            del self.headers["Expect"]
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+
+            def forward():
+                with closing(HTTPConnection(options["endpoint_url"].removeprefix("http://"))) as to:
+                    to.request(self.command, self.path, body, dict(self.headers))
+                    reply = to.getresponse()
+                    return reply.status, reply.getheaders(), reply.read()
+
+            own = rule(self, forward)
+            error = f"<Error><Code>{codes.get(own)}</Code><Message>No</Message></Error>".encode()
+            status, headers, content = (own, [("Connection", "close")], error) if own else forward()
+            self.send_response_only(status)
+            for header in headers:
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(content * (self.command != "HEAD"))
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
+
+    with serving(Gate) as endpoint:
+        yield options | {"endpoint_url": endpoint}
+
+
+def only_under_results(request, _forward):
+    return 403 * ("/results/" not in request.path and "prefix=results%2F" not in request.path)
+
+
+def test_a_policy_for_one_prefix(url, options):
+    with behind_a_gate(options, only_under_results) as limited:
+        store.write(url, result(1.0), storage_options=limited)
+        assert_holds(url, limited, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "advice"),
+    [
+        (lambda request, _: 403 * (request.command == "PUT"), "credentials that may write"),
+        (lambda request, _: 501 * ("If-None-Match" in request.headers), "conditional writes"),
+    ],
+)
+def test_what_cannot_be_written_is_refused_before_the_fit(url, options, rule, advice):
+    with behind_a_gate(options, rule) as limited, pytest.raises(OSError, match=advice):
+        check_target(url, storage_options=limited)
+
+
+def test_a_lost_reply_to_the_claim(url, options):
+    lost = []
+
+    def lose_one(request, forward):
+        if request.command == "PUT" and request.path.endswith("claim") and not lost:
+            lost.append(forward())
+            return 500
+        return None
+
+    with behind_a_gate(options, lose_one) as flaky:
+        store.write(url, result(1.0), storage_options=flaky)
+    assert lost
+    assert_holds(url, options, 1.0)
+
+
+def test_a_bucket_that_allows_only_getting_objects(url, options, s3):
+    model = PCA(2).fit(X)
+    model.to_zarr(url, X, storage_options=options)
+
+    def only_get(request, forward):
+        return 403 * ("?" in request.path or request.path.count("/") < 2 or forward()[0] == 404)
+
+    with behind_a_gate(options, only_get) as limited:
+        assert PCA.from_zarr(url, storage_options=limited).to_dataset().equals(model.to_dataset())
+        scores = daskpca.open(url, variables="scores", storage_options=limited)
+        np.testing.assert_allclose(scores, model.transform(X))
+
+
+def test_a_busy_web_server_that_wants_a_signature(tmp_path):
+    model, seen = PCA(2).fit(X), set()
+    model.to_zarr(tmp_path / "eof.zarr")
+    pd.DataFrame(X).rename(columns=str).to_parquet(tmp_path / "x.parquet")
+
+    class Busy(WithoutListings):
+        def send_head(self):
+            is_first = self.path not in seen
+            seen.add(self.path)
+            if is_first or not self.path.endswith("?sig=a%2Bb"):
+                return self.send_error(503 if is_first else 403)
+            return super().send_head()
+
+    with serving(partial(Busy, directory=tmp_path)) as host:
+        assert PCA.from_zarr(f"{host}/eof.zarr?sig=a%2Bb").to_dataset().equals(model.to_dataset())
+        assert_right(PCA(2).fit(daskpca.open(f"{host}/x.parquet?sig=a%2Bb")), reference(X))
+
+
+def test_a_process_killed_in_a_write_leaves_nothing_that_loads(url, options, tmp_path):
+    source = Logged(X, tmp_path / "log", partial(die_once, 30, 0))
+    writer = processes.Process(target=save_scores, args=(source, url, options, dict(os.environ)))
+    writer.start()
+    writer.join()
+    assert writer.exitcode == -signal.SIGKILL
+    with pytest.raises(ValueError, match="is incomplete"):
+        PCA.from_zarr(url, storage_options=options)
+    with pytest.raises(FileNotFoundError):
+        xr.open_zarr(url, storage_options=options)
+
+
+def test_a_checkpoint(url, options, s3, set_thresholds, tmp_path, monkeypatch):
+    set_thresholds(**eager)
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    source, model = Logged(X, tmp_path / "log"), PCA(2, checkpoint=url)
+    with dask.config.set(num_workers=2):
+        with interrupt_at(2), pytest.raises(KeyboardInterrupt):
+            model.fit(source.chunked((10, -1)))
+        assert len(s3.find(url)) == 2
+        assert_right(model.fit(source.chunked((10, -1))), reference(X))
+    assert len(source.reads()) == 6 + 3 + 3
+    assert not s3.find(url)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,9 +20,10 @@ from daskpca.model.affine import AffineScores
 from daskpca.model.baseline import Anomalies, WithBaseline
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
-from daskpca.model.projection import Projector, Quantity
+from daskpca.model.projection import Projector, Quantity, values_for_gaps
 from daskpca.model.reconstruction import Patterns
 from daskpca.numerics.arrays import Array
+from daskpca.solvers.rationing import ration
 from daskpca.thresholds import thresholds
 
 Method = Callable[["Model", Any], Any]
@@ -138,6 +140,16 @@ class Model:
         chunks = [tuple((size,) for size in shape) for shape in given.shapes]
         parts = rowwise.expand(values, expansion, chunks, machine)
         return given.wrap(parts if lazy else collections.loaded(parts, machine))
+
+    def within_memory(self, data: Any, expands: bool = False) -> AbstractContextManager:
+        """While lazy results of this data are written, only the threads that fit will run."""
+        if data is None or not (matrix := self._matched(data)[0].matrix).lazy:
+            return nullcontext()
+        k, (rows, columns) = len(self.decomposition.axes), matrix.chunk_shape
+        gaps = values_for_gaps(k, rows, columns) * self.fitted.request.impute
+        per_task = 2 * k * (rows + columns) + gaps + 2 * rows * columns * expands
+        machine = ration("Writing this", matrix, per_task, 8 * k * matrix.p).machine
+        return machine.as_default()
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         sizes = north.effective_sizes(self.decomposition, n_effective)

@@ -2,18 +2,21 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from zarr.abc.store import Store
 
 from daskpca import store as stores
 from daskpca.api import parameters, report
 from daskpca.api.applying import Model
-from daskpca.engine import Machine, Reader
+from daskpca.api.resuming import resuming
+from daskpca.engine import Machine
 from daskpca.engine.machine import despite_lost_operands
 from daskpca.errors import BadValueError
 from daskpca.inputs import Input, Layout, kind_of, sample_weights, times, variables, weights
@@ -27,7 +30,7 @@ from daskpca.solvers.dropping import advice_on_gaps
 from daskpca.solvers.job import Job
 from daskpca.solvers.plan import Plan, describe
 from daskpca.solvers.samples import EQUAL, Samples
-from daskpca.store import schema
+from daskpca.store import objects, schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
 from daskpca.store.files import NETCDF
 from daskpca.store.outputs import Output, read_netcdf
@@ -43,6 +46,15 @@ def weighed(data: Input, sample_weight: Any, unit: float = 0.0) -> tuple[Input, 
     return data, Samples.of(
         sample_weights.resolve(1 if sample_weight is None else sample_weight, data), unit
     )
+
+
+@contextmanager
+def explaining_gaps(data: Input, progress: bool | None) -> Iterator[None]:
+    try:
+        yield
+    except BadValueError as error:
+        advice = None if error.infinite else advice_on_gaps(data.matrix, progress)
+        raise data.explained(error, advice) from None
 
 
 class Estimator(BaseEstimator):
@@ -96,7 +108,7 @@ class Estimator(BaseEstimator):
 
     def to_zarr(
         self,
-        store: str | os.PathLike,
+        store: str | os.PathLike | Store,
         X: Any = None,
         *,
         overwrite: bool = False,
@@ -106,7 +118,7 @@ class Estimator(BaseEstimator):
 
         Parameters
         ----------
-        store : path or URL
+        store : path, URL or Zarr store object
         X : array, DataFrame, DataArray or Dataset, optional
             Data whose scores are streamed into the store.
         overwrite : bool
@@ -114,12 +126,14 @@ class Estimator(BaseEstimator):
         storage_options : mapping, optional
             fsspec's options for a URL.
         """
+        if isinstance(store, Store):
+            return self._save_with(objects.ObjectOutput(store, overwrite), X)
         if (output := Output(store, overwrite, storage_options)).format is not None:
             raise ValueError(
                 f"{output.location} is named as a {output.format} file, and this writes a Zarr "
                 "store. End the name in .zarr, or use to_netcdf."
             )
-        self._save(output, lambda: self._scores_of(X))
+        return self._save_with(output, X)
 
     def to_netcdf(self, path: str | os.PathLike, X: Any = None, *, overwrite: bool = False) -> None:
         """Save what ``to_zarr`` does as one file, which CDO reads. It is whole or absent.
@@ -135,7 +149,7 @@ class Estimator(BaseEstimator):
         """
         if (output := Output(path, overwrite)).format != NETCDF:
             raise ValueError(f"{output.location} is not named as a NetCDF file. End it in .nc.")
-        self._save(output, lambda: self._scores_of(X))
+        self._save_with(output, X)
 
     @classmethod
     def from_netcdf(cls, path: str | os.PathLike) -> Self:
@@ -153,13 +167,13 @@ class Estimator(BaseEstimator):
 
     @classmethod
     def from_zarr(
-        cls, store: str | os.PathLike, *, storage_options: Mapping[str, Any] | None = None
+        cls, store: str | os.PathLike | Store, *, storage_options: Mapping[str, Any] | None = None
     ) -> Self:
         """Load a saved model.
 
         Parameters
         ----------
-        store : path or URL
+        store : path, URL or Zarr store object
         storage_options : mapping, optional
             fsspec's options for a URL.
 
@@ -168,7 +182,11 @@ class Estimator(BaseEstimator):
         model
             It does everything that the saved one did, and no longer needs the store.
         """
-        with stores.reading(store, storage_options) as contents:
+        with (
+            objects.reading(store)
+            if isinstance(store, Store)
+            else stores.reading(store, storage_options)
+        ) as contents:
             return cls._restored(*contents)
 
     @classmethod
@@ -224,46 +242,39 @@ class Estimator(BaseEstimator):
         return Job(data.matrix, self._request(data), *how), layout
 
     def _fit(
-        self, X: Any, sample_weight: Any = None, with_scores: bool = False
-    ) -> tuple[Input, Reader]:
-        """The input, and a reader of what was kept of it."""
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        with_scores: bool = False,
+        then: Callable[[Callable[[], Any]], Any] = lambda scores: scores(),
+    ) -> Any:
+        """Returns the scores, if they are wanted.
+
+        ``then`` is given what makes those. It runs before a checkpoint is removed.
+        """
+        parameters.check(self._parameters)
+        X = kind_of(X).held(X) if with_scores else X
         data = self._read(X)
         data = data.with_known_rows() if parameters.wants_anomalies(self._parameters) else data
         data, samples = weighed(data, sample_weight)
         if samples.weights is not None and not samples.unit:
             raise ValueError("Every sample_weight is zero. Give some samples a weight above zero.")
         job, layout = self._job(data, with_scores and self._scores_from_kept(X, data), samples)
-        try:
-            fitted, reader = fitting.fit(job)
-        except BadValueError as error:
-            advice = None if error.infinite else advice_on_gaps(data.matrix, job.progress)
-            raise data.explained(error, advice) from None
-        assert fitted.decomposition is not None
-        variables.require_no_fill_left(layout, fitted.decomposition.largest_spread)
-        self._adopt(fitted, layout)
-        return data, reader
+        with resuming(self._parameters, [job]) as ((job,), journal):
+            with explaining_gaps(data, job.progress):
+                fitted, reader = fitting.fit(job, journal)
+            assert fitted.decomposition is not None
+            variables.require_no_fill_left(layout, fitted.decomposition.largest_spread)
+            self._adopt(fitted, layout)
+            kept = [reader] if job.with_scores and reader.has_kept else []
 
-    def _fit_scores(
-        self, X: Any, sample_weight: Any = None, then: Callable[[], None] = lambda: None
-    ) -> Any:
-        """``then`` may change the model before the scores are made."""
-        parameters.check(self._parameters)
-        X = kind_of(X).held(X)
-        data, reader = self._fit(X, sample_weight, with_scores=True)
-        then()
-        from_kept = reader.has_kept and self._scores_from_kept(X, data)
-        return self._model.scores_of_kept(data, reader) if from_kept else self._model.transform(X)
+            def scores() -> Any:
+                if kept:  # only once: a second call is for a lost worker
+                    return self._model.scores_of_kept(data, kept.pop())
+                return self._scores_of(X if with_scores else None)
 
-    def _fit_and_save(
-        self, X: Any, output: Output, with_scores: bool, then: Callable[[], None]
-    ) -> None:
-        """From one read."""
-        if not with_scores:
-            self._fit(X)
-            then()
-            return self._save(output, lambda: None)
-        first = [self._fit_scores(X, then=then)]
-        return self._save(output, lambda: first.pop() if first else self._scores_of(X))
+            with reader.machine.as_default():
+                return then(scores)
 
     @staticmethod
     def _scores_from_kept(X: Any, data: Input) -> bool:
@@ -277,7 +288,11 @@ class Estimator(BaseEstimator):
         labelled = None if scores is None else model.labelled(scores)
         return schema.to_root(model.fitted, self._layout, self._plain_parameters, labelled)
 
-    def _save(self, output: Output, scores: Callable[[], Any]) -> None:
+    def _save_with(self, output: Output | objects.ObjectOutput, X: Any) -> None:
+        with self._model.within_memory(X):
+            self._save(output, lambda: self._scores_of(X))
+
+    def _save(self, output: Output | objects.ObjectOutput, scores: Callable[[], Any]) -> None:
         """The scores are made anew if a worker is lost with the model that they need."""
         groups = schema.to_groups(streaming.without_samples(self._decomposed), self._layout)
         output = output._replace(progress=self._parameters["progress"])
@@ -290,11 +305,8 @@ class Estimator(BaseEstimator):
 
     @property
     def _plain_parameters(self) -> dict[str, Any]:
-        return (
-            self._parameters
-            | self.get_params()
-            | {"weights": parameters.name_of(self._fitted_weights)}
-        )
+        own = self._parameters | self.get_params()
+        return parameters.plain(own | {"weights": self._fitted_weights})
 
     @property
     def _decomposed(self) -> Fitted:

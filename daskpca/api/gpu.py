@@ -1,15 +1,17 @@
 """Moves chunks to the GPU, where the solvers then summarise them."""
 
+import functools
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
+from daskpca.engine import Machine
 from daskpca.errors import require
 from daskpca.inputs import cf, stored
 from daskpca.inputs.kinds.dask_tables import DaskTableInput, MovedFrame
-from daskpca.numerics.arrays import Array, as_matrix
+from daskpca.numerics.arrays import Array, OnWorkersGpu, as_matrix
 
 
 def to_gpu(data: Any) -> Any:
@@ -24,23 +26,30 @@ def to_gpu(data: Any) -> Any:
     The same kind, with CuPy chunks. A Dask DataFrame cannot hold those. It is marked instead,
     so that ``fit`` moves its values.
     """
-    cupy = require("cupy", "gpu")
+    return moved(data, Machine.detect().is_cluster)
+
+
+def moved(data: Any, to_workers: bool) -> Any:
+    """Where the GPUs are the workers', this process needs neither one nor CuPy."""
+    if not to_workers:
+        require("cupy", "gpu")
     if DaskTableInput.accepts(data):
-        return MovedFrame(data, to_gpu)
+        return MovedFrame(data, functools.partial(moved, to_workers=to_workers))
     if isinstance(data, xr.Dataset):
         numeric = [
             name for name in cf.features(cf.with_grid(data)) if data[name].dtype.kind in "biuf"
         ]
-        return data.assign({name: to_gpu(data[name]) for name in numeric})
+        return data.assign({name: moved(data[name], to_workers) for name in numeric})
     if isinstance(data, xr.DataArray):
         decoded = stored.lazily_decoded(data, data.dims[:1])
-        return decoded.copy(deep=False, data=to_gpu(decoded.data))
+        return decoded.copy(deep=False, data=moved(decoded.data, to_workers))
     if not isinstance(data, da.Array):
         raise TypeError(
             f"Only a Dask array or DataFrame, a DataArray or a Dataset can go to the GPU, not a "
             f"{type(data).__name__}. Convert it to one of these."
         )
-    meta = cupy.empty((0,) * data.ndim, dtype=data.dtype.newbyteorder("="))
+    empty = np.empty((0,) * data.ndim, data.dtype.newbyteorder("="))
+    meta = empty.view(OnWorkersGpu) if to_workers else require("cupy", "gpu").asarray(empty)
     return data.map_blocks(_upload, meta=meta)
 
 

@@ -132,7 +132,8 @@ def on_series(
     mapped = map_field(
         Mapping(
             new.matrix,
-            functools.partial(maps.at_rows, paired.matrix),
+            functools.partial(maps.at_rows, columns := paired.matrix),
+            columns.shape[1],
             new.places,
             progress,
             timing,
@@ -159,7 +160,12 @@ def _on_own_scores(model: Model, new: Input, order: Order, whiten: bool) -> Mapp
     }
     projector = Projector(model.decomposition, dtype=new.matrix.dtype, **options)
     job = Mapping(
-        new.matrix, projector.whole, new.places, model.progress, model.anomalies(new, order)
+        new.matrix,
+        projector.whole,
+        projector.width,
+        new.places,
+        model.progress,
+        model.anomalies(new, order),
     )
     in_float32 = job.operands()[-1]
     return (

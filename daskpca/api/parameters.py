@@ -1,5 +1,6 @@
 """Checks the estimator's parameters, and turns them into a request."""
 
+import os
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -9,11 +10,14 @@ from sklearn.utils import check_random_state
 
 from daskpca.errors import Message, Option
 from daskpca.inputs import Layout, weights
+from daskpca.inputs.files.location import Location
 from daskpca.model.request import ComponentCount, Request
 from daskpca.solvers.auto import EXACT_STREAM, LEAN_STREAM, SOLVERS, STREAMS
 
 DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(["n_components", "weights", "sample_dims", "max_passes", "progress"]),
+    **dict.fromkeys(
+        ["n_components", "weights", "sample_dims", "max_passes", "progress", "checkpoint"]
+    ),
     **{"solver": "auto", "center": True, "standardize": False, "whiten": False},
     **{"missing": "mask", "tol": 1e-6, "random_state": 0},
     **{"anomalies": None, "base_period": None, "detrend": False},
@@ -72,6 +76,10 @@ _RULES: dict[str, Rule] = {
     "tol": (lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number between 0 and 1"),
     "max_passes": (lambda v: v is None or (_is_int(v) and v >= 1), "a count from 1, or None"),
     "random_state": (_is_seed, "a whole number from 0, a RandomState, or None"),
+    "checkpoint": (
+        lambda v: isinstance(v, str | os.PathLike | Location | None) and v != "",
+        "a path or a URL",
+    ),
     "progress": (lambda v: isinstance(v, bool | None), "True, False or None"),
 }
 
@@ -123,9 +131,11 @@ def request_for(parameters: Mapping[str, Any], flat_weights: np.ndarray) -> Requ
     return Request.of({**parameters, "n_components": count}, flat_weights, seed)
 
 
-def name_of(given: Any) -> str | None:
-    """Weights as a word. They may be as large as a map, and a store holds them anyway."""
-    return given if given is None or isinstance(given, str) else "given"
+def plain(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """For a result or a report, with weights as a word. A checkpoint's URL may hold a secret."""
+    given = parameters["weights"]
+    word = given if given is None or isinstance(given, str) else "given"
+    return {name: v for name, v in parameters.items() if name != "checkpoint"} | {"weights": word}
 
 
 def restored(stored: Mapping[str, Any], request: Request, layout: Layout) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The PCA estimator: scikit-learn's contract, and no mathematics."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, Self, TypeVar
 
@@ -110,6 +111,9 @@ class PCA(TransformerMixin, Maps, Estimator):
         Seeds the start of the iterative solvers.
     progress : bool or None
         None shows a bar on a terminal or in a notebook once the work is slow.
+    checkpoint : path or URL, optional
+        A folder for the work so far. If the fit is killed, the same call goes on from there.
+        It is removed on success.
 
     Attributes
     ----------
@@ -177,6 +181,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         max_passes: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
         progress: bool | None = None,
+        checkpoint: str | os.PathLike | None = None,
     ) -> None:
         self.n_components = n_components
         self.solver = solver
@@ -193,6 +198,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         self.max_passes = max_passes
         self.random_state = random_state
         self.progress = progress
+        self.checkpoint = checkpoint
 
     # Fitting
 
@@ -230,7 +236,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         scores of shape (n_samples, n_components_)
             As ``transform`` gives them.
         """
-        return self._as_configured(self._fit_scores(X, sample_weight))
+        return self._as_configured(self._fit(X, sample_weight, with_scores=True))
 
     @_IfStreaming
     def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:

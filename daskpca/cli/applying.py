@@ -53,7 +53,7 @@ def transform(
     with stored_result(result, setting.storage_options) as (model, _):
         data = setting.open(sources, model.variables_, _sample_dims(model), allow_nameless=True)
     check_npy_is_scores(target, model.n_components_)
-    with setting.running():
+    with setting.running(), model._model.within_memory(data, denoise or fill):
         if denoise or fill:
             values = model.denoise(data) if denoise else model.fill(data)
             target.write(

@@ -1,6 +1,7 @@
 """The command that fits a model."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 from daskpca import PCA, store
 from daskpca.api import signs
 from daskpca.cli import options, reports
+from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
 from daskpca.inputs import cf
 from daskpca.inputs.pointing import feature_at
 from daskpca.solvers.auto import SOLVERS
+from daskpca.store.outputs import Output
 
 Signs = list[tuple[int, str, Any]]
 """A component, "positive_at" or "negative_at", and a place."""
@@ -65,6 +68,7 @@ Signs = list[tuple[int, str, Any]]
 )
 @options.sign("positive")
 @options.sign("negative")
+@options.checkpoint
 @click.option("--no-scores", is_flag=True, help="Store the model alone.")
 @click.option("--dry-run", is_flag=True, help="Print the plan; read no data and write nothing.")
 @with_setting
@@ -76,6 +80,7 @@ def fit(
     weights: str | None,
     positive_at: Signs,
     negative_at: Signs,
+    checkpoint: str | None,
     no_scores: bool,
     dry_run: bool,
     setting: Setting,
@@ -97,6 +102,7 @@ def fit(
           --scheduler tcp://scheduler:8786
     """
     output = setting.output(result, [*sources, *weight_files(weights)])
+    parameters["checkpoint"] = setting.checkpoint(checkpoint, [result, *sources])
     data = setting.open(sources, variables, sample_dims)
     given = open_weights(weights, sources, setting)
     model = PCA(sample_dims=samples_of(data, sample_dims, setting), weights=given, **parameters)
@@ -105,7 +111,8 @@ def fit(
         if dry_run:
             plan = model._plan(data, with_scores=not no_scores)
             return reports.show(str(plan), asdict(plan), setting.as_json)
-        model._fit_and_save(data, output, not no_scores, functools.partial(_orient, model, wanted))
+        finish = functools.partial(_finish, model, wanted, output)
+        model._fit(data, with_scores=not no_scores, then=finish)
     shown = store.redact(result)
     facts = {"result": shown, **reports.model_facts(model)}
     return reports.show(f"{model.summary()}\nWrote {shown}", facts, setting.as_json)
@@ -128,6 +135,8 @@ def _check_signs(model: PCA, data: Any, wanted: Signs) -> None:
         feature_at(place, layout, np.ones(layout.size, dtype=bool))
 
 
-def _orient(model: PCA, wanted: Signs) -> None:
-    for component, sign, place in wanted:
-        model._adopt(model.orient(component, **{sign: place})._fitted, model._layout)
+def _finish(model: PCA, wanted: Signs, output: Output, scores: Callable[[], Any]) -> None:
+    with rescuing(model):
+        for component, sign, place in wanted:
+            model._adopt(model.orient(component, **{sign: place})._fitted, model._layout)
+        model._save(output, scores)

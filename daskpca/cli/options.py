@@ -203,3 +203,8 @@ csv_options = click.option(
     callback=_csv_options,
     help="DuckDB's options, for a CSV file whose form it cannot tell. Errors name them.",
 )
+checkpoint = click.option(
+    "--checkpoint",
+    metavar="PATH",
+    help="A folder or URL for the work so far, from which the same command goes on after a kill.",
+)

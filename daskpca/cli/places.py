@@ -25,7 +25,9 @@ def check_npy_is_scores(output: Output, k: int) -> None:
             )
 
 
-def check_apart(output: str, inputs: Iterable[str], options: StorageOptions) -> None:
+def check_apart(
+    output: str, inputs: Iterable[str], options: StorageOptions, role: str = "output"
+) -> None:
     """Refuse an output whose writing would change one of the inputs."""
     target = place(output, options)
     for path in inputs:
@@ -33,6 +35,8 @@ def check_apart(output: str, inputs: Iterable[str], options: StorageOptions) -> 
         inside, around = _within(target, source), _within(source, target)
         if inside or around:
             relation = "is" if inside and around else "lies inside" if inside else "holds"
+            if role != "output":
+                raise ValueError(f"The {role} {output} {relation} {path}. Give it its own path.")
             raise ValueError(
                 f"The output {output} {relation} the input {path}. Choose another path: the "
                 "last one on the command line is the one that is written."

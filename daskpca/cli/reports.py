@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from daskpca import PCA
-from daskpca.api.parameters import name_of
+from daskpca.api.parameters import plain
 
 
 def show(text: str, facts: Mapping[str, Any], as_json: bool) -> None:
@@ -29,7 +29,7 @@ def model_facts(model: PCA) -> dict[str, Any]:
         "explained_variance_ratio": model.explained_variance_ratio_,
         "singular_values": model.singular_values_,
         "noise_variance": model.noise_variance_,
-        "parameters": model.get_params() | {"weights": name_of(model.weights)},
+        "parameters": plain(model.get_params()),
     }
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import dask
 
-from daskpca import to_gpu
+from daskpca.api.gpu import moved
 from daskpca.cli import options
 from daskpca.cli.places import check_apart
 from daskpca.inputs.decoding import OutOfRange
 from daskpca.inputs.files import Opening, open_sources
 from daskpca.inputs.files.credentials import StorageOptions
-from daskpca.inputs.files.location import options_for
+from daskpca.inputs.files.location import Location, options_for, place
 from daskpca.inputs.files.selection import Selection
 from daskpca.store.outputs import Output
 from daskpca.thresholds import thresholds
@@ -45,6 +45,12 @@ class Setting:
         output.check(only_scores)
         return output
 
+    def checkpoint(self, path: str | None, others: Sequence[str]) -> Location | None:
+        if path is None:
+            return None
+        check_apart(path, others, self.storage_options, "checkpoint")
+        return place(path, self.storage_options)
+
     def open(
         self,
         sources: Sequence[str],
@@ -55,7 +61,7 @@ class Setting:
         shared = {name: getattr(self, name) for name in Opening._fields[2:]}
         data = open_sources(sources, Opening(variables, sample_dims, **shared), allow_nameless)
         data = Selection(self.sel, self.months)(data)
-        return to_gpu(data) if self.gpu else data
+        return moved(data, to_workers=self.scheduler is not None) if self.gpu else data
 
     @contextmanager
     def running(self) -> Iterator[None]:

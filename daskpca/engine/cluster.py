@@ -14,6 +14,7 @@ from dask.typing import Key
 from distributed import Client, Future
 
 from daskpca.engine import dask_internals, resources
+from daskpca.engine.retries import RETRIES
 from daskpca.engine.watch import Watch
 from daskpca.errors import LostDataError
 from daskpca.thresholds import thresholds
@@ -41,18 +42,30 @@ def _own_spill_room(dask_worker: distributed.Worker) -> float:
     return resources.scratch_room(Path(dask_internals.spill_folder(dask_worker))) if spills else 0
 
 
+@contextlib.contextmanager
+def one_worker(client: Client) -> Iterator[None]:
+    """Waits for one. An adaptive cluster grows only for a task, and stays while that is held."""
+    with _connected(client):
+        task = None if client.nthreads() else client.submit(int, pure=False)
+        if task:
+            task.result()
+    yield
+
+
 def send(client: Client, key: str, value: Any) -> Future:
     """To one worker, from which the others fetch it.
 
     A broadcast would be undone by Dask's memory manager, and never ends if a worker dies in it.
     """
-    with _connected(client):
-        if not client.nthreads():
-            client.submit(int, pure=False).result()  # an adaptive cluster grows only for tasks
+    with _connected(client), one_worker(client):
         try:
             return client.scatter({key: value}, timeout=_PAUSED_SECONDS)[key]
         except OSError as error:
             raise LostDataError from error
+
+
+def holds_futures(arrays: list) -> bool:
+    return bool(distributed.futures_of(arrays))
 
 
 def release(persisted: list) -> None:
@@ -60,11 +73,11 @@ def release(persisted: list) -> None:
         future.release()
 
 
-def compute(client: Client, collections: list, watch: Watch) -> list:
-    with _connected(client), distributed.span(f"daskpca {watch.label}") as span:
+def compute(client: Client, collections: list, watch: Watch, retry: bool) -> list:
+    with _connected(client), _stepping_aside(), distributed.span(f"daskpca {watch.label}") as span:
         futures: list[Future] = []
         try:
-            futures += client.compute(collections)
+            futures += client.compute(collections, retries=RETRIES if retry else 0)
             if watch.shown:
                 _follow(client, futures, span, watch)
             return client.gather(futures)
@@ -76,6 +89,18 @@ def compute(client: Client, collections: list, watch: Watch) -> list:
         finally:
             for future in futures:
                 future.release()
+
+
+def _stepping_aside() -> contextlib.AbstractContextManager:
+    """A fit inside a task gives up its thread, which its own tasks may be waiting for."""
+    return distributed.worker_client() if _this_worker() else contextlib.nullcontext()
+
+
+def _this_worker() -> distributed.Worker | None:
+    try:
+        return distributed.get_worker()
+    except ValueError:
+        return None
 
 
 @contextlib.contextmanager
@@ -151,9 +176,5 @@ async def _until(condition: Callable[[], bool]) -> None:
 
 
 def stop_if_cancelled() -> None:
-    try:
-        worker = distributed.get_worker()
-    except ValueError:
-        return
-    if dask_internals.is_cancelled(worker):
+    if (worker := _this_worker()) and dask_internals.is_cancelled(worker):
         raise distributed.Reschedule  # not an error, since the task may be wanted again by now

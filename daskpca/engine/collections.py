@@ -64,9 +64,12 @@ def stream_to(
     sources: Sequence[da.Array], targets: Sequence[Any], *, progress: bool | None
 ) -> None:
     """Write lazy arrays into arrays on disk, in one computation."""
-    on_host = [source.map_blocks(to_host, meta=np.empty(0, source.dtype)) for source in sources]
-    stored = da.store(on_host, list(targets), lock=False, compute=False)
+    stored = da.store(list(map(_on_host, sources)), list(targets), lock=False, compute=False)
     Machine.detect().compute([stored] if len(sources) == 1 else list(stored), "writing", progress)
+
+
+def _on_host(array: da.Array) -> da.Array:
+    return array.map_blocks(to_host, meta=np.empty(0, array.dtype))
 
 
 def blocks(
@@ -78,7 +81,7 @@ def blocks(
     be made of the same chunks.
     """
     machine, todo = Machine.detect(), []
-    for number, array in enumerate(arrays):
+    for number, array in enumerate(map(_on_host, arrays)):
         regions = da.core.slices_from_chunks(array.chunks)
         for place, (region, value) in enumerate(zip(regions, array.to_delayed().flat, strict=True)):
             todo.append((place / len(regions), number, region, value))
@@ -86,7 +89,7 @@ def blocks(
     largest = max((math.prod(a.chunksize) * a.dtype.itemsize for a in arrays), default=1)
     for batch in in_batches(todo, max(machine.threads, _CHUNK_BYTES // max(largest, 1))):
         values = machine.compute([block[-1] for block in batch], "writing", progress)
-        yield from ((*block[1:3], to_host(own)) for block, own in zip(batch, values, strict=True))
+        yield from ((*block[1:3], own) for block, own in zip(batch, values, strict=True))
 
 
 def in_batches(items: Sequence, size: int) -> Iterator[Sequence]:

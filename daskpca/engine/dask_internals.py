@@ -12,6 +12,7 @@ import dask
 import dask.array as da
 import dask.core
 import dask.threaded
+from dask._task_spec import convert_legacy_graph
 from dask.base import get_scheduler
 from dask.callbacks import local_callbacks
 from dask.delayed import Delayed
@@ -50,9 +51,30 @@ def aliased(value: Delayed) -> Delayed:
     return Delayed(key, {**value.dask, key: value.key})
 
 
-def as_delayed(root: Key, tasks: Tasks) -> Delayed:
+def as_delayed(root: Key, tasks: Tasks, arrays: Sequence[Any] = ()) -> Delayed:
+    """The tasks of the ``arrays`` stay in their layers, which hold their annotations."""
     needed = reachable([root], lambda key: dependencies(tasks, key))
-    return Delayed(root, {key: tasks[key] for key in needed if key in tasks})
+    theirs = {key for array in arrays for key in array.__dask_graph__()}
+    own = {key: tasks[key] for key in needed if key in tasks and key not in theirs}
+    if not arrays:
+        return Delayed(root, own)
+    return Delayed(root, HighLevelGraph.from_collections(str(root), own, arrays), layer=str(root))
+
+
+def with_tasks_wrapped(get: Callable, wrapper: Callable) -> Callable:
+    """A local scheduler that runs each task as ``wrapper(task, values of its inputs)``."""
+
+    def wrapped_get(graph: Any, keys: Any, **options: Any) -> Any:
+        tasks = convert_legacy_graph(
+            graph if isinstance(graph, Mapping) else graph.__dask_graph__()
+        )
+        for key, node in tasks.items():
+            if isinstance(node, Task):
+                body = functools.partial(wrapper, node)
+                tasks[key] = task_with_inputs(key, body, tuple(node.dependencies))
+        return get(tasks, keys, **options)
+
+    return wrapped_get
 
 
 def run(tasks: Tasks, key: Key, inputs: Mapping[Key, Any]) -> Any:
@@ -76,7 +98,7 @@ def optimised(arrays: Iterable[da.Array], keys: list[Key]) -> Tasks:
     return {**da.Array.__dask_optimize__(graph, keys), **futures}
 
 
-def dependencies(tasks: Tasks, key: Key) -> Collection[Key]:
+def dependencies(tasks: Mapping[Key, Any], key: Key) -> Collection[Key]:
     """Unlike Dask's function, this also gives the futures that are not in ``tasks``."""
     found = tasks.get(key)
     if isinstance(found, Task | Alias):
@@ -97,11 +119,17 @@ def is_computed(tasks: Tasks, key: Key) -> bool:
     )
 
 
+def annotations(arrays: Iterable[da.Array]) -> list[tuple[str, Any]]:
+    """What ``dask.annotate`` has said of any of their tasks."""
+    layers = (layer for array in arrays for layer in getattr(array.dask, "layers", {}).values())
+    return [item for layer in layers for item in (layer.annotations or {}).items()]
+
+
 def wrapped_array(array: da.Array) -> Any:
     """What ``da.from_array`` or ``da.from_zarr`` slices to make this array; else None."""
     layers = getattr(array.dask, "layers", {})
     original = f"original-{array.name}"
-    untouched = layers.keys() == {original, array.name}
+    untouched = layers.keys() == {original, array.name} and not annotations([array])
     return layers[original].get(original) if untouched else None
 
 

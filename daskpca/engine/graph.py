@@ -39,9 +39,11 @@ def pass_graph(strips: Strips, machine: Machine, work: task.Work, initial: task.
             tasks[key] = dask_internals.task_with_inputs(key, body, needs, shared.key, previous)
             previous = key
         ends.append(previous)
-    return dask_internals.as_delayed(
-        _tree(tasks, ends, shared.key, f"daskpca-merge-{token}"), tasks
-    )
+    root = _tree(tasks, ends, shared.key, f"daskpca-merge-{token}")
+    if work.on_gpu:  # the client may have none
+        key = (f"daskpca-download-{token}", 0)
+        tasks[key], root = dask_internals.task(key, task.on_host, root), key
+    return dask_internals.as_delayed(root, tasks, strips.annotated)
 
 
 def chains(strips: Strips, machine: Machine) -> list[Chain]:

@@ -56,6 +56,7 @@ class Kept:
         self.is_whole = None not in self._parts
         self.was_read = self.is_whole or any(read and not part for part, read in outcomes)
         """Whether the reading so far adds one to the reads of the passes that follow."""
+        self.checksum = sum(read.checksum for part in self._parts if part for read in part.reads)
         if turned:
             self._take_over(turned, budget)
         self._tiles = [r.lines for p in self._parts if p for r in p.reads if len(r.lines.rows)]

@@ -1,6 +1,7 @@
 """Runs work on this machine: graphs on Dask's local schedulers, and plain jobs on threads."""
 
 import contextlib
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,17 +11,21 @@ from typing import Any
 import dask
 import dask.threaded
 
-from daskpca.engine.dask_internals import compute_watched
+from daskpca.engine.dask_internals import compute_watched, with_tasks_wrapped
+from daskpca.engine.retries import RETRIES, retried
 from daskpca.engine.watch import Watch
 from daskpca.numerics import buffers
 
 _thread = threading.local()
 
 
-def compute(get: Callable, threads: int, collections: list, watch: Watch) -> list:
+def compute(get: Callable, threads: int, collections: list, watch: Watch, retry: bool) -> list:
+    scheduler = with_tasks_wrapped(get, functools.partial(retried, RETRIES)) if retry else get
     with _pool(threads) as pool:
         options = {"pool": pool} if get is dask.threaded.get else {}
-        return compute_watched(collections, watch.advance, watch.suspects, scheduler=get, **options)
+        return compute_watched(
+            collections, watch.advance, watch.suspects, scheduler=scheduler, **options
+        )
 
 
 def run(jobs: Sequence[Iterator], threads: int, steps: int, watch: Watch) -> list:

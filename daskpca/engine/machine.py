@@ -53,6 +53,10 @@ class Machine:
     """What the job may still take, in all processes together."""
     keep_share: float = 0.5
     """How much of that a fit may fill with its data."""
+    used: float = 0.0
+    """What this process holds already."""
+    is_capped: bool = False
+    """Whether ``daskpca.memory`` is set. What the process holds for other ends is then extra."""
 
     @classmethod
     def detect(cls, lazy: bool = True) -> "Machine":
@@ -67,12 +71,14 @@ class Machine:
         used, free = resources.used_memory(), resources.free_memory()
         memory = parse_bytes(limit) if limit else used + free
         if lazy and client:
-            return cls._of_cluster(client, memory)
+            own: dict[str, Any] = {"used": used, "is_capped": bool(limit)}
+            return dataclasses.replace(cls._of_cluster(client, memory), **own)
         threads = 1 if get is dask.get else dask.config.get("num_workers", None) or CPU_COUNT
         # A limit says that the memory is there to be used.
-        spare = (min(memory - used, free), 1.0) if limit else (free, 0.5)
+        left = memory - max(used + thresholds.import_bytes, thresholds.interpreter_bytes)
+        spare = (max(min(left, free), 0), 1.0) if limit else (free, 0.5)
         get = get if lazy else dask.threaded.get
-        return cls(get, threads, threads, memory, memory, None, None, *spare)
+        return cls(get, threads, threads, memory, memory, None, None, *spare, used, bool(limit))
 
     @classmethod
     def for_small_work(cls) -> "Machine":
@@ -116,14 +122,30 @@ class Machine:
         room = max(self.memory - thresholds.interpreter_bytes, 1) / 3 / self.threads_per_process
         return int(min(room, thresholds.most_strip_bytes))
 
+    def with_workers(self, arrays: Callable[[], list]) -> "Machine":
+        """Once a cluster that has none has got some, so that a job is planned for their memory."""
+        if not (self.client and self.assumption) or _cluster().holds_futures(arrays()):
+            return self  # data that was on the workers went with them, which the first pass tells
+        with _cluster().one_worker(self.client):
+            return self.detect()
+
+    def with_gpu_memory(self) -> "Machine":
+        """Limited to what is free on the GPU, or on the fullest of the workers' GPUs."""
+        if self.client:
+            memory = min(self.client.run(resources.gpu_memory).values(), default=self.memory)
+        else:
+            memory = resources.gpu_memory()
+        free = min(self.free_memory, memory * self.threads / self.threads_per_process)
+        return dataclasses.replace(self, memory=min(self.memory, memory), free_memory=free)
+
     def with_threads(self, threads: int) -> "Machine":
         if self.is_cluster:
             return self
         return dataclasses.replace(self, threads=threads, threads_per_process=threads)
 
-    def limited_to(self, memory: float) -> "Machine":
-        free = min(self.free_memory, memory)
-        return dataclasses.replace(self, memory=min(self.memory, memory), free_memory=free)
+    def as_default(self) -> contextlib.AbstractContextManager:
+        """Makes Dask's local schedulers use no more threads than this has."""
+        return dask.config.set({} if self.is_cluster else {"num_workers": self.threads})
 
     def share(self, value: Any) -> Delayed:
         """A value that many tasks need, sent once to each worker."""
@@ -137,16 +159,24 @@ class Machine:
     def release(self, persisted: list) -> None:
         _cluster().release(persisted)
 
-    def compute(self, collections: list, label: str, progress: bool | None, tasks: int = 0) -> list:
+    def compute(
+        self,
+        collections: list,
+        label: str,
+        progress: bool | None,
+        tasks: int = 0,
+        retry: bool = True,
+    ) -> list:
         """On failure or Ctrl-C this returns only once the running tasks have ended.
 
-        ``tasks`` is how many can run at once, if that may be fewer than the threads.
+        ``tasks`` is how many can run at once, if that may be fewer than the threads. ``retry`` is
+        for graphs whose tasks do not try their reads again by themselves.
         """
         at_once = min(tasks or self.threads, self.threads)
         with blas_shared_by(at_once), Watch(label, progress) as watch:
             if self.client:
-                return _cluster().compute(self.client, collections, watch)
-            return local.compute(self.get, self.threads, collections, watch)
+                return _cluster().compute(self.client, collections, watch, retry)
+            return local.compute(self.get, self.threads, collections, watch, retry)
 
     def run(self, jobs: Sequence[Iterator], steps: int, label: str, progress: bool | None) -> list:
         """As ``compute``, for jobs that need no graph. Each yields its result last."""

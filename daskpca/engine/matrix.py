@@ -7,21 +7,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import dask
 import dask.array as da
 import numpy as np
 
+from daskpca.engine import dask_internals
 from daskpca.engine.collections import with_lengths
 from daskpca.engine.machine import Machine
+from daskpca.engine.retries import RETRIES
 from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source
 from daskpca.engine.sources.base import Chunks, even_chunks
 from daskpca.engine.spans import Span, spans
+from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import (
     Array,
     as_matrix,
     densify,
     float_type,
+    is_for_gpu,
     is_sparse,
-    namespace,
     to_host,
 )
 from daskpca.thresholds import thresholds
@@ -30,6 +34,8 @@ UNKNOWN_CHUNK_BYTES = 128 * 2**20
 """What a chunk of unknown length is taken to hold: Dask's own default size."""
 SPARSE_DENSITY = 0.01
 """What share of a lazy sparse array is taken to be stored."""
+
+_PLACING = ("resources", "workers", "priority", "executor")
 
 Describe = Callable[[int, int], str]
 """A row and a column in the user's words."""
@@ -44,11 +50,14 @@ class Matrix:
     sample_ndim: int
     lazy: bool
     """Whether the user handed in lazy data, and so expects Dask's scheduler and lazy results."""
+    density: float | None = None
+    """The share of values that its sparse sources are taken to store, if they do not say."""
 
     @classmethod
     def of(cls, sources: Sequence[Source], sample_ndim: int = 1, lazy: bool = False) -> "Matrix":
         """All sources are cut along the samples as the largest one that is not in memory is."""
         own = [source.chunks(range(sample_ndim)) for source in sources]
+        require_within_limit(sum(math.prod(map(len, chunks)) for chunks in own), "chunks")
         sizes = [(not source.in_memory, math.prod(source.shape)) for source in sources]
         rows = own[sizes.index(max(sizes))][:sample_ndim]
         return cls(tuple(sources), tuple((*rows, *c[sample_ndim:]) for c in own), sample_ndim, lazy)
@@ -82,9 +91,20 @@ class Matrix:
             return Matrix.of([self.stream.counted(self.machine())], lazy=self.lazy)
         return Matrix.of([DaskSource(with_lengths(self.arrays[0]))], lazy=True)
 
+    @property
+    def guesses_density(self) -> bool:
+        return self.sparse and self.density is None and self.sources[0].density is None
+
+    def with_known_density(self, machine: Machine) -> "Matrix":
+        """This reads the first chunk, which stands for all."""
+        first = self.arrays[0].blocks[(0,) * self.arrays[0].ndim].to_delayed().item()
+        (density,) = machine.compute([dask.delayed(_density)(first)], "measuring", False)
+        return dataclasses.replace(self, density=density)
+
     def persisted(self, machine: Machine) -> "Matrix":
         """With its chunks held by the workers of a cluster, which spill them as they see fit."""
-        sources = tuple(map(DaskSource, machine.client.persist(self.arrays)))
+        how = {"optimize_graph": False} if self.is_placed else {"retries": RETRIES}
+        sources = tuple(map(DaskSource, machine.client.persist(self.arrays, **how)))
         return dataclasses.replace(self, sources=sources)
 
     def in_strips_of(self, rows: int) -> "Matrix":
@@ -142,11 +162,17 @@ class Matrix:
 
     @cached_property
     def on_gpu(self) -> bool:
-        return namespace(self.meta) is not np
+        return is_for_gpu(self.meta)
 
     @cached_property
     def in_memory(self) -> bool:
         return all(source.in_memory for source in self.sources)
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether its graph says where or when tasks must run."""
+        arrays = [source.array for source in self.sources if isinstance(source, DaskSource)]
+        return any(name in _PLACING for name, _ in dask_internals.annotations(arrays))
 
     @property
     def is_plain(self) -> bool:
@@ -179,7 +205,7 @@ class Matrix:
         """Memory for each entry of the matrix."""
         if not self.sparse:
             return self.itemsize
-        guess = SPARSE_DENSITY * (self.itemsize + 4)
+        guess = (self.density or SPARSE_DENSITY) * (self.itemsize + 4)
         return max(guess if s.density is None else s.value_bytes for s in self.sources)
 
     @cached_property
@@ -205,6 +231,15 @@ class Matrix:
     def nbytes(self) -> float:
         return self.nominal_n * self.p * self.value_bytes
 
+    @property
+    def n_chunks(self) -> int:
+        return self.n_strips(False) * self.n_strips(True)
+
+    @cached_property
+    def n_tasks(self) -> int:
+        """In the graphs that the user gave."""
+        return sum(len(s.array.dask) for s in self.sources if isinstance(s, DaskSource))
+
     def n_strips(self, by_feature: bool) -> int:
         """How many strips of whole rows, or of whole columns, the chunks make up."""
         if by_feature:
@@ -223,3 +258,7 @@ class Matrix:
             return 1
         lines_that_fit = max(1, int(min(limit / (length * self.value_bytes), lines)))
         return math.ceil(lines / lines_that_fit)
+
+
+def _density(chunk: Array) -> float:
+    return max(chunk.nnz, 1) / max(math.prod(chunk.shape), 1) if is_sparse(chunk) else 1.0

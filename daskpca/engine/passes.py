@@ -57,6 +57,8 @@ class PassLog:
         if self._first is None:
             copied = sum((one.copied for one in slices), ())
             self._first = Partial(None, 0, sum(one.n_lines for one in slices), copied)
+        if not self.verify:
+            return
         expected = self._checksums.setdefault(chunks, slices[0].checksum)
         if any(one.checksum != expected for one in slices):
             raise InputChangedError

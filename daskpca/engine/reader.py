@@ -11,11 +11,12 @@ from dask.delayed import Delayed
 from daskpca.engine import running, task
 from daskpca.engine.budget import Budget
 from daskpca.engine.graph import pass_graph
+from daskpca.engine.journal import Journal
 from daskpca.engine.kept import Keeping, Kept
 from daskpca.engine.machine import Machine, despite_lost_operands
 from daskpca.engine.matrix import Matrix
 from daskpca.engine.passes import PassLog
-from daskpca.engine.strips import Chunked, Sweep
+from daskpca.engine.strips import Chunked, Strips, Sweep
 from daskpca.numerics.fold import Fold, Stage
 
 S = TypeVar("S")
@@ -39,6 +40,7 @@ class Reader:
     float32_stages: tuple[Stage, ...] = ()
     stride: int = 1
     """Above 1, a pass takes only every so many strips, and is not entered in the log."""
+    journal: Journal | None = None
 
     @classmethod
     def of(
@@ -64,7 +66,10 @@ class Reader:
     def keeping(self, how: Keeping, budget: Budget) -> "Reader":
         """One whose passes use what the budget has room for, which this reads."""
         assert isinstance(self.source, Chunked)
+        how = how._replace(verify=True) if self.journal else how
         kept = Kept(self.source, how, budget, self.machine, self.progress)
+        if self.journal and kept.is_whole:
+            self.journal.confirm(kept.checksum)
         self.log.reads += kept.was_read
         self.log.verify = not kept.is_whole
         return dataclasses.replace(self, source=kept)
@@ -82,7 +87,7 @@ class Reader:
 
     def uncapped(self) -> "Reader":
         """One for work after the fit, which its log neither counts nor caps."""
-        return dataclasses.replace(self, log=self.log.successor())
+        return dataclasses.replace(self, log=self.log.successor(), journal=None)
 
     def with_stage(self, stage: Stage, in_float32: Stage | None = None) -> "Reader":
         """``in_float32`` is a quicker form of it, for folds that round to float32 anyway."""
@@ -115,11 +120,15 @@ class Reader:
         slices: list[task.Partial] = []
         for number, sweep in enumerate(sweeps, first):
             label = f"pass {number}: {fold.name}" if self.stride == 1 else f"sampling {fold.name}"
-            run = functools.partial(self._run, sweep, work, previous, label)
-            outcome = despite_lost_operands(run)
-            previous, slices = outcome.summary, [*slices, outcome._replace(summary=None)]
+            slices.append(self._run(sweep, work, None if slices else previous, label))
+            if len(slices) > 1:  # only the last holds a summary, which is that of all
+                summary = task.merge(work, *slices[-2:]).summary
+                slices[-2:] = (
+                    slices[-2]._replace(summary=None),
+                    slices[-1]._replace(summary=summary),
+                )
         self.log.end(slices, isinstance(self.source, Kept) and fold.by_feature)
-        return previous
+        return slices[-1].summary
 
     def read_later(self, fold: type[Fold], *operands: Any) -> Delayed:
         """The summary of a pass, to be computed when the user asks for it."""
@@ -131,7 +140,7 @@ class Reader:
         return first.summary
 
     def _work(self, fold: type[Fold], operands: tuple) -> task.Work:
-        return task.Work(fold, operands, self.stages, self.log.wanted_rows)
+        return task.Work(fold, operands, self.stages, self.log.wanted_rows, self.matrix.on_gpu)
 
     def _sweeps(self, fold: type[Fold]) -> list[Sweep]:
         cuts = self.passes_per_read(fold.by_feature)
@@ -141,4 +150,12 @@ class Reader:
     def _run(self, sweep: Sweep, work: task.Work, previous: Any, label: str) -> task.Partial:
         strips = self.source.strips(sweep)
         strips = strips._replace(strips=strips.strips[self.stride // 2 :: self.stride])
-        return running.one_pass(strips, work, previous, self.machine, label, self.progress)
+
+        def run(some: Strips) -> task.Partial:
+            how = some, work, previous, self.machine, label, self.progress
+            return despite_lost_operands(functools.partial(running.one_pass, *how))
+
+        if self.journal is None:
+            return run(strips)
+        assert previous is None
+        return self.journal.one_pass((sweep, self.stride), strips, work, self.machine.threads, run)

@@ -11,6 +11,7 @@ from dask.typing import Key
 from daskpca.engine import dask_internals
 from daskpca.engine.dask_internals import Tasks, dependencies, is_computed, is_remote, reachable
 from daskpca.engine.matrix import Matrix
+from daskpca.engine.retries import RETRIES
 
 _OWN_TASKS = 32
 _REDUCED_TASKS = 9  # a task that so many go into, and that several use, is a reduction
@@ -33,8 +34,8 @@ class Recipe(NamedTuple):
 class ChunkGraph:
     """The graph of a matrix's chunks, with a recipe for each.
 
-    A graph that cannot be taken apart is left whole, and Dask makes every chunk. That is slower
-    and holds more chunks at a time, and gives the same values.
+    A graph that cannot be taken apart, or that says where its tasks must run, is left whole, and
+    Dask makes every chunk. That gives the same values, more slowly and in more memory.
     """
 
     def __init__(self, matrix: Matrix) -> None:
@@ -43,13 +44,15 @@ class ChunkGraph:
             (a.name, *index) for a in matrix.arrays for index in np.ndindex(a.numblocks)
         ]
         self._users: Counter[Key] = Counter()
+        asked = [v for name, v in dask_internals.annotations(matrix.arrays) if name == "retries"]
+        self.retries = max([RETRIES, *(count for count in asked if isinstance(count, int))])
+        self.annotated = matrix.arrays if matrix.is_placed else []
         try:
-            self._take_apart(keys)
+            self._leave_whole(keys) if self.annotated else self._take_apart(keys)
         except (AttributeError, KeyError, TypeError):
-            self.tasks = {
-                k: v for array in matrix.arrays for k, v in array.__dask_graph__().items()
-            }
-            self._recipes, self.independent = {key: Recipe(key, {}, (key,)) for key in keys}, False
+            self._leave_whole(keys)
+        shared = {key for recipe in self._recipes.values() for key in recipe.shared}
+        self.shares_work = any(is_computed(self.tasks, key) for key in shared)
 
     def recipe(self, part: int, index: tuple[int, ...]) -> Recipe:
         return self._recipes[self._names[part], *index]
@@ -71,6 +74,10 @@ class ChunkGraph:
         own = set(reachable(first, lambda key: () if is_reduction(key) else inputs(key)))
         reductions = set(filter(is_reduction, own))
         return not (own - reductions).isdisjoint(reachable(reductions, inputs))
+
+    def _leave_whole(self, keys: list[Key]) -> None:
+        self.tasks = {k: v for a in self._matrix.arrays for k, v in a.__dask_graph__().items()}
+        self._recipes, self.independent = {key: Recipe(key, {}, (key,)) for key in keys}, False
 
     def _take_apart(self, keys: list[Key]) -> None:
         self.tasks = dask_internals.optimised(self._matrix.arrays, keys)

@@ -11,6 +11,12 @@ from pathlib import Path
 
 import dask
 import psutil
+from dask.system import CPU_COUNT
+
+from daskpca.errors import require
+
+_OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_RESERVED_BY_A_THREAD = 160e6  # its stack, an arena of the allocator, and a buffer of BLAS
 
 # These are memory, or are too slow or too widely shared to be written to unasked.
 _NOT_LOCAL_DISKS = re.compile(
@@ -24,20 +30,36 @@ def used_memory() -> int:
 
 def free_memory() -> float:
     """What this process can take beyond what it has."""
-    return min(psutil.virtual_memory().available, _cgroup_limit() - used_memory())
+    available = psutil.virtual_memory().available
+    return max(min(available, cgroup_limit() - used_memory(), _free_addresses()), 0)
+
+
+def gpu_memory() -> int:
+    """Bytes that are free on this process's GPU, or that CuPy holds idle."""
+    cupy = require("cupy", "gpu")
+    return cupy.empty(0).device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+
+
+def _free_addresses() -> float:
+    """Under ``ulimit -v``, which also counts what each thread reserves and never touches."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return math.inf
+    limit, _ = (process := psutil.Process()).rlimit(psutil.RLIMIT_AS)
+    if limit == psutil.RLIM_INFINITY:
+        return math.inf
+    return limit - process.memory_info().vms - _RESERVED_BY_A_THREAD * CPU_COUNT
 
 
 @functools.cache
-def _cgroup_limit() -> float:
+def cgroup_limit(groups: Path = _OWN_GROUPS, root: Path = _ALL_GROUPS) -> float:
     """The tightest limit on this process's control group and those above it, on Linux."""
     limits = [math.inf]
-    groups = Path("/proc/self/cgroup")
     found = re.findall(r"(?m)^\d+:(memory|):/(.*)$", groups.read_text() if groups.exists() else "")
     for controller, group in found:
         name = "memory.limit_in_bytes" if controller else "memory.max"  # versions 1 and 2
         for level in (Path(group), *Path(group).parents):
             with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-                limits.append(int(Path("/sys/fs/cgroup", controller, level, name).read_text()))
+                limits.append(int(Path(root, controller, level, name).read_text()))
     return min(limits)
 
 

@@ -19,12 +19,17 @@ from daskpca.errors import explaining
 from daskpca.numerics.arrays import Array, as_matrix, densify, namespace
 from daskpca.numerics.tiles import Tile
 
+_SUMS_AT_ONCE = 8  # of chunks that share their rows, on the way to their total
+_SMALL_SUMS = 2**13  # bytes for each row
+
 
 class RowFunction(Protocol):
     """Makes ``width`` numbers of each row: at once, or from sums over chunks of its columns."""
 
     width: int
     dtype: np.dtype
+    sums_per_row: int
+    """How many numbers ``partial`` gives."""
 
     def whole(self, strip: Tile) -> Array: ...
 
@@ -50,6 +55,8 @@ def project(matrix: Matrix, function: RowFunction, describe: Describe, machine: 
         with explaining(describe):
             values = function.whole(next(strip({})).lines)
         return values.reshape(*shape[: matrix.sample_ndim], function.width)
+    if _SUMS_AT_ONCE * 8 * function.sums_per_row > max(matrix.p * matrix.itemsize, _SMALL_SUMS):
+        function = _Gathering(function)
     kernel, ndim = machine.share(_Kernel(matrix, function, describe)), matrix.sample_ndim
     chunks = (*matrix.chunks[0][:ndim], (function.width,))
     meta = _meta(matrix.meta, ndim + 1, function.dtype)
@@ -112,6 +119,32 @@ def _finish(kernel: "_Kernel", *parts: _Sums, block_id: tuple) -> Array:
         return kernel.function.finish(total.sums, rows).reshape(*total.shape, kernel.function.width)
 
 
+class _Gathering:
+    """A function whose sums would be larger than the rows. The chunks themselves are joined."""
+
+    def __init__(self, function: RowFunction) -> None:
+        self.whole, self.width, self.dtype = function.whole, function.width, function.dtype
+        self.sums_per_row, self._size = 0, function.__sizeof__()
+
+    def __sizeof__(self) -> int:
+        return self._size
+
+    def partial(self, chunk: Tile) -> list[Tile]:
+        return [chunk]
+
+    @staticmethod
+    def combine(parts: Sequence[list[Tile]]) -> list[Tile]:
+        return [tile for part in parts for tile in part]
+
+    def finish(self, sums: list[Tile], rows: np.ndarray) -> Array:
+        width = sum(len(tile.columns) for tile in sums)
+        dtype = np.result_type(*(tile.values.dtype for tile in sums))
+        values = namespace(sums[0].values).empty((len(rows), width), dtype)
+        for tile in sums:
+            values[:, tile.columns] = densify(tile.values)
+        return self.whole(Tile(values, rows, np.arange(width)))
+
+
 class _Kernel:
     """All that the tasks of one projection share."""
 
@@ -131,27 +164,30 @@ def expand(
     if not isinstance(scores, da.Array):
         return _expand_at_once(scores, expansion, chunks, machine)
     scores, parts, offset = scores.rechunk({-1: -1}), [], 0
-    samples = tuple(range(scores.ndim - 1))
     for part_chunks in chunks:
         columns = spans(part_chunks, offset=offset)
         offset += math.prod(columns[0].shape)
-        shared = machine.share([(span, expansion.select(span.positions())) for span in columns])
-        features = tuple(range(len(samples), len(samples) + len(part_chunks)))
-        numbers = np.arange(len(columns)).reshape([len(sizes) for sizes in part_chunks])
+        shared = machine.share({s.index: (s, expansion.select(s.positions())) for s in columns})
+        # Dask's ordering is quadratic in the chunks unless the scores need all that those do.
+        needing = da.map_blocks(_first, scores, shared, meta=da.utils.meta_from_array(scores))
+        ndim = scores.ndim - 1 + len(part_chunks)
         parts.append(
-            da.blockwise(
+            da.map_blocks(
                 _expand_chunk,
-                samples + features,
-                *(scores, (*samples, -1)),
-                *(da.from_array(numbers, chunks=1), features),
-                *(shared, None),
-                adjust_chunks=dict(zip(features, part_chunks, strict=True)),
-                align_arrays=False,
-                meta=_meta(scores, len(samples + features), scores.dtype),
+                needing,
+                shared,
+                drop_axis=scores.ndim - 1,
+                new_axis=range(scores.ndim - 1, ndim),
+                chunks=(*scores.chunks[:-1], *part_chunks),
+                meta=_meta(scores, ndim, scores.dtype),
                 token="daskpca-reconstruct",
             )
         )
     return parts
+
+
+def _first(scores: Array, _other: Any) -> Array:
+    return scores
 
 
 def _expand_at_once(
@@ -166,9 +202,9 @@ def _expand_at_once(
 
 
 def _expand_chunk(
-    chunks: list[Array], number: np.ndarray, expansions: list[tuple[Span, Expansion]]
+    scores: Array, expansions: dict[tuple, tuple[Span, Expansion]], block_id: tuple
 ) -> Array:
-    (scores,), (span, expansion) = chunks, expansions[number.item()]
+    span, expansion = expansions[block_id[scores.ndim - 1 :]]
     return expansion(scores.reshape(-1, scores.shape[-1])).reshape(*scores.shape[:-1], *span.extent)
 
 

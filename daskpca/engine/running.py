@@ -19,7 +19,7 @@ def one_pass(
     initial = task.Partial(previous)
     if not _needs_no_graph(strips, machine):
         root = graph.pass_graph(strips, machine, work, initial)
-        return machine.compute([root], label, bar, tasks=len(strips.strips))[0]
+        return machine.compute([root], label, bar, len(strips.strips), strips.shares_work)[0]
 
     def steps(chain: graph.Chain, partial: task.Partial) -> Iterator[task.Partial]:
         for group in chain:
@@ -28,7 +28,8 @@ def one_pass(
     chains = graph.chains(strips, machine)
     jobs = [steps(chain, task.Partial() if i else initial) for i, chain in enumerate(chains)]
     ends = machine.run(jobs, sum(map(len, chains)), label, bar)
-    return functools.reduce(functools.partial(task.merge, work), ends)
+    outcome = functools.reduce(functools.partial(task.merge, work), ends)
+    return task.on_host(outcome) if work.on_gpu else outcome
 
 
 def each(
@@ -48,7 +49,8 @@ def each(
         body, needs = functools.partial(function, strip), tuple(dict.fromkeys(strip.needs))
         tasks[key] = dask_internals.task_with_inputs(key, body, needs)
     tasks[name] = dask_internals.task(name, _listed, *keys)
-    return machine.compute([dask_internals.as_delayed(name, tasks)], label, bar, len(keys))[0]
+    root = dask_internals.as_delayed(name, tasks)
+    return machine.compute([root], label, bar, len(keys), strips.shares_work)[0]
 
 
 def _listed(*values: T) -> list[T]:

@@ -3,7 +3,6 @@
 import functools
 import math
 import uuid
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -13,14 +12,19 @@ from dask.typing import Key
 from scipy import sparse
 
 from daskpca.engine import dask_internals
+from daskpca.engine.checksums import checksum_of
+from daskpca.engine.dask_internals import dependencies
 from daskpca.engine.machine import stop_if_cancelled
 from daskpca.engine.matrix import Matrix
 from daskpca.engine.recipes import ChunkGraph
+from daskpca.engine.retries import RETRIES, resumed, retried
 from daskpca.engine.sources import DaskSource, Source
 from daskpca.engine.spans import Span
 from daskpca.errors import InputChangedError
-from daskpca.numerics.arrays import Array, as_matrix, empty_like, to_host
+from daskpca.numerics.arrays import Array, as_matrix, empty_like
 from daskpca.numerics.tiles import Tile
+
+_FEW_TASKS = 32
 
 Inputs = Mapping[Key, Any]
 """The values of the Dask tasks that a task depends on."""
@@ -61,6 +65,26 @@ class Strips(NamedTuple):
     """The Dask tasks that the strips need."""
     independent: bool = True
     """Whether each strip can be read inside the task that summarises it."""
+    shares_work: bool = False
+    """Whether any of that reading is left to Dask."""
+    annotated: Sequence[Any] = ()
+    """The Dask arrays that the tasks are from, if those have annotations to keep."""
+
+    def stretch(self, start: int, count: int) -> "Strips":
+        """So many strips, or more if most of their work would be done again for the next ones."""
+        total = len(self.strips)
+        usual = self.shares_work and 1.1 * self._work(self.strips) / total
+        while usual and start + count < total:
+            if self._work(self.strips[start : start + count]) <= usual * count + _FEW_TASKS:
+                break
+            count *= 2
+        return self._replace(strips=self.strips[start : start + count])
+
+    def _work(self, strips: Sequence[Strip]) -> int:
+        """In chunks and tasks."""
+        needs = [key for strip in strips for key in strip.needs]
+        found = dask_internals.reachable(needs, functools.partial(dependencies, self.tasks))
+        return len(strips) * self.chunks_each + sum(1 for _ in found)
 
 
 class Chunked:
@@ -92,12 +116,12 @@ class Chunked:
         def piece(rows: Span, columns: Span) -> _Piece:
             across = rows if sweep.by_feature else columns
             if graph is None:
-                load = functools.partial(
-                    _region, matrix.sources[columns.part], rows.slices + columns.slices
-                )
+                region = matrix.sources[columns.part], rows.slices + columns.slices
+                load = functools.partial(retried, RETRIES, _region, *region)
                 return _Piece(functools.partial(_cut, load, rows, columns, sweep), (), across)
             recipe = graph.recipe(columns.part, rows.index + columns.index)
-            read = functools.partial(_cut, recipe.load, rows, columns, sweep)
+            load = functools.partial(retried, graph.retries, recipe.load)
+            read = functools.partial(_cut, load, rows, columns, sweep)
             if graph.independent:
                 return _Piece(read, recipe.shared, across)
             key: Key = (name, columns.part, *rows.index, *columns.index)
@@ -114,7 +138,11 @@ class Chunked:
         ]
         size = lines * length * matrix.value_bytes / sweep.cuts
         each = matrix.n_strips(not sweep.by_feature)
-        return Strips(strips, size, each, tasks, graph is None or graph.independent)
+        if graph is None:
+            return Strips(strips, size, each)
+        return Strips(
+            strips, size, each, tasks, graph.independent, graph.shares_work, graph.annotated
+        )
 
 
 class _Streamed(NamedTuple):
@@ -127,7 +155,7 @@ class _Streamed(NamedTuple):
 
     def __call__(self, inputs: Inputs) -> Iterator[Read]:
         top = self.span.slices[0].start if self.span.shape else self.span.offset
-        for batch in self.batches():
+        for batch in resumed(self.batches):
             stop_if_cancelled()
             values, rows = as_matrix(batch, batch.shape), np.arange(top, top := top + len(batch))
             # A reader may cut its batches anew each time, which a plain sum does not notice.
@@ -164,7 +192,7 @@ def _cut(
         error.add_note(f"Chunk {rows.index + columns.index} of the input could not be read.")
         raise
     tile = as_tile(chunk, rows, columns)
-    checksum = _checksum(tile.values, rows.index + columns.index) if sweep.verify else 0
+    checksum = checksum_of(tile.values, rows.index + columns.index) if sweep.verify else 0
     tile = tile.transposed() if sweep.by_feature else tile
     if sweep.cuts == 1:
         return Read(tile, checksum, len(tile.rows))
@@ -217,15 +245,3 @@ class _Joined:
         for tile in tiles:
             dense[:, tile.columns] = tile.values.toarray()
         return dense
-
-
-def _checksum(values: Array, index: tuple[int, ...]) -> int:
-    """Tells a changed or moved chunk, at the speed of memory, which a CRC of it all does not."""
-    checksum = zlib.crc32(repr(index).encode())
-    stored = [values.data, values.indices, values.indptr] if sparse.issparse(values) else [values]
-    for array in stored:
-        flat = (array.T if array.flags.f_contiguous else array).ravel().view(np.uint8)
-        whole = len(flat) - len(flat) % (8 * 1021)
-        lanes = flat[:whole].view(np.uint64).reshape(-1, 1021).sum(axis=0)
-        checksum = zlib.crc32(to_host(flat[whole:]), zlib.crc32(to_host(lanes), checksum))
-    return checksum

@@ -11,6 +11,7 @@ from daskpca.engine.strips import Inputs, Strip
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import densify, to_host
 from daskpca.numerics.fold import Fold, Stage
+from daskpca.numerics.packing import map_leaves
 from daskpca.numerics.tiles import Tile, retile
 
 
@@ -22,6 +23,7 @@ class Work(NamedTuple):
     stages: tuple[Stage, ...]
     wanted_rows: np.ndarray
     """Rows to copy on the way, in ascending order."""
+    on_gpu: bool = False
 
 
 class Partial(NamedTuple):
@@ -62,6 +64,10 @@ def merge(work: Work, first: Partial, second: Partial) -> Partial:
     else:
         summary = work.fold(None, *work.operands).merge(first.summary, second.summary)
     return Partial(summary, *map(operator.add, first[1:], second[1:]))
+
+
+def on_host(outcome: Partial) -> Partial:
+    return map_leaves(to_host, outcome)
 
 
 def _feed(fold: Fold, stages: tuple[Stage, ...], tile: Tile) -> None:

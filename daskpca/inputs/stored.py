@@ -11,10 +11,12 @@ import xarray as xr
 import zarr
 
 from daskpca.engine.sources import MemorySource, SlicedSource, Source, ZarrSource, source_of
+from daskpca.engine.sources.base import count_chunks
 from daskpca.engine.sources.sliced import memory_map_of
 from daskpca.inputs import netcdf3
 from daskpca.inputs.decoding import OutOfRange, decoded_attrs, decoding_for, describes_storage
 from daskpca.inputs.wording import title
+from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import is_sparse, namespace
 
 _GRID_ENCODING = {"grid_mapping", "coordinates", "cell_measures"}
@@ -42,8 +44,14 @@ def bare_source(array: Any) -> Source:
 def quickest(array: Any) -> Any:
     """Something that gives the array's stored values when it is sliced."""
     if isinstance(array, zarr.Array):
+        require_few_chunks(array)
         return ZarrSource.of(array) or array
     return _Undecoded(array) if _is_netcdf(array) else array
+
+
+def require_few_chunks(array: zarr.Array) -> None:
+    count = count_chunks(array.shape, array.shards or array.chunks)
+    require_within_limit(count, "chunks", f"The array {array.basename}".rstrip())
 
 
 def labelled_source(

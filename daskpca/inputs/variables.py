@@ -12,6 +12,7 @@ from daskpca.inputs import cf, regions, units
 from daskpca.inputs.coords import Labelled, attribute, with_plain_indexes
 from daskpca.inputs.layout import SAMPLE, Field, Layout
 from daskpca.inputs.wording import listing, number_type, title
+from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import float_type
 
 Dims = tuple[Hashable, ...]
@@ -25,6 +26,7 @@ class Selection(NamedTuple):
 
 
 def to_fit(data: Labelled, sample_dims: Any, is_batch: bool = False) -> Selection:
+    require_within_limit(len(data) if isinstance(data, xr.Dataset) else 1, "variables")
     data = _prepared(data)
     if isinstance(data, xr.Dataset):
         data = data[cf.features(data)]

@@ -25,6 +25,8 @@ from daskpca.numerics.fold import Stage
 from daskpca.numerics.shifting import Scratch
 from daskpca.numerics.tiles import Tile, dense_tiles, split
 
+_SYSTEM_VALUES = 2**20
+
 Quantity = Literal["scores", "error", "likelihood"]
 
 
@@ -69,6 +71,7 @@ class Projector:
         self._quantity, self._impute, self._k = quantity, impute, len(model.variances)
         self.dtype = np.dtype(dtype)
         self.width = self._k if quantity == "scores" else 1
+        self.sums_per_row = self._k + 4 + impute * self._k**2
         own = model.preprocessing
         columns = own.columns if order is None else np.argsort(order)[own.columns]
         used = np.flatnonzero(own.factor)
@@ -124,14 +127,14 @@ class Projector:
 
     def expected_coordinates(self, tile: Tile) -> Array:
         """For dense whole rows: the coordinates from which their gaps are filled."""
-        return self._expected(self.partial(tile))
+        parts = [self._expected(sums) for _, sums, _ in self._tile_sums(tile)]
+        return namespace(tile.values).concatenate(parts)
 
     def _tile_sums(self, chunk: Tile) -> Iterator[tuple[Tile, RowSums, Array | None]]:
         """Each tile, its sums and, if they are dense, its rows of Z."""
         preprocessing, axes, scratch = self._preprocessing, self._axes, Scratch()
-        taken = np.flatnonzero(np.isin(chunk.columns, preprocessing.columns, assume_unique=True))
+        taken, places = _shared(chunk.columns, preprocessing.columns)
         if len(taken) < len(preprocessing.columns):
-            places = np.searchsorted(preprocessing.columns, chunk.columns[taken])
             preprocessing, axes = preprocessing.select(places), axes.take(places, axis=1)
         for tile in self._tiles(chunk, taken):
             stays_sparse = sparse.issparse(tile.values) and all_finite(tile.values)
@@ -139,7 +142,10 @@ class Projector:
                 yield piece, *self._sums(piece, preprocessing, axes, scratch)
 
     def _tiles(self, chunk: Tile, taken: np.ndarray) -> Iterator[Tile]:
-        for part in split(chunk):
+        tiles = split(chunk)
+        if self._impute:
+            tiles = (t for tile in tiles for t in split(tile, rows_with_gaps(self._k)))
+        for part in tiles:
             tile = part if len(taken) == len(part.columns) else part.take_columns(taken)
             if self._stage is None:
                 yield tile
@@ -218,11 +224,34 @@ class Projector:
         return posterior(sums.coordinates, sums.unseen, self._variances, self._ridge)
 
 
+def rows_with_gaps(k: int) -> int:
+    """How many are worked on at once. Each has a k × k system of its own."""
+    return max(1, _SYSTEM_VALUES // k**2)
+
+
+def values_for_gaps(k: int, rows: int, p: int) -> int:
+    """The memory for that: several copies of the systems, and the axes' products in pairs."""
+    return 7 * min(rows, rows_with_gaps(k)) * k**2 + 2 * k**2 * min(p, _columns_at_once(k))
+
+
+def _columns_at_once(k: int) -> int:
+    return max(64, 2**19 // k**2)
+
+
+def _shared(columns: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the columns that are known, among each. The known ones ascend."""
+    if np.array_equal(columns, known):
+        return (np.arange(len(known)),) * 2
+    places = np.searchsorted(known, columns).clip(max=len(known) - 1)
+    taken = np.flatnonzero(known[places] == columns)
+    return taken, places[taken]
+
+
 def _over_gaps(gaps: Array, axes: Array, factor: np.ndarray) -> tuple[Array, Array]:
     """For each row, the sum of the factors' logarithms and the axes' Gram matrix, over its gaps."""
     xp, k = namespace(axes), len(axes)
     first, second = (to_device_of(axes, index) for index in np.triu_indices(k))
-    logs, step = to_device_of(axes, np.log(factor)), max(256, 2**18 // len(first))
+    logs, step = to_device_of(axes, np.log(factor)), _columns_at_once(k)
     totals, pairs = xp.zeros(len(gaps)), xp.zeros((len(gaps), len(first)))
     for left in range(0, axes.shape[1], step):
         columns = slice(left, left + step)

@@ -45,9 +45,12 @@ def to_host(values: Array) -> Array:
     return values.get() if array_api_compat.is_cupy_array(values) else values
 
 
-def gpu_memory(values: Array) -> int:
-    """Bytes that are free, or held idle by CuPy, on the GPU where ``values`` lie."""
-    return values.device.mem_info[0] + namespace(values).get_default_memory_pool().free_bytes()
+class OnWorkersGpu(np.ndarray):
+    """The empty array by which Dask knows the type of CuPy chunks, on a client without a GPU."""
+
+
+def is_for_gpu(meta: Array) -> bool:
+    return isinstance(meta, OnWorkersGpu) or namespace(meta) is not np
 
 
 def is_sparse(values: Array) -> bool:

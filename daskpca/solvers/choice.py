@@ -1,11 +1,13 @@
 """One way to do a fit, and what follows from it: passes, reads, what is kept, and the cost."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 from daskpca.engine.budget import Room
 from daskpca.engine.kept import Keeping
+from daskpca.errors import Message, Option, require_memory
 from daskpca.solvers import impute
 from daskpca.solvers.base import Solver
 from daskpca.solvers.problem import Cost, Problem
@@ -15,7 +17,6 @@ from daskpca.thresholds import thresholds
 _READING, _DROPPING_MASKED, _KEEPING, _PASSING, _PASSING_ON_DISK = 600, 100, 200, 40, 60
 
 _ITERATING = 1.5  # an iteration must win clearly: its passes are a guess, and it stops at `tol`
-_WORKING_MARGIN = 1.3
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,26 @@ class Choice:
         complete = not (problem.request.has_gaps or problem.samples.n_absent)
         return Keeping(way, way != own, complete, verify=not problem.kept)
 
-    @property
+    @cached_property
     def working_memory(self) -> float:
-        matrix = self.problem.matrix
-        beyond = self.memory[0] - thresholds.interpreter_bytes - matrix.nbytes * matrix.in_memory
-        return _WORKING_MARGIN * beyond
+        """What must stay free. A direct solver may find that a fraction takes any count."""
+        fraction, problem = self.problem.request.fraction, self.problem
+        most = math.ceil((fraction or 0) * min(problem.n, problem.p))
+        needed = (self.for_count(most) if most and not self.solver.iterative else self).memory[0]
+        return needed - (
+            thresholds.interpreter_bytes if problem.machine.is_cluster else problem.given
+        )
+
+    def for_count(self, k: int) -> "Choice":
+        return dataclasses.replace(self, problem=dataclasses.replace(self.problem, count=k))
+
+    def require_room_for(self, k: int) -> None:
+        """Plan again, now that it is known how many components a fraction takes."""
+        (needed, available), problem = self.for_count(k).memory, self.problem
+        asked = Option("n_components", problem.request.n_components)
+        advice = "Ask for a smaller fraction, or for a count."
+        job = Message(f"Seeking {k} components for ", asked)
+        require_memory(job, needed + problem.kept_bytes, available, advice)
 
     @cached_property
     def room(self) -> Room:
@@ -138,12 +154,7 @@ class Choice:
         return total * _ITERATING if self.solver.iterative else total
 
     def with_threads_that_fit(self) -> "Choice":
-        choice = self
-        while not choice.fits and (machine := choice.problem.machine).threads > 1:
-            if machine.is_cluster:
-                break
-            fewer = dataclasses.replace(
-                self.problem, machine=machine.with_threads(machine.threads // 2)
-            )
-            choice = dataclasses.replace(self, problem=fewer)
-        return choice
+        if self.fits:
+            return self
+        fewer = self.problem.with_threads_that_fit(lambda one: Choice(self.solver, one).cost)
+        return dataclasses.replace(self, problem=fewer)

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from daskpca.engine import PassLog, Reader
 from daskpca.engine.budget import Budget, Room
+from daskpca.engine.journal import Journal
 from daskpca.errors import Message, Option, ToleranceError, TooLargeError
 from daskpca.model import serial
 from daskpca.model.baseline import Anomalies, Baseline, Timing
@@ -25,17 +26,21 @@ from daskpca.solvers.iteration import TooSlowError
 from daskpca.solvers.job import Job
 from daskpca.solvers.plan import choose, direct_way
 from daskpca.solvers.problem import Problem
+from daskpca.solvers.rationing import with_density_if_it_matters
 
 
-def fit(job: Job) -> tuple[Fitted, Reader]:
+def fit(job: Job, journal: Journal | None = None) -> tuple[Fitted, Reader]:
     """The model, and a reader of what is kept of the data, for its scores."""
-    choice = job.choose()
+    machine = job.matrix.machine().with_workers(lambda: job.matrix.arrays)
+    job = dataclasses.replace(job, matrix=with_density_if_it_matters(job.matrix, machine))
+    choice = job.choose(machine)
     log = PassLog(job.request.max_passes, choice.passes > 1, job.wanted_rows)
     if choice.counts_rows:
         log.begin(1)
         job = dataclasses.replace(job, matrix=job.matrix.with_known_lengths())
         choice = job.choose()
     reader = Reader.of(job.matrix, choice.problem.machine, log, job.progress)
+    reader = dataclasses.replace(reader, journal=journal)
     reader, choice, kept = _keep(reader, choice, job)
     try:
         fitted = _fitted(reader, choice, job)
@@ -97,7 +102,7 @@ def _keep(reader: Reader, choice: Choice, job: Job) -> tuple[Reader, Choice, Roo
     turn = choice.keeping.crosswise and fits and not matrix.on_gpu
     reader = reader.keeping(choice.keeping._replace(turn=turn), budget)
     whole = reader.source.holds(choice.keeping.by_feature)
-    problem = dataclasses.replace(problem, kept=whole)
+    problem = dataclasses.replace(problem, kept=whole, kept_bytes=budget.used.memory)
     if choice.problem.kept and not whole:
         return reader, choose(problem, job.solver), budget.used
     return reader, dataclasses.replace(choice, problem=problem), budget.used
@@ -136,7 +141,9 @@ def _solve(data: _Data, choice: Choice, may_switch: bool) -> tuple[Choice, Solut
         problem = choice.problem
         direct, patience = direct_way(choice) if may_switch and not tried else (None, math.inf)
         request = data.filling.for_solver(problem.request)
-        asked = dataclasses.replace(problem, request=request, patience=patience)
+        asked = dataclasses.replace(
+            problem, request=request, patience=patience, require_room_for=choice.require_room_for
+        )
         tried.append(choice.solver.name)
         try:
             return choice, choice.solver.solve(data.filled(problem), asked)

@@ -43,6 +43,8 @@ class Gram(Solver):
             _, _, factor = first_pass(reader, request, GramFactorFold)
             deviations, vectors = singular_pairs(factor * math.sqrt(scaling.total))
             found = Spectrum.of_svd(deviations * math.sqrt(scaling.total), vectors)
+        if request.fraction:
+            problem.require_room_for(request.choose(found.nonzero(scaling), scaling))
         operator = ImplicitGram(reader, Centring(reader.matrix, request, moments), samples)
         return Solution(moments, operator.with_loadings(found))
 

@@ -15,6 +15,7 @@ from daskpca.engine import Reader
 from daskpca.errors import ToleranceError
 from daskpca.model.decomposition import Decomposition, Spectrum, assemble
 from daskpca.model.gaps import as_if_complete, restored, understatement
+from daskpca.model.projection import values_for_gaps
 from daskpca.model.reconstruction import ColumnFiller, MeanFiller, RowFiller
 from daskpca.model.request import Request, count_for
 from daskpca.numerics.arrays import EPS, spread_columns
@@ -23,6 +24,7 @@ from daskpca.numerics.linalg import Directions, singular_pairs, top_eigenpairs
 from daskpca.numerics.moments import Moments
 from daskpca.numerics.observed import Observed, ObservedFold
 from daskpca.numerics.subspace import block_width
+from daskpca.numerics.tiles import tile_height
 from daskpca.solvers import momentum
 from daskpca.solvers.implicit import survey
 from daskpca.solvers.problem import FIRST_GUESS, Cost, Problem
@@ -39,7 +41,15 @@ _MOST_PASSES = 1000
 def with_filling(cost: Cost, problem: Problem) -> Cost:
     note = f"filling the gaps takes about {USUAL_PASSES} passes; more if they are large"
     block = min(block_width(problem.k), problem.p) * problem.p
-    return cost._replace(per_task=cost.per_task + 6 * block, assumptions=(*cost.assumptions, note))
+    rows = min(tile_height(problem.p), problem.n)
+    filling = 4 * rows * problem.p + values_for_gaps(problem.k, rows, problem.p)
+    models = 4 * block + 8 * problem.k * problem.p  # of this step and the last, and their momentum
+    return cost._replace(
+        per_task=max(cost.per_task, 2 * block) + filling,
+        held=cost.held + models,
+        solving=max(cost.solving, 6 * block, filling) + models,
+        assumptions=(*cost.assumptions, note),
+    )
 
 
 class Filling(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from daskpca.errors import Message, Option, ToleranceError, require_memory
+from daskpca.errors import Message, Option, ToleranceError
 from daskpca.model.decomposition import Spectrum
 from daskpca.model.preprocessing import Scaling
 from daskpca.model.request import FLOOR, count_for
@@ -164,13 +164,8 @@ class Iteration:
 
     def _subspace(self, block: np.ndarray, locked: Spectrum, wanted: int) -> Subspace:
         width = min(self.width_for(wanted - len(locked.axes)), self.directions.size)
-        if fraction := self.problem.request.fraction:  # only now is it known how many that takes
-            require_memory(
-                Message(f"Seeking {wanted} components for ", Option("n_components", fraction)),
-                8 * 8 * width * block.shape[1],
-                self.problem.machine.client_memory,
-                "Ask for a smaller fraction, or for a count.",
-            )
+        if self.problem.request.fraction:
+            self.problem.require_room_for(wanted)
         block = self.directions.orthonormalise(self.directions.padded(block, width), locked.axes)
         return self.method.start(block, self.directions.size - len(locked.axes))
 

@@ -9,7 +9,6 @@ from daskpca.engine.strips import Chunked
 from daskpca.errors import Message, Option, require_memory
 from daskpca.model.baseline import Timing
 from daskpca.model.request import Request
-from daskpca.numerics.arrays import gpu_memory
 from daskpca.solvers.choice import Choice
 from daskpca.solvers.plan import choose
 from daskpca.solvers.problem import Problem
@@ -48,7 +47,7 @@ class Job:
     def choose(self, machine: Machine | None = None) -> Choice:
         matrix, machine, timing = self.matrix, machine or self.matrix.machine(), self.timing
         if matrix.on_gpu:
-            machine = machine.limited_to(gpu_memory(matrix.meta))
+            machine = machine.with_gpu_memory()
         rows = timing.n_groups + 2 * timing.detrend if timing else 0
         problem = Problem(
             matrix,
@@ -57,6 +56,7 @@ class Job:
             baseline_rows=rows,
             with_scores=self.with_scores,
             samples=self.samples,
+            copied_rows=len(self.wanted_rows),
             may_keep=self._may_keep(machine),
         )
         choice = choose(problem, self.solver)

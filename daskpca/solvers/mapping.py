@@ -13,6 +13,7 @@ from daskpca.model import maps
 from daskpca.model.baseline import Anomalies, Timing
 from daskpca.numerics.comoments import CoMoments
 from daskpca.solvers.climatology import find_baseline
+from daskpca.solvers.rationing import Ration, ration
 from daskpca.thresholds import thresholds
 
 
@@ -21,6 +22,8 @@ class Mapping(NamedTuple):
 
     matrix: Matrix
     series: maps.Series
+    width: int
+    """How many series there are."""
     describe: Callable[[int, int], str]
     progress: bool | None
     anomalies: Anomalies | Timing | None = None
@@ -36,7 +39,17 @@ class Mapping(NamedTuple):
     def reader(self) -> Reader:
         wanted = np.empty(0, dtype=int) if self.runs is None else np.sort(self.runs, axis=None)
         log = PassLog(verify=isinstance(self.anomalies, Timing), wanted_rows=wanted)
-        return Reader.of(self.matrix, self.matrix.machine(), log, self.progress)
+        return Reader.of(self.matrix, self.ration().machine, log, self.progress)
+
+    def ration(self) -> Ration:
+        """A task merges two summaries, with temporaries. Each has a few maps for each series."""
+        timing = self.anomalies.timing if isinstance(self.anomalies, Anomalies) else self.anomalies
+        rows = timing.n_groups + 2 if timing else 0
+        copied = 0 if self.runs is None else self.runs.size
+        sums = self.width * self.matrix.p
+        per_task = max(6 * sums, 12 * rows * self.matrix.p * isinstance(self.anomalies, Timing))
+        held = 4 * sums + 3 * (rows + copied) * self.matrix.p
+        return ration("This map", self.matrix, per_task, held, rows)
 
     def staged(self, reader: Reader, stage: Anomalies | None) -> Reader:
         staged = reader.with_stage(stage, stage.in_float32()) if stage else reader
@@ -72,20 +85,21 @@ def _with_baseline(job: Mapping) -> tuple[Reader, Anomalies | None]:
     if not isinstance(timing := job.anomalies, Timing):
         return job.reader(), timing
     try:
-        reader = _kept(job.reader(), complete=True)
+        reader = _kept(job, complete=True)
         baseline = find_baseline(reader, timing, complete=True, by_feature=False)
     except BadValueError:  # most fields have no gaps, and are several times quicker for it
-        reader = _kept(job.reader(), complete=False)
+        reader = _kept(job, complete=False)
         baseline = find_baseline(reader, timing, complete=False, by_feature=False)
     return reader, Anomalies(baseline, timing)
 
 
-def _kept(reader: Reader, complete: bool) -> Reader:
+def _kept(job: Mapping, complete: bool) -> Reader:
+    reader = job.reader()
     machine, matrix = reader.machine, reader.matrix
     worth_it = not matrix.is_plain and matrix.nbytes <= thresholds.most_kept_bytes
     if not (worth_it and machine.is_this_process and reader.passes_per_read() == 1):
         return reader
     room = Room(
-        machine.keep_share * machine.free_memory / 2, machine.scratch_room * (not matrix.on_gpu)
+        machine.keep_share * job.ration().spare / 2, machine.scratch_room * (not matrix.on_gpu)
     )
     return reader.keeping(Keeping(False, False, complete, verify=True), Budget(room))

@@ -48,7 +48,7 @@ class Plan:
             "reads": f"{self.passes} of the source",
             "passes": str(self.all_passes),
             "kept": str(Room(self.kept_in_memory, self.kept_on_disk)),
-            "memory": f"about {needed} of {available}, with {self.threads} thread(s)",
+            "memory": f"at most {needed} of {available}, with {self.threads} thread(s)",
         }
         rows = [*lines.items(), *(("assumes", note) for note in self.assumptions)]
         return "\n".join(f"{name:<8} {text}" for name, text in rows)
@@ -142,7 +142,7 @@ def _assumptions(choice: Choice) -> Iterator[str]:
         yield f"chunks of unknown length hold {format_size(UNKNOWN_CHUNK_BYTES)} each"
     if choice.counts_rows:
         yield "the rows are counted first, which takes a pass, and the fit is planned again"
-    if matrix.sparse and matrix.sources[0].density is None:
+    if matrix.guesses_density:
         yield f"{SPARSE_DENSITY:.0%} of the sparse values are stored"
 
 

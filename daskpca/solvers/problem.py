@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +20,9 @@ FIRST_GUESS = 16
 
 _COPIES_OF_A_BATCH = 8  # a table's reader reads ahead, and holds more than the values
 _COPIES_WHILE_READING = 2.5  # compressed, decoded, and in its place
+_BYTES_FOR_A_CHUNK, _BYTES_FOR_A_TASK = 2_000, 1_500
+_VALUES_FOR_A_LINE = 16
+_NOT_GIVEN_BACK = 64e6  # by each thread
 
 
 class Cost(NamedTuple):
@@ -54,6 +59,14 @@ class Problem:
     patience: float = math.inf
     """After how many passes an iteration should give way to a direct solver."""
     samples: Samples = EQUAL
+    copied_rows: int = 0
+    """How many the first pass copies, to judge the serial correlation by."""
+    kept_bytes: float = 0.0
+    """In memory, once the source has been read."""
+    count: int | None = None
+    """How many components a fraction takes, once that is known."""
+    require_room_for: Callable[[int], None] = lambda count: None
+    """Refuses a fraction that takes too many."""
 
     def facing(self, by_feature: bool) -> "Problem":
         return dataclasses.replace(self, by_feature=by_feature)
@@ -77,7 +90,8 @@ class Problem:
     def k(self) -> int:
         """The number of components, or a guess."""
         rank = min(self.n, self.p)
-        return rank if self.request.whole_spectrum else min(self.request.k or FIRST_GUESS, rank)
+        wanted = self.request.k or self.count or FIRST_GUESS
+        return rank if self.request.whole_spectrum else min(wanted, rank)
 
     @property
     def values(self) -> float:
@@ -122,9 +136,25 @@ class Problem:
         """How many passes it takes to see all the data once."""
         return 1 if self.kept and self.can_cross else self.source_cuts(self.by_feature)
 
+    @property
+    def given(self) -> float:
+        """The bytes in this process before the job, as far as they count against its memory."""
+        own = thresholds.interpreter_bytes + self.matrix.nbytes * self.matrix.in_memory
+        return (
+            own if self.machine.is_capped else max(own, self.machine.used + thresholds.import_bytes)
+        )
+
+    def with_threads_that_fit(self, cost_of: Callable[["Problem"], Cost]) -> "Problem":
+        problem = self
+        while (machine := problem.machine).threads > 1 and not machine.is_cluster:
+            if operator.le(*problem.peak_memory(cost_of(problem))):
+                break
+            problem = dataclasses.replace(self, machine=machine.with_threads(machine.threads // 2))
+        return problem
+
     def peak_memory(self, cost: Cost) -> tuple[float, float]:
         """The bytes needed and the bytes there are, in the process where they are tightest."""
-        machine, interpreter = self.machine, thresholds.interpreter_bytes
+        machine = self.machine
         matrix = self.matrix.split(self.by_feature, machine.threads)
         per_task, held, solving = 8 * cost.per_task, 8 * cost.held, 8 * cost.solving
         strips = matrix.n_strips(self.by_feature)
@@ -135,12 +165,27 @@ class Problem:
         else:
             passing = min(at_once, strips) * (self._reading(matrix, self.by_feature) + per_task)
         if not machine.is_cluster:
-            given = interpreter + matrix.nbytes * matrix.in_memory
-            return given + max(passing + held, solving), machine.memory
+            # The allocator holds on to some of what the threads of a pass have freed.
+            after = solving + min(passing, at_once * _NOT_GIVEN_BACK)
+            return self.given + self._bookkeeping + max(passing + held, after), machine.memory
         waiting = per_task * math.log2(1 + strips) / 4  # summaries, for their partners in the tree
-        worker = interpreter + passing + waiting, machine.memory
-        client = interpreter + solving, machine.client_memory
+        worker = thresholds.interpreter_bytes + passing + waiting, machine.memory
+        client = self.given + self._bookkeeping + solving, machine.client_memory
         return max(worker, client, key=lambda pair: pair[0] / pair[1])
+
+    @property
+    def _bookkeeping(self) -> float:
+        """The graph, what is known of each feature and of each labelled sample, and copied rows."""
+        matrix, has_labels = self.matrix, self.baseline_rows or self.samples.weights is not None
+        graph = _BYTES_FOR_A_CHUNK * matrix.n_chunks + _BYTES_FOR_A_TASK * matrix.n_tasks
+        labels = 8 * _VALUES_FOR_A_LINE * (self.p + self.n * bool(has_labels or self.by_feature))
+        return graph + labels + 2 * self.copied_rows * self.p * matrix.dtype.itemsize
+
+    @property
+    def reads_with_ease(self) -> bool:
+        """Whether the chunks that are read at one time take only a small part of the memory."""
+        reading = self.machine.threads_per_process * self._reading(self.matrix, False)
+        return 4 * reading < self.machine.memory - thresholds.interpreter_bytes
 
     def _reading(self, matrix: Matrix, by_feature: bool) -> float:
         """Bytes of input in one task: a chunk on its way in, its strip, and a float64 tile."""

@@ -7,10 +7,10 @@ from types import MappingProxyType
 import xarray as xr
 
 from daskpca.inputs.files.credentials import StorageOptions, redact, redacting
-from daskpca.inputs.files.location import Location, StorePath, locate
+from daskpca.inputs.files.location import StorePath, locate
 from daskpca.store import arrays, checks, commit
 from daskpca.store.checks import FORMAT
-from daskpca.store.groups import PlainGroup, from_plain, recipe_of, to_plain
+from daskpca.store.groups import PlainGroup, recipe_of, to_plain
 
 __all__ = ["FORMAT", "plain_groups", "read", "reading", "redact", "redacting", "write"]
 
@@ -72,7 +72,7 @@ def read(
                 )
             raise
         names = recipe_of(root["attributes"])["groups"]
-        return _open(location, None), {name: _open(location, name) for name in names}
+        return arrays.read_groups(location.zarr_store(read_only=True), names, consolidated=True)
 
 
 @contextmanager
@@ -84,16 +84,10 @@ def reading(
         location = locate(path, storage_options)
         before = checks.identity(location)
         try:
-            yield read(path, storage_options=storage_options)
+            with checks.naming_damage(location.zarr_store(read_only=True), location):
+                yield read(path, storage_options=storage_options)
         finally:  # whatever else failed was then failing on a mixture
             if before is not None and checks.identity(location) != before:
                 raise OSError(f"{location} was replaced while it was being read. Read it again.")
         if before is None:
             raise OSError(f"{location} was being written when it was read. Read it again.")
-
-
-def _open(location: Location, group: str | None) -> xr.Dataset:
-    store = location.zarr_store(read_only=True)
-    return from_plain(
-        xr.open_zarr(store, group, chunks=None, decode_cf=False, consolidated=True, zarr_format=3)
-    )

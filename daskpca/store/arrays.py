@@ -1,4 +1,4 @@
-"""Write plain groups as Zarr arrays, streaming the lazy ones."""
+"""Plain groups as Zarr arrays, and back. Lazy ones are streamed."""
 
 import math
 import threading
@@ -10,6 +10,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 import zarr
 from zarr.abc.store import Store
 from zarr.codecs import ZstdCodec
@@ -18,7 +19,7 @@ from zarr.storage import MemoryStore
 from daskpca.engine.collections import stream_to
 from daskpca.inputs.files.location import Location
 from daskpca.store.checks import NOT_SHARED, ROOT
-from daskpca.store.groups import PlainArray, PlainGroup
+from daskpca.store.groups import PlainArray, PlainGroup, from_plain
 
 # Smaller chunks make too many files. Larger ones are slow to read in part, and codecs have limits.
 _SMALL_CHUNK_BYTES = 4 * 2**20
@@ -33,11 +34,28 @@ def group_metadata(groups: Mapping[str, PlainGroup]) -> dict[str, bytes]:
     for prefix, group in groups.items():
         zarr.create_group(store, path=prefix, attributes=group.attrs, zarr_format=3)
         for key, array in group.arrays.items():
-            _create(store, array, name=prefix + key)
-    with warnings.catch_warnings():  # xarray warns about a store without it
+            create(store, array, name=prefix + key)
+    consolidate(store)
+    return {prefix: documents[f"{prefix}zarr.json"].to_bytes() for prefix in groups}
+
+
+def read_groups(
+    store: Store, names: Iterable[str], consolidated: bool
+) -> tuple[xr.Dataset, dict[str, xr.Dataset]]:
+    """The root and its subgroups. Numbers are read when they are used."""
+
+    def opened(group: str | None) -> xr.Dataset:
+        how: dict[str, Any] = {"chunks": None, "decode_cf": False, "zarr_format": 3}
+        return from_plain(xr.open_zarr(store, group, consolidated=consolidated, **how))
+
+    return opened(None), {name: opened(name) for name in names}
+
+
+def consolidate(store: Store) -> None:
+    """xarray warns about a store without it."""
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         zarr.consolidate_metadata(store)
-    return {prefix: documents[f"{prefix}zarr.json"].to_bytes() for prefix in groups}
 
 
 def write_arrays(
@@ -45,7 +63,7 @@ def write_arrays(
 ) -> None:
     """Write every array and no group, so that nothing opens as a Dataset yet."""
     arrays = {p + key: array for p, group in groups.items() for key, array in group.arrays.items()}
-    created = in_threads(lambda key: _create((location / key).zarr_store(), arrays[key]), arrays)
+    created = in_threads(lambda key: create((location / key).zarr_store(), arrays[key]), arrays)
     pieces, sources, targets = [], [], []
     for (key, array), target in zip(arrays.items(), created, strict=True):
         if not array.values.size:
@@ -95,7 +113,7 @@ def in_threads(function: Callable[[Any], Any], items: Iterable) -> list:
         pool.shutdown()
 
 
-def _create(store: Store, array: PlainArray, name: str | None = None) -> zarr.Array:
+def create(store: Store, array: PlainArray, name: str | None = None) -> zarr.Array:
     dtype = array.values.dtype
     return zarr.create_array(
         store,

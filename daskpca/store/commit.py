@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from daskpca.inputs.files.location import Location, folder, is_clutter
+from daskpca.inputs.files.location import WEB, Location, folder, is_clutter
 from daskpca.store.arrays import in_threads
 from daskpca.store.checks import CLAIM, ROOT, check_replaceable, claimed, is_vacant
 
@@ -28,12 +28,12 @@ def check_reachable(location: Location) -> None:
         raise ValueError(f"{location} can only be read. Write to a folder or an object store.")
     if location.url is None:
         _check_renamable(Path(location.root))
-    elif "s3" in location.fs.protocol:
-        _check_bucket(location)
+    else:
+        _probe(location)
 
 
 def _is_on_web(location: Location) -> bool:
-    return location.url is not None and location.url.startswith(("http://", "https://"))
+    return location.url is not None and location.url.startswith(WEB)
 
 
 def transaction(location: Location, overwrite: bool) -> AbstractContextManager[Location]:
@@ -64,18 +64,37 @@ def _check_renamable(target: Path) -> None:
         raise PermissionError(f"Cannot write {target}: no permission to write in {parent}.")
 
 
-def _check_bucket(location: Location) -> None:
-    bucket = location.root.partition("/")[0]
-    if not location.fs.exists(bucket):
-        raise FileNotFoundError(f"Cannot write {location}: there is no such bucket. Create it.")
+def _probe(location: Location) -> None:
+    """Only a write shows that writing works: a policy may hide the bucket, or allow only reads."""
+    key = f"{location.root}/.daskpca-probe-{secrets.token_hex(6)}"
+    try:
+        with suppress(FileExistsError):  # its own, sent again after a lost reply
+            location.fs.pipe_file(key, b"", mode="create")
+    except FileNotFoundError:
+        raise FileNotFoundError(
+            f"Cannot write {location}: there is no such bucket. Create it."
+        ) from None
+    except PermissionError as error:
+        raise PermissionError(
+            f"Cannot write {location}: {error}. Use credentials that may write there."
+        ) from error
+    except OSError as error:
+        raise OSError(
+            f"Cannot write {location}: {error}. A store must take conditional writes "
+            "(If-None-Match), which keep two writers apart. Write to a folder, and copy that."
+        ) from error
+    with suppress(OSError):
+        location.fs.rm_file(key)
 
 
 @contextmanager
 def _claimed(location: Location) -> Iterator[Location]:
+    token = secrets.token_hex(16).encode()
     try:
-        location.put(CLAIM, b"", mode="create")
+        location.put(CLAIM, token, mode="create")
     except FileExistsError:
-        raise claimed(location) from None
+        if location.get(CLAIM) != token:  # it is its own, if a lost reply made it be sent again
+            raise claimed(location) from None
     if location.entries() - {CLAIM}:  # another writer came and went since the first check
         location.delete(CLAIM)
         raise _overtaken(location)

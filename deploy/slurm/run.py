@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 import click
+import dask
 from dask_jobqueue import SLURMCluster
 from distributed import Client
 
@@ -14,6 +15,7 @@ from daskpca.cli import main as daskpca
 
 def secure_cluster(**job_options: Any) -> SLURMCluster:
     """A cluster with no workers yet, which admits only holders of a key made for this run."""
+    of_site = dask.config.get("jobqueue.slurm.worker-extra-args", None) or []
     return SLURMCluster(
         security=True,
         # Jobs start in the current folder, where the key lies in files that only you can read.
@@ -21,7 +23,7 @@ def secure_cluster(**job_options: Any) -> SLURMCluster:
         python=shlex.quote(sys.executable),
         # The dashboards have no login, and would otherwise listen on every network.
         scheduler_options={"dashboard_address": "127.0.0.1:8787"},
-        worker_extra_args=["--dashboard-address", "127.0.0.1:0"],
+        worker_extra_args=[*of_site, "--dashboard-address", "127.0.0.1:0"],
         # BLAS releases the GIL, and threads share the operands that processes would each hold.
         processes=1,
         **job_options,

@@ -3,10 +3,13 @@
 import abc
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import dask.array as da
 import numpy as np
 
+from daskpca.engine.retries import RETRIES, retried
+from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import Array, take_columns
 from daskpca.thresholds import thresholds
 
@@ -55,6 +58,7 @@ class Source(abc.ABC):
         for axis in reversed(sample_axes):
             strip = math.prod(chunk[i] if i in sample_axes else n for i, n in enumerate(self.shape))
             chunk[axis] *= max(1, thresholds.strip_bytes // max(1, int(strip * self.value_bytes)))
+        require_within_limit(count_chunks(self.shape, chunk), "chunks")
         return tuple(map(even_chunks, self.shape, chunk))
 
     def arranged(self, axes: Axes) -> "Source":
@@ -67,7 +71,17 @@ class Source(abc.ABC):
         )
 
     def lazy(self, chunks: Chunks) -> da.Array:
-        return da.from_array(self, chunks, name=False, asarray=False, fancy=False, meta=self.meta)
+        options = {"name": False, "asarray": False, "fancy": False, "meta": self.meta}
+        return da.from_array(self, chunks, getitem=_read, **options)
+
+
+def _read(source: Source, region: Region, **_: Any) -> Array:
+    """Lazy results are computed by the user, whose scheduler would give up at once."""
+    return retried(RETRIES, source.__getitem__, region)
+
+
+def count_chunks(shape: Sequence[int], chunk: Sequence[int]) -> int:
+    return math.prod(-(-size // max(step, 1)) for size, step in zip(shape, chunk, strict=True))
 
 
 def even_chunks(size: int, chunk: int) -> tuple[int, ...]:

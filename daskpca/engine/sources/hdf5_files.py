@@ -6,7 +6,9 @@ from typing import Any
 import numcodecs
 import numpy as np
 
+from daskpca.engine.sources.base import count_chunks
 from daskpca.engine.sources.direct import DirectSource, decompress, read_bytes
+from daskpca.limits import MOST
 from daskpca.numerics import buffers
 
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for its filters
@@ -19,6 +21,8 @@ class Hdf5Source(DirectSource):
         properties = dataset.id.get_create_plist()
         filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
         if filters not in ([_DEFLATE], [_SHUFFLE, _DEFLATE]) or dataset.file.userblock_size:
+            return None
+        if count_chunks(dataset.shape, dataset.chunks) > MOST["chunks"]:  # too many to list
             return None
         chunks: list[Any] = []
         dataset.id.chunk_iter(chunks.append)

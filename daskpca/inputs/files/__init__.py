@@ -17,6 +17,7 @@ from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.location import Location, place
 from daskpca.inputs.files.parquet import open_parquet
 from daskpca.inputs.files.tables import Columns
+from daskpca.limits import require_within_limit
 
 _TABLES = {"Parquet", "CSV", "AnnData"}
 
@@ -37,9 +38,11 @@ class Opening(NamedTuple):
 def open_sources(paths: Sequence[str], how: Opening, allow_nameless: bool = False) -> Any:
     """With ``allow_nameless``, a bare array stands in for whatever was chosen."""
     with redacting(" ".join(paths), how.storage_options):
+        require_within_limit(len(paths), "files")
         sources = [
             one for path in paths for one in formats.contents(place(path, how.storage_options))
         ]
+        require_within_limit(len(sources), "files")
         _check_distinct(sources)
         kinds = list(map(formats.identify, sources))
         if tables := _TABLES.intersection(kinds):

@@ -16,9 +16,10 @@ from fsspec.utils import get_protocol
 
 from daskpca.engine.sources import Hdf5Source, ZarrSource
 from daskpca.errors import require
-from daskpca.inputs import netcdf3
+from daskpca.inputs import netcdf3, stored
 from daskpca.inputs.files import bare
 from daskpca.inputs.files.location import Location, locate
+from daskpca.limits import require_within_limit
 
 Format = Literal["Zarr", "NetCDF", "Parquet", "CSV", "AnnData", ".npy"]
 
@@ -65,7 +66,7 @@ def _in_zip(source: Location) -> Location:
 
 def identify(source: Location) -> Format:
     if any(source.has(key) for key in _ZARR_KEYS):
-        attributes = zarr.open(source.zarr_store(read_only=True), mode="r").attrs
+        attributes = _zarr_node(source).attrs
         return "AnnData" if attributes.get("encoding-type") == "anndata" else "Zarr"
     if source.is_file() and (kind := _SIGNATURES.get(first_bytes(source))):
         return "AnnData" if kind == "NetCDF" and source.root.lower().endswith(".h5ad") else kind
@@ -131,12 +132,20 @@ def _open_npy(source: Location, _cftime: bool) -> xr.Dataset:
     return xr.Dataset({bare.NAME: bare.npy_variable(Path(source.root))})
 
 
+def _zarr_node(source: Location) -> zarr.Array | zarr.Group:
+    """Zarr would look for both formats, and a bucket that hides its listing refuses the other."""
+    version: Literal[2, 3] = 3 if source.has("zarr.json") else 2
+    return zarr.open(source.zarr_store(read_only=True), mode="r", zarr_format=version)
+
+
 def _open_zarr(source: Location, cftime: bool) -> xr.Dataset:
-    zarr_store = source.zarr_store(read_only=True)
-    node = zarr.open(zarr_store, mode="r")
+    node = _zarr_node(source)
+    arrays = {bare.NAME: node} if isinstance(node, zarr.Array) else dict(node.arrays())
+    require_within_limit(len(arrays), "variables")
+    for array in arrays.values():  # before xarray loads the coordinates
+        stored.require_few_chunks(array)
     if isinstance(node, zarr.Array):
-        return _from_arrays({bare.NAME: node}, cftime)
-    arrays = dict(node.arrays())
+        return _from_arrays(arrays, cftime)
     if not arrays:
         raise ValueError(
             "The Zarr group lists no arrays. Add a subgroup or an array to the path; on a web "
@@ -145,7 +154,12 @@ def _open_zarr(source: Location, cftime: bool) -> xr.Dataset:
     if not all(bare.dimension_names(array) or not array.ndim for array in arrays.values()):
         return _from_arrays(arrays, cftime)
     consolidated = node.metadata.consolidated_metadata is not None
-    opened = partial(xr.open_zarr, zarr_store, chunks=None, consolidated=consolidated)
+    how: dict[str, Any] = {
+        "chunks": None,
+        "consolidated": consolidated,
+        "zarr_format": node.metadata.zarr_format,
+    }
+    opened = partial(xr.open_zarr, source.zarr_store(read_only=True), **how)
     return bare.read_directly(_decoded(opened, cftime), lambda name: ZarrSource.of(arrays[name]))
 
 

@@ -1,11 +1,13 @@
 """Where a file or a store lies: a folder, or a prefix behind a URL."""
 
+import asyncio
 import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+from urllib.parse import parse_qsl
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -13,13 +15,18 @@ from fsspec.utils import get_protocol
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
+from daskpca.engine.retries import waits
 from daskpca.inputs.files.credentials import StorageOptions, redact
 
 StorePath = str | os.PathLike[str]
 
+WEB = ("http://", "https://")
+_BUSY = (429, 500, 502, 503, 504)
 _URL = re.compile(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+]+://")
-# What file managers and network file systems leave in any folder.
-_CLUTTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.directory|\.nfs[0-9a-f]+")
+# What file managers and network file systems leave in any folder, and a writer who may not delete.
+_CLUTTER = re.compile(
+    r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.directory|\.nfs[0-9a-f]+|\.daskpca-probe-[0-9a-f]+"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +50,9 @@ class Location:
         return FsspecStore.from_url(self.url, self.options, read_only=read_only)
 
     def has(self, key: str) -> bool:
-        return self.fs.exists((self / key).root)
+        with suppress(PermissionError):  # how a bucket that hides its listing says no
+            return self.fs.exists((self / key).root)
+        return False
 
     def get(self, key: str) -> bytes | None:
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -85,20 +94,49 @@ def folder(path: Path) -> Location:
     return Location(LocalFileSystem(auto_mkdir=True), path.as_posix())
 
 
-def locate(path: StorePath, storage_options: StorageOptions) -> Location:
+def locate(path: StorePath | Location, storage_options: StorageOptions) -> Location:
     """The place that a user's path or URL names."""
+    if isinstance(path, Location):
+        return path
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str):
         raise TypeError(
             f"A store is named by a str, an os.PathLike or a URL, not by a {type(path).__name__}. "
-            "For an object store, pass its URL and storage_options."
+            "to_zarr and from_zarr also take a store object of Zarr's."
         )
     text = re.sub("^(file|local)://", "", text)
     if not _URL.match(text):
         return folder(Path(text).expanduser().resolve())
     url, options = text.rstrip("/"), dict(storage_options or {})
+    if url.startswith(WEB):
+        url, options = _for_the_web(url, options)
     fs, root = fsspec.url_to_fs(url, **options)
     return Location(fs, root, url, options)
+
+
+def _for_the_web(url: str, options: dict) -> tuple[str, dict]:
+    """A query, such as a signature, goes with the request for every key, and not before it."""
+    url, _, query = url.partition("?")
+    params = {**options.get("params", {}), **dict(parse_qsl(query, keep_blank_values=True))}
+    client = {"middlewares": (_despite_busy_server,), **options.get("client_kwargs", {})}
+    return url.rstrip("/"), options | {"client_kwargs": client} | (
+        {"params": params} if params else {}
+    )
+
+
+async def _despite_busy_server(request: Any, send: Any) -> Any:
+    """fsspec would take a server's passing trouble for a file that is not there."""
+    for wait in waits():
+        if (response := await send(request)).status not in _BUSY:
+            return response
+        response.release()
+        await asyncio.sleep(wait)
+    if (response := await send(request)).status in _BUSY:
+        response.release()
+        raise ConnectionError(
+            f"{request.url.host} keeps answering {response.status}. Try again later."
+        )
+    return response
 
 
 def options_for(path: str, options: StorageOptions) -> StorageOptions:

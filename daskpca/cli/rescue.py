@@ -1,0 +1,32 @@
+"""Keeps a fitted model whose save has failed."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from daskpca.engine.resources import scratch_folder
+
+
+@contextmanager
+def rescuing(model: Any) -> Iterator[None]:
+    """On failure the model goes to a private folder, without scores, and the error says where."""
+    try:
+        yield
+    except Exception as error:
+        for parent in (scratch_folder(), Path.cwd()):
+            if path := _saved_under(parent, model):
+                error.add_note(f"The fit is not lost: its model is in {path}")
+                break
+        raise
+
+
+def _saved_under(parent: Path, model: Any) -> Path | None:
+    with suppress(Exception), ExitStack() as on_failure:  # the first error says more
+        folder = Path(tempfile.mkdtemp(prefix="daskpca-rescued-", dir=parent))
+        on_failure.callback(folder.rmdir)
+        model.to_zarr(folder / "model.zarr")
+        on_failure.pop_all()
+        return folder / "model.zarr"
+    return None

@@ -1,0 +1,109 @@
+"""The outcomes of a fit's passes, written down so that the same fit can go on after a kill.
+
+A solver is a deterministic function of those outcomes. So no solver saves its state: a second run
+starts from the top, and is handed the outcome of every pass that it asks for in the same words.
+A pass that was cut short goes on from the last strip that was written down.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from daskpca.engine import task
+from daskpca.engine.strips import Strips
+from daskpca.numerics.packing import digest, pack, unpack
+from daskpca.thresholds import thresholds
+
+_WORK_PER_WRITE = 25  # so that writing takes at most 4% of the time
+_MOST_GROWTH = 8  # of one stretch of strips over the last, whose speed may have been luck
+
+
+class Shelf(Protocol):
+    """Where entries lie. Each is whole or absent."""
+
+    def get(self, name: str) -> bytes | None: ...
+
+    def put(self, name: str, content: bytes) -> None: ...
+
+    def other_data(self) -> Exception:
+        """The error to raise on finding that the entries are of other data."""
+
+
+class Entry(NamedTuple):
+    outcome: task.Partial
+    done: int
+    """How many strips it covers."""
+    layout: tuple[int, float]
+    """How many there are, and their size. That differs with what could be kept."""
+
+
+class Journal:
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._unwritten: dict[str, bytes] = {}
+        self._started = self._written = time.monotonic()
+        self._write_seconds = 0.0
+
+    def one_pass(
+        self,
+        asked: Any,
+        strips: Strips,
+        work: task.Work,
+        threads: int,
+        run: Callable[[Strips], task.Partial],
+    ) -> task.Partial:
+        """As ``run(strips)``, in stretches. ``asked`` tells the pass from others of this work."""
+        name, layout = digest((asked, work)), (len(strips.strips), float(strips.strip_bytes))
+        entry = self._entry(name)
+        if entry and entry.done == entry.layout[0]:
+            return entry.outcome
+        outcome, done = entry[:2] if entry and entry.layout == layout else (task.Partial(), 0)
+        count = threads
+        while done < layout[0]:
+            stretch, start = strips.stretch(done, count), time.monotonic()
+            outcome = task.merge(work, outcome, run(stretch))
+            done, count = done + len(stretch.strips), self._next_count(stretch, start, threads)
+            if done == layout[0] or self._seconds_left() <= 0:
+                self._note(name, Entry(outcome, done, layout))
+        return outcome
+
+    def confirm(self, checksum: int) -> None:
+        """Refuse the entries if an earlier run found another checksum of all the data."""
+        name = digest("checksum")
+        if (earlier := self._entry(name)) is None:
+            self._note(name, checksum)
+        elif earlier != checksum:
+            raise self._shelf.other_data()
+
+    def flush(self) -> None:
+        start = time.monotonic()
+        for name in list(self._unwritten):
+            self._shelf.put(name, self._unwritten[name])
+            del self._unwritten[name]
+        self._written = time.monotonic()
+        self._write_seconds = self._written - start
+
+    def _entry(self, name: str) -> Any:
+        content = self._shelf.get(name)
+        return None if content is None else unpack(content)
+
+    def _note(self, name: str, entry: Any) -> None:
+        self._unwritten[name] = pack(entry)  # now, because solvers change what they are given
+        waiting = sum(map(len, self._unwritten.values()))
+        if self._seconds_left() <= 0 or waiting > thresholds.unwritten_bytes:
+            self.flush()
+
+    def _seconds_left(self) -> float:
+        """Until a write is due. A job that has only begun has little to lose, and may be short."""
+        least, most = thresholds.checkpoint_seconds
+        usual = min(max((self._written - self._started) / 2, least), most)
+        interval = max(usual, _WORK_PER_WRITE * self._write_seconds) if most else 0
+        return self._written + interval - time.monotonic()
+
+    def _next_count(self, last: Strips, start: float, threads: int) -> int:
+        """As many strips as will end when a write is due, and as keep all threads busy."""
+        left = self._seconds_left()
+        left = left if left > 0 else thresholds.checkpoint_seconds[0]
+        growth = min(left / max(time.monotonic() - start, 1e-9), _MOST_GROWTH)
+        return threads * max(1, math.ceil(growth * len(last.strips) / threads))
