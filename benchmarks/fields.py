@@ -24,6 +24,7 @@ class Daily(NamedTuple):
     stored_as: str
     days: int = 4383
     seed: int = 0
+    """Each seed has its own patterns and land. Half of the weather is shared by all."""
 
     def __str__(self) -> str:
         return f"daily field, {self.days:,} × 180 × 360, {self.stored_as}"
@@ -41,7 +42,10 @@ class Daily(NamedTuple):
         noise = random.standard_normal((PATTERNS + 1, 180, 360), dtype=np.float32)
         relief, *patterns = gaussian_filter(noise, (0, 6, 6), mode="wrap").reshape(len(noise), -1)
         sizes = 0.8 / np.std(patterns) / np.sqrt(np.arange(1, PATTERNS + 1))
-        weather = lfilter([0.3], [1, -0.95], random.normal(size=(self.days, PATTERNS)), axis=0)
+        own, shared = (
+            r.normal(size=(self.days, PATTERNS)) for r in (random, np.random.default_rng(1000))
+        )
+        weather = lfilter([0.3], [1, -0.95], (own + shared) / np.sqrt(2), axis=0)
         time = pd.date_range("2000-01-01", periods=self.days)
         lat, lon = np.arange(-89.5, 90), np.arange(0.5, 360)
         scores = np.column_stack([weather * sizes, np.cos(2 * np.pi * time.dayofyear / 365.25)])

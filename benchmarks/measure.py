@@ -47,10 +47,10 @@ def _measure(prepare: Callable[..., Callable[[], Any]], arguments: tuple) -> Mea
     read, start = process.io_counters().read_chars, time.perf_counter()
     outcome = work()
     seconds = time.perf_counter() - start
-    return Measurement(seconds, process.io_counters().read_chars - read, _peak_memory(), outcome)
+    return Measurement(seconds, process.io_counters().read_chars - read, peak_memory(), outcome)
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     # getrusage would report the parent's peak if that was higher.
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return 1024 * int(kilobytes)

@@ -32,6 +32,9 @@ class Thresholds:
     # Solvers
     few_features: int = 4096
     few_features_on_gpu: int = 16384
+    few_on_one_side: int = 1024
+    few_samples: int = 2048
+    """Up to either, MCA is solved directly, and its fractions are exact."""
     small_factor_values: int = 2**22
     float32_flops: float = 1e10
     """From this much arithmetic, the covariance is multiplied in float32 where that suffices."""
@@ -41,6 +44,9 @@ class Thresholds:
     """An iteration that ``auto`` chose gets this many passes before a direct solver takes over."""
     basis_bytes: int = 400 * MIB
     """Lanczos restarts when its basis is this large."""
+
+    resampled_rows: int = 50_000
+    """Of more samples, a bootstrap draws from only so many, and scales their spread."""
 
     # Memory
     interpreter_bytes: float = 280e6

@@ -28,13 +28,6 @@ processes.set_forkserver_preload(["daskpca.cli", "dask.cli", "distributed", "hyp
 PATIENCE = 120
 
 
-@pytest.fixture(autouse=True)
-def one_blas_thread():
-    """BLAS threads that spin beside busy workers make small solves very slow."""
-    with threadpool_limits(1):
-        yield
-
-
 @pytest.fixture
 def all_operands_scattered(set_thresholds):
     set_thresholds(graph_bytes=0)

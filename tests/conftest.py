@@ -1,6 +1,14 @@
 import pytest
+from threadpoolctl import threadpool_limits
 
 from daskpca.thresholds import thresholds
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_blas_thread():
+    """BLAS threads that spin beside busy workers, or other tests, make small solves very slow."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from labelled import Reference, close, correlated, field, flat
+from numerics import planted
 from scipy import sparse
 
 from daskpca import PCA
@@ -150,7 +151,7 @@ def test_varimax_separates_what_symmetry_has_mixed():
 def test_what_rotation_rules_out_is_refused():
     model = PCA(3).fit(field())
     refusals = {
-        'Use "varimax"': lambda: model.rotate("promax"),
+        'Use "varimax"': lambda: model.rotate("oblimin"),
         'Use "unit" or "scaled"': lambda: model.rotate(loadings="raw"),
         "Run it before rotate": model.rotate().north_test,
         "Truncate, then rotate": lambda: model.rotate().truncate(2),
@@ -160,3 +161,28 @@ def test_what_rotation_rules_out_is_refused():
     for message, call in refusals.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("loadings", ["unit", "scaled"])
+@pytest.mark.parametrize("power", [1, 2, 4])
+def test_promax_is_the_least_squares_fit_to_powers_of_varimax(loadings, power, tmp_path):
+    X = planted(60, 12, dtype="f8")
+    model = PCA(4).fit(X)
+    varimax, promax = (
+        model.rotate(loadings=loadings),
+        model.rotate("promax", loadings=loadings, power=power),
+    )
+    start = varimax.components_.T * (
+        np.sqrt(varimax.explained_variance_) if loadings == "scaled" else 1
+    )
+    unit = start / np.linalg.norm(start, axis=1, keepdims=True) if loadings == "scaled" else start
+    expected = start @ np.linalg.solve(unit.T @ unit, unit.T @ (unit * abs(unit) ** (power - 1)))
+    cosines = abs(promax.components_ @ (expected / np.linalg.norm(expected, axis=0)))
+    np.testing.assert_allclose(cosines.max(axis=0), 1, atol=1e-9)
+    np.testing.assert_allclose(promax.transform(X).var(axis=0, ddof=1), promax.explained_variance_)
+    np.testing.assert_allclose(promax.denoise(X), model.denoise(X))
+    promax.to_zarr(tmp_path / "promax.zarr")
+    np.testing.assert_allclose(
+        PCA.from_zarr(tmp_path / "promax.zarr").transform(X), promax.transform(X), atol=1e-9
+    )
+    assert f"explain {model.explained_variance_ratio_.sum():.1%}" in str(promax)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from clusters import Cluster, Logged, die_once, one_blas_thread, planted, processes  # noqa: F401
+from clusters import Cluster, Logged, die_once, planted, processes
 from commands import CliRunner, in_an_empty_folder, main, refusal, run  # noqa: F401
 from numerics import SOLVERS, assert_right, reference
 from resuming import eager, fit_until_killed, interrupt_at

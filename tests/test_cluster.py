@@ -23,7 +23,6 @@ from clusters import (  # noqa: F401
     assert_is_the_svd,
     dawdle,
     is_empty,
-    one_blas_thread,
     planted,
     until,
 )

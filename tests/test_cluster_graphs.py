@@ -13,7 +13,6 @@ import xarray as xr
 from clusters import (
     Logged,
     assert_is_the_svd,
-    one_blas_thread,  # noqa: F401
     planted,
 )
 from dask.callbacks import Callback

@@ -23,7 +23,6 @@ from clusters import (  # noqa: F401
     drift,
     fail_once,
     is_empty,
-    one_blas_thread,
     planted,
     processes,
     until,

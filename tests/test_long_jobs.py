@@ -17,7 +17,6 @@ from clusters import (
     assert_is_the_svd,
     fit_lazily,
     flicker,
-    one_blas_thread,  # noqa: F401
     planted,
     until,
     wanted_workers,

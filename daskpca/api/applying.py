@@ -77,10 +77,7 @@ class Model:
     def scores_of_kept(self, data: Input, reader: Reader) -> Any:
         """Of the data of the fit, from what the fit has kept."""
         projector, machine = self._projector(data, None, "scores", self.whiten), reader.machine
-        if machine.is_cluster:  # once they are computed, the workers let go of the data
-            lazy = rowwise.project(reader.matrix, projector, data.places, machine)
-            return data.scores(machine.client.persist(lazy), self.score_attrs)
-        values = kept_rows.project(reader.uncapped(), projector)
+        values = kept_rows.scores(reader, projector, data.places)
         values = values if data.matrix.lazy else collections.loaded([values], machine)[0]
         return data.scores(values, self.score_attrs)
 

@@ -1,27 +1,26 @@
-"""What every estimator has: labels, planning, saving and printing."""
+"""What every estimator of one field has: labels, planning, saving and printing."""
 
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import xarray as xr
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from zarr.abc.store import Store
 
-from daskpca import store as stores
 from daskpca.api import parameters, report
 from daskpca.api.applying import Model
 from daskpca.api.resuming import resuming
+from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
-from daskpca.engine.machine import despite_lost_operands
 from daskpca.errors import BadValueError
 from daskpca.inputs import Input, Layout, kind_of, sample_weights, times, variables, weights
 from daskpca.inputs.grouping import Grouping
 from daskpca.model import serial
+from daskpca.model.baseline import Timing
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
@@ -30,12 +29,21 @@ from daskpca.solvers.dropping import advice_on_gaps
 from daskpca.solvers.job import Job
 from daskpca.solvers.plan import Plan, describe
 from daskpca.solvers.samples import EQUAL, Samples
-from daskpca.store import objects, schema
+from daskpca.store import schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
-from daskpca.store.files import NETCDF
-from daskpca.store.outputs import Output, read_netcdf
+
+T = TypeVar("T")
 
 _STATE = ("_fitted", "_layout", "_applied")
+
+
+def read_only(value: T) -> T:
+    """Editing an array in place would leave the model at odds with itself."""
+    if not isinstance(value, np.ndarray):
+        return value
+    view = value.view()
+    view.flags.writeable = False
+    return view
 
 
 def weighed(data: Input, sample_weight: Any, unit: float = 0.0) -> tuple[Input, Samples]:
@@ -57,7 +65,7 @@ def explaining_gaps(data: Input, progress: bool | None) -> Iterator[None]:
         raise data.explained(error, advice) from None
 
 
-class Estimator(BaseEstimator):
+class Estimator(Saved):
     """A subclass names its parameters in ``__init__``, and hands what it fits to ``_adopt``.
 
     Those of PCA's parameters that it lacks have their defaults.
@@ -126,14 +134,7 @@ class Estimator(BaseEstimator):
         storage_options : mapping, optional
             fsspec's options for a URL.
         """
-        if isinstance(store, Store):
-            return self._save_with(objects.ObjectOutput(store, overwrite), X)
-        if (output := Output(store, overwrite, storage_options)).format is not None:
-            raise ValueError(
-                f"{output.location} is named as a {output.format} file, and this writes a Zarr "
-                "store. End the name in .zarr, or use to_netcdf."
-            )
-        return self._save_with(output, X)
+        self._save_with(zarr_output(store, overwrite, storage_options), X)
 
     def to_netcdf(self, path: str | os.PathLike, X: Any = None, *, overwrite: bool = False) -> None:
         """Save what ``to_zarr`` does as one file, which CDO reads. It is whole or absent.
@@ -147,47 +148,7 @@ class Estimator(BaseEstimator):
         overwrite : bool
             Replace an earlier daskpca result, once the new one is complete.
         """
-        if (output := Output(path, overwrite)).format != NETCDF:
-            raise ValueError(f"{output.location} is not named as a NetCDF file. End it in .nc.")
-        self._save_with(output, X)
-
-    @classmethod
-    def from_netcdf(cls, path: str | os.PathLike) -> Self:
-        """Load a model that ``to_netcdf`` saved.
-
-        Parameters
-        ----------
-        path : path
-
-        Returns
-        -------
-        model
-        """
-        return cls._restored(*read_netcdf(path))
-
-    @classmethod
-    def from_zarr(
-        cls, store: str | os.PathLike | Store, *, storage_options: Mapping[str, Any] | None = None
-    ) -> Self:
-        """Load a saved model.
-
-        Parameters
-        ----------
-        store : path, URL or Zarr store object
-        storage_options : mapping, optional
-            fsspec's options for a URL.
-
-        Returns
-        -------
-        model
-            It does everything that the saved one did, and no longer needs the store.
-        """
-        with (
-            objects.reading(store)
-            if isinstance(store, Store)
-            else stores.reading(store, storage_options)
-        ) as contents:
-            return cls._restored(*contents)
+        self._save_with(netcdf_output(path, overwrite), X)
 
     @classmethod
     def _restored(cls, root: xr.Dataset, groups: schema.Groups) -> Self:
@@ -217,12 +178,6 @@ class Estimator(BaseEstimator):
             self._fitted, self._layout, _ = schema.from_datasets(state["root"], state["groups"])
             self._applied = {}
 
-    def __str__(self) -> str:
-        try:
-            return self.summary()
-        except ValueError:  # not fitted, or a stream that cannot be decomposed yet
-            return repr(self)
-
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
 
@@ -231,15 +186,21 @@ class Estimator(BaseEstimator):
         return describe(job.choose(Machine.detect(job.matrix.lazy)))
 
     def _job(self, data: Input, with_scores: bool, samples: Samples = EQUAL) -> tuple[Job, Layout]:
-        own, layout, timing, dated = self._parameters, data.layout, None, None
-        if parameters.wants_anomalies(own):
-            grouping = Grouping.of(labels := Grouping.required(data.samples), own)
-            layout = dataclasses.replace(layout, grouping=grouping)
-            timing = grouping.timing_of_fit(labels)
+        own, dated = self._parameters, None
+        layout, timing = self._timed(data.layout, lambda: data.samples)
         if (runs := data.runs) is not None and runs.size and not own["anomalies"]:
             dated = times.in_years(data.samples, serial.scattered_rows(data.matrix.nominal_n))
         how = own["solver"], own["progress"], runs, timing, with_scores, dated, samples
         return Job(data.matrix, self._request(data), *how), layout
+
+    def _timed(
+        self, layout: Layout, samples: Callable[[], xr.DataArray | None]
+    ) -> tuple[Layout, Timing | None]:
+        """With the grouping of the samples, if anomalies are wanted."""
+        if not parameters.wants_anomalies(self._parameters):
+            return layout, None
+        grouping = Grouping.of(labels := Grouping.required(samples()), self._parameters)
+        return dataclasses.replace(layout, grouping=grouping), grouping.timing_of_fit(labels)
 
     def _fit(
         self,
@@ -288,16 +249,12 @@ class Estimator(BaseEstimator):
         labelled = None if scores is None else model.labelled(scores)
         return schema.to_root(model.fitted, self._layout, self._plain_parameters, labelled)
 
-    def _save_with(self, output: Output | objects.ObjectOutput, X: Any) -> None:
+    def _save_with(self, output: AnyOutput, X: Any) -> None:
         with self._model.within_memory(X):
             self._save(output, lambda: self._scores_of(X))
 
-    def _save(self, output: Output | objects.ObjectOutput, scores: Callable[[], Any]) -> None:
-        """The scores are made anew if a worker is lost with the model that they need."""
-        groups = schema.to_groups(streaming.without_samples(self._decomposed), self._layout)
-        output = output._replace(progress=self._parameters["progress"])
-        output.check()
-        despite_lost_operands(lambda: output.write(self._to_dataset(scores()), groups))
+    def _to_groups(self) -> schema.Groups:
+        return schema.to_groups(streaming.without_samples(self._decomposed), self._layout)
 
     @property
     def _parameters(self) -> dict[str, Any]:

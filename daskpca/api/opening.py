@@ -52,7 +52,7 @@ def open(
     """
     if valid_range not in (None, "mask", "ignore"):
         raise ValueError(Message(Option("valid_range", valid_range), ' is not "mask" or "ignore".'))
-    paths = [path for source in sources for one in _listed(source) for path in _matches(one)]
+    paths = [path for source in sources for one in _listed(source) for path in matches(one)]
     if not paths:
         raise ValueError("There is nothing to open. Give at least one path or URL.")
     names = _listed(variables), _listed(sample_dims)
@@ -65,7 +65,7 @@ def _listed(given: Any) -> list:
     return list(given) if several else [] if given is None else [given]
 
 
-def _matches(source: Any) -> list[str]:
+def matches(source: Any) -> list[str]:
     """As a shell expands a pattern. One that matches nothing is left for the error to name."""
     path = os.fspath(source)
     if "://" in path or (local := Path(path).expanduser()).exists():

@@ -31,13 +31,13 @@ def _is_int(value: Any) -> bool:
 def component_count(value: Any) -> ComponentCount:
     if value is None:
         return None
-    if isinstance(value, str) and value == "mle":
-        return "mle"
+    if isinstance(value, str) and value in ("mle", "cv"):
+        return "mle" if value == "mle" else "cv"
     if _is_int(value) and value >= 1:
         return int(value)
     if isinstance(value, Real) and not isinstance(value, Integral) and 0 < float(value) < 1:
         return float(value)
-    allowed = 'a count from 1, a fraction of the variance between 0 and 1, "mle", or None for all'
+    allowed = 'a count from 1, a fraction of the variance between 0 and 1, "mle", "cv" or None'
     raise ValueError(Message(Option("n_components", value), f" is not possible. Give {allowed}."))
 
 
@@ -91,6 +91,11 @@ def check(parameters: Mapping[str, Any]) -> None:
             raise ValueError(
                 Message(Option(name, parameters[name]), f" is not possible. Give {allowed}.")
             )
+    if count == "cv" and parameters["missing"] != "impute":
+        why = " chooses the count that fills gaps best, and so needs "
+        raise ValueError(
+            Message(Option("n_components", count), why, Option("missing", "impute"), ".")
+        )
     if count == "mle" and (solver := SOLVERS.get(parameters["solver"])) and solver.iterative:
         template = "{} needs the whole spectrum, which {} does not find. Use {}, or give a count."
         solvers = Option("solver", solver.name), Option("solver", "auto")

@@ -3,16 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from sklearn import get_config
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 
-from daskpca.api import maps, parameters, signs
-from daskpca.api.base import Estimator, weighed
+from daskpca.api import maps, parameters, resampling, signs
+from daskpca.api.base import Estimator, read_only, weighed
 from daskpca.api.maps import Maps
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError, require_memory
@@ -25,7 +26,7 @@ from daskpca.model.fitted import Fitted
 from daskpca.model.gaps import as_if_complete
 from daskpca.model.maps import Statistic
 from daskpca.model.request import ComponentCount, Missing
-from daskpca.model.varimax import Loadings, rotated
+from daskpca.model.rotation import Loadings, Method, rotated
 from daskpca.solvers import streaming
 
 T = TypeVar("T")
@@ -33,16 +34,7 @@ T = TypeVar("T")
 
 def _attribute(get: Callable[[Decomposition], T]) -> T:
     """A fitted attribute, which after ``partial_fit`` is solved for on first use."""
-    return property(lambda self: _read_only(get(self._decomposition)))  # type: ignore[return-value]
-
-
-def _read_only(value: T) -> T:
-    """Editing an array in place would leave the model at odds with itself."""
-    if not isinstance(value, np.ndarray):
-        return value
-    view = value.view()
-    view.flags.writeable = False
-    return view
+    return property(lambda self: read_only(get(self._decomposition)))  # type: ignore[return-value]
 
 
 def _unit_of(fitted: Fitted | None) -> float:
@@ -75,9 +67,10 @@ class PCA(TransformerMixin, Maps, Estimator):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None
+    n_components : int, float, "mle", "cv" or None
         How many components to keep: a count, the fraction of the variance that they must
-        explain, Minka's estimate, or all.
+        explain, Minka's estimate, the count that best predicts hidden values (with
+        ``missing="impute"``), or all.
     solver : {"auto", "covariance", "tsqr", "gram", "krylov", "gradient"}
         "auto" chooses from the shape, the chunks and the memory; ``plan`` tells what and why.
     center : bool
@@ -138,6 +131,8 @@ class PCA(TransformerMixin, Maps, Estimator):
         How many times the source was read. Passes over data that was kept do not count.
     error_estimate_ : float
         A bound on the relative error of the explained variances.
+    validation_errors_ : pandas.Series
+        Only with "cv": the RMS error of the hidden values, for each count that was tried.
     variance_history_ : ndarray
         Only after iterative work: the variance captured after each pass or streamed batch.
 
@@ -502,28 +497,53 @@ class PCA(TransformerMixin, Maps, Estimator):
         """
         return self._model.north_test(n_effective)
 
+    def bootstrap(
+        self, X: Any, n: int = 200, *, block: int | None = None, level: float = 0.95
+    ) -> xr.Dataset:
+        """How sure each share of the variance and each pattern is, from one read of the data.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            The data that was fitted.
+        n : int
+            How many resamples to draw, from ``random_state``.
+        block : int, optional
+            How many samples in a row are drawn together. By default it follows the serial
+            correlation where the samples are times, and is otherwise 1.
+        level : float
+            The share of the resamples that an interval holds.
+
+        Returns
+        -------
+        xarray.Dataset
+            Along ``component``: ``lower`` and ``upper`` for the share of the variance, and the
+            median ``congruence`` of the resampled pattern that matches it, which is at most 1.
+        """
+        return resampling.bootstrap(self, X, n, block, level)
+
     def rotate(
-        self, method: Literal["varimax"] = "varimax", *, loadings: Loadings = "unit"
+        self, method: Method = "varimax", *, loadings: Loadings = "unit", power: float = 4
     ) -> Self:
         """Rotate the components so that each is large on few features.
 
         Parameters
         ----------
-        method : "varimax"
+        method : {"varimax", "promax"}
+            Promax goes on from varimax, to oblique components with correlated scores.
         loadings : {"unit", "scaled"}
             With "unit" the components stay orthogonal. With "scaled" they are rotated with their
             standard deviations and Kaiser's normalisation, and the scores stay uncorrelated.
+        power : float
+            Of promax. A higher one gives simpler and more oblique components.
 
         Returns
         -------
         PCA
             A new model, which reconstructs the data just as this one does.
         """
-        if method != "varimax":
-            raise ValueError(f'The rotation {method!r} is not known. Use "varimax".')
-        return self._derived(
-            rotated(self._decomposition, loadings), self._fitted.request.n_components
-        )
+        model = rotated(self._decomposition, method, loadings, power)
+        return self._derived(model, self._fitted.request.n_components)
 
     def truncate(self, n_components: int | float) -> Self:
         """Keep fewer components. This reads nothing.
@@ -546,6 +566,12 @@ class PCA(TransformerMixin, Maps, Estimator):
         if not (history := self._decomposition.history):
             raise AttributeError(f'solver="{self.solver_}" does not iterate, so it has no history.')
         return np.array(history)
+
+    @property
+    def validation_errors_(self) -> pd.Series:
+        if not (tried := self._decomposed.validation):
+            raise AttributeError('Only a fit with n_components="cv" has validation errors.')
+        return pd.Series(dict(tried), name="rms_error").rename_axis("n_components")
 
     def _maps(self, X: Any, scores: Any, statistics: Sequence[Statistic]) -> list[Any]:
         model = self._model

@@ -1,6 +1,8 @@
 """A fitted model in a few lines of text."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,21 +19,56 @@ def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
     model = fitted.decomposition
     assert model is not None
     k, rotated = len(model.axes), "" if model.rotation is None else "rotated "
+    together = model.variances.sum() / model.total_variance  # oblique shares do not add up
     explain = "components explain" if k > 1 else "component explains"
     passes = f"{fitted.n_passes} pass{'es' * (fitted.n_passes > 1)}"
     lines = [
         f"{title} of {_subject(fitted.n_samples, len(model.preprocessing.columns), layout)}",
-        f"{k} {rotated}{explain} {model.shares.sum():.1%} of the variance",
+        f"{k} {rotated}{explain} {together:.1%} of the variance",
         f"solver {fitted.solver}, {passes}, {_accuracy(fitted.filled, model.error)}",
         *_kept(fitted),
         *_dimensions(layout),
         *_baseline(layout.grouping),
         *_left_out(fitted),
         *_seasons(fitted),
+        *_validation(fitted.validation, k),
         "",
         *_table(model.component_variances, model.shares),
     ]
     return "\n".join(lines)
+
+
+def summarise_pair(
+    title: str, fields: Sequence[tuple[Fitted, Layout]], facts: Mapping[str, Any]
+) -> str:
+    shares, doubt, first = (
+        facts["squared_covariance_fraction"],
+        facts["fraction_error"],
+        fields[0][0],
+    )
+    holds = "modes hold" if len(shares) > 1 else "mode holds"
+    estimate = f", an estimate with a standard error of {doubt * shares.sum():.2%}" * bool(doubt)
+    passes = f"{facts['n_passes']} pass{'es' * (facts['n_passes'] > 1)}"
+    lines = [
+        f"{title} of two fields, on {facts['n_samples']:,} shared samples",
+        f"{len(shares)} {holds} {shares.sum():.1%} of the squared covariance{estimate}",
+        f"solver {facts['solver']}, {passes}, {_accuracy(0, facts['error_estimate'])}",
+        *_kept(first),
+    ]
+    for name, (fitted, layout) in zip("XY", fields, strict=True):
+        assert fitted.decomposition is not None
+        live = len(fitted.decomposition.preprocessing.columns)
+        about = [*_dimensions(layout), *_baseline(layout.grouping), *_left_out(fitted)]
+        lines += [
+            f"{name}: {_subject(fitted.n_samples, live, layout)}",
+            *(f"   {a}" for a in about),
+        ]
+    lines += ["", f"{'component':>9}  {'covariance':>11}  {'fraction':>8}  {'correlation':>11}"]
+    rows = zip(facts["singular_values"], shares, facts["correlations"], strict=True)
+    lines += [f"{i:>9}  {v:>11.5g}  {s:>8.2%}  {r:>11.3f}" for i, (v, s, r) in enumerate(rows, 1)][
+        :_SHOWN
+    ]
+    return "\n".join([*lines, *_more(len(shares))])
 
 
 def _subject(n: int, live: int, layout: Layout) -> str:
@@ -96,5 +133,17 @@ def _table(variances: np.ndarray, ratios: np.ndarray) -> Iterator[str]:
     yield f"{'component':>9}  {'variance':>11}  {'share':>7}  {'cumulative':>10}"
     for i, cumulative in enumerate(ratios.cumsum()[:_SHOWN]):
         yield f"{i + 1:>9}  {variances[i]:>11.5g}  {ratios[i]:>7.2%}  {cumulative:>10.2%}"
-    if len(ratios) > _SHOWN:
-        yield f"{'...':>9}  and {len(ratios) - _SHOWN} more"
+    yield from _more(len(ratios))
+
+
+def _more(count: int) -> Iterator[str]:
+    if count > _SHOWN:
+        yield f"{'...':>9}  and {count - _SHOWN} more"
+
+
+def _validation(tried: Sequence[tuple[int, float]], k: int) -> Iterator[str]:
+    if tried:
+        errors = ", ".join(f"{count}: {error:.3g}{'*' * (count == k)}" for count, error in tried)
+        yield from textwrap.wrap(
+            f"cross-validation error (RMS) for each count: {errors}", 100, subsequent_indent="  "
+        )

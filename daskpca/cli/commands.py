@@ -3,6 +3,7 @@
 import click
 
 from daskpca.cli.applying import map_field, transform
+from daskpca.cli.coupling import mca
 from daskpca.cli.failures import OneLineGroup
 from daskpca.cli.fitting import fit
 from daskpca.cli.showing import info, plot
@@ -10,7 +11,7 @@ from daskpca.cli.showing import info, plot
 
 @click.group(
     cls=OneLineGroup,
-    commands=[fit, transform, map_field, info, plot],
+    commands=[fit, mca, transform, map_field, info, plot],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="daskpca")

@@ -11,6 +11,7 @@ import numpy as np
 from daskpca import PCA, store
 from daskpca.api import signs
 from daskpca.cli import options, reports
+from daskpca.cli.fit_options import fit_options
 from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
@@ -28,49 +29,9 @@ Signs = list[tuple[int, str, Any]]
 @click.argument("result")
 @options.component_count
 @options.names("--var", "variables", "A variable or column to fit.")
-@options.names("--sample-dim", "sample_dims", "A dimension of the samples; time by default.")
-@click.option(
-    "--weights",
-    metavar="area|coslat|[FILE:]VARIABLE",
-    help="Weight each cell by its area, by the cosine of its latitude, or by a variable.",
-)
-@options.anomalies
-@options.base_period
-@click.option("--detrend", is_flag=True, help="Subtract each feature's straight line in time.")
-@click.option("--standardize", is_flag=True, help="Scale each feature to unit variance.")
-@click.option("--whiten", is_flag=True, help="Scale the scores to unit variance.")
-@click.option(
-    "--missing",
-    type=click.Choice(["mask", "drop", "impute"]),
-    default="mask",
-    show_default=True,
-    help="Leave out only what is missing throughout; drop features with gaps; or estimate gaps.",
-)
-@click.option(
-    "--solver",
-    type=click.Choice(["auto", *SOLVERS]),
-    default="auto",
-    show_default=True,
-    help="The method; auto picks by shape, chunks and memory.",
-)
-@click.option(
-    "--tol",
-    type=float,
-    default=PCA().tol,
-    show_default=True,
-    help="The relative error allowed in each variance.",
-)
-@click.option(
-    "--max-passes",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Stop iterating after this many passes, with a warning if --tol is not met.",
-)
+@fit_options(SOLVERS)
 @options.sign("positive")
 @options.sign("negative")
-@options.checkpoint
-@click.option("--no-scores", is_flag=True, help="Store the model alone.")
-@click.option("--dry-run", is_flag=True, help="Print the plan; read no data and write nothing.")
 @with_setting
 def fit(
     sources: tuple[str, ...],

@@ -14,7 +14,7 @@ _LEAST_MEMORY = 10**6  # less is a number whose unit was forgotten
 
 
 def _component_count(_: click.Context, __: click.Parameter, text: str) -> int | float | str:
-    if text == "mle":
+    if text in ("mle", "cv"):
         return text
     if text.isdecimal() and int(text) > 0:
         return int(text)
@@ -22,7 +22,7 @@ def _component_count(_: click.Context, __: click.Parameter, text: str) -> int | 
         if 0 < float(text) < 1:
             return float(text)
     raise click.BadParameter(
-        f"{text!r} is not a count of 1 or more, a fraction of the variance between 0 and 1, or mle."
+        f"{text!r} is not a count of 1 or more, a fraction of the variance below 1, mle or cv."
     )
 
 
@@ -136,9 +136,10 @@ component_count = click.option(
     "-k",
     "n_components",
     required=True,
-    metavar="N|FRACTION|mle",
+    metavar="N|FRACTION|mle|cv",
     callback=_component_count,
-    help="Components to keep: a count, a fraction of the variance, or Minka's estimate.",
+    help="Components to keep: a count, a fraction of the variance, Minka's estimate, or with "
+    "--missing impute the count that fills gaps best.",
 )
 storage_options = click.option(
     "--storage-options",
@@ -181,12 +182,16 @@ memory = click.option(
     callback=_size,
     help="The most memory to use, such as 4GB. By default, data is kept in half of what is free.",
 )
-sel = click.option(
-    "--sel",
-    multiple=True,
-    metavar="NAME=FROM:TO",
-    callback=_selection,
-    help="Take a range of a coordinate, as in lon=120:290, or one label, as in level=500.",
+
+
+def selection(option: str, description: str) -> Any:
+    return click.option(
+        option, multiple=True, metavar="NAME=FROM:TO", callback=_selection, help=description
+    )
+
+
+sel = selection(
+    "--sel", "Take a range of a coordinate, as in lon=120:290, or one label, as in level=500."
 )
 months = click.option(
     "--months", metavar="LIST", callback=_months, help="Take only these months, such as 12,1,2."

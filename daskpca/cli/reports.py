@@ -8,6 +8,7 @@ import click
 import numpy as np
 
 from daskpca import PCA
+from daskpca.api.coupled import TwoFields
 from daskpca.api.parameters import plain
 
 
@@ -15,7 +16,13 @@ def show(text: str, facts: Mapping[str, Any], as_json: bool) -> None:
     click.echo(json.dumps(_plain(facts), indent=2, allow_nan=False) if as_json else text)
 
 
-def model_facts(model: PCA) -> dict[str, Any]:
+def model_facts(model: PCA | TwoFields) -> dict[str, Any]:
+    if isinstance(model, TwoFields):
+        names = (
+            *("n_components", "n_samples", "solver", "error_estimate", "singular_values"),
+            *("squared_covariance_fraction", "fraction_error", "correlations"),
+        )
+        return {"passes": model.n_passes_} | {name: getattr(model, f"{name}_") for name in names}
     return {
         "n_components": model.n_components_,
         "n_samples": model.n_samples_,
@@ -29,6 +36,7 @@ def model_facts(model: PCA) -> dict[str, Any]:
         "explained_variance_ratio": model.explained_variance_ratio_,
         "singular_values": model.singular_values_,
         "noise_variance": model.noise_variance_,
+        "validation_errors": dict(model._fitted.validation),
         "parameters": plain(model.get_params()),
     }
 

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 import xarray as xr
 
-from daskpca import PCA, plotting
+from daskpca import CCA, MCA, PCA, plotting
 from daskpca.cli import options, reports
 from daskpca.cli.places import check_apart
 from daskpca.errors import require
 from daskpca.inputs.files.credentials import StorageOptions
 from daskpca.inputs.files.location import options_for
 from daskpca.store.outputs import reading, sizes_in
+from daskpca.store.schema import ESTIMATOR
 
 
 @click.command()
@@ -28,7 +30,7 @@ def info(result: str, storage_options: StorageOptions, as_json: bool) -> None:
       daskpca info eof.zarr
       daskpca info eof.zarr --json
     """
-    with stored_result(result, storage_options) as (model, stored):
+    with any_result(result, storage_options) as (model, stored):
         sizes = sizes_in(stored)
     facts = {**reports.model_facts(model), "contents": sizes}
     reports.show(f"{model.summary()}\nStored:\n{reports.contents_text(sizes)}", facts, as_json)
@@ -52,15 +54,28 @@ def plot(result: str, picture: Path, storage_options: StorageOptions) -> None:
     figure = require("matplotlib.figure", "plot").Figure()  # not pyplot's, which seeks a display
     if picture.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"{picture} names no picture format. End it in .png, .pdf or .svg.")
-    with stored_result(result, storage_options) as (model, stored):
-        plotting.summary(model, stored.get("scores"), figure=figure)
+    with any_result(result, storage_options) as (model, stored):
+        pair = [stored[name] for name in ("x_scores", "y_scores") if name in stored]
+        plotting.summary(model, stored.get("scores", pair or None), figure=figure)
     picture.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(picture, dpi=120)
     click.echo(f"Wrote {picture}")
 
 
 @contextmanager
-def stored_result(result: str, storage_options: StorageOptions) -> Iterator[tuple[PCA, xr.Dataset]]:
+def any_result(result: str, storage_options: StorageOptions) -> Iterator[tuple[Any, xr.Dataset]]:
     """The model, and the root of its store or file."""
     with reading(result, options_for(result, storage_options)) as (root, groups):
-        yield PCA._restored(root, groups), root
+        kind: Any = {"MCA": MCA, "CCA": CCA}.get(root.attrs.get(ESTIMATOR, ""), PCA)
+        yield kind._restored(root, groups), root
+
+
+@contextmanager
+def stored_result(result: str, storage_options: StorageOptions) -> Iterator[tuple[PCA, xr.Dataset]]:
+    with any_result(result, storage_options) as (model, root):
+        if not isinstance(model, PCA):
+            name = type(model).__name__
+            raise ValueError(
+                f"This is a result of two fields. Use it in Python, as daskpca.{name}."
+            )
+        yield model, root

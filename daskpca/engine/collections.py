@@ -10,6 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskpca.engine.machine import Machine
+from daskpca.engine.sources.base import even_chunks
 from daskpca.errors import require_memory
 from daskpca.numerics.arrays import Array, namespace, to_device_of, to_host
 
@@ -45,6 +46,26 @@ def for_expansion(scores: da.Array, width: int) -> da.Array:
         chunks[axis] = max(1, min(scores.chunksize[axis], rows))
         rows //= chunks[axis]
     return scores.rechunk(chunks)
+
+
+def windows(array: da.Array, axis: int, offsets: np.ndarray, count: int) -> da.Array:
+    """For the first ``count`` places along an axis, the values at these offsets, on the next axis.
+
+    Chunks get fewer places, so that they stay as large as they were.
+    """
+    span = array.shape[axis] - count + 1
+    views = da.lib.stride_tricks.sliding_window_view(array, span, axis, automatic_rechunk=False)
+    most = max(1, int(array.chunksize[axis]) // len(offsets))
+    cut = tuple(size for chunk in views.chunks[axis] for size in even_chunks(chunk, most))
+    views = views.rechunk({axis: cut}, method="tasks")
+    taken = views.map_blocks(
+        _at, offsets.tolist(), chunks=(*views.chunks[:-1], len(offsets)), dtype=array.dtype
+    )
+    return da.moveaxis(taken, -1, axis + 1)
+
+
+def _at(views: Array, offsets: list[int]) -> Array:
+    return views[..., offsets]
 
 
 def lazy_array(

@@ -43,7 +43,12 @@ class Journal:
         self._shelf = shelf
         self._unwritten: dict[str, bytes] = {}
         self._started = self._written = time.monotonic()
-        self._write_seconds = 0.0
+        self._write_seconds, self._part = 0.0, 0
+
+    def of_part(self, number: int) -> "Journal":
+        """From now on for another matrix, whose passes may be asked for in the same words."""
+        self._part = number
+        return self
 
     def one_pass(
         self,
@@ -54,7 +59,10 @@ class Journal:
         run: Callable[[Strips], task.Partial],
     ) -> task.Partial:
         """As ``run(strips)``, in stretches. ``asked`` tells the pass from others of this work."""
-        name, layout = digest((asked, work)), (len(strips.strips), float(strips.strip_bytes))
+        name, layout = (
+            digest((self._part, asked, work)),
+            (len(strips.strips), float(strips.strip_bytes)),
+        )
         entry = self._entry(name)
         if entry and entry.done == entry.layout[0]:
             return entry.outcome
@@ -70,7 +78,7 @@ class Journal:
 
     def confirm(self, checksum: int) -> None:
         """Refuse the entries if an earlier run found another checksum of all the data."""
-        name = digest("checksum")
+        name = digest((self._part, "checksum"))
         if (earlier := self._entry(name)) is None:
             self._note(name, checksum)
         elif earlier != checksum:

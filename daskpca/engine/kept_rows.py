@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 import dask.array as da
 import numpy as np
 
+from daskpca.engine import rowwise
 from daskpca.engine.budget import Budget
+from daskpca.engine.matrix import Describe
 from daskpca.engine.reader import Reader
 from daskpca.engine.rowwise import RowFunction
 from daskpca.engine.sources.base import Region, Source
@@ -16,7 +18,15 @@ from daskpca.numerics.fold import Collect
 from daskpca.numerics.tiles import Tile
 
 
-def project(reader: Reader, function: RowFunction) -> da.Array:
+def scores(reader: Reader, function: RowFunction, describe: Describe) -> da.Array:
+    """Of the data of a fit: from what that has kept, if anything, which can then be let go."""
+    if reader.has_kept and not reader.machine.is_cluster:
+        return _project(reader.uncapped(), function)
+    lazy = da.asarray(rowwise.project(reader.matrix, function, describe, reader.machine))
+    return reader.machine.client.persist(lazy) if reader.has_kept else lazy
+
+
+def _project(reader: Reader, function: RowFunction) -> da.Array:
     """As ``rowwise.project``, but computed at once, by one more pass of the reader."""
     matrix = reader.matrix
     budget = Budget.modest(reader.machine)

@@ -67,6 +67,25 @@ class Matrix:
         """Whether it is in memory, and nothing that is made from it can be large."""
         return self.in_memory and max(self.nominal_n, self.p) * self.p <= thresholds.threaded_values
 
+    def beside(self, other: "Matrix") -> "Matrix":
+        """Both as one, in the taller chunks of the two, so that no stored chunk is cut up."""
+        stored = [own for own in (self, other) if not own.in_memory] or [self]
+        rows = max(stored, key=lambda own: own.chunk_shape[0]).chunks[0][: self.sample_ndim]
+        sources = [
+            s for m in (self, other) for s in ([DaskSource(*m.arrays)] if m.stream else m.sources)
+        ]
+        chunks = [(*rows, *own[self.sample_ndim :]) for own in (*self.chunks, *other.chunks)]
+        return Matrix(tuple(sources), tuple(chunks), self.sample_ndim, self.lazy or other.lazy)
+
+    def taken(self, axis: int, places: slice | np.ndarray) -> "Matrix":
+        """Some of the samples along one of their axes."""
+        index = (slice(None),) * axis + (places,)
+        sources = [
+            MemorySource(source[index]) if source.in_memory else DaskSource(source.lazy(own)[index])  # type: ignore[index]
+            for source, own in zip(self.sources, self.chunks, strict=True)
+        ]
+        return Matrix.of(sources, self.sample_ndim, self.lazy)
+
     def machine(self) -> Machine:
         return Machine.for_small_work() if self.is_small else Machine.detect(self.lazy)
 

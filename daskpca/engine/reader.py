@@ -94,6 +94,10 @@ class Reader:
         quick = (*self.float32_stages, in_float32 or stage)
         return dataclasses.replace(self, stages=(*self.stages, stage), float32_stages=quick)
 
+    def with_first_stage(self, stage: Stage) -> "Reader":
+        stages, quick = (stage, *self.stages), (stage, *self.float32_stages)
+        return dataclasses.replace(self, stages=stages, float32_stages=quick)
+
     def in_float32(self, float32: bool = True) -> "Reader":
         return dataclasses.replace(self, stages=self.float32_stages) if float32 else self
 

@@ -1,6 +1,6 @@
 """Joins two labelled things on the samples that both have."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,14 +38,20 @@ def shared_samples(
 
 
 def taken(data: Any, indexers: Indexers) -> Any:
-    """As ``isel``. What is taken whole is left alone, and neighbours are taken as a slice."""
+    """As ``isel``."""
+    quick = quickest(indexers, data.sizes)
+    return data.isel(quick) if quick else data
+
+
+def quickest(indexers: Indexers, sizes: Mapping[Hashable, int]) -> Indexers:
+    """What is taken whole is left out, and neighbours are taken as a slice."""
     quick = {}
     for dim, places in indexers.items():
         if not len(places) or (np.diff(places) != 1).any():
             quick[dim] = places
-        elif len(places) < data.sizes[dim]:
+        elif len(places) < sizes[dim]:
             quick[dim] = slice(places[0], places[-1] + 1)
-    return data.isel(quick) if quick else data
+    return quick
 
 
 def _shared(

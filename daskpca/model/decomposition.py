@@ -67,6 +67,8 @@ class Decomposition:
     """Below 1 while the variances are those of filled data, and lack what the gaps hide."""
     evenness: float = 1.0
     """The share of the samples that their weights leave effective (Kish, 1965)."""
+    dual: np.ndarray | None = None
+    """Of canonical weights, which are not orthonormal: the rows that take their scores back."""
 
     @cached_property
     def components(self) -> np.ndarray:
@@ -81,7 +83,9 @@ class Decomposition:
         They are NaN at features that are masked or have weight 0.
         """
         own = self.preprocessing
-        rows = own.back(self.coordinate_matrix(whiten=True) @ self.axes)
+        rows = own.back(
+            self.coordinate_matrix(True) @ self.axes if self.dual is None else self.dual
+        )
         rows[:, own.factor == 0] = np.nan
         return own.full_width(rows)
 

@@ -41,6 +41,8 @@ class Fitted:
     """The sample weight that the summary counts as 1; 0 if that is not known."""
     n_dropped: int = 0
     """How many of the masked features had data, and were left out for their gaps."""
+    validation: tuple[tuple[int, float], ...] = ()
+    """Each count that cross-validation tried, and its error."""
     seasonal: float = 0.0
     """The share of the first score's variance that follows the time of year."""
 

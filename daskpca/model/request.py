@@ -12,7 +12,7 @@ from daskpca.model.preprocessing import Scaling
 from daskpca.numerics.arrays import EPS
 from daskpca.numerics.moments import Moments
 
-ComponentCount = int | float | Literal["mle"] | None
+ComponentCount = int | float | Literal["mle", "cv"] | None
 Missing = Literal["mask", "drop", "impute"]
 
 FLOOR = 100 * EPS
@@ -63,6 +63,10 @@ class Request(NamedTuple):
     @property
     def fraction(self) -> float | None:
         return self.n_components if isinstance(self.n_components, float) else None
+
+    @property
+    def cross_validates(self) -> bool:
+        return self.n_components == "cv"
 
     @property
     def whole_spectrum(self) -> bool:

@@ -3,6 +3,7 @@
 Each is a record of plain arrays whose ``step`` gives the next. Vectors are rows.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, Self
 
@@ -69,6 +70,11 @@ class Subspace(Protocol):
 def block_width(k: int) -> int:
     """Spare vectors widen the gap that sets the rate of convergence, and so save passes."""
     return max(2 * k + 8, k + 16)
+
+
+def narrow_width(k: int) -> int:
+    """Where passes are cheap. BLAS multiplies eight vectors at a time."""
+    return 8 * math.ceil(max(1.5 * k, k + 12) / 8)
 
 
 def basis_blocks(width: int, size: int) -> int:

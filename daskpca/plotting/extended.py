@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from daskpca.api.coupled import TwoFields
 from daskpca.api.pca import PCA
 from daskpca.plotting import canvas, colours, planes
 from daskpca.plotting.fields import draw_field, draw_plane, is_plane
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 6
 
 
-def lags(model: PCA, component: int = 1, *, ax: Any = None) -> Figure:
+def lags(model: PCA | TwoFields, component: int = 1, *, ax: Any = None) -> Figure:
     """Draw how one component of extended EOFs evolves along its feature dimension ``lag``.
 
     Maps get a panel for each lag, with one colour scale for each variable. 1-D features become one
@@ -28,7 +29,7 @@ def lags(model: PCA, component: int = 1, *, ax: Any = None) -> Figure:
 
     Parameters
     ----------
-    model : PCA
+    model : PCA, MCA or CCA
         A model of data with a dimension ``lag``.
     component : int
         Which to draw, from 1.

@@ -5,10 +5,11 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+from daskpca.api.coupled import TwoFields
 from daskpca.api.pca import PCA
 from daskpca.plotting import canvas, thinning
 from daskpca.plotting.patterns import draw_pattern, patterns_of
-from daskpca.plotting.scores import draw_scatter, draw_series
+from daskpca.plotting.scores import draw_pair, draw_scatter, draw_series
 from daskpca.plotting.variance import convergence, scree
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _NAMES_INCHES = 0.6
 
 
 def summary(
-    model: PCA,
+    model: PCA | TwoFields,
     scores: Any = None,
     *,
     n_effective: float | None = None,
@@ -32,10 +33,10 @@ def summary(
 
     Parameters
     ----------
-    model : PCA
+    model : PCA, MCA or CCA
         A fitted model. Of many variables, the first three are drawn.
     scores : array, DataFrame or DataArray, optional
-        What `PCA.transform` returned. Of more than 50,000 samples, an even selection is loaded.
+        What ``transform`` returned. Of more than 50,000 samples, an even selection is loaded.
     n_effective : float, optional
         The number of independent samples, as in `PCA.north_test`.
     image_shape : tuple of int, optional
@@ -45,9 +46,9 @@ def summary(
     """
     fields = list(patterns_of(model, image_shape).items())[:_MOST_VARIABLES]
     numbers = canvas.numbers(None, range(1, model.n_components_ + 1))
-    sample = None
-    if scores is not None:
-        sample, strides = thinning.thinned(thinning.labelled(scores), numbers)
+    given = [] if scores is None else list(scores) if isinstance(model, TwoFields) else [scores]
+    samples = [thinning.thinned(thinning.labelled(own), numbers) for own in given]
+    sample = samples[0][0] if samples else None
 
     figure = canvas.new_figure() if figure is None else figure
     rows, columns = 1 + len(numbers), len(fields) + (sample is not None)
@@ -62,23 +63,28 @@ def summary(
     for number, row in zip(numbers, panels, strict=True):
         for (name, field), ax in zip(fields, row, strict=False):
             draw_pattern(model, field, name, number, ax)
-        if sample is not None:
-            draw_series(sample.sel(component=[number]), strides, model, row[-1])
+        if isinstance(model, TwoFields):
+            draw_pair(samples, number, row[-1])
+        elif sample is not None:
+            draw_series(sample.sel(component=[number]), samples[0][1], model, row[-1])
     return canvas.shown_once(figure)
 
 
 def _draw_overview(
-    model: PCA, sample: xr.DataArray | None, n_effective: float | None, figure: SubFigure
+    model: PCA | TwoFields,
+    sample: xr.DataArray | None,
+    n_effective: float | None,
+    figure: SubFigure,
 ) -> None:
-    pair = sample is not None and model.n_components_ > 1
+    pair = sample is not None and model.n_components_ > 1 and isinstance(model, PCA)
     iterated = hasattr(model, "variance_history_")
     axes = iter(figure.subplots(1, 1 + pair + iterated, squeeze=False).flat)
     scree(model, n_effective=n_effective, ax=next(axes))
-    if iterated:
+    if iterated and isinstance(model, PCA):
         convergence(model, ax=next(axes))
     if sample is not None and pair:
         draw_scatter(sample.sel(component=[1, 2]), next(axes)).set_title("Scores")
 
 
-def _headline(model: PCA) -> str:
+def _headline(model: PCA | TwoFields) -> str:
     return "\n".join(textwrap.shorten(line, 100) for line in model.summary().splitlines()[:2])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from daskpca.api.coupled import TwoFields
 from daskpca.api.pca import PCA
 from daskpca.plotting import canvas, colours, planes, projections
 from daskpca.plotting.fields import draw_field, new_panels
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def components(
-    model: PCA,
+    model: PCA | TwoFields,
     components: int | Sequence[int] | None = None,
     *,
     image_shape: tuple[int, ...] | None = None,
@@ -34,7 +35,7 @@ def components(
 
     Parameters
     ----------
-    model : PCA
+    model : PCA, MCA or CCA
         A fitted model.
     components : int or sequence of int, optional
         Which to draw, from 1; by default the first three.
@@ -61,8 +62,16 @@ def components(
     return canvas.shown_once(axes[0].figure)
 
 
-def patterns_of(model: PCA, image_shape: tuple[int, ...] | None) -> dict[str, xr.DataArray]:
+def patterns_of(
+    model: PCA | TwoFields, image_shape: tuple[int, ...] | None
+) -> dict[str, xr.DataArray]:
     """The patterns of each variable. The only variable of a model has the name ""."""
+    if isinstance(model, TwoFields):
+        return {
+            f"{side}: {own or pattern.name}" if own or pattern.name else side: pattern
+            for side, field in zip("XY", model._checked._fields, strict=True)
+            for own, pattern in patterns_of(field, image_shape).items()
+        }
     if image_shape is not None:
         if math.prod(image_shape) != model.components_.shape[1]:
             raise ValueError(
@@ -78,7 +87,9 @@ def patterns_of(model: PCA, image_shape: tuple[int, ...] | None) -> dict[str, xr
     return {"": patterns if isinstance(patterns, xr.DataArray) else _table_patterns(model)}
 
 
-def draw_pattern(model: PCA, patterns: xr.DataArray, name: str, number: int, ax: Axes) -> None:
+def draw_pattern(
+    model: PCA | TwoFields, patterns: xr.DataArray, name: str, number: int, ax: Axes
+) -> None:
     field, level = planes.strongest(patterns.isel(component=number - 1, drop=True))
     canvas.set_title(ax, heading(model, number), name, *level)
     if not field.ndim:
@@ -86,7 +97,10 @@ def draw_pattern(model: PCA, patterns: xr.DataArray, name: str, number: int, ax:
     draw_field(field, colours.diverging(field), colours.pattern_label(field), ax)
 
 
-def heading(model: PCA, number: int) -> str:
+def heading(model: PCA | TwoFields, number: int) -> str:
+    if isinstance(model, TwoFields):
+        share, r = model.squared_covariance_fraction_[number - 1], model.correlations_[number - 1]
+        return f"Mode {number} ({share:.1%}, r = {r:.2f})"
     return f"Component {number} ({model.explained_variance_ratio_[number - 1]:.1%})"
 
 

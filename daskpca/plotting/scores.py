@@ -103,6 +103,21 @@ def draw_series(
     return ax
 
 
+def draw_pair(samples: Sequence[tuple[xr.DataArray, dict]], number: int, ax: Axes) -> None:
+    """One mode's scores of two fields, if there are any."""
+    handles = []
+    for colour, (sample, strides) in zip(("C0", "C3"), samples, strict=False):
+        before = len(ax.lines)
+        *lines, _zero = draw_series(sample.sel(component=[number]), strides, None, ax).lines[
+            before:
+        ]
+        for line in lines:
+            line.set_color(colour)
+        handles.append(lines[-1])
+    if handles:
+        canvas.legend(ax, handles, ["X", "Y"], **_BESIDE)
+
+
 def _in_standard_deviations(sample: xr.DataArray, model: PCA | None) -> xr.DataArray:
     """Scores that do not vary, such as a single sample's, keep their own units."""
     if model is None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from daskpca.api.coupled import TwoFields
 from daskpca.api.pca import PCA
 from daskpca.plotting import canvas
 
@@ -25,23 +26,34 @@ _ABOVE = {
 }
 
 
-def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = None) -> Axes:
+def scree(
+    model: PCA | TwoFields, *, n_effective: float | None = None, ax: Axes | None = None
+) -> Axes:
     """Draw each component's share of the variance, with North's errors and the running total.
 
     Components that pass North's test are filled circles, and the others open ones.
 
     Parameters
     ----------
-    model : PCA
+    model : PCA, MCA or CCA
         A fitted model. There are no error bars where `PCA.north_test` gives no errors.
     n_effective : float, optional
         The number of independent samples, as in `PCA.north_test`.
     ax : Axes, optional
         Where to draw; by default in a new figure.
     """
-    percent = 100 * model.explained_variance_ratio_
+    is_pair = isinstance(model, TwoFields)
+    percent = 100 * (
+        model.squared_covariance_fraction_
+        if isinstance(model, TwoFields)
+        else model.explained_variance_ratio_
+    )
     errors = north = None
-    if model.rotation_ is None and (n_effective is not None or _knows_errors(model)):
+    if (
+        isinstance(model, PCA)
+        and model.rotation_ is None
+        and (n_effective is not None or _knows_errors(model))
+    ):
         north = model.north_test(n_effective)
         errors = north["error"].to_numpy() * (percent.sum() / model.explained_variance_.sum())
     numbers = np.arange(1, len(percent) + 1)
@@ -54,8 +66,12 @@ def scree(model: PCA, *, n_effective: float | None = None, ax: Axes | None = Non
     entries: dict[str, Any] = {"each": each}
     if north is not None:
         entries = _mark_verdicts(percent, north["separable"].to_numpy(), ax)
-    ax.set(xlabel="Component", ylabel="Variance (%)" + " ± North's error" * (north is not None))
-    ax.set_title("Explained variance", pad=22)
+    ax.set(
+        xlabel="Component",
+        ylabel=("Fraction (%)" if is_pair else "Variance (%)")
+        + " ± North's error" * (north is not None),
+    )
+    ax.set_title("Squared covariance" if is_pair else "Explained variance", pad=22)
     ax.set_xlim(0.5, len(numbers) + 0.5)
     ax.set_ylim(bottom=0)
     canvas.whole_number_ticks(ax)

@@ -1,7 +1,7 @@
 """What a solver is: its abilities, its cost, and its way to the leading eigenpairs."""
 
 import abc
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from daskpca.engine import Reader
 from daskpca.model.decomposition import Spectrum
@@ -40,8 +40,8 @@ class Solver(abc.ABC):
     def cost(self, problem: Problem) -> Cost: ...
 
     @abc.abstractmethod
-    def solve(self, reader: Reader, problem: Problem) -> Solution:
-        """Every kept variance within ``tol``, or a ``ToleranceError``."""
+    def solve(self, reader: Reader, problem: Problem) -> Any:
+        """A ``Solution``, or of two fields a ``Coupling``, within ``tol``; or an error."""
 
 
 class StreamingSolver(Solver):

@@ -53,11 +53,13 @@ class Choice:
 
     @property
     def least_passes(self) -> int:
-        return self._passes(self.cost.least_passes, impute.LEAST_PASSES + self.problem.by_feature)
+        return self._passes(
+            self.cost.least_passes, impute.passes(self.problem.request)[0] + self.problem.by_feature
+        )
 
     @cached_property
     def passes(self) -> int:
-        usual = self._passes(self.cost.passes, impute.USUAL_PASSES)
+        usual = self._passes(self.cost.passes, impute.passes(self.problem.request)[1])
         return int(min(usual, max(self.problem.request.max_passes, self.least_passes)))
 
     @property
@@ -104,11 +106,16 @@ class Choice:
     def for_count(self, k: int) -> "Choice":
         return dataclasses.replace(self, problem=dataclasses.replace(self.problem, count=k))
 
+    @property
+    def planning_again(self) -> Problem:
+        """The problem for a solver, which tells this choice when it has found a count."""
+        return dataclasses.replace(self.problem, require_room_for=self.require_room_for)
+
     def require_room_for(self, k: int) -> None:
         """Plan again, now that it is known how many components a fraction takes."""
         (needed, available), problem = self.for_count(k).memory, self.problem
         asked = Option("n_components", problem.request.n_components)
-        advice = "Ask for a smaller fraction, or for a count."
+        advice = f"Ask for {'a smaller fraction, or for ' * bool(problem.request.fraction)}a count."
         job = Message(f"Seeking {k} components for ", asked)
         require_memory(job, needed + problem.kept_bytes, available, advice)
 

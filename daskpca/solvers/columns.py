@@ -84,8 +84,11 @@ class KnownColumns(NamedTuple):
             centring.moments.columns, shift, offset.astype(shift.dtype), factor.astype(shift.dtype)
         )
 
+    def places(self, tile: Tile) -> np.ndarray:
+        return np.searchsorted(self.columns, tile.columns).clip(max=len(self.columns) - 1)
+
     def scaled(self, tile: Tile, scratch: Scratch) -> ScaledColumns:
-        places = np.searchsorted(self.columns, tile.columns).clip(max=len(self.columns) - 1)
+        places = self.places(tile)
         shifted = scratch.shifted(tile.values, self.shift[places])
         offset, factor = (to_device_of(shifted, part[places]) for part in self[2:])
         return ScaledColumns(shifted, offset, factor)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,19 +25,22 @@ class OnlyColumns(NamedTuple):
             yield tile if len(places) == len(tile.columns) else tile.take_columns(places)
 
 
-def without_gappy_features(reader: Reader) -> tuple[Reader, int]:
-    """A reader of the features that every sample with data has, and how many others have some."""
+def without_gappy_features(reader: Reader, among: Any = True) -> tuple[Reader, np.ndarray]:
+    """A reader of the features that every sample with data has, and which others have some.
+
+    ``among`` marks the features that may be left out.
+    """
     seen = reader.read(CountFold)
-    if seen is None or not seen.gappy.any():
-        return reader, 0
-    if not (whole := seen.counts == seen.n).any():
+    if seen is None or not (gappy := seen.gappy & among).any():
+        return reader, np.empty(0, dtype=int)
+    if not ((seen.counts == seen.n) & among).any():
         template = (
             "Every feature has a gap, so {} leaves none. Leave out the samples with most gaps, or "
             "use {}."
         )
         ways = Option("missing", "drop"), Option("missing", "impute")
         raise ValueError(Message.filled(template, *ways))
-    return reader.with_stage(OnlyColumns(whole)), int(seen.gappy.sum())
+    return reader.with_stage(OnlyColumns((seen.counts > 0) & ~gappy)), np.flatnonzero(gappy)
 
 
 def advice_on_gaps(matrix: Matrix, progress: bool | None) -> str:

@@ -3,6 +3,9 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -31,6 +34,24 @@ from daskpca.solvers.rationing import with_density_if_it_matters
 
 def fit(job: Job, journal: Journal | None = None) -> tuple[Fitted, Reader]:
     """The model, and a reader of what is kept of the data, for its scores."""
+    with started(job, journal) as run:
+        return run.with_tallies(_fitted(run.reader, run.choice, run.job)), run.reader
+
+
+class Run(NamedTuple):
+    job: Job
+    reader: Reader
+    choice: Choice
+    kept: Room
+
+    def with_tallies(self, fitted: Fitted) -> Fitted:
+        passes = self.reader.log.passes * any(self.kept)
+        return dataclasses.replace(fitted, kept_passes=passes, kept_bytes=(*self.kept,))
+
+
+@contextmanager
+def started(job: Job, journal: Journal | None) -> Iterator[Run]:
+    """Plans the job with all that can be found out first, and keeps what there is room for."""
     machine = job.matrix.machine().with_workers(lambda: job.matrix.arrays)
     job = dataclasses.replace(job, matrix=with_density_if_it_matters(job.matrix, machine))
     choice = job.choose(machine)
@@ -41,22 +62,18 @@ def fit(job: Job, journal: Journal | None = None) -> tuple[Fitted, Reader]:
         choice = job.choose()
     reader = Reader.of(job.matrix, choice.problem.machine, log, job.progress)
     reader = dataclasses.replace(reader, journal=journal)
-    reader, choice, kept = _keep(reader, choice, job)
+    run = Run(job, *_keep(reader, choice, job))
     try:
-        fitted = _fitted(reader, choice, job)
+        yield run
     except BaseException:
-        reader.release()
+        run.reader.release()
         raise
-    kept_passes = log.passes * any(kept)
-    return dataclasses.replace(
-        fitted, kept_passes=kept_passes, kept_bytes=(kept.memory, kept.disk)
-    ), reader
 
 
 def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
     request, matrix, log = job.request, job.matrix, raw.log
     raw = job.samples.present(raw)
-    raw, n_dropped = without_gappy_features(raw) if request.drop else (raw, 0)
+    raw, dropped = without_gappy_features(raw) if request.drop else (raw, ())
     data = _Data(raw, job.timing)
     if job.timing:
         by_feature = choice.problem.baseline_by_feature
@@ -64,7 +81,9 @@ def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
             raw, job.timing._replace(weights=job.samples.weights), not request.impute, by_feature
         )
     if request.impute:
-        data.filling = fill_gaps(data.anomalies(False), choice.problem, choice.cost.least_passes)
+        data.filling = fill_gaps(
+            data.anomalies(False), choice.planning_again, choice.cost.least_passes
+        )
     choice, solution = _solve(data, choice, may_switch=job.solver == "auto")
     model = _decomposition(solution, data, request)
     model, seasonal = _in_time(model, data, job)
@@ -81,7 +100,8 @@ def _fitted(raw: Reader, choice: Choice, job: Job) -> Fitted:
         resolution=matrix.resolution,
         in_time=job.runs is not None,
         filled=data.filling.filled,
-        n_dropped=n_dropped,
+        n_dropped=len(dropped),
+        validation=data.filling.validation,
         seasonal=seasonal,
         summary=solution.summary if goes_on else None,
         decomposition=model,
@@ -141,9 +161,7 @@ def _solve(data: _Data, choice: Choice, may_switch: bool) -> tuple[Choice, Solut
         problem = choice.problem
         direct, patience = direct_way(choice) if may_switch and not tried else (None, math.inf)
         request = data.filling.for_solver(problem.request)
-        asked = dataclasses.replace(
-            problem, request=request, patience=patience, require_room_for=choice.require_room_for
-        )
+        asked = dataclasses.replace(choice.planning_again, request=request, patience=patience)
         tried.append(choice.solver.name)
         try:
             return choice, choice.solver.solve(data.filled(problem), asked)
@@ -173,9 +191,13 @@ def _decomposition(solution: Solution, data: _Data, request: Request) -> Decompo
     model = assemble(spectrum, moments, filling.for_solver(request), *rounding)
     if not solution.converged:
         short = f"an error estimate of {model.error:.2g}, short of "
-        _warn(request, Message(short, Option("tol", request.tol)))
+        warn_of_cap(request, Message(short, Option("tol", request.tol)))
+    elif filling.cut_short:
+        warn_of_cap(request, "more counts of components still to be tried")
     elif filling.change > STEADY:
-        _warn(request, f"the filling of gaps still changing the variances by {filling.change:.2g}")
+        warn_of_cap(
+            request, f"the filling of gaps still changing the variances by {filling.change:.2g}"
+        )
     return filling.finished(model, request)
 
 
@@ -194,7 +216,7 @@ def _in_time(model: Decomposition, data: _Data, job: Job) -> tuple[Decomposition
     return dataclasses.replace(model, autocorrelation=lagged), seasonal
 
 
-def _warn(request: Request, state: str) -> None:
+def warn_of_cap(request: Request, state: str) -> None:
     message = Message(
         Option("max_passes", request.max_passes),
         " was reached with ",

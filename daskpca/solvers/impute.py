@@ -28,18 +28,28 @@ from daskpca.numerics.tiles import tile_height
 from daskpca.solvers import momentum
 from daskpca.solvers.implicit import survey
 from daskpca.solvers.problem import FIRST_GUESS, Cost, Problem
+from daskpca.solvers.validation import Hiding, error_of
 
 STEADY = 1e-3
 """EM stops once a pass changes the residual variance, and every kept one, by less than this."""
 DEFAULT_FRACTION = 0.95
 """Of the variance, that gaps are filled from when no number of components is given."""
-LEAST_PASSES, USUAL_PASSES = 2, 15
 
 _MOST_PASSES = 1000
 
+# Cross-validation: when EM is steady enough, and how little how many counts may gain.
+_ROUGH, _WORTHWHILE, _TRIES = 0.01, 0.005, 3
+
+
+def passes(request: Request) -> tuple[int, int]:
+    """How many the filling takes at the least, and usually."""
+    return (6, 80) if request.cross_validates else (2, 15)
+
 
 def with_filling(cost: Cost, problem: Problem) -> Cost:
-    note = f"filling the gaps takes about {USUAL_PASSES} passes; more if they are large"
+    note = (
+        f"filling the gaps takes about {passes(problem.request)[1]} passes; more if they are large"
+    )
     block = min(block_width(problem.k), problem.p) * problem.p
     rows = min(tile_height(problem.p), problem.n)
     filling = 4 * rows * problem.p + values_for_gaps(problem.k, rows, problem.p)
@@ -70,6 +80,10 @@ class Filling(NamedTuple):
     """The model moved on along its last step. The next pass fills from this."""
     run: int = 0
     """How many steps in a row have gone the same way."""
+    validation: tuple[tuple[int, float], ...] = ()
+    """Each count that was tried, and its error."""
+    cut_short: bool = False
+    """Whether ``max_passes`` ended those trials."""
 
     def stage(self, reader: Reader, by_feature: bool) -> Stage | None:
         """What fills the gaps. For whole columns, that takes a pass to prepare."""
@@ -90,6 +104,8 @@ class Filling(NamedTuple):
 
     def for_solver(self, request: Request) -> Request:
         """What to ask of the filled data, so that the ``finished`` model is as requested."""
+        if request.cross_validates:
+            return self.scaled(request)._replace(n_components=self.k)
         if not (self.model and request.fraction):
             return self.scaled(request)
         whole = as_if_complete(self.model).total_variance / self.model.total_variance
@@ -113,17 +129,64 @@ class Filling(NamedTuple):
 def fill_gaps(reader: Reader, problem: Problem, solver_passes: int) -> Filling:
     """Run EM, leaving the solver its share of ``max_passes``."""
     request, seen = problem.request, reader.read(ObservedFold)
-    if seen is None or not seen.filled:
+    if seen is None or not (seen.filled or request.cross_validates):
         return Filling()
     spare = solver_passes * problem.cuts + problem.by_feature * reader.passes_per_read()
     directions = Directions((seen.counts > 0) & (request.weights > 0), request.seed)
     scale, axes = seen.scale if request.standardize else None, np.empty((0, problem.p))
     state = Filling(None, seen.filled, scale, axes, request.k or FIRST_GUESS)
-    while state.model is None or (state.change > STEADY and reader.can_read(spare=spare)):
-        if len(state.history) > _MOST_PASSES:
-            raise ToleranceError("Filling the gaps does not settle. Ask for fewer components.")
-        state = _step(state, reader, problem, seen, directions)
-    return state
+    em = _EM(problem, seen, directions, spare)
+    if request.cross_validates:
+        state = _cross_validated(em, reader, state)
+        if not seen.filled:
+            return Filling(k=state.k, validation=state.validation)
+    return em.run(state, reader, STEADY)
+
+
+class _EM(NamedTuple):
+    problem: Problem
+    seen: Observed
+    directions: Directions
+    spare: int
+    """Passes to leave for what follows."""
+
+    def run(self, state: Filling, reader: Reader, steady: float) -> Filling:
+        """One step at least."""
+        for _ in range(_MOST_PASSES):
+            if not self.problem.request.k:
+                self.problem.require_room_for(state.k)
+            state = _step(state, reader, self.problem, self.seen, self.directions)
+            if state.change <= steady or not reader.can_read(spare=self.spare):
+                return state
+        raise ToleranceError("Filling the gaps does not settle. Ask for fewer components.")
+
+
+def _cross_validated(em: _EM, reader: Reader, start: Filling) -> Filling:
+    """The state of the count that predicts hidden values best. Each goes on from the one before."""
+    request, each = em.problem.request, reader.passes_per_read()
+    hiding = Hiding.of(reader, em.seen, request.seed)
+    hidden = reader.with_stage(hiding)
+    trial = em._replace(seen=hidden.read(ObservedFold) or em.seen, spare=em.spare + 2 * each)
+    weights = np.nan_to_num(request.weights) * em.directions.active
+    unit = weights / np.sqrt(np.mean(weights[em.directions.active] ** 2))
+    unit /= em.seen.scale if request.standardize else 1
+    state, best, errors = start._replace(k=0), start, dict[int, float]()
+    while not errors or (_may_improve(errors) and reader.can_read(spare=trial.spare)):
+        state = trial.run(state._replace(k=max(state.k + 1, int(1.2 * state.k))), hidden, _ROUGH)
+        assert state.model is not None
+        if errors and len(state.model.axes) < state.k:  # the data has no more
+            break
+        errors[state.k] = error_of(reader, hiding, state.model, unit)
+        if len(errors) == 1 or errors[state.k] < (1 - _WORTHWHILE) * errors[best.k]:
+            best = state
+    cut_short = _may_improve(errors) and not reader.can_read(spare=trial.spare)
+    return best._replace(validation=tuple(errors.items()), history=(), cut_short=cut_short)
+
+
+def _may_improve(errors: dict[int, float]) -> bool:
+    """Whether one of the last few counts has gained anything."""
+    values = list(errors.values())
+    return min(values[-_TRIES:]) < (1 - _WORTHWHILE) * min(values[:-_TRIES], default=math.inf)
 
 
 def _step(

@@ -11,7 +11,7 @@ from daskpca.model.baseline import Timing
 from daskpca.model.request import Request
 from daskpca.solvers.choice import Choice
 from daskpca.solvers.plan import choose
-from daskpca.solvers.problem import Problem
+from daskpca.solvers.problem import Problem, Side
 from daskpca.solvers.samples import EQUAL, Samples
 from daskpca.thresholds import thresholds
 
@@ -37,6 +37,8 @@ class Job:
     dated: tuple[np.ndarray, np.ndarray] | None = None
     """Some rows and their times in years, by which to tell a seasonal cycle."""
     samples: Samples = EQUAL
+    sides: tuple[Side, ...] = ()
+    """Two, if it is the cross-covariance that is wanted."""
 
     @property
     def wanted_rows(self) -> np.ndarray:
@@ -56,6 +58,7 @@ class Job:
             baseline_rows=rows,
             with_scores=self.with_scores,
             samples=self.samples,
+            sides=self.sides,
             copied_rows=len(self.wanted_rows),
             may_keep=self._may_keep(machine),
         )

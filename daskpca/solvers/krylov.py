@@ -8,7 +8,7 @@ import numpy as np
 
 from daskpca.engine import Reader
 from daskpca.numerics.linalg import Directions
-from daskpca.numerics.subspace import Lanczos, basis_blocks, block_width
+from daskpca.numerics.subspace import Lanczos, basis_blocks, block_width, narrow_width
 from daskpca.solvers.base import Solution, Solver
 from daskpca.solvers.centring import Centring, float32_pays
 from daskpca.solvers.columns import GramProductFold, ImplicitGram, first_pass
@@ -73,7 +73,7 @@ def _width(problem: Problem, k: int) -> int:
     if problem.matrix.sparse:
         return usual
     if problem.kept or problem.matrix.in_memory:
-        return 8 * math.ceil(max(1.5 * k, k + 12) / 8)  # BLAS multiplies eight at a time
+        return narrow_width(k)
     return max(usual, min(2 * usual, _VECTORS_PER_READ, _SMALL_BLOCK // _size(problem)))
 
 

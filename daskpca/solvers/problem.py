@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskpca.engine import Machine, Matrix
+from daskpca.model.baseline import Timing
 from daskpca.model.request import Request
 from daskpca.numerics.tiles import tile_height
 from daskpca.solvers.samples import EQUAL, Samples
@@ -41,6 +42,19 @@ class Cost(NamedTuple):
     assumptions: tuple[str, ...] = ()
 
 
+class Side(NamedTuple):
+    """One of two fields that lie side by side: its columns, and what is asked of it alone."""
+
+    start: int
+    stop: int
+    request: Request
+    """With the weights of both."""
+    timing: Timing | None
+
+    def mask(self, p: int) -> np.ndarray:
+        return np.repeat([False, True, False], [self.start, self.stop - self.start, p - self.stop])
+
+
 @dataclass(frozen=True)
 class Problem:
     matrix: Matrix
@@ -59,6 +73,7 @@ class Problem:
     patience: float = math.inf
     """After how many passes an iteration should give way to a direct solver."""
     samples: Samples = EQUAL
+    sides: tuple[Side, ...] = ()
     copied_rows: int = 0
     """How many the first pass copies, to judge the serial correlation by."""
     kept_bytes: float = 0.0

@@ -32,11 +32,9 @@ class Samples(NamedTuple):
 
     def weighed(self, reader: Reader, by_feature: bool = False) -> Reader:
         """After all other stages."""
-        return (
-            reader
-            if self.weights is None
-            else reader.with_stage(Weighing(self.weights, by_feature))
-        )
+        if self.weights is None:
+            return reader
+        return reader.with_stage(Weighing(self.weights, by_feature))
 
 
 EQUAL = Samples(None, 1.0)

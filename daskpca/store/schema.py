@@ -34,6 +34,9 @@ from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
 
 Groups = Mapping[str, xr.Dataset]
 
+ESTIMATOR = "estimator"
+"""The attribute that names the class of a result of two fields."""
+
 _UNITS = ("units", "units_metadata")
 _PER_FEATURE = ("components", "center", "scale", "weights")
 _OF_BASELINE = ("climatology", "trend_offset", "trend")
@@ -64,7 +67,7 @@ def to_root(
     root = root.assign_coords(groups)
     root.attrs = {
         "parameters": json.dumps(
-            {**parameters, **_as_fitted(fitted.request, layout)}, default=_plain
+            {**parameters, **_as_fitted(fitted.request, layout)}, default=as_json
         ),
         "solver": fitted.solver,
         "n_passes": fitted.n_passes,
@@ -93,6 +96,7 @@ def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
             {"name": f.name, "dims": list(f.dims), "attrs": dict(f.attrs)} for f in layout.fields
         ],
         **{name: getattr(fitted, name) for name in ("resolution", "in_time", *_TALLIES)},
+        "validation": [list(pair) for pair in fitted.validation],
         "kept_bytes": list(map(float, fitted.kept_bytes)),
     }
     if grouping := layout.grouping:
@@ -103,6 +107,10 @@ def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
 
 def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dict[str, Any]]:
     """The model, its layout and its parameters, in which weights that were given are "given"."""
+    if name := root.attrs.get(ESTIMATOR):
+        raise ValueError(
+            f"This is of two fields. Load it with {name}.from_zarr or {name}.from_netcdf."
+        )
     if "model" not in groups:
         raise ValueError(
             "This store holds transformed data, and no model. Give the result of a fit."
@@ -122,6 +130,7 @@ def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dic
         baseline=_baseline(root, layout),
         # Format 1 lacks the rest of the facts.
         kept_bytes=tuple(facts.get("kept_bytes", (0, 0))),
+        validation=tuple(map(tuple, facts.get("validation", ()))),
         in_time=facts.get("in_time", layout.is_xarray),
         **{"filled": 1 - facts.get("observed", 1.0)}
         | {n: facts[n] for n in _TALLIES if n in facts},
@@ -145,7 +154,7 @@ def _as_fitted(request: Request, layout: Layout) -> dict[str, Any]:
     }
 
 
-def _plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return list(value) if isinstance(value, Iterable) else str(value)
@@ -238,6 +247,8 @@ def _model_group(model: Decomposition) -> xr.Dataset:
         "autocorrelation": (COMPONENT, model.autocorrelation),
         "variance_history": ("step", np.array(model.history, dtype=np.float64)),
     }
+    if model.dual is not None:
+        variables["dual"] = ((COMPONENT, "live_feature"), model.dual)
     if model.rotation is not None:
         variables["rotation"] = (("rotated", COMPONENT), model.rotation)
     return xr.Dataset(
@@ -275,6 +286,7 @@ def _decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decom
         error=math.inf if observed < 1 else root.attrs["error_estimate"],
         history=tuple(group["variance_history"].to_numpy().tolist()),
         rotation=rotation,
+        dual=group["dual"].to_numpy() if "dual" in group else None,
         observed=observed,
         evenness=group.attrs.get("evenness", 1.0),
     )

@@ -1,6 +1,7 @@
-"""The varimax rotation (Kaiser, 1958)."""
+"""The varimax rotation (Kaiser, 1958), and promax (Hendrickson and White, 1964)."""
 
 import dataclasses
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -9,18 +10,25 @@ from daskpca.errors import ToleranceError
 from daskpca.model.decomposition import Decomposition
 from daskpca.numerics.linalg import signs
 
+Method = Literal["varimax", "promax"]
 Loadings = Literal["unit", "scaled"]
 
 _MOST_STEPS = 2000
 _MOST_SWEEPS = 1000
 
 
-def rotated(model: Decomposition, loadings: Loadings) -> Decomposition:
+def rotated(
+    model: Decomposition, method: Method, loadings: Loadings, power: float
+) -> Decomposition:
     """Components that span the same space, each large on few features, by falling variance.
 
     Rotating ``"unit"`` vectors keeps them orthogonal, and correlates their scores. Rotating
-    vectors ``"scaled"`` by their standard deviations does the opposite.
+    vectors ``"scaled"`` by their standard deviations does the opposite. Promax gives up both.
     """
+    if method not in ("varimax", "promax"):
+        raise ValueError(f'The rotation {method!r} is not known. Use "varimax" or "promax".')
+    if not (isinstance(power, Real) and power >= 1):
+        raise ValueError(f"power={power!r} is not possible. Give a number from 1, usually 2 to 4.")
     if loadings not in ("unit", "scaled"):
         raise ValueError(f'loadings={loadings!r} is not known. Use "unit" or "scaled".')
     if model.empty.any():
@@ -28,18 +36,26 @@ def rotated(model: Decomposition, loadings: Loadings) -> Decomposition:
             "Some components hold no variance, and their directions are arbitrary. "
             f"Use truncate({int(model.empty.argmax())}) before rotate."
         )
-    if loadings == "unit":
-        matrix = _varimax(model.axes[:, model.preprocessing.factor != 0])
-    else:
+    spreads, patterns = np.ones(len(model.axes)), model.axes[:, model.preprocessing.factor != 0]
+    if loadings == "scaled":
         spreads = np.sqrt(model.variances / model.variances[0])
         patterns = spreads[:, None] * model.axes
         lengths = np.linalg.norm(patterns, axis=0)  # Kaiser's normalisation
-        matrix = _varimax(patterns[:, lengths > 1e-12] / lengths[lengths > 1e-12])
-        matrix *= spreads
-        matrix /= np.linalg.norm(matrix, axis=1, keepdims=True)
+        patterns = patterns[:, lengths > 1e-12] / lengths[lengths > 1e-12]
+    matrix = _varimax(patterns)
+    if method == "promax":
+        matrix = _oblique(matrix @ patterns, power) @ matrix
+    matrix *= spreads
+    matrix /= np.linalg.norm(matrix, axis=1, keepdims=True)
     matrix *= signs(matrix @ model.axes)[:, None]
     variances = dataclasses.replace(model, rotation=matrix).component_variances
     return dataclasses.replace(model, rotation=matrix[np.argsort(-variances, kind="stable")])
+
+
+def _oblique(patterns: np.ndarray, power: float) -> np.ndarray:
+    """The mixtures of varimax patterns that come nearest to those raised to a power."""
+    unit = patterns / np.abs(patterns).max(axis=1, keepdims=True)
+    return np.linalg.lstsq(patterns.T, (np.sign(unit) * np.abs(unit) ** power).T)[0].T
 
 
 def _varimax(patterns: np.ndarray) -> np.ndarray:

@@ -1,0 +1,364 @@
+"""What MCA and CCA share. Each field has a PCA of its own inside, which holds its labels."""
+
+import abc
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.exceptions import NotFittedError
+from zarr.abc.store import Store
+
+from daskpca.api import pairs, parameters, report
+from daskpca.api.base import read_only
+from daskpca.api.maps import Maps
+from daskpca.api.pca import PCA
+from daskpca.api.resuming import resuming
+from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
+from daskpca.engine import Machine
+from daskpca.engine.journal import Journal
+from daskpca.errors import BadValueError, Message, Option
+from daskpca.inputs import Layout, kind_of, variables
+from daskpca.inputs.pairing import Shared, paired, paired_scores
+from daskpca.model.coupled import Coupled
+from daskpca.model.maps import Statistic
+from daskpca.solvers.dropping import advice_on_gaps
+from daskpca.solvers.job import Job
+from daskpca.solvers.plan import Plan, describe
+from daskpca.store import coupled as stored
+from daskpca.store import schema
+from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
+
+_COMMON = ("n_components", "solver", "tol", "max_passes", "random_state", "progress")
+
+
+def _fact(name: str) -> Any:
+    return property(lambda self: read_only(self._checked._facts[name]))
+
+
+def _of_field(side: int, name: str) -> Any:
+    return property(lambda self: getattr(self._checked._fields[side], name))
+
+
+class TwoFields(Maps, Saved):
+    """A subclass says which jobs it makes of the two fields' own, and runs those."""
+
+    _fields: list[PCA]
+    _fillers: list[PCA | None]
+    """The models that estimate each field's gaps, before anything else is done."""
+    _facts: dict[str, Any]
+
+    singular_values_ = _fact("singular_values")
+    squared_covariance_fraction_ = _fact("squared_covariance_fraction")
+    fraction_error_ = _fact("fraction_error")
+    correlations_ = _fact("correlations")
+    error_estimate_ = _fact("error_estimate")
+    solver_, n_passes_, n_samples_ = _fact("solver"), _fact("n_passes"), _fact("n_samples")
+    n_components_ = _of_field(0, "n_components_")
+    x_components_, y_components_ = _of_field(0, "components_"), _of_field(1, "components_")
+
+    @abc.abstractmethod
+    def _jobs(self, of_fields: Sequence[Job]) -> list[Job]: ...
+
+    @abc.abstractmethod
+    def _run(self, jobs: Sequence[Job], journal: Journal | None) -> Coupled: ...
+
+    def fit(self, X: Any, Y: Any) -> Self:
+        """Find the modes.
+
+        Parameters
+        ----------
+        X, Y : array, DataFrame, DataArray or Dataset
+            On any grids. Only the samples that both have count, joined by their labels.
+
+        Returns
+        -------
+        self
+        """
+        fields = self._blank_fields(X, Y)
+        fillers = [_filler(field, data) for field, data in zip(fields, (X, Y), strict=True)]
+        shared, layouts, jobs = self._prepared(fields, *map(_filled, fillers, (X, Y)))
+        asked = {"the options of a field": [job.sides for job in jobs], "the method": type(self)}
+        with resuming(self.get_params(), jobs, **asked) as (same_jobs, journal):
+            try:
+                found = self._run(same_jobs, journal)
+            except BadValueError as error:
+                raise _explained(error, shared, fields[0].progress) from None
+        for field, fitted, layout in zip(fields, found.fields, layouts, strict=True):
+            field._adopt(fitted, layout)
+            pattern = np.nanmax(np.abs(field._decomposition.patterns[0]))
+            variables.require_no_fill_left(layout, float(pattern))
+        self._fields, self._fillers, self._facts = fields, fillers, _facts_of(found)
+        return self
+
+    def plan(self, X: Any, Y: Any) -> Plan:
+        """What ``fit`` would do, and why. Of arrays and fields, this reads nothing.
+
+        Parameters
+        ----------
+        X, Y
+            As for ``fit``.
+
+        Returns
+        -------
+        Plan
+            Where each field is fitted by itself, that of the one that needs more memory.
+        """
+        jobs = self._prepared(self._blank_fields(X, Y), X, Y)[-1]
+        plans = [describe(job.choose(Machine.detect(job.matrix.lazy))) for job in jobs]
+        return max(plans, key=lambda plan: plan.peak_memory)
+
+    def transform(self, X: Any = None, Y: Any = None) -> Any:
+        """Project each field on its components.
+
+        Parameters
+        ----------
+        X, Y : array, DataFrame, DataArray or Dataset
+            One of them may be left out.
+
+        Returns
+        -------
+        a pair of scores on the samples that both have, or the scores of the one that was given
+        """
+        x, y = (
+            None if data is None else field.transform(_filled(filler, data))
+            for field, filler, data in zip(
+                self._checked._fields, self._fillers, (X, Y), strict=True
+            )
+        )
+        if x is None and y is None:
+            raise ValueError("There is nothing to transform. Give X, Y, or both.")
+        return y if x is None else x if y is None else paired_scores(x, y)
+
+    def fit_transform(self, X: Any, Y: Any) -> Any:
+        """``fit``, and then ``transform``.
+
+        Parameters
+        ----------
+        X, Y
+            As for ``fit``.
+
+        Returns
+        -------
+        a pair of scores
+        """
+        return self.fit(X, Y).transform(X, Y)
+
+    def patterns(self) -> tuple[Any, Any]:
+        """Each field's modes in its own units, per standard deviation of its scores.
+
+        Returns
+        -------
+        a pair of maps, shaped like the components
+        """
+        x, y = self._checked._fields
+        return x.patterns(), y.patterns()
+
+    def summary(self) -> str:
+        """The model in a few lines.
+
+        Returns
+        -------
+        str
+            What ``print`` shows.
+        """
+        fields = [(field._fitted, field._layout) for field in self._checked._fields]
+        return report.summarise_pair(type(self).__name__, fields, self._facts)
+
+    def to_dataset(self, X: Any = None, Y: Any = None) -> xr.Dataset:
+        """The labelled result, in which each field's variables start with x_ or y_.
+
+        Parameters
+        ----------
+        X, Y : optional
+            Both fields, whose scores are then included.
+
+        Returns
+        -------
+        xarray.Dataset
+        """
+        return self._to_dataset(self._scores_of(X, Y))
+
+    def to_zarr(
+        self,
+        store: str | os.PathLike | Store,
+        X: Any = None,
+        Y: Any = None,
+        *,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Save the model, as ``PCA.to_zarr`` does.
+
+        Parameters
+        ----------
+        store, overwrite, storage_options
+            As there.
+        X, Y : optional
+            Both fields, whose scores are streamed into the store.
+        """
+        self._save_with(zarr_output(store, overwrite, storage_options), X, Y)
+
+    def to_netcdf(
+        self, path: str | os.PathLike, X: Any = None, Y: Any = None, *, overwrite: bool = False
+    ) -> None:
+        """Save the model, as ``PCA.to_netcdf`` does.
+
+        Parameters
+        ----------
+        path, overwrite
+            As there.
+        X, Y : optional
+            Both fields, whose scores are streamed into the file.
+        """
+        self._save_with(netcdf_output(path, overwrite), X, Y)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_facts" in vars(self)
+
+    @property
+    def _checked(self) -> Self:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self
+
+    def _blank_fields(self, X: Any, Y: Any) -> list[PCA]:
+        own = self.get_params()
+        if not isinstance(parameters.component_count(own["n_components"]), int):
+            raise ValueError(
+                Message(
+                    Option("n_components", own["n_components"]), " is not possible. Give a count."
+                )
+            )
+        common = {name: own[name] for name in _COMMON}
+        parameters.check(parameters.DEFAULTS | common | {"checkpoint": own["checkpoint"]})
+        return [PCA(**common, **each) for each in pairs.for_each(own, (X, Y))]
+
+    def _prepared(
+        self, fields: list[PCA], X: Any, Y: Any
+    ) -> tuple[list[Shared], list[Layout], list[Job]]:
+        shared, layouts, jobs = paired(fields[0]._read(X), fields[1]._read(Y)), [], []
+        for field, own in zip(fields, shared, strict=True):
+            layout, timing = field._timed(own.data.layout, lambda own=own: own.samples)  # type: ignore[misc]
+            request = field._request(own.data)
+            request = request._replace(missing="mask") if request.impute else request
+            layouts.append(layout)
+            jobs.append(Job(own.matrix, request, field.solver, field.progress, timing=timing))
+        return shared, layouts, self._jobs(jobs)
+
+    def _scores_of(self, X: Any, Y: Any) -> Sequence[Any]:
+        if (X is None) != (Y is None):
+            raise ValueError("Give both X and Y for their scores, or neither.")
+        return () if X is None else self.transform(X, Y)
+
+    def _save_with(self, output: AnyOutput, X: Any, Y: Any) -> None:
+        with ExitStack() as limits:
+            for field, data in zip(self._checked._fields, (X, Y), strict=True):
+                limits.enter_context(field._model.within_memory(data))
+            self._save(output, lambda: self._scores_of(X, Y))
+
+    def _to_dataset(self, scores: Sequence[Any]) -> xr.Dataset:
+        fields = self._checked._fields
+        labelled = [field._model.labelled(own) for field, own in zip(fields, scores, strict=False)]
+        shared = {
+            n: v for n, v in self.get_params().items() if n not in (*pairs.EACH, "checkpoint")
+        }
+        about = {
+            schema.ESTIMATOR: type(self).__name__,
+            "parameters": json.dumps(
+                shared | {"random_state": fields[0]._fitted.request.seed}, default=schema.as_json
+            ),
+            FORMAT_ATTRIBUTE: FORMAT,
+        }
+        return stored.to_root([f.to_dataset() for f in fields], labelled, self._facts | about)
+
+    def _to_groups(self) -> schema.Groups:
+        groups: dict[str, xr.Dataset] = {}
+        for role, models in (("field", self._checked._fields), ("filler", self._fillers)):
+            for prefix, model in zip(stored.PREFIXES, models, strict=True):
+                if model is not None:
+                    groups |= stored.nested(
+                        f"{role}_{prefix}", model.to_dataset(), model._to_groups()
+                    )
+        return groups
+
+    @classmethod
+    def _restored(cls, root: xr.Dataset, groups: schema.Groups) -> Self:
+        if (name := root.attrs.get(schema.ESTIMATOR, "PCA")) != cls.__name__:
+            raise ValueError(f"This is no result of {cls.__name__}. Load it with {name}.")
+
+        def loaded(role: str) -> list[Any]:
+            names = (f"{role}_{prefix}" for prefix in stored.PREFIXES)
+            return [
+                PCA._restored(*stored.unnested(n, groups)) if n in groups else None for n in names
+            ]
+
+        fields, fillers = loaded("field"), loaded("filler")
+        each = [
+            (filler or field).get_params() for field, filler in zip(fields, fillers, strict=True)
+        ]
+        own = {name: pairs.as_one(each[0][name], each[1][name]) for name in pairs.EACH}
+        model = cls(**json.loads(root.attrs["parameters"]), **own)
+        model._fields, model._fillers, model._facts = fields, fillers, stored.facts_of(root)
+        return model
+
+    def _maps(self, X: Any, scores: Any, statistics: Sequence[Statistic]) -> list[Any]:
+        """Data that is neither of the two fields loses its seasons and trend as X did."""
+        sides = [i for i, field in enumerate(self._checked._fields) if _is_of(field, X)]
+        if scores is not None:
+            return self._fields[sides[0] if sides else 0]._maps(X, scores, statistics)
+        if len(sides) != 1:
+            raise ValueError(
+                f"This data could be {'either' if sides else 'neither'} of the model's fields. "
+                "Give scores= too: a field's own for its homogeneous map, the other's for its "
+                "heterogeneous one."
+            )
+        return self._fields[sides[0]]._maps(_filled(self._fillers[sides[0]], X), None, statistics)
+
+
+def _filler(field: PCA, data: Any) -> PCA | None:
+    if field.missing != "impute":
+        return None
+    own = {"n_components": "cv", "solver": "auto", "max_passes": None}
+    return PCA(**field.get_params() | own).fit(data)
+
+
+def _filled(filler: PCA | None, data: Any) -> Any:
+    return data if filler is None else filler.fill(data)
+
+
+def _is_of(field: PCA, data: Any) -> bool:
+    try:
+        kind_of(data).require_fitted_variable(data, field._layout)
+        kind_of(data).match(data, field._layout)
+    except (ValueError, TypeError):
+        return False
+    return True
+
+
+def _explained(error: BadValueError, shared: list[Shared], progress: bool | None) -> ValueError:
+    side = int(error.column >= shared[0].matrix.p)
+    own, column = shared[side], error.column - side * shared[0].matrix.p
+    advice = None if error.infinite else advice_on_gaps(own.matrix, progress)
+    found = own.data.explained(
+        BadValueError(error.infinite, own.own_row(error.row), column), advice
+    )
+    return ValueError(Message(f"In {'XY'[side]}: ", found.args[0]))
+
+
+def _facts_of(found: Coupled) -> dict[str, Any]:
+    x, y = (field.decomposition for field in found.fields)
+    assert x and y
+    return {
+        "singular_values": found.values,
+        "squared_covariance_fraction": found.shares,
+        "fraction_error": found.share_error,
+        "correlations": (found.values / np.sqrt(x.variances) / np.sqrt(y.variances)).clip(max=1),
+        "error_estimate": found.error,
+        "solver": " and ".join(dict.fromkeys(field.solver for field in found.fields)),
+        "n_passes": found.n_passes,
+        "n_samples": min(field.n_samples for field in found.fields),
+    }

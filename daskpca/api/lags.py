@@ -1,0 +1,101 @@
+"""``daskpca.lagged``: a field beside its own past and future, for extended EOFs."""
+
+from collections.abc import Hashable, Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from daskpca.engine.collections import windows
+from daskpca.inputs import cf, joining, kind_of, stored, times
+from daskpca.inputs.areas import BESIDE
+from daskpca.inputs.coords import Labelled, names_in
+from daskpca.inputs.export import labelled_matrix
+
+LAG = "lag"
+_GAP = 1.5  # times the usual step
+
+
+def lagged(X: Any, lags: int | Iterable[int]) -> Any:
+    """The data at each time t + lag, along a new dimension. A model of it has extended EOFs.
+
+    Parameters
+    ----------
+    X : DataArray, Dataset, or a table or matrix whose rows are the times
+    lags : int or sequence of int
+        Steps of time, such as ``[0, 3, 6]``; or their number, for 0, 1, 2 and so on.
+
+    Returns
+    -------
+    DataArray or Dataset
+        Lazy, and made from one read of each chunk. It has only the times that have every lag: none
+        whose lags reach beyond an end or across a gap in time, as from one winter to the next.
+    """
+    steps, data = _steps(lags), _as_field(X)
+    if (time := cf.find_time(data)) is None:
+        raise ValueError('Lags need a time dimension. Rename it, as in X.rename(year="time").')
+    if LAG in names_in(data):
+        raise ValueError(f"The data has a {LAG!r} already. Rename or drop that.")
+    first, last = min(steps.min(), 0), max(steps.max(), 0)
+    whole = _unbroken(data[time], last - first)
+    if not len(whole):
+        raise ValueError(
+            f"These lags span {last - first + 1} times, and the data has no such run without a "
+            f"gap. Use shorter lags or, to count steps across gaps, X.drop_vars({time!r})."
+        )
+    result: Any = data.isel({time: slice(-first, data.sizes[time] - last)})
+    if isinstance(data, xr.DataArray):
+        result = _lagged(data, result, time, steps - first)
+    else:
+        moving = [name for name in cf.features(cf.with_grid(data)) if time in data[name].dims]
+        result = result.assign(
+            {n: _lagged(data[n], result[n], time, steps - first) for n in moving}
+        )
+    labels = xr.Variable(LAG, steps, {"long_name": "lag, in steps of time"})
+    return joining.taken(result.assign_coords({LAG: labels}), {time: whole})
+
+
+def _steps(lags: Any) -> np.ndarray:
+    given = range(int(lags)) if isinstance(lags, Integral) else lags
+    steps = np.array(list(given) if isinstance(given, Iterable) else given)
+    if steps.dtype.kind not in "iu" or steps.ndim != 1 or not 0 < len(set(steps)) == len(steps):
+        raise ValueError(f"lags={lags!r} must be a count, or distinct whole numbers of steps.")
+    return steps.astype(int)
+
+
+def _as_field(X: Any) -> Labelled:
+    if isinstance(X, Labelled):
+        return X
+    if (table := kind_of(X).labelled(X)) is None:
+        matrix = kind_of(X).read(X).with_known_rows().matrix
+        table = labelled_matrix(matrix.arrays[0], "values")["values"]
+    return table.rename({table.dims[0]: "time"})
+
+
+def _unbroken(time: xr.DataArray, span: int) -> np.ndarray:
+    """The places from which so many steps follow without a gap."""
+    steps = np.diff(
+        times.as_numbers(time)[0] if time.dtype.kind not in "US" else np.arange(time.size)
+    )
+    if (steps <= 0).any():
+        raise ValueError(
+            f"Lags need times that rise. Use X.sortby({time.name!r}), and drop repeats."
+        )
+    gaps = np.cumsum([0, *(steps > _GAP * np.median(steps) if len(steps) else ())])
+    return np.flatnonzero(gaps[span:] == gaps[: max(len(gaps) - span, 0)])
+
+
+def _lagged(
+    array: xr.DataArray, trimmed: xr.DataArray, time: Hashable, offsets: np.ndarray
+) -> xr.DataArray:
+    decoded, axis = stored.lazily_decoded(array, [time]), array.dims.index(time)
+    values = windows(decoded.data, axis, offsets, trimmed.sizes[time])
+    dims = (*array.dims[: axis + 1], LAG, *array.dims[axis + 1 :])
+    result = xr.DataArray(values, trimmed.coords, dims, array.name, decoded.attrs)
+    result.encoding = (
+        decoded.encoding | {BESIDE: array.encoding[BESIDE]}
+        if BESIDE in array.encoding
+        else decoded.encoding
+    )
+    return result

@@ -1,0 +1,128 @@
+"""``PCA.bootstrap``: a rough fit of more components, and the scores from the same read."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from daskpca.api.base import Estimator, explaining_gaps
+from daskpca.engine import Reader
+from daskpca.inputs import Input, cf, kind_of, times
+from daskpca.inputs.coords import COMPONENT, component_coords, described
+from daskpca.model.baseline import Anomalies
+from daskpca.model.bootstrap import Reduction, Resampler, block_length
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.fitted import Fitted
+from daskpca.numerics.fold import Collect
+from daskpca.numerics.weighing import OnlyRows
+from daskpca.solvers import fitting
+from daskpca.solvers.dropping import OnlyColumns
+from daskpca.solvers.job import Job
+from daskpca.thresholds import thresholds
+
+_SPARE, _ALL_OF = 20, 100  # further components; and up to how many, all are taken
+_ROUGH = 0.02  # a tolerance for the last of those, which leaves the first far better
+
+
+def bootstrap(model: Estimator, X: Any, n: int, block: int | None, level: float) -> xr.Dataset:
+    own, request = model._decomposition, model._fitted.request
+    _check(own, n, block, level)
+    X = model._model.fill(X) if request.impute else X
+    data, order = kind_of(X).match(X, model._layout)
+    job = _wider_job(model, data := data.with_known_rows(), order)
+    with explaining_gaps(data, job.progress):
+        fitted, reader = fitting.fit(job)
+    wide, k = fitted.decomposition, len(own.axes)
+    assert wide is not None
+    length = block or block_length(fitted.n_samples, wide.autocorrelation[:k])
+    if 2 * length > fitted.n_samples:
+        raise ValueError(
+            f"block={block} is too long for {fitted.n_samples} samples. Give a shorter one."
+        )
+    rows = _reduced(reader, job, fitted, _some(_in_time_order(data), length), k)
+    targets = (own.components if order is None else own.components[:, order]) @ wide.components.T
+    shares, congruences = Resampler(rows, wide, targets, request.center).members(
+        n, length, request.seed
+    )
+    if request.impute:  # filled values vary less, which the model's own shares allow for
+        shares *= own.shares / wide.shares[:k]
+    lower, upper = np.quantile(shares, [(1 - level) / 2, (1 + level) / 2], axis=0).clip(0, 1)
+    columns = {
+        "explained_variance_ratio": (own.shares, "fraction of the variance explained"),
+        "lower": (lower, "lower end of its interval"),
+        "upper": (upper, "upper end of its interval"),
+        "congruence": (np.median(congruences, axis=0), "median congruence of the matched pattern"),
+    }
+    variables = {
+        name: (COMPONENT, v, described(title, "1")) for name, (v, title) in columns.items()
+    }
+    return xr.Dataset(variables, component_coords(k), {"n": n, "block": length, "level": level})
+
+
+def _check(model: Decomposition, n: Any, block: Any, level: Any) -> None:
+    if model.rotation is not None:
+        raise ValueError("The bootstrap is about unrotated components. Run it before rotate.")
+    if not math.isclose(model.evenness, 1):
+        raise ValueError("The bootstrap draws all samples alike. Fit without sample_weight.")
+    if not (isinstance(n, Integral) and int(n) >= 2):
+        raise ValueError(f"n={n!r} is not possible. Give a number of resamples, such as 200.")
+    if not (block is None or (isinstance(block, Integral) and int(block) >= 1)):
+        raise ValueError(f"block={block!r} is not possible. Give a number of samples, or None.")
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level={level!r} is not possible. Give a share, such as 0.95.")
+
+
+def _wider_job(model: Estimator, data: Input, order: np.ndarray | None) -> Job:
+    own, request, grouping = model._decomposition, model._fitted.request, model._layout.grouping
+    k, rank = len(own.axes), min(own.preprocessing.n_samples, len(own.preprocessing.columns))
+    request = request._replace(
+        weights=request.weights if order is None else request.weights[order],
+        n_components=rank if rank <= _ALL_OF else min(2 * k + _SPARE, rank),
+        missing="mask" if request.impute else request.missing,
+        tol=_ROUGH,
+        max_passes=math.inf,
+    )
+    timing = grouping.timing_of_fit(grouping.required(data.samples)) if grouping else None
+    progress = model._model.progress
+    return Job(data.matrix, request, "auto", progress, data.runs, timing, with_scores=True)
+
+
+def _in_time_order(data: Input) -> np.ndarray:
+    """The rows of the matrix, with each member's times in turn."""
+    rows, samples = np.arange(data.matrix.nominal_n), data.samples
+    if samples is None or data.runs is None:
+        return rows
+    dim = cf.find_time(samples) or samples.dims[-1]
+    rows = np.moveaxis(rows.reshape(samples.shape), samples.dims.index(dim), -1)
+    if (time := times.find_time(samples)) is not None and time.dims == (dim,):
+        index = times.as_index(time)
+        rows = rows[..., index.argsort()] if index.is_unique else rows
+    return rows.ravel()
+
+
+def _some(rows: np.ndarray, block: int) -> np.ndarray:
+    """All of them or, of very many, long runs from places that keep step with no cycle."""
+    if len(rows) <= (most := max(thresholds.resampled_rows, 50 * block)):
+        return rows
+    run = 10 * block if block > 1 else 1
+    starts = np.random.default_rng(0).choice(len(rows) // run, most // run, replace=False)
+    return rows[(run * np.sort(starts)[:, None] + np.arange(run)).ravel()]
+
+
+def _reduced(reader: Reader, job: Job, fitted: Fitted, rows: np.ndarray, k: int) -> np.ndarray:
+    """A line for each of these rows that has data."""
+    assert fitted.decomposition is not None
+    n, own = job.matrix.nominal_n, fitted.decomposition.preprocessing
+    staged = reader.uncapped().with_stage(OnlyRows(np.bincount(rows, minlength=n) > 0))
+    staged = staged.with_stage(OnlyColumns(np.bincount(own.columns, minlength=own.n_features) > 0))
+    if fitted.baseline and job.timing:
+        staged = staged.with_stage(Anomalies(fitted.baseline, job.timing))
+    reduction = Reduction(fitted.decomposition, k, job.request.standardize, job.request.seed)
+    tiles = staged.read(Collect, reduction) or ()
+    reader.release()
+    places = np.empty(n, dtype=int)
+    places[rows] = np.arange(len(rows))
+    order = np.argsort(places[np.concatenate([tile.rows for tile in tiles])])
+    return np.concatenate([tile.values for tile in tiles])[order]

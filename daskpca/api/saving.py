@@ -1,0 +1,104 @@
+"""Writing, loading and printing, for models of one field and of two."""
+
+import abc
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import xarray as xr
+from sklearn.base import BaseEstimator
+from zarr.abc.store import Store
+
+from daskpca import store as stores
+from daskpca.engine.machine import despite_lost_operands
+from daskpca.store import objects
+from daskpca.store.files import NETCDF
+from daskpca.store.outputs import Output, read_netcdf
+from daskpca.store.schema import Groups
+
+AnyOutput = Output | objects.ObjectOutput
+
+
+def zarr_output(
+    store: str | os.PathLike | Store, overwrite: bool, storage_options: Mapping[str, Any] | None
+) -> AnyOutput:
+    if isinstance(store, Store):
+        return objects.ObjectOutput(store, overwrite)
+    if (output := Output(store, overwrite, storage_options)).format is not None:
+        raise ValueError(
+            f"{output.location} is named as a {output.format} file, and this writes a Zarr "
+            "store. End the name in .zarr, or use to_netcdf."
+        )
+    return output
+
+
+def netcdf_output(path: str | os.PathLike, overwrite: bool) -> Output:
+    if (output := Output(path, overwrite)).format != NETCDF:
+        raise ValueError(f"{output.location} is not named as a NetCDF file. End it in .nc.")
+    return output
+
+
+class Saved(BaseEstimator, abc.ABC):
+    @abc.abstractmethod
+    def summary(self) -> str: ...
+
+    @abc.abstractmethod
+    def _to_dataset(self, scores: Any) -> xr.Dataset: ...
+
+    @abc.abstractmethod
+    def _to_groups(self) -> Groups: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def _restored(cls, root: xr.Dataset, groups: Groups) -> Self: ...
+
+    @classmethod
+    def from_netcdf(cls, path: str | os.PathLike) -> Self:
+        """Load a model that ``to_netcdf`` saved.
+
+        Parameters
+        ----------
+        path : path
+
+        Returns
+        -------
+        model
+        """
+        return cls._restored(*read_netcdf(path))
+
+    @classmethod
+    def from_zarr(
+        cls, store: str | os.PathLike | Store, *, storage_options: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Load a saved model.
+
+        Parameters
+        ----------
+        store : path, URL or Zarr store object
+        storage_options : mapping, optional
+            fsspec's options for a URL.
+
+        Returns
+        -------
+        model
+            It does everything that the saved one did, and no longer needs the store.
+        """
+        with (
+            objects.reading(store)
+            if isinstance(store, Store)
+            else stores.reading(store, storage_options)
+        ) as contents:
+            return cls._restored(*contents)
+
+    def __str__(self) -> str:
+        try:
+            return self.summary()
+        except ValueError:  # not fitted, or a stream that cannot be decomposed yet
+            return repr(self)
+
+    def _save(self, output: AnyOutput, scores: Callable[[], Any]) -> None:
+        """The scores are made anew if a worker is lost with the model that they need."""
+        groups = self._to_groups()
+        output = output._replace(progress=getattr(self, "progress", None))
+        output.check()
+        despite_lost_operands(lambda: output.write(self._to_dataset(scores()), groups))

@@ -1,0 +1,59 @@
+"""The options of every command that fits a model."""
+
+import functools
+from collections.abc import Callable, Iterable
+
+import click
+
+from daskpca import PCA
+from daskpca.cli import options
+
+_OPTIONS = [
+    options.names("--sample-dim", "sample_dims", "A dimension of the samples; time by default."),
+    click.option(
+        "--weights",
+        metavar="area|coslat|[FILE:]VARIABLE",
+        help="Weight each cell by its area, by the cosine of its latitude, or by a variable.",
+    ),
+    options.anomalies,
+    options.base_period,
+    click.option("--detrend", is_flag=True, help="Subtract each feature's straight line in time."),
+    click.option("--standardize", is_flag=True, help="Scale each feature to unit variance."),
+    click.option("--whiten", is_flag=True, help="Scale the scores to unit variance."),
+    click.option(
+        "--missing",
+        type=click.Choice(["mask", "drop", "impute"]),
+        default="mask",
+        show_default=True,
+        help="Leave out what is missing throughout; drop features with gaps; or estimate gaps.",
+    ),
+    click.option(
+        "--tol",
+        type=float,
+        default=PCA().tol,
+        show_default=True,
+        help="The relative error allowed in each variance or singular value.",
+    ),
+    click.option(
+        "--max-passes",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Stop iterating after this many passes, with a warning if --tol is not met.",
+    ),
+    options.checkpoint,
+    click.option("--no-scores", is_flag=True, help="Store the model alone."),
+    click.option("--dry-run", is_flag=True, help="Print the plan; read no data and write nothing."),
+]
+
+
+def fit_options(solvers: Iterable[str]) -> Callable[[Callable], Callable]:
+    solver = click.option(
+        "--solver",
+        type=click.Choice(["auto", *solvers]),
+        default="auto",
+        show_default=True,
+        help="The method; auto picks by shape, chunks and memory.",
+    )
+    return lambda command: functools.reduce(
+        lambda c, add: add(c), reversed([solver, *_OPTIONS]), command
+    )

@@ -1,0 +1,90 @@
+"""For a field of few features: one pass forms the cross-covariance, and LAPACK does the rest."""
+
+import numpy as np
+
+from daskpca.engine import Reader
+from daskpca.model.preprocessing import Scaling
+from daskpca.numerics.eigen import EIGEN_ROUNDING
+from daskpca.numerics.moments import Moments
+from daskpca.solvers.base import Solver
+from daskpca.solvers.covariance import ScatterFold
+from daskpca.solvers.cross.base import Coupling, Pair, scaling_of
+from daskpca.solvers.cross.links import ByRows
+from daskpca.solvers.implicit import survey
+from daskpca.solvers.problem import Cost, Problem
+from daskpca.thresholds import thresholds
+
+
+class CrossCovariance(Solver):
+    name = "covariance"
+
+    def preferred(self, problem: Problem) -> str | None:
+        if _both_are_small(problem) or _least(problem) <= thresholds.few_on_one_side:
+            return "one field has few features, so one pass gives the whole cross-covariance"
+        return None
+
+    def cost(self, problem: Problem) -> Cost:
+        whole = _both_are_small(problem)
+        size = problem.p * (problem.p if whole else _least(problem))
+        flops = problem.n * size * (1 if whole else 4) + 20 * size * _least(problem)
+        passes = 1 if whole else 3
+        return Cost(passes, passes, flops, 3.5 * size, size, 6 * size + problem.result_values)
+
+    def solve(self, reader: Reader, problem: Problem) -> Coupling:
+        return (_from_scatter if _both_are_small(problem) else _from_product)(reader, problem)
+
+
+def _both_are_small(problem: Problem) -> bool:
+    return problem.p <= thresholds.few_features
+
+
+def _least(problem: Problem) -> int:
+    return min(side.stop - side.start for side in problem.sides)
+
+
+def _from_scatter(reader: Reader, problem: Problem) -> Coupling:
+    """The scatter of both fields holds the variances of the scores too."""
+    summary = reader.read(ScatterFold, problem.request)
+    scalings = [scaling_of(side, summary.moments if summary else None) for side in problem.sides]
+    assert summary is not None
+    ends = slice(len(scalings[0].columns)), slice(len(scalings[0].columns), None)
+
+    def block(i: int, j: int) -> np.ndarray:
+        scatter = summary.matrix[ends[i], ends[j]]
+        if not (scalings[i].centred or scalings[j].centred):
+            scatter = scatter + _of_means(summary.moments, ends[i], ends[j])
+        return scalings[i].to_unit_trace[:, None] * scatter * scalings[j].to_unit_trace
+
+    found = _decomposed(block(0, 1), scalings, problem.k)
+    x, y = (np.einsum("ij,ij->i", axes @ block(i, i), axes) for i, axes in enumerate(found.axes))
+    return found._replace(variances=(x, y))
+
+
+def _of_means(moments: Moments, rows: slice, columns: slice) -> np.ndarray:
+    return np.outer(moments.mean[rows], moments.weight * moments.mean[columns])
+
+
+def _from_product(reader: Reader, problem: Problem) -> Coupling:
+    """The product of the scatter with a unit vector for each feature of the smaller field."""
+    few = int(np.argmin([side.stop - side.start for side in problem.sides]))
+    start = problem.sides[few].start
+    moments, product = survey(reader, problem.request, np.eye(_least(problem), problem.p, start))
+    link = ByRows(reader, problem, moments)
+    small, large = link.scalings[few], link.scalings[1 - few]
+    cross = product[np.ix_(small.columns - start, np.isin(moments.columns, large.columns))]
+    del product
+    cross *= small.to_unit_trace[:, None]
+    cross *= large.to_unit_trace
+    found = _decomposed(cross.T if few else cross, link.scalings, problem.k)
+    x, y = (link.across(axes, side, False)[1] for side, axes in enumerate(found.axes))
+    return found._replace(variances=(x, y))
+
+
+def _decomposed(cross: np.ndarray, scalings: list[Scaling], k: int) -> Coupling:
+    """Without the variances of the scores."""
+    is_wide = cross.shape[0] < cross.shape[1]  # LAPACK is far quicker on a tall matrix
+    long, values, short = np.linalg.svd(cross.T if is_wide else cross, full_matrices=False)
+    pair = long.T[:k].copy(), short[:k].copy()
+    axes: Pair = pair[::-1] if is_wide else pair
+    error = EIGEN_ROUNDING / max(values[k - 1], EIGEN_ROUNDING)
+    return Coupling(scalings, values[:k], axes, (values, values), float(values @ values), error)

@@ -1,0 +1,97 @@
+"""Products with the cross-covariance C = XᵀY / (n - 1), which is never formed."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from daskpca.engine import Reader
+from daskpca.model.preprocessing import Scaling
+from daskpca.numerics.arrays import Array, spread_columns, to_device_of
+from daskpca.numerics.moments import Moments
+from daskpca.numerics.tiles import Tile, require_same
+from daskpca.solvers.centring import Centring
+from daskpca.solvers.columns import (
+    ColumnFold,
+    ImplicitGram,
+    KnownColumns,
+    LoadingsFold,
+    ScaledColumns,
+    first_pass,
+)
+from daskpca.solvers.cross.base import only, scaling_of
+from daskpca.solvers.implicit import ImplicitCovariance
+from daskpca.solvers.problem import Problem, Side
+
+
+class Link(Protocol):
+    """``side`` is 0 for rows over X's features, and 1 for rows over Y's."""
+
+    scalings: list[Scaling]
+    float32_pays: bool
+
+    def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The covariances of the rows' scores with the other field, and those scores' variances."""
+
+
+class ByRows:
+    """Through the covariance of both fields, of which C is a corner. It takes one pass."""
+
+    def __init__(self, reader: Reader, problem: Problem, moments: Moments) -> None:
+        self.scalings = [scaling_of(side, moments) for side in problem.sides]
+        weights = np.zeros(reader.matrix.p)
+        for own in self.scalings:
+            weights[own.columns] = own.to_unit_trace * math.sqrt(own.mass.degrees_of_freedom)
+        centring = Centring(reader.matrix, problem.request._replace(weights=weights), moments)
+        self._both, self.float32_pays = ImplicitCovariance(reader, centring), centring.float32_pays
+        self._places = np.split(np.arange(len(moments.columns)), [len(self.scalings[0].columns)])
+
+    def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
+        padded = spread_columns(rows, self._places[side], sum(map(len, self._places)))
+        images = self._both(padded, float32)[0] * self._both.centring.scaling.total
+        return images[:, self._places[1 - side]], np.einsum("ij,ij->i", images, padded)
+
+
+class ByColumns:
+    """The scores from a pass over one field, and their loadings from a pass over the other."""
+
+    def __init__(self, fields: Sequence[ImplicitGram]) -> None:
+        lines = (int(field.centring.moments.columns[0]) for field in fields)
+        require_same(fields[0].samples, fields[1].samples, (next(lines), next(lines)), True)
+        self._fields, self.scalings = fields, [field.centring.scaling for field in fields]
+        self.float32_pays = all(field.float32_pays for field in fields)
+
+    def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
+        field = self._fields[side]
+        known = KnownColumns.of(field.centring, float32, field.centring.scaling.to_unit_trace)
+        operands = field.centring.request, rows.astype(known.shift.dtype), known
+        sums = field.reader.in_float32(float32).read(ScoresFold, *operands)
+        assert sums is not None
+        scores = sums.total.astype(np.float64)
+        return self.loadings(scores, 1 - side, float32), np.einsum("ij,ij->i", scores, scores)
+
+    def loadings(self, series: np.ndarray, side: int, float32: bool = False) -> np.ndarray:
+        sums = self._fields[side].read(LoadingsFold, series, float32)
+        return sums.in_order(sums.loadings).astype(np.float64, copy=False)
+
+
+def surveyed(
+    reader: Reader, side: Side, fold: type[ColumnFold], vectors: np.ndarray | None = None
+) -> tuple[ImplicitGram, np.ndarray]:
+    """One field after a first pass by columns, and that fold's total."""
+    moments, samples, total = first_pass(reader := only(reader, side), side.request, fold, vectors)
+    return ImplicitGram(reader, Centring(reader.matrix, side.request, moments), samples), total
+
+
+class ScoresFold(ColumnFold):
+    """Its ``vectors`` are over the known columns, and not over the samples."""
+
+    name, in_cache = "scores", True
+
+    def _vectors_for(self, tile: Tile) -> Array:
+        assert self._known and self._vectors is not None
+        return to_device_of(tile.values, self._vectors[:, self._known.places(tile)])
+
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[Array, None]:
+        return columns.scores(vectors), None
