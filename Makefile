@@ -12,7 +12,7 @@ IN_VENV = . $(<D)/bin/activate &&
 # uv installs no bytecode, so without a cache every process would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-oldest test-packaging test-deploy test-cdo lint lint-workflow demo bench bench-quick clean
+.PHONY: test test-oldest test-packaging test-deploy test-cdo test-xeofs lint lint-workflow demo bench bench-quick clean
 
 test: $(VENVS)/test/installed
 	$(IN_VENV) pytest tests $(PYTEST_ARGS)
@@ -28,6 +28,9 @@ test-deploy: $(VENVS)/test-deploy/installed $(TOOLS)/installed
 
 test-cdo: $(VENVS)/test/installed $(TOOLS)/installed
 	$(IN_VENV) PATH="$$PATH:$$PWD/$(TOOLS)/bin" pytest .ci/test_cdo.py $(PYTEST_ARGS)
+
+test-xeofs: $(VENVS)/test-xeofs/installed
+	$(IN_VENV) pytest .ci/test_xeofs.py
 
 lint: $(VENVS)/lint/installed
 	$(IN_VENV) ruff check .

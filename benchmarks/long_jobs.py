@@ -34,11 +34,10 @@ def _long_field(gigabytes: float) -> Path:
 def _command(source: Path) -> Work:
     from daskpca.cli import main
 
-    def work() -> tuple:
+    def work() -> None:
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
             line = f"fit {source} {folder}/out -k 10 --anomalies month --memory 2GB"
             main([*line.split(), "--checkpoint", f"{folder}/work"], standalone_mode=False)
-            return xr.open_zarr(f"{folder}/out").scores.shape
 
     return work
 
@@ -50,7 +49,7 @@ def _beyond_memory(quick: bool) -> list[str]:
         found = measure(_command, source)
     finally:
         shutil.rmtree(source)
-    job = f"`daskpca fit --anomalies month --memory 2GB` of {gigabytes} GB, with {found.outcome[0]:,} scores"
+    job = f"`daskpca fit --anomalies month --memory 2GB`, with scores, of {gigabytes} GB"
     return [job, f"{found.seconds:.0f}", f"{found.peak_memory / 1e9:.2f}"]
 
 

@@ -22,7 +22,11 @@ class CrossKrylov(Solver):
     name, iterative = "krylov", True
 
     def directions(self, problem: Problem) -> list[bool]:
-        return [False] if problem.matrix.in_memory and problem.matrix.sparse else [False, True]
+        """By columns, a pass skips one field's tiles, unless it has to read them."""
+        if problem.matrix.in_memory and problem.matrix.sparse:
+            return [False]
+        at_hand = problem.can_cross and (problem.kept or problem.matrix.in_memory)
+        return [True] if at_hand and not problem.is_tall else [False, True]
 
     def cost(self, problem: Problem) -> Cost:
         width, each = narrow_width(problem.k), _passes_across(problem)
