@@ -11,6 +11,7 @@ import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 import daskpca
@@ -67,8 +68,10 @@ def test_links_resolve(page):
         assert not anchor or anchor in anchors(target), link
 
 
-def test_docstring_example():
-    example = doctest.DocTestParser().get_doctest(PCA.__doc__, {"PCA": PCA}, "PCA", None, 0)
+@pytest.mark.parametrize("kind", [PCA, daskpca.MCA])
+def test_docstring_example(kind):
+    names = {kind.__name__: kind, "np": np}
+    example = doctest.DocTestParser().get_doctest(kind.__doc__, names, kind.__name__, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
 
