@@ -20,14 +20,14 @@ from benchmarks.measure import interleaved, measure, peak_memory, print_ratios, 
 
 
 def _long_field(gigabytes: float) -> Path:
-    """Hourly values on 4,096 cells, a quarter of them land. It is not compressed."""
-    n, path = int(gigabytes * 1e9 / 4 / 4096), FOLDER / "beyond-memory.zarr"
-    values = Matrix(n, 4096, (2_000, 4096)).lazy().reshape(n, 64, 64)
+    """Hourly values on 2,304 cells, a quarter of them land. It is not compressed."""
+    n, path = int(gigabytes * 1e9 / 4 / 2304), FOLDER / "beyond-memory.zarr"
+    values = Matrix(n, 2304, (4_000, 2304)).lazy().reshape(n, 48, 48)
     field = xr.DataArray(
-        values, {"time": pd.date_range("1850", periods=n, freq="h")}, ("time", "y", "x")
+        values, {"time": pd.date_range("1700", periods=n, freq="h")}, ("time", "y", "x")
     )
-    field = field.where(field.x >= 16).to_dataset(name="v")
-    field.to_zarr(path, mode="w", encoding={"v": {"compressors": None}})
+    field = field.where(field.x >= 12).to_dataset(name="v")
+    field.to_zarr(path, mode="w", consolidated=False, encoding={"v": {"compressors": None}})
     return path
 
 

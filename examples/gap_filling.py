@@ -32,7 +32,9 @@ def rms_error(estimate: xr.DataArray) -> float:
 
 print(f"RMS error on {int(hidden.sum()):,} hidden values")
 print(f"  each cell's mean  {rms_error(cloudy.mean('time')):.2f} K")
-print(f"  {model.n_components_} components     {rms_error(filled):.2f} K, from {model.n_passes_} read")
+print(
+    f"  {model.n_components_} components     {rms_error(filled):.2f} K, from {model.n_passes_} read"
+)
 
 stages = xr.concat([cloudy, filled, truth], "data").assign_coords(data=["gaps", "filled", "truth"])
 panels = stages.isel(time=20).reset_coords(drop=True).plot(row="data", size=1.9, aspect=4.5)

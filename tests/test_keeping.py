@@ -21,8 +21,9 @@ from scipy import sparse
 
 from daskpca import PCA, InputChangedError
 from daskpca.engine import resources
-from daskpca.engine.budget import Room
+from daskpca.engine.budget import Budget, Room
 from daskpca.engine.reader import Reader
+from daskpca.engine.scratch import ScratchFile
 from daskpca.solvers.choice import Choice
 
 X = planted(120, 400)
@@ -239,3 +240,26 @@ def test_a_local_fit_does_not_import_distributed():
         "sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("chunks", [(100, 40), (3_000, 4)])
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+def test_no_pass_reads_the_scratch_file_more_than_once(solver, chunks, monkeypatch, set_thresholds):
+    """Not even one that goes across the strips, as for a baseline or for scores."""
+    set_thresholds(threaded_values=0, most_tile_rows=8, strip_bytes=1, trial_bytes=10**9)
+    monkeypatch.setattr(resources, "free_memory", lambda: 10**9)
+    monkeypatch.setattr(Budget, "_fits_in_memory", lambda *_: False)
+    monkeypatch.setattr(Choice, "room", Room(0, 10**9))
+    sizes, read_into = [], ScratchFile.read_into
+    monkeypatch.setattr(
+        ScratchFile,
+        "read_into",
+        lambda f, out, at: (sizes.append(out.nbytes), read_into(f, out, at)),
+    )
+    values = planted(3_000, 40)
+    field = xr.DataArray(
+        counted(values, chunks)[0], {"time": pd.date_range("2000", periods=3_000)}, ("time", "x")
+    )
+    model = PCA(3, solver=solver, anomalies="month")
+    model.fit_transform(field)
+    assert values.nbytes < sum(sizes) <= (model._fitted.kept_passes + 2) * values.nbytes

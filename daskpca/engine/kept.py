@@ -30,6 +30,8 @@ class Keeping(NamedTuple):
     complete: bool
     """Whether masked rows and columns are dropped, and any other gap is an error."""
     verify: bool
+    in_panels: bool = False
+    """Whether what goes to disk is cut across, so that a pass the other way reads it only once."""
     turn: bool = False
     """Whether it is laid out for those crosswise passes, which takes memory for all of it."""
 
@@ -82,7 +84,7 @@ class Kept:
         self, tile: Tile, budget: Budget, turned: Turned | None, seconds: float
     ) -> Tile | None:
         if turned is None:
-            width = tile_height(self._n_lines) if self._how.crosswise else len(tile.columns)
+            width = tile_height(self._n_lines) if self._how.in_panels else len(tile.columns)
             values = budget.keep(tile.values, max(width, 1), seconds)
             return None if values is None else tile.with_values(values)
         tile = tile.with_values(densify(tile.values).astype(self.matrix.dtype, copy=False))

@@ -32,7 +32,7 @@ class Choice:
         problem, cost = self.problem, self.solver.cost(self.problem)
         cost = impute.with_filling(cost, problem) if problem.request.impute else cost
         table = problem.baseline_rows * problem.p
-        per_task = cost.per_task if problem.baseline_by_feature else max(cost.per_task, 12 * table)
+        per_task = max(cost.per_task, problem.baseline_values)
         return cost._replace(
             per_task=per_task, held=cost.held + 3 * table, solving=cost.solving + 3 * table
         )
@@ -91,7 +91,8 @@ class Choice:
         if way is None or (way and by_row_too and not problem.can_cross):
             return None
         complete = not (problem.request.has_gaps or problem.samples.n_absent)
-        return Keeping(way, way != own, complete, verify=not problem.kept)
+        by_row_only = problem.is_tall and not (way or problem.baseline_by_feature)
+        return Keeping(way, way != own, complete, not problem.kept, in_panels=not by_row_only)
 
     @cached_property
     def working_memory(self) -> float:

@@ -13,6 +13,7 @@ from daskpca.model import maps
 from daskpca.model.baseline import Anomalies, Timing
 from daskpca.numerics.comoments import CoMoments
 from daskpca.solvers.climatology import find_baseline
+from daskpca.solvers.problem import COPIES_OF_A_BASELINE
 from daskpca.solvers.rationing import Ration, ration
 from daskpca.thresholds import thresholds
 
@@ -47,7 +48,10 @@ class Mapping(NamedTuple):
         rows = timing.n_groups + 2 if timing else 0
         copied = 0 if self.runs is None else self.runs.size
         sums = self.width * self.matrix.p
-        per_task = max(6 * sums, 12 * rows * self.matrix.p * isinstance(self.anomalies, Timing))
+        per_task = max(
+            6 * sums,
+            COPIES_OF_A_BASELINE * rows * self.matrix.p * isinstance(self.anomalies, Timing),
+        )
         held = 4 * sums + 3 * (rows + copied) * self.matrix.p
         return ration("This map", self.matrix, per_task, held, rows)
 

@@ -22,6 +22,7 @@ FIRST_GUESS = 16
 _COPIES_OF_A_BATCH = 8  # a table's reader reads ahead, and holds more than the values
 _COPIES_WHILE_READING = 2.5  # compressed, decoded, and in its place
 _BYTES_FOR_A_CHUNK, _BYTES_FOR_A_TASK = 2_000, 1_500
+COPIES_OF_A_BASELINE = 12  # the sums of each group, twice, and the temporaries of their merge
 _VALUES_FOR_A_LINE = 16
 _NOT_GIVEN_BACK = 64e6  # by each thread
 
@@ -141,7 +142,17 @@ class Problem:
 
     @property
     def baseline_by_feature(self) -> bool:
-        return self.by_feature or (self.can_cross and (self.kept or self.matrix.in_memory))
+        """Whole columns need no sums for every group, which matters where those are many."""
+        at_hand = self.can_cross and (self.kept or self.matrix.in_memory)
+        is_large = COPIES_OF_A_BASELINE * self.baseline_rows * self.p > thresholds.threaded_values
+        return self.by_feature or (at_hand and is_large)
+
+    @property
+    def baseline_values(self) -> float:
+        """What a task needs to find the baseline, beyond what the solver's direction does."""
+        if not self.baseline_by_feature:
+            return COPIES_OF_A_BASELINE * self.baseline_rows * self.p
+        return 0 if self.by_feature else self._tile(self.matrix, True) / 8
 
     def source_cuts(self, by_feature: bool) -> int:
         return self.matrix.cuts(by_feature, self.machine.strip_limit)
