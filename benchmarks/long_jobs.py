@@ -81,9 +81,9 @@ def _process() -> tuple[int, int]:
 def _in_chunks(method: str, count: int) -> Work:
     from daskpca import PCA
 
-    values = np.random.default_rng(0).normal(size=(20, count // 50 * 2, 100))
+    values = da.random.default_rng(0).normal(size=(20, count // 25, 100), chunks=(20, 2, 2))
     field = xr.DataArray(values, dims=("time", "y", "x"))
-    model, field = PCA(3).fit(field), field.chunk(y=2, x=2)
+    model = PCA(3).fit(field.copy(data=np.random.default_rng(0).normal(size=field.shape)))
 
     def work() -> int:
         before = psutil.Process().memory_info().rss

@@ -26,6 +26,8 @@ from daskpca.numerics.arrays import Array
 from daskpca.solvers.rationing import ration
 from daskpca.thresholds import thresholds
 
+_VALUES_FOR_THE_TASKS_OF_A_CHUNK = 1_500
+
 Method = Callable[["Model", Any], Any]
 
 
@@ -145,8 +147,8 @@ class Model:
         k, (rows, columns) = len(self.decomposition.axes), matrix.chunk_shape
         gaps = values_for_gaps(k, rows, columns) * self.fitted.request.impute
         per_task = 2 * k * (rows + columns) + gaps + 2 * rows * columns * expands
-        machine = ration("Writing this", matrix, per_task, 8 * k * matrix.p).machine
-        return machine.as_default()
+        held = 8 * k * matrix.p + _VALUES_FOR_THE_TASKS_OF_A_CHUNK * matrix.n_chunks
+        return ration("Writing this", matrix, per_task, held).machine.as_default()
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         sizes = north.effective_sizes(self.decomposition, n_effective)
