@@ -72,7 +72,7 @@ class Thresholds:
     """With a silent scheduler, or a task that is stuck in a read or a write."""
 
     # Checkpoints
-    checkpoint_seconds: tuple[float, float] = (1.5, 20.0)
+    checkpoint_seconds: tuple[float, float] = (1.5, 15.0)
     """Between writes, at first and at the most."""
     unwritten_bytes: int = 64 * MIB
     """Finished passes wait for the next write, until they hold this much."""

@@ -19,6 +19,7 @@ from scipy import sparse
 
 import daskpca
 from daskpca import PCA
+from daskpca.cli import main
 
 
 class Job(NamedTuple):
@@ -155,3 +156,9 @@ def peak_of_denoising(side):
     peak()
     model.denoise(field.chunk(y=2, x=2)).compute()
     return peak() - before
+
+
+def peak_of_command(line):
+    peak()
+    main(line.split(), standalone_mode=False)
+    return peak()

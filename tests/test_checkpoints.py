@@ -1,6 +1,8 @@
 """A fit that is killed goes on from its checkpoint, to the result of one that was not."""
 
+import contextlib
 import functools
+import json
 import os
 import re
 import signal
@@ -205,3 +207,32 @@ def test_the_command_keeps_a_fit_whose_save_fails(monkeypatch, tmp_path):
 def test_the_command_keeps_it_apart_from_the_result():
     np.save("x.npy", X)
     assert "its own path" in refusal("fit x.npy out.zarr -k 3 --checkpoint out.zarr/work")
+
+
+def test_runs_that_end_before_the_data_is_kept_get_further_in_the_end(tmp_path, set_thresholds):
+    set_thresholds(strip_bytes=1)
+
+    def cut_off(chunk, _row, _earlier):
+        if len(source.reads()) > end:
+            raise KeyboardInterrupt
+        return chunk
+
+    source, model = Logged(X, tmp_path / "log", cut_off), PCA(3, solver="krylov", checkpoint="work")
+    for _ in range(30):
+        end = len(source.reads()) + 20  # of 24 chunks
+        with contextlib.suppress(KeyboardInterrupt):
+            model.fit(source.chunked((10, -1)))
+            break
+        assert Path("work").exists()
+    assert_right(model, reference(X))
+
+
+def test_it_outlasts_a_read_error_of_any_type(tmp_path):
+    def truncated(chunk, row, earlier):
+        return json.loads("{") if row == 200 and earlier < 4 else chunk
+
+    source, model = Logged(X, tmp_path / "log", truncated), PCA(3, checkpoint="work")
+    with pytest.raises(json.JSONDecodeError):
+        model.fit(source.chunked((10, -1)))
+    assert_right(model.fit(source.chunked((10, -1))), reference(X))
+    assert source.reads().count("50,0") == 1

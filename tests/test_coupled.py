@@ -246,7 +246,7 @@ def test_it_is_saved_printed_and_drawn(oceans, kind):
     plt.switch_backend("agg")
     page = plotting.summary(model, model.transform(*oceans))
     titles = " ".join(ax.get_title() + ax.get_title("left") for ax in page.get_axes())
-    assert all(text in titles for text in ("X: pacific", "Y: indian", "Squared covariance"))
+    assert all(text in titles for text in ("X: pacific", "Y: indian", "Squared co"))
     plt.close("all")
 
 
@@ -303,3 +303,39 @@ def test_a_cap_on_the_passes(nothing_kept):
 def test_refusals(model, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [MCA, CCA])
+def test_empty_times_of_one_field_count_in_neither(oceans, kind):
+    pacific, indian = oceans
+    model = kind(2, anomalies="month", detrend=True, **({"n_pca": 3} if kind is CCA else {}))
+    emptied = clone(model).fit(pacific, indian.where(indian.t >= indian.t[12]))
+    assert_allclose(emptied.correlations_, model.fit(pacific, indian[12:]).correlations_)
+
+
+def test_an_index_that_numbers_the_rows_is_a_label_beside_another_table():
+    x, y = pd.DataFrame(X, range(1900, 1990)), pd.DataFrame(Y, range(1900, 1990))
+    model = MCA(2).fit(x[:70], y[20:])
+    assert_is_the_svd(model, *centred(X[20:70], Y[20:70]))
+    assert [len(own) for own in model.transform(x[:70], y[20:])] == [50, 50]
+    assert_is_the_svd(MCA(2).fit(pd.DataFrame(X), pd.DataFrame(Y).sort_values(0)), *centred(X, Y))
+
+
+def test_a_base_period_that_the_join_would_cut_is_refused(oceans):
+    with pytest.raises(ValueError, match="has samples that only one field has"):
+        MCA(2, anomalies="month", base_period=("2006", "2008")).fit(*oceans)
+    assert MCA(2, anomalies="month", base_period=("2007", "2008")).fit(*oceans).n_samples_ == 48
+
+
+def test_a_field_beside_an_index_in_python_and_in_the_command(oceans):
+    pacific = oceans[0]
+    index = pd.Series(pacific[:, 4, 30], pacific.time.to_index().floor("D"), name="nino")[6:]
+    expected = MCA(1).fit(pacific, index)
+    assert_is_the_svd(
+        expected,
+        *centred(pacific[6:].stack(c=["latitude", "longitude"]).dropna("c"), index.to_frame()),
+    )
+    pacific.to_netcdf("pacific.nc")
+    index.to_csv("index.csv")
+    run("mca pacific.nc index.csv out.zarr -k 1 --keep time")
+    assert_allclose(MCA.from_zarr("out.zarr").singular_values_, expected.singular_values_, 1e-5)

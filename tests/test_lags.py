@@ -82,3 +82,10 @@ def test_a_real_dataset_with_bounds_land_anomalies_and_areas():
 def test_refusals(data, lags, message):
     with pytest.raises(ValueError, match=message):
         lagged(data, lags)
+
+
+def test_the_advice_on_an_empty_time_works():
+    data = field().where(field().time != TIME[30])
+    with pytest.raises(ValueError, match=r"dropna\('time', how='all'\)"):
+        PCA(2).fit(lagged(data, 3))
+    assert PCA(2).fit(lagged(data.dropna("time", how="all"), 3)).n_samples_ == 55

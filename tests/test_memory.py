@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from dask.utils import parse_bytes
-from peaks import Job, in_own_process, measured, peak_of_denoising
+from peaks import Job, in_own_process, measured, peak_of_command, peak_of_denoising
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="peaks are read from /proc")
 
@@ -55,3 +55,9 @@ def test_all_that_follows_keeps_to_the_cap(job, later, tmp_path):
 def test_denoising_needs_memory_in_proportion_to_the_chunks():
     """A set of all the chunks for each of them would take 400 MB."""
     assert in_own_process(peak_of_denoising, 50) < 2_500 * 50e3
+
+
+def test_the_command_keeps_to_its_cap_with_many_scores(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((500_000, 120), "f4"))
+    line = f"fit {tmp_path}/x.npy {tmp_path}/out.zarr -k 100 --memory 500MB"
+    assert in_own_process(peak_of_command, line) <= 500e6

@@ -7,6 +7,8 @@ import xarray as xr
 from labelled import Reference, close, correlated, field
 
 from daskpca import PCA
+from daskpca.store import netcdf
+from daskpca.store.outputs import read_netcdf
 
 
 def results(model, data):
@@ -136,3 +138,14 @@ def test_a_fitted_model_prints_a_summary():
     assert lines[3] == "samples along time; features along lat, lon"
     assert lines[6].split()[:2] == ["1", f"{reference.variances[0]:.5g}"]
     assert lines[-1].endswith("and 2 more")
+
+
+def test_large_scores_in_a_netcdf_result_are_read_only_when_used(monkeypatch, tmp_path):
+    monkeypatch.setattr(netcdf, "_LAZY_VALUES", 0)
+    values = np.random.default_rng(0).normal(size=(30, 4))
+    (model := PCA(2).fit(values)).to_netcdf(tmp_path / "pca.nc", values)
+    scores = read_netcdf(tmp_path / "pca.nc")[0]["scores"]
+    assert scores.chunks
+    np.testing.assert_allclose(scores, model.transform(values))
+    model.truncate(1).to_netcdf(tmp_path / "pca.nc", values, overwrite=True)
+    assert read_netcdf(tmp_path / "pca.nc")[0]["scores"].shape == (30, 1)

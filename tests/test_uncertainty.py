@@ -94,6 +94,12 @@ def test_of_many_samples_some_are_drawn_from(set_thresholds):
     assert_allclose(part.upper + part.lower, whole.upper + whole.lower, rtol=0.01)
 
 
+def test_other_data_gets_its_own_shares():
+    fitted, other = (red(300, np.r_[largest, 2, np.ones(4)], 0, 0) for largest in (30, 5))
+    found = PCA(1).fit(fitted).bootstrap(other)
+    assert_allclose(found.explained_variance_ratio, PCA(1).fit(other).explained_variance_ratio_)
+
+
 def test_what_it_cannot_do_is_refused():
     values = red(50, np.arange(1, 5), 0, 0).values
     model = PCA(2).fit(values)
@@ -121,7 +127,7 @@ def test_under_clouds_it_comes_near_the_best_count(share):
     def error(model):
         return float(np.sqrt(((model.fill(data) - sst).where(data.isnull()) ** 2).mean()))
 
-    best = min(error(PCA(k, missing="impute").fit(data)) for k in (2, 4, 7, 11, 16, 24))
+    best = min(error(PCA(k, missing="impute").fit(data)) for k in (4, 8, 16, 30, 45))
     assert error(PCA("cv", missing="impute").fit(data)) <= 1.05 * best
 
 
@@ -139,7 +145,7 @@ def test_it_finds_the_rank_and_reports_each_error(gaps):
     model = PCA("cv", missing="impute").fit(data)
     errors = model.validation_errors_
     assert model.n_components_ == 5 and reads_of_each(data, reads) == 1
-    assert list(errors.index) == list(range(1, 9))
+    assert list(errors.index[:8]) == list(range(1, 9))
     assert 0.3 < errors[5] < 0.45 < errors[4]
     assert f"5: {errors[5]:.3g}*" in str(model)
     model.to_zarr("cv.zarr")

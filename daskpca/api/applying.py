@@ -148,7 +148,9 @@ class Model:
         gaps = values_for_gaps(k, rows, columns) * self.fitted.request.impute
         per_task = 2 * k * (rows + columns) + gaps + 2 * rows * columns * expands
         held = 8 * k * matrix.p + _VALUES_FOR_THE_TASKS_OF_A_CHUNK * matrix.n_chunks
-        return ration("Writing this", matrix, per_task, held).machine.as_default()
+        # Its threads count on more copies of the model than there may be, which refuses nothing.
+        ration("Writing this", matrix, per_task, held / 4)
+        return ration(None, matrix, per_task, held).machine.as_default()
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         sizes = north.effective_sizes(self.decomposition, n_effective)

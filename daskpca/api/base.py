@@ -227,14 +227,15 @@ class Estimator(Saved):
             assert fitted.decomposition is not None
             variables.require_no_fill_left(layout, fitted.decomposition.largest_spread)
             self._adopt(fitted, layout)
-            kept = [reader] if job.with_scores and reader.has_kept else []
+            kept, machine = [reader] * (job.with_scores and reader.has_kept), reader.machine
+            del reader  # so that what was kept is freed before the scores are written
 
             def scores() -> Any:
                 if kept:  # only once: a second call is for a lost worker
                     return self._model.scores_of_kept(data, kept.pop())
                 return self._scores_of(X if with_scores else None)
 
-            with reader.machine.as_default():
+            with machine.as_default():
                 return then(scores)
 
     @staticmethod

@@ -5,9 +5,10 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from sklearn.exceptions import NotFittedError
 from zarr.abc.store import Store
@@ -46,6 +47,8 @@ def _of_field(side: int, name: str) -> Any:
 class TwoFields(Maps, Saved):
     """A subclass says which jobs it makes of the two fields' own, and runs those."""
 
+    _measure: ClassVar[str]
+    """What the modes maximise."""
     _fields: list[PCA]
     _fillers: list[PCA | None]
     """The models that estimate each field's gaps, before anything else is done."""
@@ -78,6 +81,7 @@ class TwoFields(Maps, Saved):
         -------
         self
         """
+        X, Y = _as_table(X), _as_table(Y)
         fields = self._blank_fields(X, Y)
         fillers = [_filler(field, data) for field, data in zip(fields, (X, Y), strict=True)]
         shared, layouts, jobs = self._prepared(fields, *map(_filled, fillers, (X, Y)))
@@ -107,7 +111,7 @@ class TwoFields(Maps, Saved):
         Plan
             Where each field is fitted by itself, that of the one that needs more memory.
         """
-        jobs = self._prepared(self._blank_fields(X, Y), X, Y)[-1]
+        jobs = self._prepared(self._blank_fields(X, Y), _as_table(X), _as_table(Y))[-1]
         plans = [describe(job.choose(Machine.detect(job.matrix.lazy))) for job in jobs]
         return max(plans, key=lambda plan: plan.peak_memory)
 
@@ -124,7 +128,7 @@ class TwoFields(Maps, Saved):
         a pair of scores on the samples that both have, or the scores of the one that was given
         """
         x, y = (
-            None if data is None else field.transform(_filled(filler, data))
+            None if data is None else field.transform(_filled(filler, _as_table(data)))
             for field, filler, data in zip(
                 self._checked._fields, self._fillers, (X, Y), strict=True
             )
@@ -148,7 +152,7 @@ class TwoFields(Maps, Saved):
         return self.fit(X, Y).transform(X, Y)
 
     def patterns(self) -> tuple[Any, Any]:
-        """Each field's modes in its own units, per standard deviation of its scores.
+        """What a mode adds to each field, in its units, per standard deviation of its score.
 
         Returns
         -------
@@ -166,7 +170,10 @@ class TwoFields(Maps, Saved):
             What ``print`` shows.
         """
         fields = [(field._fitted, field._layout) for field in self._checked._fields]
-        return report.summarise_pair(type(self).__name__, fields, self._facts)
+        filled = [filler._fitted.filled if filler else 0.0 for filler in self._fillers]
+        return report.summarise_pair(
+            type(self).__name__, self._measure, fields, filled, self._facts
+        )
 
     def to_dataset(self, X: Any = None, Y: Any = None) -> xr.Dataset:
         """The labelled result, in which each field's variables start with x_ or y_.
@@ -243,6 +250,7 @@ class TwoFields(Maps, Saved):
         shared, layouts, jobs = paired(fields[0]._read(X), fields[1]._read(Y)), [], []
         for field, own in zip(fields, shared, strict=True):
             layout, timing = field._timed(own.data.layout, lambda own=own: own.samples)  # type: ignore[misc]
+            _require_base_period(field, own)
             request = field._request(own.data)
             request = request._replace(missing="mask") if request.impute else request
             layouts.append(layout)
@@ -257,7 +265,7 @@ class TwoFields(Maps, Saved):
     def _save_with(self, output: AnyOutput, X: Any, Y: Any) -> None:
         with ExitStack() as limits:
             for field, data in zip(self._checked._fields, (X, Y), strict=True):
-                limits.enter_context(field._model.within_memory(data))
+                limits.enter_context(field._model.within_memory(_as_table(data)))
             self._save(output, lambda: self._scores_of(X, Y))
 
     def _to_dataset(self, scores: Sequence[Any]) -> xr.Dataset:
@@ -328,6 +336,20 @@ def _filler(field: PCA, data: Any) -> PCA | None:
 
 def _filled(filler: PCA | None, data: Any) -> Any:
     return data if filler is None else filler.fill(data)
+
+
+def _require_base_period(field: PCA, own: Shared) -> None:
+    if field.base_period and own.lost_from(tuple(field.base_period)):
+        why = (
+            " has samples that only one field has, and means are taken over those of both. Give a "
+            "period that both cover, or subtract each field's own means first."
+        )
+        raise ValueError(Message(Option("base_period", field.base_period), why))
+
+
+def _as_table(data: Any) -> Any:
+    """An index, such as El Niño's, is a field of one feature."""
+    return data.to_frame() if isinstance(data, pd.Series) else data
 
 
 def _is_of(field: PCA, data: Any) -> bool:

@@ -63,7 +63,7 @@ class MCA(TwoFields):
     array([1.])
     """
 
-    __module__ = "daskpca"
+    __module__, _measure = "daskpca", "covariance"
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ class CCA(TwoFields):
     Barnett and Preisendorfer (1987), Monthly Weather Review 115, 1825-1850.
     """
 
-    __module__ = "daskpca"
+    __module__, _measure = "daskpca", "correlation"
 
     def __init__(
         self,

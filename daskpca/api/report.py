@@ -39,7 +39,11 @@ def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
 
 
 def summarise_pair(
-    title: str, fields: Sequence[tuple[Fitted, Layout]], facts: Mapping[str, Any]
+    title: str,
+    measure: str,
+    fields: Sequence[tuple[Fitted, Layout]],
+    filled: Sequence[float],
+    facts: Mapping[str, Any],
 ) -> str:
     shares, doubt, first = (
         facts["squared_covariance_fraction"],
@@ -51,14 +55,15 @@ def summarise_pair(
     passes = f"{facts['n_passes']} pass{'es' * (facts['n_passes'] > 1)}"
     lines = [
         f"{title} of two fields, on {facts['n_samples']:,} shared samples",
-        f"{len(shares)} {holds} {shares.sum():.1%} of the squared covariance{estimate}",
+        f"{len(shares)} {holds} {shares.sum():.1%} of the squared {measure}{estimate}",
         f"solver {facts['solver']}, {passes}, {_accuracy(0, facts['error_estimate'])}",
         *_kept(first),
     ]
-    for name, (fitted, layout) in zip("XY", fields, strict=True):
+    for name, (fitted, layout), gaps in zip("XY", fields, filled, strict=True):
         assert fitted.decomposition is not None
         live = len(fitted.decomposition.preprocessing.columns)
         about = [*_dimensions(layout), *_baseline(layout.grouping), *_left_out(fitted)]
+        about += [_accuracy(gaps, 0)] * bool(gaps)
         lines += [
             f"{name}: {_subject(fitted.n_samples, live, layout)}",
             *(f"   {a}" for a in about),

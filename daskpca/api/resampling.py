@@ -12,7 +12,7 @@ from daskpca.engine import Reader
 from daskpca.inputs import Input, cf, kind_of, times
 from daskpca.inputs.coords import COMPONENT, component_coords, described
 from daskpca.model.baseline import Anomalies
-from daskpca.model.bootstrap import Reduction, Resampler, block_length
+from daskpca.model.bootstrap import Reduction, Resampler, block_length, interval
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.numerics.fold import Collect
@@ -43,14 +43,16 @@ def bootstrap(model: Estimator, X: Any, n: int, block: int | None, level: float)
         )
     rows = _reduced(reader, job, fitted, _some(_in_time_order(data), length), k)
     targets = (own.components if order is None else own.components[:, order]) @ wide.components.T
-    shares, congruences = Resampler(rows, wide, targets, request.center).members(
-        n, length, request.seed
-    )
+    resampler = Resampler(rows, wide, targets, request.center)
+    shares, congruences = resampler.members(n, length, request.seed)
+    centre = resampler.shares_of_all()
     if request.impute:  # filled values vary less, which the model's own shares allow for
-        shares *= own.shares / wide.shares[:k]
-    lower, upper = np.quantile(shares, [(1 - level) / 2, (1 + level) / 2], axis=0).clip(0, 1)
+        shares, centre = shares * own.shares / centre, own.shares
+    lower, upper = np.quantile(shares, interval(level, fitted.n_samples / length), axis=0).clip(
+        0, 1
+    )
     columns = {
-        "explained_variance_ratio": (own.shares, "fraction of the variance explained"),
+        "explained_variance_ratio": (centre, "fraction of the variance of the data"),
         "lower": (lower, "lower end of its interval"),
         "upper": (upper, "upper end of its interval"),
         "congruence": (np.median(congruences, axis=0), "median congruence of the matched pattern"),

@@ -13,6 +13,7 @@ from daskpca.cli.fitting import samples_of
 from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
+from daskpca.inputs.files import holds_table
 from daskpca.solvers.auto import CROSS_SOLVERS
 
 
@@ -59,7 +60,8 @@ def mca(
     inputs = [*sources[0], *sources[1], *weight_files(weights)]
     output, fields = setting.output(result, inputs), []
     for side, paths in zip("xy", sources, strict=True):
-        own = dataclasses.replace(setting, sel=setting.sel | given.pop(f"{side}_sel"))
+        keep = setting.keep if holds_table(paths[0], setting.storage_options) else []
+        own = dataclasses.replace(setting, sel=setting.sel | given.pop(f"{side}_sel"), keep=keep)
         fields.append(own.open(paths, given.pop(f"{side}_variables") or variables, sample_dims))
     model = MCA(
         sample_dims=tuple(samples_of(data, sample_dims, setting) for data in fields),

@@ -42,9 +42,9 @@ class Budget:
         self._lock, self._seconds_gained = threading.Lock(), 0.0
 
     @classmethod
-    def modest(cls, machine: Machine) -> "Budget":
+    def modest(cls, machine: Machine, share: float = 1.0) -> "Budget":
         """For what is used only once more, and so is not worth much memory if there is a disk."""
-        memory, disk = machine.keep_share * machine.free_memory, machine.scratch_room
+        memory, disk = share * machine.keep_share * machine.free_memory, machine.scratch_room
         return cls(Room(min(memory, thresholds.kept_for_scores_bytes) if disk else memory, disk))
 
     def has_room(self, size: float) -> bool:

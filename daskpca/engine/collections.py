@@ -14,7 +14,7 @@ from daskpca.engine.sources.base import even_chunks
 from daskpca.errors import require_memory
 from daskpca.numerics.arrays import Array, namespace, to_device_of, to_host
 
-_CHUNK_BYTES = 64 * 2**20
+_CHUNK_BYTES, _BATCH_BYTES = 64 * 2**20, 16 * 2**20
 
 Region = tuple[slice, ...]
 
@@ -108,7 +108,7 @@ def blocks(
             todo.append((place / len(regions), number, region, value))
     todo.sort(key=lambda block: block[:2])
     largest = max((math.prod(a.chunksize) * a.dtype.itemsize for a in arrays), default=1)
-    for batch in in_batches(todo, max(machine.threads, _CHUNK_BYTES // max(largest, 1))):
+    for batch in in_batches(todo, max(machine.threads, _BATCH_BYTES // max(largest, 1))):
         values = machine.compute([block[-1] for block in batch], "writing", progress)
         yield from ((*block[1:3], own) for block, own in zip(batch, values, strict=True))
 

@@ -7,7 +7,7 @@ A pass that was cut short goes on from the last strip that was written down.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from daskpca.engine import task
@@ -16,6 +16,7 @@ from daskpca.numerics.packing import digest, pack, unpack
 from daskpca.thresholds import thresholds
 
 _WORK_PER_WRITE = 25  # so that writing takes at most 4% of the time
+_LEAST_STRETCHES, _MOST_LOST_READS = 20, 2
 _MOST_GROWTH = 8  # of one stretch of strips over the last, whose speed may have been luck
 
 
@@ -42,8 +43,9 @@ class Journal:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         self._unwritten: dict[str, bytes] = {}
+        self._writes = 0
         self._started = self._written = time.monotonic()
-        self._write_seconds, self._part = 0.0, 0
+        self._write_seconds, self._part, self._at_hand_is_quick = 0.0, 0, False
 
     def of_part(self, number: int) -> "Journal":
         """From now on for another matrix, whose passes may be asked for in the same words."""
@@ -59,22 +61,31 @@ class Journal:
         run: Callable[[Strips], task.Partial],
     ) -> task.Partial:
         """As ``run(strips)``, in stretches. ``asked`` tells the pass from others of this work."""
-        name, layout = (
-            digest((self._part, asked, work)),
-            (len(strips.strips), float(strips.strip_bytes)),
-        )
-        entry = self._entry(name)
+        name = digest((self._part, asked, work))
+        layout, entry = (len(strips.strips), float(strips.strip_bytes)), self._entry(name)
         if entry and entry.done == entry.layout[0]:
             return entry.outcome
         outcome, done = entry[:2] if entry and entry.layout == layout else (task.Partial(), 0)
-        count = threads
-        while done < layout[0]:
-            stretch, start = strips.stretch(done, count), time.monotonic()
-            outcome = task.merge(work, outcome, run(stretch))
-            done, count = done + len(stretch.strips), self._next_count(stretch, start, threads)
+        for stretch in self._stretches(strips, done, threads):
+            outcome, done = task.merge(work, outcome, run(stretch)), done + len(stretch.strips)
             if done == layout[0] or self._seconds_left() <= 0:
                 self._note(name, Entry(outcome, done, layout))
         return outcome
+
+    @property
+    def may_keep(self) -> bool:
+        """What is kept dies with the process. Runs too short to read it all would get nowhere."""
+        return self._lost_reads() < _MOST_LOST_READS
+
+    def while_keeping(self, strips: Strips, threads: int) -> Iterator[Strips]:
+        """The strips in stretches, counted as a lost read until the last is done."""
+        name = digest((self._part, "lost reads"))
+        self._note(name, self._lost_reads() + 1)
+        for stretch in self._stretches(strips, 0, threads):
+            yield stretch
+            if self._seconds_left() <= 0:
+                self.flush()
+        self._note(name, 0)
 
     def confirm(self, checksum: int) -> None:
         """Refuse the entries if an earlier run found another checksum of all the data."""
@@ -90,7 +101,24 @@ class Journal:
             self._shelf.put(name, self._unwritten[name])
             del self._unwritten[name]
         self._written = time.monotonic()
-        self._write_seconds = self._written - start
+        self._write_seconds = self._written - start if self._writes else 0.0
+        self._writes += 1  # the first also reads some chunks, to tell the data by
+
+    def _lost_reads(self) -> int:
+        return self._entry(digest((self._part, "lost reads"))) or 0
+
+    def _stretches(self, strips: Strips, done: int, threads: int) -> Iterator[Strips]:
+        """Each should end when a write is due. A source may slow down, so none is a large part."""
+        total = len(strips.strips)
+        most = total if strips.at_hand else max(total // _LEAST_STRETCHES, 4 * threads)
+        count = total if strips.at_hand and self._at_hand_is_quick else threads
+        began = time.monotonic()
+        while done < total:
+            stretch, start = strips.stretch(done, min(count, most)), time.monotonic()
+            yield stretch
+            done, count = done + len(stretch.strips), self._next_count(stretch, start, threads)
+        if strips.at_hand:
+            self._at_hand_is_quick = time.monotonic() - began < thresholds.checkpoint_seconds[0]
 
     def _entry(self, name: str) -> Any:
         content = self._shelf.get(name)

@@ -11,6 +11,7 @@ from dask.typing import Key
 
 from daskpca.engine import running
 from daskpca.engine.budget import Budget, Room
+from daskpca.engine.journal import Journal
 from daskpca.engine.machine import Machine, stop_if_cancelled
 from daskpca.engine.scratch import Spilled
 from daskpca.engine.strips import Chunked, Inputs, Read, Strip, Strips, Sweep
@@ -43,7 +44,13 @@ class Kept:
     """
 
     def __init__(
-        self, source: Chunked, how: Keeping, budget: Budget, machine: Machine, progress: bool | None
+        self,
+        source: Chunked,
+        how: Keeping,
+        budget: Budget,
+        machine: Machine,
+        progress: bool | None,
+        journal: Journal | None,
     ) -> None:
         """This reads as much of the source as there is room for."""
         self.matrix, self._source, self._how = source.matrix, source, how
@@ -53,7 +60,14 @@ class Kept:
         self._n_lines = self.matrix.p if how.by_feature else self.matrix.nominal_n
         turned = Turned(self._n_lines) if how.turn else None
         keep = functools.partial(self._keep, budget, turned)
-        outcomes = running.each(self._strips, keep, machine, "reading", progress)
+        stretches = (
+            journal.while_keeping(self._strips, machine.threads) if journal else [self._strips]
+        )
+        outcomes = [
+            one
+            for some in stretches
+            for one in running.each(some, keep, machine, "reading", progress)
+        ]
         self._parts = [part for part, _ in outcomes]
         self.is_whole = None not in self._parts
         self.was_read = self.is_whole or any(read and not part for part, read in outcomes)

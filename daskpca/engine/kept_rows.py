@@ -8,6 +8,7 @@ import numpy as np
 
 from daskpca.engine import rowwise
 from daskpca.engine.budget import Budget
+from daskpca.engine.machine import Machine
 from daskpca.engine.matrix import Describe
 from daskpca.engine.reader import Reader
 from daskpca.engine.rowwise import RowFunction
@@ -29,7 +30,7 @@ def scores(reader: Reader, function: RowFunction, describe: Describe) -> da.Arra
 def _project(reader: Reader, function: RowFunction) -> da.Array:
     """As ``rowwise.project``, but computed at once, by one more pass of the reader."""
     matrix = reader.matrix
-    budget = Budget.modest(reader.machine)
+    budget = Budget.modest(Machine.detect(lazy=False), share=1 / 4)  # writing them takes room too
     tiles = reader.read(Collect, functools.partial(_kept, function.whole, budget)) or ()
     shape = (*matrix.sources[0].shape[: matrix.sample_ndim], function.width)
     chunks = (*matrix.chunks[0][: matrix.sample_ndim], (function.width,))

@@ -75,8 +75,8 @@ class Machine:
             return dataclasses.replace(cls._of_cluster(client, memory), **own)
         threads = 1 if get is dask.get else dask.config.get("num_workers", None) or CPU_COUNT
         # A limit says that the memory is there to be used.
-        left = memory - max(used + thresholds.import_bytes, thresholds.interpreter_bytes)
-        spare = (max(min(left, free), 0), 1.0) if limit else (free, 0.5)
+        left = max(memory - max(used + thresholds.import_bytes, thresholds.interpreter_bytes), 0)
+        spare = min(left, free), 1.0 if limit else 0.5
         get = get if lazy else dask.threaded.get
         return cls(get, threads, threads, memory, memory, None, None, *spare, used, bool(limit))
 

@@ -67,7 +67,7 @@ class Reader:
         """One whose passes use what the budget has room for, which this reads."""
         assert isinstance(self.source, Chunked)
         how = how._replace(verify=True) if self.journal else how
-        kept = Kept(self.source, how, budget, self.machine, self.progress)
+        kept = Kept(self.source, how, budget, self.machine, self.progress, self.journal)
         if self.journal and kept.is_whole:
             self.journal.confirm(kept.checksum)
         self.log.reads += kept.was_read
@@ -162,4 +162,7 @@ class Reader:
         if self.journal is None:
             return run(strips)
         assert previous is None
+        strips = strips._replace(
+            at_hand=self.matrix.in_memory or self.source.holds(sweep.by_feature)
+        )
         return self.journal.one_pass((sweep, self.stride), strips, work, self.machine.threads, run)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
+from daskpca.errors import BadValueError, InputChangedError
 from daskpca.thresholds import thresholds
 
 T = TypeVar("T")
@@ -14,7 +15,15 @@ _LONGEST_WAIT = 25  # times the first
 
 # Libraries give their failures to read every type there is, so it is the others that are listed.
 _LASTING = (
-    *(ValueError, TypeError, LookupError, AttributeError, AssertionError, ImportError),
+    *(
+        BadValueError,
+        InputChangedError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        AssertionError,
+        ImportError,
+    ),
     *(MemoryError, CancelledError, FileNotFoundError, PermissionError),
 )
 
@@ -50,7 +59,8 @@ def resumed(batches: Callable[[], Iterator[Any]]) -> Iterator[Any]:
 
 
 def _wait_or_raise(error: Exception, failures: int, retries: int) -> None:
-    if isinstance(error, _LASTING) or hasattr(error, "daskpca_tries"):
+    is_refusal = type(error) is ValueError  # and not, say, the JSONDecodeError of a short reply
+    if is_refusal or isinstance(error, _LASTING) or hasattr(error, "daskpca_tries"):
         raise error
     if failures > retries:
         error.daskpca_tries = failures  # type: ignore[attr-defined]  # no caller tries again

@@ -69,6 +69,8 @@ class Strips(NamedTuple):
     """Whether any of that reading is left to Dask."""
     annotated: Sequence[Any] = ()
     """The Dask arrays that the tasks are from, if those have annotations to keep."""
+    at_hand: bool = False
+    """Whether they are in memory or were kept, so that reading them takes a steady time."""
 
     def stretch(self, start: int, count: int) -> "Strips":
         """So many strips, or more if most of their work would be done again for the next ones."""

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.engine import Matrix
-from daskpca.inputs import joining
+from daskpca.inputs import joining, times
 from daskpca.inputs.kinds import Input, kind_of
 from daskpca.inputs.wording import listing
 
@@ -23,6 +23,14 @@ class Shared(NamedTuple):
     samples: xr.DataArray | None
     indexers: Sequence[np.ndarray] = ()
     """For each sample axis, where those lie in the input."""
+
+    def lost_from(self, period: tuple) -> bool:
+        """Whether the join has cost it any sample of this period."""
+        counts = []
+        for samples in (self.data.samples, self.samples):
+            time = None if samples is None else times.find_time(samples)
+            counts.append(0 if time is None else times.within(times.as_index(time), period).sum())
+        return counts[0] > counts[1]
 
     def own_row(self, row: int) -> int:
         if not self.indexers:
@@ -40,7 +48,8 @@ def paired(x: Input, y: Input) -> list[Shared]:
         dims = " and ".join(f"({listing(own.layout.sample_dims)})" for own in (x, y))
         raise ValueError(f"{_WHO} have their samples along {dims}. Give both the same sample_dims.")
     x, y = x.with_known_rows(), y.with_known_rows()
-    if (first := x.samples) is None or (second := y.samples) is None:
+    first, second = _labels(x, y), _labels(y, x)
+    if first is None or second is None:
         if len({own.matrix.sources[0].shape[: x.matrix.sample_ndim] for own in (x, y)}) > 1:
             raise ValueError(
                 f"{_WHO} have {x.matrix.n:,} and {y.matrix.n:,} samples, and no labels on both "
@@ -51,13 +60,25 @@ def paired(x: Input, y: Input) -> list[Shared]:
     return [_taken(own, places) for own, places in zip((x, y), indexers, strict=True)]
 
 
+def _labels(own: Input, other: Input) -> xr.DataArray | None:
+    """An index that only numbers a table's rows is still a label beside another table's."""
+    if own.index is None or own.samples is None or own.samples.coords or other.index is None:
+        return own.samples
+    return own.samples.assign_coords({own.samples.dims[0]: own.index.to_numpy()})
+
+
 def paired_scores(x: Any, y: Any) -> tuple[Any, Any]:
     """Labelled scores on the samples that both have, each with its own labels."""
-    if not all(isinstance(own, xr.DataArray | pd.DataFrame) for own in (x, y)) or x.ndim != y.ndim:
+    if (
+        not all(isinstance(own, xr.DataArray | pd.DataFrame) for own in (x, y))
+        or not x.ndim == y.ndim > 1
+    ):
         return x, y
-    labels = [kind_of(own).to_xarray(own, "scores")["scores"][..., 0] for own in (x, y)]
-    if not labels[0].ndim:
-        return x, y
+    first, second = (
+        kind_of(own).read(own, own.dims[:-1] if isinstance(own, xr.DataArray) else None)
+        for own in (x, y)
+    )
+    labels: list[Any] = [_labels(first, second), _labels(second, first)]
     x, y = (
         own.iloc[at[0]]
         if isinstance(own, pd.DataFrame)

@@ -84,6 +84,8 @@ class Places:
         # A lost row of a map is an ordinary gap. An empty version or level is not.
         for axis in np.argsort(field.shape) if len(field.shape) > 1 else ():
             dim = field.dims[axis]
+            if dim == "lag" and missing.take(place[axis], axis).all():
+                return "A time has no data. Before the lags, use dropna('time', how='all')."
             if dim not in self.map_dims and missing.take(place[axis], axis).all():
                 return (
                     f"That sample has nothing at {self._label(dim, place[axis])}: the gaps fill "

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 from scipy.optimize import linear_sum_assignment
 
 from daskpca.model.decomposition import Decomposition
@@ -27,6 +28,12 @@ def block_length(n: int, lag_one: np.ndarray) -> int:
     squares = min(float(np.nanmax(lag_one**2, initial=0)), 0.9999)
     best = (1.5 * n) ** (1 / 3) * (2 * squares / (1 - squares**2)) ** (2 / 3)
     return int(np.clip(round(_LONGER * best), 1, max(n // 5, 1)))
+
+
+def interval(level: float, blocks: float) -> tuple[float, float]:
+    """The two quantiles, set wider for few blocks as Student's t is (Hesterberg, 2015)."""
+    reach = math.sqrt(blocks / (blocks - 1)) * special.stdtrit(blocks - 1, (1 + level) / 2)
+    return float(special.ndtr(-reach)), float(special.ndtr(reach))
 
 
 class Reduction:
@@ -73,6 +80,10 @@ class Resampler(NamedTuple):
             found.append(self._member(self._moments(np.bincount(drawn, minlength=size)), whole))
         shares, congruences = map(np.array, zip(*found, strict=True))
         return shares, congruences
+
+    def shares_of_all(self) -> np.ndarray:
+        whole = self._moments(np.ones(len(self.rows)))
+        return self._member(whole, whole)[0]
 
     def _moments(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The covariances of the scores with themselves and the sketch, and the totals."""

@@ -71,7 +71,10 @@ def scree(
         ylabel=("Fraction (%)" if is_pair else "Variance (%)")
         + " ± North's error" * (north is not None),
     )
-    ax.set_title("Squared covariance" if is_pair else "Explained variance", pad=22)
+    ax.set_title(
+        f"Squared {model._measure}" if isinstance(model, TwoFields) else "Explained variance",
+        pad=22,
+    )
     ax.set_xlim(0.5, len(numbers) + 0.5)
     ax.set_ylim(bottom=0)
     canvas.whole_number_ticks(ax)

@@ -33,8 +33,12 @@ class Choice:
         cost = impute.with_filling(cost, problem) if problem.request.impute else cost
         table = problem.baseline_rows * problem.p
         per_task = max(cost.per_task, problem.baseline_values)
+        # Each thread writes the scores of a chunk, of which the writer makes a few copies.
+        scores = problem.with_scores * 3 * problem.matrix.chunk_shape[0] * problem.k
         return cost._replace(
-            per_task=per_task, held=cost.held + 3 * table, solving=cost.solving + 3 * table
+            per_task=max(per_task, scores),
+            held=cost.held + 3 * table,
+            solving=cost.solving + 3 * table,
         )
 
     @cached_property

@@ -53,7 +53,8 @@ class Run(NamedTuple):
 def started(job: Job, journal: Journal | None) -> Iterator[Run]:
     """Plans the job with all that can be found out first, and keeps what there is room for."""
     machine = job.matrix.machine().with_workers(lambda: job.matrix.arrays)
-    job = dataclasses.replace(job, matrix=with_density_if_it_matters(job.matrix, machine))
+    matrix = with_density_if_it_matters(job.matrix, machine)
+    job = dataclasses.replace(job, matrix=matrix, may_keep=journal is None or journal.may_keep)
     choice = job.choose(machine)
     log = PassLog(job.request.max_passes, choice.passes > 1, job.wanted_rows)
     if choice.counts_rows:

@@ -37,13 +37,13 @@ DEFAULT_FRACTION = 0.95
 
 _MOST_PASSES = 1000
 
-# Cross-validation: when EM is steady enough, and how little how many counts may gain.
-_ROUGH, _WORTHWHILE, _TRIES = 0.01, 0.005, 3
+_ROUGH = 0.01  # in the place of STEADY, for each count that cross-validation tries
+_TIE, _FLAT, _RISE = 1.002, 1.005, 1.1  # times the least error
 
 
 def passes(request: Request) -> tuple[int, int]:
     """How many the filling takes at the least, and usually."""
-    return (6, 80) if request.cross_validates else (2, 15)
+    return (6, 100) if request.cross_validates else (2, 15)
 
 
 def with_filling(cost: Cost, problem: Problem) -> Cost:
@@ -177,16 +177,18 @@ def _cross_validated(em: _EM, reader: Reader, start: Filling) -> Filling:
         if errors and len(state.model.axes) < state.k:  # the data has no more
             break
         errors[state.k] = error_of(reader, hiding, state.model, unit)
-        if len(errors) == 1 or errors[state.k] < (1 - _WORTHWHILE) * errors[best.k]:
+        if len(errors) == 1 or errors[state.k] * _TIE < errors[best.k]:
             best = state
     cut_short = _may_improve(errors) and not reader.can_read(spare=trial.spare)
     return best._replace(validation=tuple(errors.items()), history=(), cut_short=cut_short)
 
 
 def _may_improve(errors: dict[int, float]) -> bool:
-    """Whether one of the last few counts has gained anything."""
-    values = list(errors.values())
-    return min(values[-_TRIES:]) < (1 - _WORTHWHILE) * min(values[:-_TRIES], default=math.inf)
+    """The error has bumps on its way down, so only a clear rise or a long flat ends the search."""
+    least = min(errors.values())
+    flat_from = min(k for k, error in errors.items() if error <= _FLAT * least)
+    has_risen = min(list(errors.values())[-3:]) > _RISE * least
+    return not has_risen and max(errors) < min(5 * flat_from + 5, flat_from + 40)
 
 
 def _step(

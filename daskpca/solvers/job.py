@@ -37,6 +37,7 @@ class Job:
     dated: tuple[np.ndarray, np.ndarray] | None = None
     """Some rows and their times in years, by which to tell a seasonal cycle."""
     samples: Samples = EQUAL
+    may_keep: bool = True
     sides: tuple[Side, ...] = ()
     """Two, if it is the cross-covariance that is wanted."""
 
@@ -60,7 +61,7 @@ class Job:
             samples=self.samples,
             sides=self.sides,
             copied_rows=len(self.wanted_rows),
-            may_keep=self._may_keep(machine),
+            may_keep=self.may_keep and self._is_worth_keeping(machine),
         )
         choice = choose(problem, self.solver)
         needed = choice.memory[0] + matrix.nbytes
@@ -73,7 +74,7 @@ class Job:
             require_memory(job, needed, machine.memory, advice)
         return choice
 
-    def _may_keep(self, machine: Machine) -> bool:
+    def _is_worth_keeping(self, machine: Machine) -> bool:
         """Of an array in memory, only a copy without its masked cells is worth having."""
         matrix = self.matrix
         if matrix.nbytes > thresholds.most_kept_bytes:

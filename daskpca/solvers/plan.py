@@ -57,6 +57,12 @@ class Plan:
 def describe(choice: Choice) -> Plan:
     matrix, machine = choice.problem.matrix, choice.problem.machine
     (needed, available), kept = choice.memory, choice.kept
+    scores = (
+        choice.problem.with_scores * matrix.nominal_n * choice.problem.k * matrix.dtype.itemsize
+    )
+    needed += max(
+        min(scores, thresholds.kept_for_scores_bytes, available - needed - kept.memory), 0
+    )
     return Plan(
         solver=choice.solver.name,
         reason=choice.reason,

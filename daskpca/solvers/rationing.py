@@ -21,17 +21,18 @@ class Ration(NamedTuple):
 
 
 def ration(
-    job: str, matrix: Matrix, per_task: float, held: float, baseline_rows: int = 0
+    job: str | None, matrix: Matrix, per_task: float, held: float, baseline_rows: int = 0
 ) -> Ration:
-    """For a pass by rows that needs so many float64 values. One that cannot fit is refused."""
+    """For a pass by rows that needs so many float64 values. A named ``job`` must fit."""
     cost = Cost(1, 1, 0, per_task, held, held)
     matrix = with_density_if_it_matters(matrix, machine := matrix.machine())
     problem = Problem(matrix, _NO_REQUEST, machine, baseline_rows=baseline_rows)
     problem = problem.with_threads_that_fit(lambda _: cost)
     needed, available = problem.peak_memory(cost)
-    if matrix.n is not None:  # no job is refused on a guess
-        chunks = format_size(matrix.chunk_bytes)
-        advice = f"Use fewer components, chunks smaller than {chunks}, or more memory."
+    if job and matrix.n is not None:  # no job is refused on a guess
+        chunks = f", or chunks smaller than {format_size(matrix.chunk_bytes)}"
+        would_help = 2 * matrix.chunk_bytes > needed - available
+        advice = f"Use more memory or fewer components{chunks * would_help}."
         require_memory(job, needed, available, advice)
     return Ration(problem.machine, max(problem.machine.free_memory - (needed - problem.given), 0))
 

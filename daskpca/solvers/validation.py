@@ -20,8 +20,8 @@ from daskpca.numerics.tiles import Tile, dense_tiles
 
 _GOLDEN = (5**0.5 - 1) / 2
 _SHAPE_BYTES, _MOST_SHAPES = 2**24, 512
-_SHARE_OF_ROWS = 0.6
-_MOST_HIDDEN = 0.5  # of a sample's features, or too little would be left to predict from
+_SHARE_OF_ROWS = 0.8
+_MOST_HIDDEN = 0.25  # of a sample's features: with little left, few components would do best
 _HIDDEN_WITHOUT_GAPS = 0.1
 
 

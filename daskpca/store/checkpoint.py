@@ -47,14 +47,14 @@ class Checkpoint:
         journal, inherited = Journal(self), set(self._names)
         try:
             yield journal
-        except ValueError as error:  # the next call will differ, and this would be in its way
-            self._remove(self._names - inherited)
+        except BaseException as error:
+            if not _refuses_the_input(error):
+                with suppress(Exception):  # the first error says more
+                    journal.flush()
+                raise
+            self._remove(self._names - inherited)  # the next call will differ
             if isinstance(error, InputChangedError) and _OWNER in inherited:
                 raise self.other_data() from None
-            raise
-        except BaseException:
-            with suppress(Exception):  # the first error says more
-                journal.flush()
             raise
         self._remove(self._names)
 
@@ -118,6 +118,12 @@ class Checkpoint:
                 self._location.delete(name)
             if self._location.url is None:
                 Path(self._location.root).rmdir()
+
+
+def _refuses_the_input(error: BaseException) -> bool:
+    """Unlike a lack of memory, or a failed read, which has a note that names its chunk."""
+    may_pass = isinstance(error, MemoryError) or hasattr(error, "__notes__")
+    return isinstance(error, ValueError) and not may_pass
 
 
 def _facts(jobs: Sequence[Job], asked: Mapping[str, Any]) -> dict[str, Any]:

@@ -205,7 +205,7 @@ def _rootless(location: Location) -> Exception:
 def incomplete(location: object, why: str) -> ValueError:
     return ValueError(
         f"The store at {location} is incomplete: {why}. It is still being written, or its write "
-        "or copy was cut short. Write or copy it again."
+        "or copy was cut short. Write or copy it again; on an object store, delete it first."
     )
 
 

@@ -27,6 +27,7 @@ _EPOCH = " since 1970-01-01"
 _TICKS = {
     f"{unit}seconds{_EPOCH}": 1000**i for i, unit in enumerate(["", "milli", "micro", "nano"])
 }
+_LAZY_VALUES = 2**20
 _NO_TIME = np.iinfo(np.int64).min
 
 
@@ -42,7 +43,7 @@ def write(path: Path, groups: Mapping[str, PlainGroup], progress: bool | None) -
 
 
 def read(path: Path) -> dict[str, xr.Dataset]:
-    """Each group in memory, as a store's opens with no decoding."""
+    """Each group, as a store's opens with no decoding."""
     with require("netCDF4", "netcdf").Dataset(path) as file:
         file.set_auto_maskandscale(False)
         file.set_auto_chartostring(False)
@@ -116,7 +117,7 @@ def _read_group(node: Any) -> xr.Dataset:
     arrays, attrs = json.loads(node.getncattr(PLAIN))
     variables = {}
     for key, (name, dims, stored_dims, shape, dtype, own) in arrays.items():
-        values = np.asarray(node.variables[name][...])
+        values = _values(node, name)
         if values.dtype == "S1":
             values = np.array(
                 [row.tobytes().rstrip(b"\0").decode() for row in values], dtype=object
@@ -128,6 +129,17 @@ def _read_group(node: Any) -> xr.Dataset:
             dims, values.transpose(order).reshape(shape).astype(dtype), own
         )
     return xr.Dataset(variables, attrs=attrs)
+
+
+def _values(node: Any, name: str) -> Any:
+    """Scores may be far larger than the model, so they are read only when they are used."""
+    if not (name.endswith("scores") and node.variables[name].size > _LAZY_VALUES):
+        return np.asarray(node.variables[name][...])
+    how: dict[str, Any] = {"engine": "netcdf4", "decode_cf": False, "create_default_indexes": False}
+    variable = xr.open_dataset(node.filepath(), group=node.path, **how).variables[name]
+    return variable.chunk(
+        da.core.normalize_chunks("auto", variable.shape, 2**24, variable.dtype)
+    ).data
 
 
 def _as_dataset(group: PlainGroup) -> xr.Dataset:

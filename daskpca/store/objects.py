@@ -28,9 +28,14 @@ class ObjectOutput(NamedTuple):
     progress: bool | None = None
 
     def check(self) -> None:
-        name, root = _name(self.store), _root(self.store)
+        name = _name(self.store)
         if self.store.read_only:
             raise ValueError(f"{name} is read-only. Open it for writing.")
+        if not self.store.supports_deletes:
+            raise ValueError(
+                f"{name} cannot take back a failed write. Write a folder, and copy that."
+            )
+        root = _root(self.store)
         if root is None or (isinstance(root, zarr.Group) and not (root.attrs or root.nmembers())):
             return
         if not _is_only_ours(root):

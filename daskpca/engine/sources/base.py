@@ -13,6 +13,8 @@ from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import Array, take_columns
 from daskpca.thresholds import thresholds
 
+_MOST_JOINED = 4096  # stored chunks, each of which takes memory to find
+
 Chunks = tuple[tuple[int, ...], ...]
 """The lengths of the chunks along each axis, as Dask gives them."""
 Region = tuple[slice, ...]
@@ -57,7 +59,8 @@ class Source(abc.ABC):
         chunk = list(map(min, self.stored_chunk or whole_samples, self.shape))
         for axis in reversed(sample_axes):
             strip = math.prod(chunk[i] if i in sample_axes else n for i, n in enumerate(self.shape))
-            chunk[axis] *= max(1, thresholds.strip_bytes // max(1, int(strip * self.value_bytes)))
+            fitting = thresholds.strip_bytes // max(1, int(strip * self.value_bytes))
+            chunk[axis] *= max(1, min(fitting, _MOST_JOINED) if self.stored_chunk else fitting)
         require_within_limit(count_chunks(self.shape, chunk), "chunks")
         return tuple(map(even_chunks, self.shape, chunk))
 

@@ -62,6 +62,11 @@ def open_sources(paths: Sequence[str], how: Opening, allow_nameless: bool = Fals
         )
 
 
+def holds_table(path: str, storage_options: StorageOptions) -> bool:
+    with redacting(path, storage_options):
+        return formats.identify(formats.contents(place(path, storage_options))[0]) in _TABLES
+
+
 def _open_table(sources: list[Location], kind: formats.Format, how: Opening) -> Any:
     for name in ("sample_dims", "concat_dim"):
         _refuse(how, name, "The samples of a table are its rows.")

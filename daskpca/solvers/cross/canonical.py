@@ -15,6 +15,7 @@ from daskpca.numerics.arrays import namespace, to_host
 from daskpca.numerics.tiles import Tile
 from daskpca.solvers import fitting
 from daskpca.solvers.covariance import ScatterFold
+from daskpca.solvers.cross.fitting import samples_of_both
 from daskpca.solvers.job import Job
 
 
@@ -33,6 +34,10 @@ def fit(jobs: Sequence[Job], k: int, journal: Journal | None) -> Coupled:
     reader = Reader.of(both, both.machine(), progress=jobs[0].progress).with_stage(_of_both)
     summary = reader.read(ScatterFold, jobs[0].request._replace(standardize=False))
     n = summary.moments.n if summary else 0
+    if 0 < n < max(field.n_samples for field in fields):  # some samples are of one field alone
+        samples = samples_of_both(both, scores[0].p)
+        found = fit([dataclasses.replace(job, samples=samples) for job in jobs], k, journal)
+        return found._replace(n_passes=found.n_passes + max(field.n_passes for field in fields))
     _require_room(n, [own.p for own in scores], k)
     assert summary is not None
     return canonical(fields, summary.matrix / (n - 1), k)

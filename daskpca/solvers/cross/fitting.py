@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from daskpca.engine import Reader
+from daskpca.engine import Matrix, Reader
 from daskpca.engine.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
 from daskpca.model.baseline import Anomalies, Baseline
@@ -24,7 +24,7 @@ from daskpca.solvers.dropping import without_gappy_features
 from daskpca.solvers.fitting import Run, started, warn_of_cap
 from daskpca.solvers.job import Job
 from daskpca.solvers.problem import Side
-from daskpca.solvers.samples import Samples
+from daskpca.solvers.samples import EQUAL, Samples
 
 _ROUNDING = 1e-14  # of a singular value, between fields of total variance 1
 
@@ -67,10 +67,15 @@ def fit(job: Job, journal: Journal | None) -> Coupled:
 
 
 def _on_samples_of_both(job: Job) -> Job:
-    reader, present = Reader.of(job.matrix, job.matrix.machine()), np.ones(job.matrix.nominal_n)
-    for rows in reader.read(Collect, functools.partial(_one_sided, job.sides[1].start)) or ():
+    return dataclasses.replace(job, samples=samples_of_both(job.matrix, job.sides[1].start))
+
+
+def samples_of_both(matrix: Matrix, split: int) -> Samples:
+    """With weight 0 where the columns before the ``split``, or those after it, have no data."""
+    reader, present = Reader.of(matrix, matrix.machine()), np.ones(matrix.nominal_n)
+    for rows in reader.read(Collect, functools.partial(_one_sided, split)) or ():
         present[rows] = 0
-    return job if present.all() else dataclasses.replace(job, samples=Samples(present, 1.0))
+    return EQUAL if present.all() else Samples(present, 1.0)
 
 
 def _one_sided(split: int, tile: Tile) -> Iterator[np.ndarray]:
