@@ -20,7 +20,7 @@ from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import is_sparse, namespace
 
 _GRID_ENCODING = {"grid_mapping", "coordinates", "cell_measures"}
-_NETCDF_LOCK = threading.Lock()  # the netCDF library is not safe for threads
+NETCDF_LOCK = threading.Lock()  # the netCDF library is not safe for threads
 
 
 def is_stored(data: Any) -> bool:
@@ -129,7 +129,7 @@ class _Undecoded:
 
     def __getitem__(self, region: tuple[slice, ...]) -> np.ndarray:
         variable = self._variable
-        with _NETCDF_LOCK:
+        with NETCDF_LOCK:
             mask, scale = (getattr(variable, name, True) for name in ("mask", "scale"))
             variable.set_auto_maskandscale(False)
             try:

@@ -4,6 +4,7 @@ CDO wants the time first, dates in seconds, and at most one dimension beside tim
 How each array was before that, and its attributes as JSON has them, is in one attribute, `PLAIN`.
 """
 
+import functools
 import json
 import re
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from daskpca.errors import require
 from daskpca.inputs import cf, geography
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.files.location import Location
+from daskpca.inputs.stored import NETCDF_LOCK
 from daskpca.store.groups import PlainGroup
 
 PLAIN = "daskpca_plain"
@@ -135,11 +137,17 @@ def _values(node: Any, name: str) -> Any:
     """Scores may be far larger than the model, so they are read only when they are used."""
     if not (name.endswith("scores") and node.variables[name].size > _LAZY_VALUES):
         return np.asarray(node.variables[name][...])
-    how: dict[str, Any] = {"engine": "netcdf4", "decode_cf": False, "create_default_indexes": False}
-    variable = xr.open_dataset(node.filepath(), group=node.path, **how).variables[name]
-    return variable.chunk(
-        da.core.normalize_chunks("auto", variable.shape, 2**24, variable.dtype)
-    ).data
+    variable = node.variables[name]
+    chunks = da.core.normalize_chunks("auto", variable.shape, _LAZY_VALUES * 16, variable.dtype)
+    read = functools.partial(_region, node.filepath(), f"{node.path.rstrip('/')}/{name}")
+    return da.map_blocks(read, chunks=chunks, meta=np.empty((0,) * variable.ndim, variable.dtype))
+
+
+def _region(path: str, name: str, block_info: dict) -> np.ndarray:
+    """No file is held open, so that it can be replaced."""
+    with NETCDF_LOCK, require("netCDF4", "netcdf").Dataset(path) as file:
+        file.set_auto_maskandscale(False)
+        return file[name][tuple(slice(*ends) for ends in block_info[None]["array-location"])]
 
 
 def _as_dataset(group: PlainGroup) -> xr.Dataset:

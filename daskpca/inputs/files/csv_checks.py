@@ -1,5 +1,7 @@
 """Rows of a CSV file that are no data: names, units, totals and stray cells."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -40,9 +42,9 @@ def _looks_like_names(numbers: np.ndarray) -> bool:
     if len(numbers) < 2 or (width := numbers.shape[1]) < 2:
         return False
     steps = np.diff(numbers, axis=1)
-    in_order = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    in_order: Any = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
     is_whole, is_even = (numbers % 1 == 0).all(axis=1), np.ptp(steps, axis=1) == 0
-    marks = [is_whole, numbers[:, 0] ** 2 + (numbers[:, 1] - 1) ** 2 == 0]
+    marks: list[Any] = [is_whole, numbers[:, 0] ** 2 + (numbers[:, 1] - 1) ** 2 == 0]
     marks += [is_even, in_order if width > 4 else (steps > 0).all(axis=1)] * (width > 2)
     return bool(in_order[0]) and any(mark[0] and not mark.all() for mark in marks)
 
