@@ -44,19 +44,6 @@ def dask_ml(path: Path, svd_solver: str = "auto") -> Work:
     return lambda: model.fit(da.from_zarr(path)).explained_variance_
 
 
-def xeofs(path: Path) -> Work:
-    import xarray as xr
-    from xeofs.single import EOF
-
-    def work() -> np.ndarray:
-        values = da.from_zarr(path)
-        coords = {"time": np.arange(values.shape[0]), "x": np.arange(values.shape[1])}
-        model = EOF(n_modes=K, random_state=0).fit(xr.DataArray(values, coords), dim="time")
-        return model.explained_variance().to_numpy()
-
-    return work
-
-
 def scanpy(path: Path) -> Work:
     import scanpy as sc
 

@@ -49,7 +49,7 @@ def run(quick: bool) -> None:
     x, y = (Daily("steps of 100", 366 if quick else 4383, seed) for seed in (0, 1))
     for field in (x, y):
         field.store()
-    found = interleaved({"daskpca": (_daskpca, x, y), "xeofs": (_xeofs, x, y)}, 1)
+    found = interleaved({"daskpca": (_daskpca, x, y), "xeofs": (_xeofs, x, y)}, 1 if quick else 3)
     print_ratios(f"MCA of two, each a {x}", found)
     true = measure(_truth, x, y).outcome
     errors = (f"{name} {worst_error(one.outcome, true):.0e}" for name, one in found.items())

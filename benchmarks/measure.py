@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
+_REPEATED_SECONDS = 25  # a longer job is run once
+
 
 class Measurement(NamedTuple):
     seconds: float
@@ -23,6 +25,11 @@ class Measurement(NamedTuple):
     fastest: float = math.nan
     slowest: float = math.nan
 
+    @property
+    def timing(self) -> str:
+        spread = f" ({self.fastest:.1f}–{self.slowest:.1f})" * (self.slowest > self.fastest)
+        return f"{self.seconds:.1f}{spread}"
+
 
 def measure(prepare: Callable[..., Callable[[], Any]], *arguments: Any) -> Measurement:
     """``prepare(*arguments)`` returns the work, and only that is timed."""
@@ -32,8 +39,11 @@ def measure(prepare: Callable[..., Callable[[], Any]], *arguments: Any) -> Measu
 
 def interleaved(jobs: dict[Hashable, tuple], repeats: int) -> dict[Any, Measurement]:
     """Each job's run of median time. They take turns, so that a slow spell hits all alike."""
-    rounds = [{name: measure(*job) for name, job in jobs.items()} for _ in range(repeats)]
-    return {name: _median([runs[name] for runs in rounds]) for name in jobs}
+    runs: dict[Hashable, list[Measurement]] = {name: [] for name in jobs}
+    for name, job in list(jobs.items()) * repeats:
+        if not runs[name] or runs[name][0].seconds < _REPEATED_SECONDS:
+            runs[name].append(measure(*job))
+    return {name: _median(own) for name, own in runs.items()}
 
 
 def _median(runs: list[Measurement]) -> Measurement:
@@ -69,7 +79,7 @@ def print_ratios(title: str, found: dict[str, Measurement]) -> None:
     rows = [
         [
             name,
-            f"{one.seconds:.1f} ({one.fastest:.1f}–{one.slowest:.1f})",
+            one.timing,
             f"{one.seconds / first.seconds:.2f}",
             f"{one.peak_memory / 1e9:.2f}",
         ]

@@ -28,7 +28,6 @@ def _of_matrix(matrix: Matrix, *others: str) -> Case:
         "scikit-learn": (run_with.scikit_learn, path),
         "scanpy": (run_with.scanpy, path),
         "dask-ml": (run_with.dask_ml, path),
-        "xeofs": (run_with.xeofs, path),
         "a plain Dask read": (run_with.plain_read, path),
     }
     return Case(matrix, {name: jobs[name] for name in ("daskpca", "scikit-learn", *others)})
@@ -59,9 +58,9 @@ def cases(quick: bool) -> list[Case]:
         _of_matrix(
             TALL, "scanpy", "dask-ml", "daskpca tsqr", "daskpca transform", "a plain Dask read"
         ),
-        _of_matrix(MIDDLING, "scanpy", "dask-ml"),
-        _of_matrix(WIDE, "daskpca in 1 GB", "dask-ml"),
-        _of_matrix(SQUARE, "daskpca in 1 GB", "dask-ml"),
+        _of_matrix(MIDDLING, "scanpy"),
+        _of_matrix(WIDE, "daskpca in 1 GB"),
+        _of_matrix(SQUARE, "daskpca in 1 GB"),
         _of_cells(Cells(Topics(400_000, 2_000, 0.1))),
     ]
 
@@ -72,7 +71,7 @@ def compare(case: Case, repeats: int) -> dict[str, Measurement]:
     rows = [
         [
             name,
-            f"{one.seconds:.1f} ({one.fastest:.1f}–{one.slowest:.1f})",
+            one.timing,
             f"{one.seconds / found['daskpca'].seconds:.1f}",
             f"{one.peak_memory / 1e9:.2f}",
             "" if one.outcome is None else f"{worst_error(one.outcome, true):.0e}",

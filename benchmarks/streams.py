@@ -25,7 +25,13 @@ def _row(label: str, values: np.ndarray, chunk_rows: int) -> list[str]:
     captured = (values @ streamed.components_.T).var(axis=0, ddof=1).sum() / best.sum()
     fitted = PCA(K, solver="gradient").fit(da.from_array(values, (chunk_rows, -1), name=False))
     error = worst_error(fitted.explained_variance_, best)
-    return [label, f"{captured:.4%}", f"{chunk_rows:,}", str(fitted.n_passes_), f"{error:.0e}"]
+    return [
+        label,
+        f"{captured:.4%}",
+        f"{chunk_rows:,}",
+        str(len(fitted.variance_history_)),
+        f"{error:.0e}",
+    ]
 
 
 def run(quick: bool) -> None:

@@ -14,12 +14,15 @@ from daskpca import PCA
 from daskpca.model.baseline import Timing
 from daskpca.model.maps import MapFold
 from daskpca.model.projection import Projector
+from daskpca.model.reconstruction import RowFiller
 from daskpca.model.request import Request
 from daskpca.numerics.fold import Collect, CollectColumns, Fold
 from daskpca.numerics.observed import CountFold, ObservedFold
 from daskpca.numerics.tiles import Tile
 from daskpca.solvers import columns, covariance, gram, implicit, sketch, tsqr
 from daskpca.solvers.climatology import GroupFold
+from daskpca.solvers.cross.links import ScoresFold
+from daskpca.solvers.validation import ErrorFold, Hiding
 
 N, P = 40, 12
 X = planted(N, P, dtype=np.float64)
@@ -27,6 +30,8 @@ X[:, 3] = X[7] = np.nan
 REQUEST = Request(np.linspace(1, 2, P), n_components=P - 1, standardize=True)
 ROWS, COLUMNS = (np.random.default_rng(0).normal(size=(3, size)) for size in (P, N))
 TIMING = Timing(np.arange(N) % 3, np.arange(N) - 20.0, np.arange(N) < 30, 3, detrend=True)
+KNOWN = columns.KnownColumns(np.arange(P), np.full(P, 280.0), np.ones(P), np.linspace(1, 2, P))
+HIDING = Hiding(np.eye(P, dtype=bool), np.arange(P) != 3, most_gaps=1)
 PROBES = implicit.Probes(np.delete(ROWS, 3, axis=1), np.full(P - 1, 280.0), np.ones(3), False)
 
 
@@ -68,6 +73,8 @@ FOLDS = {
     gram.GramFactorFold: ((REQUEST,), lambda sums: [sums.total.T @ sums.total]),
     columns.GramProductFold: ((REQUEST, COLUMNS), by_column),
     columns.LoadingsFold: ((REQUEST, COLUMNS), lambda sums: [sums.in_order(sums.loadings)]),
+    ScoresFold: ((REQUEST, ROWS, KNOWN), lambda sums: [sums.total]),
+    ErrorFold: ((HIDING, RowFiller(PCA(2).fit(X[:20])._decomposition), np.ones(P)), list),
     ObservedFold: ((), list),
     GroupFold: ((TIMING, True), lambda sums: [sums.baseline(TIMING).values]),
     CollectColumns: ((first_rows,), lambda tiles: [np.hstack([tile.values for tile in tiles])]),
