@@ -20,7 +20,7 @@ from numerics import SOLVERS
 
 import daskpca
 from daskpca import PCA
-from daskpca.inputs import arrow
+from daskpca.inputs.tables import arrow
 
 X = correlated(90, 6).astype(np.float16)
 IDS = [f"doc-{i}" for i in np.random.default_rng(0).permutation(90)]

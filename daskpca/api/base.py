@@ -17,8 +17,9 @@ from daskpca.api.resuming import resuming
 from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError
-from daskpca.inputs import Input, Layout, kind_of, sample_weights, times, variables, weights
-from daskpca.inputs.grouping import Grouping
+from daskpca.inputs import Input, Layout, kind_of, sample_weights, variables, weights
+from daskpca.inputs.time import times
+from daskpca.inputs.time.grouping import Grouping
 from daskpca.model import serial
 from daskpca.model.baseline import Timing
 from daskpca.model.decomposition import Decomposition

@@ -23,7 +23,7 @@ from daskpca.engine import Machine
 from daskpca.engine.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
 from daskpca.inputs import Layout, kind_of, variables
-from daskpca.inputs.pairing import Shared, paired, paired_scores
+from daskpca.inputs.time.pairing import Shared, paired, paired_scores
 from daskpca.model.coupled import Coupled
 from daskpca.model.maps import Statistic
 from daskpca.solvers.dropping import advice_on_gaps

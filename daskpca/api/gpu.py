@@ -9,8 +9,9 @@ import xarray as xr
 
 from daskpca.engine import Machine
 from daskpca.errors import require
-from daskpca.inputs import cf, stored
+from daskpca.inputs import cf
 from daskpca.inputs.kinds.dask_tables import DaskTableInput, MovedFrame
+from daskpca.inputs.storage import stored
 from daskpca.numerics.arrays import Array, OnWorkersGpu, as_matrix
 
 

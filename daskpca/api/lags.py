@@ -8,10 +8,12 @@ import numpy as np
 import xarray as xr
 
 from daskpca.engine.collections import windows
-from daskpca.inputs import cf, joining, kind_of, stored, times
-from daskpca.inputs.areas import BESIDE
+from daskpca.inputs import cf, kind_of
 from daskpca.inputs.coords import Labelled, names_in
 from daskpca.inputs.export import labelled_matrix
+from daskpca.inputs.grids.areas import BESIDE
+from daskpca.inputs.storage import stored
+from daskpca.inputs.time import joining, times
 
 LAG = "lag"
 _GAP = 1.5  # times the usual step

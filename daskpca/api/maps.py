@@ -13,9 +13,9 @@ from daskpca.engine import collections
 from daskpca.inputs import Input, Layout, kind_of, units
 from daskpca.inputs.coords import COMPONENT, component_coords, described, names_in
 from daskpca.inputs.export import labelled_maps, score_names
-from daskpca.inputs.grouping import Grouping
 from daskpca.inputs.layout import SAMPLE, Order
-from daskpca.inputs.series import Paired, labelled_series, pair
+from daskpca.inputs.time.grouping import Grouping
+from daskpca.inputs.time.series import Paired, labelled_series, pair
 from daskpca.model import maps
 from daskpca.model.baseline import Timing
 from daskpca.model.projection import Projector

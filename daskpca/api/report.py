@@ -8,7 +8,7 @@ import numpy as np
 
 from daskpca.engine.budget import Room
 from daskpca.inputs import Layout
-from daskpca.inputs.grouping import Grouping
+from daskpca.inputs.time.grouping import Grouping
 from daskpca.model.fitted import Fitted
 
 _SHOWN, _NAMED = 10, 20

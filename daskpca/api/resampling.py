@@ -9,8 +9,9 @@ import xarray as xr
 
 from daskpca.api.base import Estimator, explaining_gaps
 from daskpca.engine import Reader
-from daskpca.inputs import Input, cf, kind_of, times
+from daskpca.inputs import Input, cf, kind_of
 from daskpca.inputs.coords import COMPONENT, component_coords, described
+from daskpca.inputs.time import times
 from daskpca.model.baseline import Anomalies
 from daskpca.model.bootstrap import Reduction, Resampler, block_length, interval
 from daskpca.model.decomposition import Decomposition

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from daskpca.inputs import Layout
-from daskpca.inputs.pointing import feature_at
+from daskpca.inputs.grids.feature_lookup import feature_at
 from daskpca.model.decomposition import Decomposition
 
 

@@ -16,7 +16,7 @@ from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
 from daskpca.inputs import cf
-from daskpca.inputs.pointing import feature_at
+from daskpca.inputs.grids.feature_lookup import feature_at
 from daskpca.solvers.auto import SOLVERS
 from daskpca.store.outputs import Output
 

@@ -12,11 +12,11 @@ import dask
 from daskpca.api.gpu import moved
 from daskpca.cli import options
 from daskpca.cli.places import check_apart
-from daskpca.inputs.decoding import OutOfRange
 from daskpca.inputs.files import Opening, open_sources
 from daskpca.inputs.files.credentials import StorageOptions
 from daskpca.inputs.files.location import Location, options_for, place
 from daskpca.inputs.files.selection import Selection
+from daskpca.inputs.storage.decoding import OutOfRange
 from daskpca.store.outputs import Output
 from daskpca.thresholds import thresholds
 

@@ -6,10 +6,11 @@ from typing import Any
 import xarray as xr
 
 from daskpca.cli.setting import Setting
-from daskpca.inputs import areas, cf
+from daskpca.inputs import cf
 from daskpca.inputs.files import formats
 from daskpca.inputs.files.credentials import redacting
 from daskpca.inputs.files.location import place
+from daskpca.inputs.grids import areas
 from daskpca.inputs.weights import Sizes
 from daskpca.inputs.wording import listing
 

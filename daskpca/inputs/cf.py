@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskpca.inputs import geography, mappings, units
+from daskpca.inputs import units
 from daskpca.inputs.coords import Labelled, attribute, mapping_names
-from daskpca.inputs.decoding import decoded_attrs
+from daskpca.inputs.grids import geography, mappings
+from daskpca.inputs.storage.decoding import decoded_attrs
 
 _TIME_NAMES = {"time", "t", "times", "valid_time", "time_counter", "date", "datetime", "ocean_time"}
 _ENSEMBLE = re.compile(

@@ -24,8 +24,8 @@ from daskpca.inputs.coords import (
     storable,
     with_grid_mapping,
 )
-from daskpca.inputs.grouping import Grouping
-from daskpca.inputs.vectors import NO_VECTORS, Widths, feature_names
+from daskpca.inputs.tables.vectors import NO_VECTORS, Widths, feature_names
+from daskpca.inputs.time.grouping import Grouping
 from daskpca.numerics.arrays import Array
 
 Kind = Literal["array", "table", "dataarray", "dataset"]

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.inputs.columns import values_of
-from daskpca.inputs.joining import named_alike, shared_samples
 from daskpca.inputs.kinds.base import Input
+from daskpca.inputs.tables.columns import values_of
+from daskpca.inputs.time.joining import named_alike, shared_samples
 from daskpca.inputs.wording import listing, number_type
 
 

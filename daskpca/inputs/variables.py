@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import cf, regions, units
+from daskpca.inputs import cf, units
 from daskpca.inputs.coords import Labelled, attribute, with_plain_indexes
+from daskpca.inputs.grids import regions
 from daskpca.inputs.layout import SAMPLE, Field, Layout
 from daskpca.inputs.wording import listing, number_type, title
 from daskpca.limits import require_within_limit

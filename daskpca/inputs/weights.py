@@ -8,11 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import areas, geography, mappings, regions, stored, units
-from daskpca.inputs.columns import by_column
+from daskpca.inputs import units
 from daskpca.inputs.coords import coords_within, index_coords, with_plain_indexes
+from daskpca.inputs.grids import areas, geography, mappings, regions
+from daskpca.inputs.grids.matching import Sides, shared_positions
 from daskpca.inputs.layout import Field, Layout
-from daskpca.inputs.matching import Sides, shared_positions
+from daskpca.inputs.storage import stored
+from daskpca.inputs.tables.columns import by_column
 from daskpca.inputs.wording import listing, number_type
 
 _BY_AREA = Message("Use ", Option("weights", "area"), ".")

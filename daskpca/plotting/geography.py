@@ -10,7 +10,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from daskpca.errors import require
-from daskpca.inputs import geography, mappings
+from daskpca.inputs.grids import geography, mappings
 from daskpca.plotting.cells import NO_CELL, Cells, edges
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.inputs.coords import COMPONENT
-from daskpca.inputs.geography import is_longitude
+from daskpca.inputs.grids.geography import is_longitude
 from daskpca.plotting.fields import Drawn
 from daskpca.plotting.geography import find_position
 

@@ -17,10 +17,11 @@ import xarray as xr
 
 from daskpca.engine.collections import blocks
 from daskpca.errors import require
-from daskpca.inputs import cf, geography
+from daskpca.inputs import cf
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.files.location import Location
-from daskpca.inputs.stored import NETCDF_LOCK
+from daskpca.inputs.grids import geography
+from daskpca.inputs.storage.stored import NETCDF_LOCK
 from daskpca.store.groups import PlainGroup
 
 PLAIN = "daskpca_plain"

@@ -19,8 +19,8 @@ from daskpca.inputs.coords import (
     stand_in,
     with_grid_mapping,
 )
-from daskpca.inputs.grouping import Grouping
 from daskpca.inputs.layout import Field, Layout
+from daskpca.inputs.time.grouping import Grouping
 from daskpca.inputs.units import ratio, squared
 from daskpca.model.baseline import Baseline
 from daskpca.model.decomposition import Decomposition

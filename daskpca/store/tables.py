@@ -16,11 +16,11 @@ from numpy.lib import format as npy
 
 from daskpca.engine.collections import blocks
 from daskpca.errors import require
-from daskpca.inputs import arrow, vectors
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.export import score_names
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.layout import SAMPLE
+from daskpca.inputs.tables import arrow, vectors
 from daskpca.store.tagged import is_cftime
 
 _MARK = b"daskpca"

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from daskpca.errors import Message, Option, require
-from daskpca.inputs.decoding import OutOfRange
 from daskpca.inputs.files import bare, formats, groups
 from daskpca.inputs.files.cells import open_cells
 from daskpca.inputs.files.combine import holds_dates
@@ -17,6 +16,7 @@ from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.location import Location, place
 from daskpca.inputs.files.parquet import open_parquet
 from daskpca.inputs.files.tables import Columns
+from daskpca.inputs.storage.decoding import OutOfRange
 from daskpca.limits import require_within_limit
 
 _TABLES = {"Parquet", "CSV", "AnnData"}

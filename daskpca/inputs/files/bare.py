@@ -11,7 +11,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing  # the interface that xarray documents for backends
 
 from daskpca.engine.sources import Source
-from daskpca.inputs import stored
+from daskpca.inputs.storage import stored
 
 NAME = "(unnamed)"
 """The variable of a source that is one array and nothing else."""

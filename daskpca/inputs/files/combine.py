@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import cf, grids, units
-from daskpca.inputs.matching import Sides, shared_positions
+from daskpca.inputs import cf, units
+from daskpca.inputs.grids import grid_labels
+from daskpca.inputs.grids.matching import Sides, shared_positions
 from daskpca.inputs.variables import field_of
 from daskpca.inputs.wording import listing
 
@@ -121,7 +122,7 @@ def on_grid_of(first: Piece, other: Piece, along: Hashable | None) -> Piece:
     """``other`` in the order and with the labels of ``first``, in their shared dimensions."""
     dims = tuple(dim for dim in first.field.dims if dim != along and dim in other.field.dims)
     who = Sides(f"{other.field.name!r} in {other.origin}", first.origin)
-    own, given = (grids.grid_coords(piece.field, [along], dims) for piece in (first, other))
+    own, given = (grid_labels.grid_coords(piece.field, [along], dims) for piece in (first, other))
     places = shared_positions(
         field_of(first.field, dims), own, field_of(other.field, dims), given, who
     )

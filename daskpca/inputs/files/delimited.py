@@ -10,9 +10,6 @@ import numpy as np
 import pandas as pd
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import arrow
-from daskpca.inputs.batches import Batches, batch_rows
-from daskpca.inputs.columns import values_of
 from daskpca.inputs.files.csv_checks import are_totals, check_first_rows
 from daskpca.inputs.files.csv_form import (
     CsvFile,
@@ -24,6 +21,9 @@ from daskpca.inputs.files.csv_form import (
 )
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.files.tables import Columns
+from daskpca.inputs.tables import arrow
+from daskpca.inputs.tables.batches import Batches, batch_rows
+from daskpca.inputs.tables.columns import values_of
 
 OPTIONS = (
     "delim",

@@ -8,11 +8,13 @@ import numpy as np
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import areas, cf, stored
-from daskpca.inputs.decoding import OutOfRange
+from daskpca.inputs import cf
 from daskpca.inputs.files import bare
 from daskpca.inputs.files.combine import Piece, as_members, merge, on_grid_of, stack
 from daskpca.inputs.files.location import Location
+from daskpca.inputs.grids import areas
+from daskpca.inputs.storage import stored
+from daskpca.inputs.storage.decoding import OutOfRange
 from daskpca.inputs.wording import listing
 
 Opened = Sequence[tuple[Location, xr.Dataset]]

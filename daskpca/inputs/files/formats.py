@@ -16,9 +16,9 @@ from fsspec.utils import get_protocol
 
 from daskpca.engine.sources import Hdf5Source, ZarrSource
 from daskpca.errors import require
-from daskpca.inputs import netcdf3, stored
 from daskpca.inputs.files import bare
 from daskpca.inputs.files.location import Location, locate
+from daskpca.inputs.storage import netcdf3, stored
 from daskpca.limits import require_within_limit
 
 Format = Literal["Zarr", "NetCDF", "Parquet", "CSV", "AnnData", ".npy"]

@@ -13,11 +13,11 @@ import pandas as pd
 from dask.utils import natural_sort_key
 
 from daskpca.errors import require
-from daskpca.inputs import arrow, vectors
-from daskpca.inputs.batches import Batches, batch_rows
 from daskpca.inputs.files.formats import PARQUET_SUFFIXES, first_bytes, naming
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.files.tables import Columns
+from daskpca.inputs.tables import arrow, vectors
+from daskpca.inputs.tables.batches import Batches, batch_rows
 from daskpca.limits import require_within_limit
 
 _TABLE_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}

@@ -7,8 +7,10 @@ import numpy as np
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import cf, geography, times
-from daskpca.inputs.joining import taken
+from daskpca.inputs import cf
+from daskpca.inputs.grids import geography
+from daskpca.inputs.time import times
+from daskpca.inputs.time.joining import taken
 
 Range = tuple[str | None, str | None]
 _ROUNDING = 1e-6  # of labels that went through float32

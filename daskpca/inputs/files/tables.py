@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import arrow, vectors
 from daskpca.inputs.files.location import Location
+from daskpca.inputs.tables import arrow, vectors
 from daskpca.inputs.wording import listing
 
 

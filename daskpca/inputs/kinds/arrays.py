@@ -17,10 +17,10 @@ from daskpca.engine import Matrix
 from daskpca.engine.collections import with_lengths
 from daskpca.engine.sources import MemorySource, Source, source_of
 from daskpca.errors import Message, Option
-from daskpca.inputs import stored
 from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, require_matrix
 from daskpca.inputs.layout import Field, Layout
+from daskpca.inputs.storage import stored
 from daskpca.inputs.wording import Places, as_floats, number_type
 from daskpca.numerics.arrays import Array, as_matrix, densify, is_sparse, namespace
 

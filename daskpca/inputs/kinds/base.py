@@ -14,9 +14,9 @@ import xarray as xr
 
 from daskpca.engine import Matrix
 from daskpca.errors import BadValueError, Message, Option
-from daskpca.inputs.columns import column_order
 from daskpca.inputs.coords import Labelled
 from daskpca.inputs.layout import Field, Layout, Order
+from daskpca.inputs.tables.columns import column_order
 from daskpca.inputs.wording import Places, listing
 from daskpca.numerics.arrays import Array
 

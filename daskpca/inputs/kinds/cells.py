@@ -10,12 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.engine import Matrix, collections
-from daskpca.inputs.cells import KEEP, source_of_matrix
-from daskpca.inputs.columns import find_columns
 from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, is_instance
 from daskpca.inputs.kinds.tables import TableInput
 from daskpca.inputs.layout import Layout
+from daskpca.inputs.tables.cell_matrices import KEEP, source_of_matrix
+from daskpca.inputs.tables.columns import find_columns
 from daskpca.inputs.wording import number_type
 from daskpca.numerics.arrays import Array, densify
 

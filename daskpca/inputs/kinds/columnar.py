@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from daskpca.inputs import arrow
 from daskpca.inputs.kinds.base import Input, is_instance
 from daskpca.inputs.kinds.tables import TableInput
 from daskpca.inputs.layout import Layout
+from daskpca.inputs.tables import arrow
 
 
 class ArrowInput(TableInput):

@@ -11,14 +11,15 @@ import xarray as xr
 
 from daskpca.engine import Matrix, frames
 from daskpca.engine.sources import DaskSource
-from daskpca.inputs import neighbours, vectors
-from daskpca.inputs.arrow import counts_rows
-from daskpca.inputs.columns import find_columns, table_float_type, values_of
 from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, Scores
 from daskpca.inputs.kinds.tables import TableInput, chosen_columns
 from daskpca.inputs.layout import FEATURE, Layout
-from daskpca.inputs.vectors import Widths
+from daskpca.inputs.tables import vectors
+from daskpca.inputs.tables.arrow import counts_rows
+from daskpca.inputs.tables.columns import find_columns, table_float_type, values_of
+from daskpca.inputs.tables.vectors import Widths
+from daskpca.inputs.time import neighbours
 from daskpca.inputs.wording import Places
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 from daskpca.engine import Matrix
 from daskpca.engine.sources import Source
 from daskpca.errors import BadValueError
-from daskpca.inputs import areas, cf, geography, grids, neighbours, stored, variables
+from daskpca.inputs import cf, variables
 from daskpca.inputs.coords import (
     COMPONENT,
     Labelled,
@@ -24,9 +24,12 @@ from daskpca.inputs.coords import (
     storable,
     with_grid_mapping,
 )
+from daskpca.inputs.grids import areas, geography, grid_labels
+from daskpca.inputs.grids.matching import feature_order
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, named_components
 from daskpca.inputs.layout import Field, Layout, Order
-from daskpca.inputs.matching import feature_order
+from daskpca.inputs.storage import stored
+from daskpca.inputs.time import neighbours
 from daskpca.inputs.variables import Dims, Selection, field_of
 from daskpca.inputs.wording import Places, as_floats, listing
 from daskpca.numerics.arrays import Array
@@ -73,7 +76,9 @@ class FieldInput(Input):
     def _of_selection(cls, selection: Selection, given: Labelled) -> Input:
         data, arrays, samples, feature_dims = selection
         fields = tuple(map(field_of, arrays, feature_dims))
-        coords = grids.grid_coords(data, samples, [dim for dims in feature_dims for dim in dims])
+        coords = grid_labels.grid_coords(
+            data, samples, [dim for dims in feature_dims for dim in dims]
+        )
         is_dataset = isinstance(data, xr.Dataset)
         layout = Layout("dataset" if is_dataset else "dataarray", fields, coords, samples)
         on_map = [coord.dims for coord in coords.coords.values() if geography.is_geographic(coord)]

@@ -14,12 +14,13 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.engine import Matrix, frames, resources
-from daskpca.inputs import arrow, neighbours, vectors
-from daskpca.inputs.batches import Batches, batch_rows
 from daskpca.inputs.kinds.base import Input, Scores, is_instance
 from daskpca.inputs.kinds.dask_tables import DaskTableInput
 from daskpca.inputs.kinds.tables import TableInput, chosen_columns
 from daskpca.inputs.layout import FEATURE, Layout
+from daskpca.inputs.tables import arrow, vectors
+from daskpca.inputs.tables.batches import Batches, batch_rows
+from daskpca.inputs.time import neighbours
 from daskpca.inputs.wording import Places
 
 

@@ -10,8 +10,6 @@ import xarray as xr
 
 from daskpca.engine import Matrix
 from daskpca.engine.sources import MemorySource
-from daskpca.inputs import neighbours, vectors
-from daskpca.inputs.columns import select_columns, table_like, values_of
 from daskpca.inputs.export import labelled_matrix, score_names
 from daskpca.inputs.kinds.base import (
     Input,
@@ -21,6 +19,9 @@ from daskpca.inputs.kinds.base import (
     require_matrix,
 )
 from daskpca.inputs.layout import FEATURE, SAMPLE, Field, Layout
+from daskpca.inputs.tables import vectors
+from daskpca.inputs.tables.columns import select_columns, table_like, values_of
+from daskpca.inputs.time import neighbours
 from daskpca.inputs.wording import Places
 from daskpca.numerics.arrays import Array
 

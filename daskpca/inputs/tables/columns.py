@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskpca.inputs import vectors
 from daskpca.inputs.layout import Order
-from daskpca.inputs.vectors import NO_VECTORS, Widths
+from daskpca.inputs.tables import vectors
+from daskpca.inputs.tables.vectors import NO_VECTORS, Widths
 from daskpca.inputs.wording import listing, number_type
 from daskpca.numerics.arrays import float_type
 

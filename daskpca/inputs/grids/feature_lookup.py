@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskpca.inputs import geography, grids
 from daskpca.inputs.coords import coords_within
+from daskpca.inputs.grids import geography, grid_labels
 from daskpca.inputs.layout import Field, Layout
 from daskpca.inputs.wording import listing
 
@@ -70,7 +70,7 @@ def _field(name: Hashable, layout: Layout) -> tuple[Field, int]:
 
 def _at_label(coord: xr.DataArray, value: Any, field: Field) -> np.ndarray:
     """Where a coordinate has the value, or for numbers the nearest one."""
-    labels = grids.at_each_point(coord, field.sizes)
+    labels = grid_labels.at_each_point(coord, field.sizes)
     if labels.dtype.kind not in "iuf":
         return labels.astype(str) == str(value)
     apart = labels - float(value)
@@ -86,7 +86,9 @@ def _at_label(coord: xr.DataArray, value: Any, field: Field) -> np.ndarray:
 def _on_map(
     lat: xr.DataArray, north: Any, lon: xr.DataArray, east: Any, field: Field, allowed: np.ndarray
 ) -> int:
-    y, x = (grids.at_each_point(geography.in_degrees(angle), field.sizes) for angle in (lat, lon))
+    y, x = (
+        grid_labels.at_each_point(geography.in_degrees(angle), field.sizes) for angle in (lat, lon)
+    )
     cells = geography.on_sphere(x, y)
 
     def degrees_from(point: np.ndarray) -> np.ndarray:

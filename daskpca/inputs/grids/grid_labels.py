@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.inputs import geography
 from daskpca.inputs.coords import Labelled, coords_within
+from daskpca.inputs.grids import geography
 from daskpca.inputs.layout import Field
 
 Coords = dict[Hashable, xr.DataArray]

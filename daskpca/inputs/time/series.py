@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.inputs import joining, times
-from daskpca.inputs.columns import values_of
 from daskpca.inputs.coords import COMPONENT, Labelled, component_coords, coords_within, index_coords
 from daskpca.inputs.export import score_names
 from daskpca.inputs.kinds import kind_of
 from daskpca.inputs.layout import SAMPLE
+from daskpca.inputs.tables.columns import values_of
+from daskpca.inputs.time import joining, times
 from daskpca.inputs.wording import as_floats, listing
 
 _WHO = "The data and the scores"

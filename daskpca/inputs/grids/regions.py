@@ -9,10 +9,11 @@ import pandas as pd
 import xarray as xr
 from scipy.spatial import KDTree
 
-from daskpca.inputs import cf, geography, grids
+from daskpca.inputs import cf
 from daskpca.inputs.coords import coords_within
-from daskpca.inputs.joining import taken
+from daskpca.inputs.grids import geography, grid_labels
 from daskpca.inputs.layout import Field, Layout
+from daskpca.inputs.time.joining import taken
 
 
 def cropped_to(data: Any, layout: Layout) -> Any:
@@ -30,9 +31,11 @@ def cropped(data: Any, field: Field, coords: xr.Dataset) -> Any:
         return data
     shared = [dim for dim in field.dims if dim in data.dims]
     coords = coords_within(coords, shared)
-    others = grids.named_like(coords, grids.grid_coords(data, set(data.dims) - {*shared}, shared))
+    others = grid_labels.named_like(
+        coords, grid_labels.grid_coords(data, set(data.dims) - {*shared}, shared)
+    )
     indexers: dict[Hashable, Any] = {}
-    for dims, names in grids.label_groups(field, coords, others):
+    for dims, names in grid_labels.label_groups(field, coords, others):
         if larger & set(dims) and all(name in others.coords for name in names):
             indexers |= _places([coords[n] for n in names], [others[n] for n in names], dims)
     return taken(data, indexers)
@@ -87,7 +90,7 @@ def _numbers(pair: tuple[xr.DataArray, xr.DataArray], sizes: list[dict]) -> list
     """Columns of numbers for the points of both grids, near where their labels are."""
     is_angle = any(map(geography.is_geographic, pair)) and all(c.dtype.kind in "iuf" for c in pair)
     labels = list(
-        map(grids.at_each_point, map(geography.in_degrees, pair) if is_angle else pair, sizes)
+        map(grid_labels.at_each_point, map(geography.in_degrees, pair) if is_angle else pair, sizes)
     )
     if any(geography.is_longitude(coord) for coord in pair):
         turns = [np.exp(1j * np.radians(side)) * 180 / math.pi for side in labels]

@@ -16,9 +16,9 @@ from daskpca.engine.budget import Budget
 from daskpca.engine.dask_internals import mapped_function
 from daskpca.engine.sources import BatchSource
 from daskpca.errors import require
-from daskpca.inputs import vectors
-from daskpca.inputs.columns import select_columns, table_float_type, table_like, values_of
-from daskpca.inputs.vectors import Widths
+from daskpca.inputs.tables import vectors
+from daskpca.inputs.tables.columns import select_columns, table_float_type, table_like, values_of
+from daskpca.inputs.tables.vectors import Widths
 from daskpca.thresholds import thresholds
 
 Part = Callable[[], Iterator[pd.DataFrame]]

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.engine import Matrix
-from daskpca.inputs import joining, times
 from daskpca.inputs.kinds import Input, kind_of
+from daskpca.inputs.time import joining, times
 from daskpca.inputs.wording import listing
 
 _WHO = "X and Y"

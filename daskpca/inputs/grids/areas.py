@@ -7,8 +7,9 @@ import numpy as np
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import cf, geography, mappings, units
+from daskpca.inputs import cf, units
 from daskpca.inputs.coords import Labelled, attribute, coords_within
+from daskpca.inputs.grids import geography, mappings
 from daskpca.inputs.layout import Field
 
 BESIDE = "daskpca_grid"

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.inputs import geography, grids, mappings, units
+from daskpca.inputs import units
 from daskpca.inputs.coords import coords_within
+from daskpca.inputs.grids import geography, grid_labels, mappings
 from daskpca.inputs.layout import Field, Layout, Order
 from daskpca.inputs.wording import listing
 from daskpca.numerics.arrays import EPS32
@@ -33,7 +34,7 @@ class Sides(NamedTuple):
 
 def feature_order(model: Layout, data: Layout, who: Sides = Sides()) -> Order:  # noqa: B008
     """Of data whose fields have the same dimensions as the model's."""
-    others, parts = grids.named_like(model.coords, data.coords), []
+    others, parts = grid_labels.named_like(model.coords, data.coords), []
     for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True):
         parts.append(offset + positions(field, model.coords, new, others, who).ravel())
     order = np.concatenate(parts)
@@ -46,7 +47,7 @@ def positions(
     """For each point of another grid with the field's dimensions, its flat place in the field."""
     _require_alike(field, coords, new, others, who)
     coords, places = coords_within(coords, field.dims), np.arange(field.size).reshape(field.shape)
-    for dims, names in grids.label_groups(field, coords, others):
+    for dims, names in grid_labels.label_groups(field, coords, others):
         sizes = {dim: field.sizes[dim] for dim in dims}
         if lacking := [name for name in names if name not in others.coords]:
             raise ValueError(
@@ -64,7 +65,7 @@ def shared_positions(
     field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
 ) -> np.ndarray:
     """As ``positions``, for a grid that need not carry every label. An index must still match."""
-    others = grids.named_like(coords, others)
+    others = grid_labels.named_like(coords, others)
     indexed = [dim for dim in new.dims if dim in others.indexes]
     uncarried = [
         name
@@ -129,7 +130,10 @@ class _Labels(NamedTuple):
             own, other = geography.in_degrees(own), geography.in_degrees(other)
         elif not units.same(*(both := [str(c.attrs.get("units", "")) for c in (other, own)])):
             raise who.another_grid("its {!r} is in {!r}, and not in {!r}".format(own.name, *both))
-        first, second = grids.at_each_point(own, sizes), grids.at_each_point(other, sizes)
+        first, second = (
+            grid_labels.at_each_point(own, sizes),
+            grid_labels.at_each_point(other, sizes),
+        )
         kinds = {first.dtype.kind, second.dtype.kind}
         if not (kinds <= set("iuf") and "f" in kinds):
             return cls(own.name, *_codes(first, second), np.zeros(len(first)), second)

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.inputs import cf, times
+from daskpca.inputs import cf
 from daskpca.inputs.coords import COMPONENT, Labelled
+from daskpca.inputs.time import times
 
 Indexers = dict[Hashable, Any]
 _MONTH = 27.5  # days, at the least

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from daskpca.inputs.coords import attribute
-from daskpca.inputs.decoding import decoding_for
+from daskpca.inputs.storage.decoding import decoding_for
 
 _PREFIX = r"(nav_|geo_?|grid_(center_)?|g\d+_|s?r|[cgtuvxy])?"
 _SUFFIX = r"(cell|edge|vertex|2d|\d)?(?P<suffix>_\w+)?"

@@ -10,7 +10,7 @@ from scipy import sparse
 from daskpca.engine.sources import MemorySource, Source, source_of
 from daskpca.engine.sources.base import Region
 from daskpca.errors import require
-from daskpca.inputs import stored
+from daskpca.inputs.storage import stored
 from daskpca.thresholds import thresholds
 
 KEEP = "daskpca_keep"

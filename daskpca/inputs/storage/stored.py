@@ -13,8 +13,13 @@ import zarr
 from daskpca.engine.sources import MemorySource, SlicedSource, Source, ZarrSource, source_of
 from daskpca.engine.sources.base import count_chunks
 from daskpca.engine.sources.sliced import memory_map_of
-from daskpca.inputs import netcdf3
-from daskpca.inputs.decoding import OutOfRange, decoded_attrs, decoding_for, describes_storage
+from daskpca.inputs.storage import netcdf3
+from daskpca.inputs.storage.decoding import (
+    OutOfRange,
+    decoded_attrs,
+    decoding_for,
+    describes_storage,
+)
 from daskpca.inputs.wording import title
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import is_sparse, namespace

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs import times
+from daskpca.inputs.time import times
 from daskpca.model.baseline import Timing
 
 

@@ -1,0 +1,1 @@
+"""Arrays that lie in files, and what their stored values mean."""

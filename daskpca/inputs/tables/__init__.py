@@ -1,0 +1,1 @@
+"""The columns of tables as features, and tables that come batch by batch."""

@@ -1,0 +1,1 @@
+"""When each sample is: its period, its group in the year, and joins of two inputs on those."""
