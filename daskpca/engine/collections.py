@@ -12,11 +12,9 @@ from dask.delayed import Delayed
 from daskpca.engine.machine import Machine
 from daskpca.engine.sources.base import even_chunks
 from daskpca.errors import require_memory
-from daskpca.numerics.arrays import Array, namespace, to_device_of, to_host
+from daskpca.numerics.arrays import Array, namespace, to_device_of
 
-_CHUNK_BYTES, _BATCH_BYTES = 64 * 2**20, 16 * 2**20
-
-Region = tuple[slice, ...]
+_CHUNK_BYTES = 64 * 2**20
 
 
 def with_lengths(array: da.Array) -> da.Array:
@@ -79,38 +77,6 @@ def mean_of_present(values: Array, machine: Machine, progress: bool | None) -> f
         return float(namespace(values).nanmean(values, dtype=np.float64))
     mean = da.nanmean(da.asarray(values), dtype=np.float64)
     return float(machine.compute([mean], "averaging", progress)[0])
-
-
-def stream_to(
-    sources: Sequence[da.Array], targets: Sequence[Any], *, progress: bool | None
-) -> None:
-    """Write lazy arrays into arrays on disk, in one computation."""
-    stored = da.store(list(map(_on_host, sources)), list(targets), lock=False, compute=False)
-    Machine.detect().compute([stored] if len(sources) == 1 else list(stored), "writing", progress)
-
-
-def _on_host(array: da.Array) -> da.Array:
-    return array.map_blocks(to_host, meta=np.empty(0, array.dtype))
-
-
-def blocks(
-    arrays: Sequence[da.Array], progress: bool | None
-) -> Iterator[tuple[int, Region, Array]]:
-    """Each array's number, a region of it and its values, for a writer that is in this process.
-
-    The blocks of an array come in C order. Those of several come side by side, because they may
-    be made of the same chunks.
-    """
-    machine, todo = Machine.detect(), []
-    for number, array in enumerate(map(_on_host, arrays)):
-        regions = da.core.slices_from_chunks(array.chunks)
-        for place, (region, value) in enumerate(zip(regions, array.to_delayed().flat, strict=True)):
-            todo.append((place / len(regions), number, region, value))
-    todo.sort(key=lambda block: block[:2])
-    largest = max((math.prod(a.chunksize) * a.dtype.itemsize for a in arrays), default=1)
-    for batch in in_batches(todo, max(machine.threads, _BATCH_BYTES // max(largest, 1))):
-        values = machine.compute([block[-1] for block in batch], "writing", progress)
-        yield from ((*block[1:3], own) for block, own in zip(batch, values, strict=True))
 
 
 def in_batches(items: Sequence, size: int) -> Iterator[Sequence]:

@@ -16,7 +16,7 @@ from zarr.abc.store import Store
 from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
-from daskpca.engine.collections import stream_to
+from daskpca.engine.writing import stream_to
 from daskpca.inputs.files.location import Location
 from daskpca.store.checks import NOT_SHARED, ROOT
 from daskpca.store.groups import PlainArray, PlainGroup, from_plain

@@ -15,7 +15,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskpca.engine.collections import blocks
+from daskpca.engine.writing import blocks
 from daskpca.errors import require
 from daskpca.inputs import cf
 from daskpca.inputs.coords import COMPONENT

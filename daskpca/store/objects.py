@@ -14,7 +14,7 @@ import xarray as xr
 import zarr
 from zarr.abc.store import Store
 
-from daskpca.engine.collections import blocks
+from daskpca.engine.writing import blocks
 from daskpca.errors import Message, Option
 from daskpca.store import arrays, checks, plain_groups
 from daskpca.store.groups import PlainGroup, recipe_of

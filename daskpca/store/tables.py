@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 from numpy.lib import format as npy
 
-from daskpca.engine.collections import blocks
+from daskpca.engine.writing import blocks
 from daskpca.errors import require
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.export import score_names
