@@ -1,11 +1,15 @@
-"""Units as the CF conventions write them: compared and combined, and never converted."""
+"""Units as the CF conventions write them: compared and combined, and never converted.
+
+UDUNITS and pint would read what files really say as something else: "mb" as millibarns, and
+"degrees C" as degrees times coulombs. Both also take "kg kg-1" for "mol mol-1".
+"""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-# Each unit that has several names, by its symbol.
+# The names of each unit that has several, by its symbol.
 _NAMES = {
     "m": "meter metre",
     "g": "gram gramme",
@@ -14,6 +18,7 @@ _NAMES = {
     "h": "hour hr",
     "d": "day",
     "yr": "year",
+    "Hz": "hertz",
     "K": "kelvin degk degreek degreesk degreekelvin degreeskelvin °k",
     "degC": "degc °c celsius degreec degreesc degreecelsius degreescelsius",
     "degF": "degf °f fahrenheit degreef degreesf degreefahrenheit degreesfahrenheit",
@@ -41,44 +46,65 @@ _PREFIXES = {
     **dict.fromkeys(["k", "kilo"], 1e3),
     **dict.fromkeys(["M", "mega"], 1e6),
 }
-_MULTIPLES: dict[str, tuple[float, dict[str, int]]] = {
+# Each derived unit, as a factor and the powers of base units. Mass is in grams.
+_DERIVED: dict[str, tuple[float, dict[str, int]]] = {
     "1": (1, {}),
     "%": (1e-2, {}),
     "psu": (1e-3, {}),
     "ppm": (1e-6, {}),
-    "bar": (1e5, {"N": 1, "m": -2}),
-    "mb": (1e2, {"N": 1, "m": -2}),
+    "ppb": (1e-9, {}),
+    "min": (60, {"s": 1}),
+    "h": (3600, {"s": 1}),
+    "d": (86400, {"s": 1}),
+    "Hz": (1, {"s": -1}),
     "L": (1e-3, {"m": 3}),
-    "Pa": (1, {"N": 1, "m": -2}),
+    "N": (1e3, {"g": 1, "m": 1, "s": -2}),
+    "J": (1e3, {"g": 1, "m": 2, "s": -2}),
+    "W": (1e3, {"g": 1, "m": 2, "s": -3}),
+    "Pa": (1e3, {"g": 1, "m": -1, "s": -2}),
+    "mb": (1e5, {"g": 1, "m": -1, "s": -2}),
+    "bar": (1e8, {"g": 1, "m": -1, "s": -2}),
 }
-_FACTOR = re.compile(
-    r"(?P<divide>/|\bper\b)|(?P<number>\d+\.?\d*(e[-+]?\d+)?)"
-    r"|(?P<name>(?:[^\W\d]|[%°])+)(?P<power>[-+]?\d+)?|(?P<bracket>[()])"
-)
-_SUPERSCRIPTS = str.maketrans("⁻¹²³⁴", "-1234")
 _TEMPERATURES = {"K", "degC", "degF"}
+
+_SUPERSCRIPTS = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
+_NUMBER = r"(?:\d+\.\d+|\d+|(?<![\w)])\.\d+)(?:[eE][-+]?\d+)?"
+_TOKEN = re.compile(
+    r"(?P<divide>/|\bper\b)"
+    r"|(?P<open>\()"
+    rf"|(?:(?P<close>\))|(?P<number>{_NUMBER})|(?P<name>(?:[^\W\d]|[%°])+))"
+    r"(?:\^?(?P<power>[-+]?\d{1,2})(?!\.?\d))?"
+    r"|(?P<times>[\s.*·×])"
+    r"|(?P<unknown>.)"
+)
 
 
 def same(first: str | None, second: str | None) -> bool:
-    """False only if both are known, and are not spellings of the same."""
-    if not first or not second or first == second:
+    """Whether two units may be the same: spellings of one unit, or at least one is not stated."""
+    if not first or not second or first.split() == second.split():
         return True
-    if "since" in first:
-        return first.split() == second.split()
-    (size, powers), (other_size, other_powers) = _parsed(first), _parsed(second)
-    return powers == other_powers and math.isclose(size, other_size)
+    one, other = _parse(first), _parse(second)
+    return (
+        one.powers == other.powers
+        and one.ratios == other.ratios
+        and math.isclose(one.factor, other.factor)
+    )
 
 
 def is_length(units: str) -> bool:
-    return _parsed(units)[1] == {"m": 1}
+    return _parse(units).powers == {"m": 1}
 
 
 def is_area(units: str) -> bool:
-    return _parsed(units)[1] == {"m": 2}
+    return _parse(units).powers == {"m": 2}
+
+
+def is_volume(units: str) -> bool:
+    return _parse(units).powers == {"m": 3}
 
 
 def is_pressure(units: str) -> bool:
-    return _parsed(units)[1] == {"N": 1, "m": -2}
+    return _parse(units).powers == _parse("Pa").powers
 
 
 def squared(units: str | None) -> str | None:
@@ -102,46 +128,110 @@ def of_difference(units: str | None) -> dict[str, str]:
     """
     if units is None:
         return {}
-    is_temperature = _TEMPERATURES & _parsed(units)[1].keys()
-    return {"units": units} | (
-        {"units_metadata": "temperature: difference"} if is_temperature else {}
+    if _TEMPERATURES.intersection(_parse(units).powers):
+        return {"units": units, "units_metadata": "temperature: difference"}
+    return {"units": units}
+
+
+@dataclass
+class _Product:
+    """A factor times powers of symbols, as they are written."""
+
+    factor: float = 1.0
+    powers: Counter[str] = field(default_factory=Counter)
+
+    def multiply(self, other: "_Product", power: int) -> None:
+        self.factor *= other.factor**power
+        for symbol, own_power in other.powers.items():
+            self.powers[symbol] += own_power * power
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """A factor times powers of base units. A word that is not known is a base unit of its own."""
+
+    factor: float
+    powers: dict[str, int]
+    ratios: set[str]
+    """Which of mass and amount cancel: "kg kg-1" and "mol mol-1" are not the same pure number."""
+
+
+def _parse(units: str) -> _Unit:
+    written = _as_product(units)
+    if written is None:
+        return _Unit(1.0, {" ".join(units.split()): 1}, set())
+    base = _Product(written.factor)
+    for symbol, power in written.powers.items():
+        factor, powers = _DERIVED.get(symbol, (1, {symbol: 1}))
+        base.multiply(_Product(factor, Counter(powers)), power)
+    return _Unit(
+        base.factor,
+        {symbol: power for symbol, power in base.powers.items() if power},
+        {symbol for symbol in ("g", "mol") if written.powers.get(symbol) == 0},
     )
 
 
-def _parsed(units: str) -> tuple[float, Mapping[str, int]]:
-    """A factor and the power of each symbol. Words that are not known stand for themselves."""
-    text = re.sub(r"(?i)\b(deg(ree)?s?)[\s_]+(?=[ckf]\b|cel|kel|fah)", r"\1", units.strip())
-    text = re.sub(r"\*\*|\^", "", text.translate(_SUPERSCRIPTS))
-    text = re.sub(r"\b(W|J|N|kg)(?=m-)", r"\1 ", text)  # as in Wm-2
-    size, powers, signs, sign = 1.0, Counter[str](), [1], 1
-    for factor in _FACTOR.finditer("K" if text == "k" else text):
-        if factor["divide"]:
+def _as_product(units: str) -> _Product | None:
+    """The product that the text spells, or None if any part of the text is something else."""
+    if "since" in units:
+        return None
+    product = _Product()
+    sign = 1  # -1 just after a division
+    enclosing: list[tuple[_Product, int]] = []  # the product and the sign before each open bracket
+    for token in _TOKEN.finditer(_standard_spelling(units)):
+        if token["unknown"] or (token["close"] and not enclosing):
+            return None
+        if token["times"]:
+            continue
+        if token["divide"]:
             sign = -1
             continue
-        if factor["bracket"]:
-            signs = [*signs, signs[-1] * sign] if factor["bracket"] == "(" else signs[:-1] or [1]
+        if token["open"]:
+            enclosing.append((product, sign))
+            product = _Product()
+            sign = 1
+            continue
+        if token["close"]:
+            term = product
+            product, sign = enclosing.pop()
+        elif token["number"]:
+            term = _Product(float(token["number"]))
         else:
-            power = signs[-1] * sign * int(factor["power"] or 1)
-            multiple, symbols = _unit(factor["name"]) if factor["name"] else (factor["number"], {})
-            size *= (float(multiple) or math.nan) ** power
-            powers.update({symbol: own * power for symbol, own in symbols.items()})
+            term = _named(token["name"])
+        try:
+            product.multiply(term, sign * int(token["power"] or 1))
+        except ArithmeticError:  # as of "1/0"
+            return None
         sign = 1
-    # A ratio of masses and one of moles are both pure numbers, and not the same.
-    return size, {
-        symbol: power for symbol, power in powers.items() if power or symbol in ("g", "mol")
-    }
+    return None if enclosing else product
 
 
-def _unit(word: str) -> tuple[float, dict[str, int]]:
-    for prefix, size in {"": 1.0, **_PREFIXES}.items():
-        if word.startswith(prefix) and (symbol := _symbol(word.removeprefix(prefix))):
-            multiple, symbols = _MULTIPLES.get(symbol, (1, {symbol: 1}))
-            return size * multiple, symbols
-    return 1, {word: 1}
+def _standard_spelling(units: str) -> str:
+    """The text with "^" before the powers that need it, and a temperature as one word."""
+    text = units.strip()
+    if text == "k":
+        return "K"
+    text = re.sub(r"(?i)\b(deg(ree)?s?)[\s_]+(?=[ckf]\b|cel|kel|fah)", r"\1", text)
+    text = re.sub("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+", lambda found: "^" + found[0].translate(_SUPERSCRIPTS), text)
+    text = re.sub(r"\s*(\*\*|\^)\s*", "^", text.replace("−", "-"))
+    text = re.sub(r"\^[({]([-+]?\d+)[)}]", r"^\1", text)
+    return re.sub(r"\b(W|J|N|kg)(?=m\^?-)", r"\1 ", text)  # as in Wm-2
+
+
+def _named(word: str) -> _Product:
+    """The unit that a word such as "hPa" or "millibars" names."""
+    for prefix, factor in {"": 1.0, **_PREFIXES}.items():
+        symbol = _symbol(word.removeprefix(prefix))
+        if symbol and word.startswith(prefix):
+            return _Product(factor, Counter([symbol]))
+    return _Product(1.0, Counter([word]))
 
 
 def _symbol(word: str) -> str | None:
-    if word in _NAMES or word in _MULTIPLES:
+    """The symbol of a unit without a prefix; None if the word is not one."""
+    if word in _NAMES or word in _DERIVED:
         return word
     name = word.lower()
-    return _SYMBOLS.get(name) or (_SYMBOLS.get(name.removesuffix("s")) if len(name) > 3 else None)
+    if name not in _SYMBOLS and len(name) > 3:
+        name = name.removesuffix("s")
+    return _SYMBOLS.get(name)
