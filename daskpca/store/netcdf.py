@@ -21,7 +21,7 @@ from daskpca.inputs import cf
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.grids import geography
-from daskpca.inputs.storage.stored import NETCDF_LOCK
+from daskpca.inputs.storage.locks import NETCDF_LOCK
 from daskpca.store.groups import PlainGroup
 
 PLAIN = "daskpca_plain"
@@ -37,17 +37,25 @@ _NO_TIME = np.iinfo(np.int64).min
 def write(path: Path, groups: Mapping[str, PlainGroup], progress: bool | None) -> None:
     """The groups are keyed by their prefixes in a store: "" for the root, or such as "model/"."""
     lazy = []
-    with require("netCDF4", "netcdf").Dataset(path, "w") as file:
-        for prefix, group in groups.items():
-            node = file.createGroup(prefix.rstrip("/")) if prefix else file
-            lazy += _write_group(node, group, for_cdo=not prefix)
+    with NETCDF_LOCK:
+        file = require("netCDF4", "netcdf").Dataset(path, "w")
+    try:
+        with NETCDF_LOCK:
+            for prefix, group in groups.items():
+                node = file.createGroup(prefix.rstrip("/")) if prefix else file
+                lazy += _write_group(node, group, for_cdo=not prefix)
+        # The blocks are computed without the lock, since they may come from NetCDF files.
         for number, region, values in blocks([values for _, values in lazy], progress):
-            lazy[number][0][region] = values
+            with NETCDF_LOCK:
+                lazy[number][0][region] = values
+    finally:
+        with NETCDF_LOCK:
+            file.close()
 
 
 def read(path: Path) -> dict[str, xr.Dataset]:
     """Each group, as a store's opens with no decoding."""
-    with require("netCDF4", "netcdf").Dataset(path) as file:
+    with NETCDF_LOCK, require("netCDF4", "netcdf").Dataset(path) as file:
         file.set_auto_maskandscale(False)
         file.set_auto_chartostring(False)
         try:
@@ -64,7 +72,7 @@ def is_ours(location: Location) -> bool:
     if location.url is not None:
         return False
     try:
-        with require("netCDF4", "netcdf").Dataset(location.root) as file:
+        with NETCDF_LOCK, require("netCDF4", "netcdf").Dataset(location.root) as file:
             return PLAIN in file.ncattrs() and getattr(file, "history", None) == json.loads(
                 file.getncattr(PLAIN)
             )[1].get("history")
@@ -140,13 +148,15 @@ def _values(node: Any, name: str) -> Any:
         return np.asarray(node.variables[name][...])
     variable = node.variables[name]
     chunks = da.core.normalize_chunks("auto", variable.shape, _LAZY_VALUES * 16, variable.dtype)
-    read = functools.partial(_region, node.filepath(), f"{node.path.rstrip('/')}/{name}")
+    read = functools.partial(
+        _region, NETCDF_LOCK, node.filepath(), f"{node.path.rstrip('/')}/{name}"
+    )
     return da.map_blocks(read, chunks=chunks, meta=np.empty((0,) * variable.ndim, variable.dtype))
 
 
-def _region(path: str, name: str, block_info: dict) -> np.ndarray:
+def _region(lock: Any, path: str, name: str, block_info: dict) -> np.ndarray:
     """No file is held open, so that it can be replaced."""
-    with NETCDF_LOCK, require("netCDF4", "netcdf").Dataset(path) as file:
+    with lock, require("netCDF4", "netcdf").Dataset(path) as file:
         file.set_auto_maskandscale(False)
         return file[name][tuple(slice(*ends) for ends in block_info[None]["array-location"])]
 

@@ -1,7 +1,6 @@
 """Arrays that lie in a file, as sources that are read slice by slice and decoded on the way."""
 
 import functools
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -20,12 +19,12 @@ from daskpca.inputs.storage.decoding import (
     decoding_for,
     describes_storage,
 )
+from daskpca.inputs.storage.locks import NETCDF_LOCK
 from daskpca.inputs.wording import title
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import is_sparse, namespace
 
 _GRID_ENCODING = {"grid_mapping", "coordinates", "cell_measures"}
-NETCDF_LOCK = threading.Lock()  # the netCDF library is not safe for threads
 
 
 def is_stored(data: Any) -> bool:
@@ -51,7 +50,10 @@ def quickest(array: Any) -> Any:
     if isinstance(array, zarr.Array):
         require_few_chunks(array)
         return ZarrSource.of(array) or array
-    return _Undecoded(array) if _is_netcdf(array) else array
+    if _is_netcdf(array):
+        return _Undecoded(array)
+    libraries = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
+    return _Locked(array) if libraries & {"h5py", "h5netcdf"} else array
 
 
 def require_few_chunks(array: zarr.Array) -> None:
@@ -142,3 +144,14 @@ class _Undecoded:
             finally:
                 variable.set_auto_mask(mask)
                 variable.set_auto_scale(scale)
+
+
+class _Locked:
+    """An array of h5py or h5netcdf, which may share its HDF5 library with netCDF4."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def __getitem__(self, region: tuple[slice, ...]) -> np.ndarray:
+        with NETCDF_LOCK:
+            return self._array[region]
