@@ -1,5 +1,6 @@
 """Stores on S3, against a moto server process on loopback, and read over HTTP."""
 
+import json
 import logging
 import os
 import re
@@ -11,6 +12,7 @@ import threading
 import time
 import traceback
 import uuid
+import zipfile
 from contextlib import closing, contextmanager
 from functools import partial
 from http.client import HTTPConnection
@@ -25,6 +27,7 @@ import pytest
 import s3fs
 import xarray as xr
 from clusters import Logged, die_once, planted, processes
+from commands import in_an_empty_folder, run  # noqa: F401
 from numerics import assert_right, reference
 from resuming import eager, interrupt_at, save_scores
 
@@ -58,6 +61,7 @@ def options(tmp_path_factory):
                 while not (address := re.search(r"(http://127\.0\.0\.1:\d+)\s", log.read_text())):
                     assert server.poll() is None, log.read_text()
                     time.sleep(0.05)
+                patch.setenv("AWS_ENDPOINT_URL", address[1])  # for any client that lacks options
                 yield {"key": KEY, "secret": SECRET, "endpoint_url": address[1]}
             finally:
                 server.kill()
@@ -372,3 +376,29 @@ def test_a_checkpoint(url, options, s3, set_thresholds, tmp_path, monkeypatch):
         assert_right(model.fit(source.chunked((10, -1))), reference(X))
     assert len(source.reads()) == 6 + 3 + 3
     assert not s3.find(url)
+
+
+@pytest.mark.parametrize("keyed", [True, False])
+def test_options_pass_through_a_cache(bucket, options, s3, monkeypatch, keyed):
+    strays = []
+
+    class DefaultEndpoint(BaseHTTPRequestHandler):
+        def refuse(self):
+            strays.append(self.path)
+            self.send_error(403)
+
+        do_GET = do_HEAD = do_PUT = refuse
+
+    xr.Dataset({"v": (("time", "x"), X)}).to_zarr("x.zarr", zarr_format=2)
+    zipfile.main(["-c", "x.zip", "x.zarr"])
+    s3.put("x.zarr", f"{bucket}/x.zarr", recursive=True)
+    s3.put("x.zip", f"{bucket}/x.zip")
+    given = {"s3": options} if keyed else options
+    cached = f"simplecache::s3://{bucket}"
+    with serving(DefaultEndpoint) as default:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", default)
+        zipped = daskpca.open(f"{cached}/x.zip", storage_options=given)
+        np.testing.assert_array_equal(zipped, X)
+        run(f"fit {cached}/x.zarr {cached}/eof.zarr -k 2 --storage-options", json.dumps(given))
+        assert_right(PCA.from_zarr(f"{cached}/eof.zarr", storage_options=given), reference(X))
+    assert not strays

@@ -11,6 +11,7 @@ from zarr.abc.store import Store
 
 from daskpca import store as stores
 from daskpca.engine.machine import despite_lost_operands
+from daskpca.inputs.files.credentials import guarded
 from daskpca.store import objects
 from daskpca.store.files import NETCDF
 from daskpca.store.outputs import Output, read_netcdf
@@ -89,6 +90,10 @@ class Saved(BaseEstimator, abc.ABC):
             else stores.reading(store, storage_options)
         ) as contents:
             return cls._restored(*contents)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Keeps the credentials in a checkpoint's URL out of the ``repr`` and the pickle."""
+        super().__setattr__(name, guarded(value) if name == "checkpoint" else value)
 
     def __str__(self) -> str:
         try:

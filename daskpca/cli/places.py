@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from numpy.lib import format as npy
 
 from daskpca.inputs.files.credentials import StorageOptions
-from daskpca.inputs.files.location import Location, place
+from daskpca.inputs.files.location import Location, locate
 from daskpca.store.files import NPY
 from daskpca.store.outputs import Output
 
@@ -29,9 +29,9 @@ def check_apart(
     output: str, inputs: Iterable[str], options: StorageOptions, role: str = "output"
 ) -> None:
     """Refuse an output whose writing would change one of the inputs."""
-    target = place(output, options)
+    target = locate(output, options)
     for path in inputs:
-        source = place(path, options)
+        source = locate(path, options)
         inside, around = _within(target, source), _within(source, target)
         if inside or around:
             relation = "is" if inside and around else "lies inside" if inside else "holds"

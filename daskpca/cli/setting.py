@@ -14,7 +14,7 @@ from daskpca.cli import options
 from daskpca.cli.places import check_apart
 from daskpca.inputs.files import Opening, open_sources
 from daskpca.inputs.files.credentials import StorageOptions
-from daskpca.inputs.files.location import Location, options_for, place
+from daskpca.inputs.files.location import Location, locate
 from daskpca.inputs.files.selection import Selection
 from daskpca.inputs.storage.decoding import OutOfRange
 from daskpca.store.outputs import Output
@@ -41,7 +41,7 @@ class Setting:
     def output(self, path: str, inputs: Sequence[str], only_scores: bool = False) -> Output:
         """One that may not be written is refused here, before anything is read."""
         check_apart(path, inputs, self.storage_options)
-        output = Output(path, self.overwrite, options_for(path, self.storage_options))
+        output = Output(path, self.overwrite, self.storage_options)
         output.check(only_scores)
         return output
 
@@ -49,7 +49,7 @@ class Setting:
         if path is None:
             return None
         check_apart(path, others, self.storage_options, "checkpoint")
-        return place(path, self.storage_options)
+        return locate(path, self.storage_options)
 
     def open(
         self,

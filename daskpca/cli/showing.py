@@ -13,7 +13,6 @@ from daskpca.cli import options, reports
 from daskpca.cli.places import check_apart
 from daskpca.errors import require
 from daskpca.inputs.files.credentials import StorageOptions
-from daskpca.inputs.files.location import options_for
 from daskpca.store.outputs import reading, sizes_in
 from daskpca.store.schema import ESTIMATOR
 
@@ -65,7 +64,7 @@ def plot(result: str, picture: Path, storage_options: StorageOptions) -> None:
 @contextmanager
 def any_result(result: str, storage_options: StorageOptions) -> Iterator[tuple[Any, xr.Dataset]]:
     """The model, and the root of its store or file."""
-    with reading(result, options_for(result, storage_options)) as (root, groups):
+    with reading(result, storage_options) as (root, groups):
         kind: Any = {"MCA": MCA, "CCA": CCA}.get(root.attrs.get(ESTIMATOR, ""), PCA)
         yield kind._restored(root, groups), root
 

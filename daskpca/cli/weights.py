@@ -9,7 +9,7 @@ from daskpca.cli.setting import Setting
 from daskpca.inputs import cf
 from daskpca.inputs.files import formats
 from daskpca.inputs.files.credentials import redacting
-from daskpca.inputs.files.location import place
+from daskpca.inputs.files.location import locate
 from daskpca.inputs.grids import areas
 from daskpca.inputs.weights import Sizes
 from daskpca.inputs.wording import listing
@@ -40,7 +40,7 @@ def open_weights(text: str | None, sources: Sequence[str], setting: Setting) -> 
 
 def _opened(path: str, setting: Setting) -> xr.Dataset:
     with redacting(path, setting.storage_options):
-        source = place(path, setting.storage_options)
+        source = locate(path, setting.storage_options)
         kind = formats.identify(source)
         return formats.open_dataset(source, kind) if kind in ("Zarr", "NetCDF") else xr.Dataset()
 

@@ -37,7 +37,7 @@ def write(
     path is as it was.
     """
     with redacting(path, storage_options):
-        location = locate(path, storage_options)
+        location = locate(path, storage_options).uncached()
         commit.check_writable(location, overwrite)
         plain = plain_groups(dataset, groups)
         metadata = arrays.group_metadata(plain)

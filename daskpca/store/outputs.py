@@ -38,7 +38,7 @@ class Output(NamedTuple):
     @property
     def location(self) -> Location:
         with redacting(self.path, self.storage_options):
-            return locate(self.path, self.storage_options)
+            return locate(self.path, self.storage_options).uncached()
 
     @property
     def format(self) -> str | None:

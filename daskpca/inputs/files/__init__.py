@@ -13,7 +13,7 @@ from daskpca.inputs.files.combine import holds_dates
 from daskpca.inputs.files.credentials import StorageOptions, redacting
 from daskpca.inputs.files.delimited import open_delimited
 from daskpca.inputs.files.fields import open_fields
-from daskpca.inputs.files.location import Location, place
+from daskpca.inputs.files.location import Location, locate
 from daskpca.inputs.files.parquet import open_parquet
 from daskpca.inputs.files.tables import Columns
 from daskpca.inputs.storage.decoding import OutOfRange
@@ -40,7 +40,7 @@ def open_sources(paths: Sequence[str], how: Opening, allow_nameless: bool = Fals
     with redacting(" ".join(paths), how.storage_options):
         require_within_limit(len(paths), "files")
         sources = [
-            one for path in paths for one in formats.contents(place(path, how.storage_options))
+            one for path in paths for one in formats.contents(locate(path, how.storage_options))
         ]
         require_within_limit(len(sources), "files")
         _check_distinct(sources)
@@ -64,7 +64,7 @@ def open_sources(paths: Sequence[str], how: Opening, allow_nameless: bool = Fals
 
 def holds_table(path: str, storage_options: StorageOptions) -> bool:
     with redacting(path, storage_options):
-        return formats.identify(formats.contents(place(path, storage_options))[0]) in _TABLES
+        return formats.identify(formats.contents(locate(path, storage_options))[0]) in _TABLES
 
 
 def _open_table(sources: list[Location], kind: formats.Format, how: Opening) -> Any:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 StorageOptions = Mapping[str, Any] | None
@@ -28,6 +28,42 @@ def redact(text_or_url: object, storage_options: StorageOptions = None) -> str:
             pattern = rf"(?<!\w){pattern}(?!\w)"
         text = re.sub(pattern, _MASK, text)
     return text
+
+
+class SecretURL(str):
+    """A URL with credentials in it, which its ``repr`` and its pickle leave out.
+
+    The text masks itself because scikit-learn prints an estimator's parameters by its own means,
+    in a pipeline and in HTML. A copy, as ``clone`` makes one, keeps the credentials.
+    """
+
+    def __repr__(self) -> str:
+        return repr(redact(self))
+
+    def __reduce_ex__(self, protocol: object) -> tuple:
+        return str, (redact(self),)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self
+
+
+def guarded(value: Any) -> Any:
+    """The value, as a `SecretURL` if it is text that holds a credential."""
+    if isinstance(value, str) and not isinstance(value, SecretURL) and redact(value) != value:
+        return SecretURL(value)
+    return value
+
+
+def require_unmasked(url: str) -> None:
+    """Refuse the URL of a pickled model, which has lost its credentials."""
+    if f"://{_MASK}@" in url or url.endswith(f"?{_MASK}"):
+        raise ValueError(
+            f"{redact(url)} has lost its credentials, which a pickle leaves out. Give the whole "
+            "URL again, or keep the credentials in the environment."
+        )
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def contents(source: Location) -> list[Location]:
 def _in_zip(source: Location) -> Location:
     """Its root may be the archive's, or a folder in it."""
     outer = source.url or f"file://{source.root}"
-    options = {get_protocol(outer): source.options} if source.options else {}
+    options = source.options if "::" in outer else {get_protocol(outer): source.options}
     keys = locate(f"zip://::{outer}", options).fs.find("")
     roots = [key.rpartition("/")[0] for key in keys if key.rpartition("/")[2] in _ZARR_KEYS]
     return locate(f"zip://{min(roots, key=len)}::{outer}", options) if roots else source

@@ -10,19 +10,21 @@ from typing import Any, Self
 from urllib.parse import parse_qsl
 
 import fsspec
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.utils import get_protocol
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
 from daskpca.engine.retries import waits
-from daskpca.inputs.files.credentials import StorageOptions, redact
+from daskpca.inputs.files.credentials import StorageOptions, redact, require_unmasked
+from daskpca.inputs.files.protocol_options import options_for
 
 StorePath = str | os.PathLike[str]
 
 WEB = ("http://", "https://")
 _BUSY = (429, 500, 502, 503, 504)
 _URL = re.compile(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+]+://")
+_CACHES = re.compile(r"^((simplecache|filecache|blockcache|cached)::)+")
 # What file managers and network file systems leave in any folder, and a writer who may not delete.
 _CLUTTER = re.compile(
     r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|\.directory|\.nfs[0-9a-f]+|\.daskpca-probe-[0-9a-f]+"
@@ -42,11 +44,22 @@ class Location:
         return self.root if self.url is None else redact(self.url)
 
     def __truediv__(self, key: str) -> Self:
-        return replace(self, root=f"{self.root}/{key}", url=self.url and f"{self.url}/{key}")
+        url = None if self.url is None else _with_key(self.url, key)
+        return replace(self, root=f"{self.root}/{key}", url=url)
+
+    def uncached(self) -> "Location":
+        """The place itself, behind any cache: a writer must see what is there now."""
+        if self.url is None or not _CACHES.match(self.url):
+            return self
+        return locate(_CACHES.sub("", self.url), self.options)
 
     def zarr_store(self, *, read_only: bool = False) -> Store:
         if self.url is None:
             return LocalStore(self.root, read_only=read_only)
+        if "::" in self.url:
+            # A cache passes for asynchronous, but runs its requests on fsspec's own event loop.
+            threaded = AsyncFileSystemWrapper(self.fs, asynchronous=True)
+            return FsspecStore(threaded, read_only=read_only, path=self.root)
         return FsspecStore.from_url(self.url, self.options, read_only=read_only)
 
     def has(self, key: str) -> bool:
@@ -86,6 +99,13 @@ class Location:
         return {key for key in keys if key and not is_clutter(key.rpartition("/")[2])}
 
 
+def _with_key(url: str, key: str) -> str:
+    """The URL of a key. In a chain such as ``zip://folder::s3://...``, the first path takes it."""
+    protocols, _, paths = url.partition("://")
+    path, separator, rest = paths.partition("::")
+    return f"{protocols}://{path}/{key}{separator}{rest}"
+
+
 def is_clutter(name: str) -> bool:
     return _CLUTTER.fullmatch(name) is not None
 
@@ -95,7 +115,10 @@ def folder(path: Path) -> Location:
 
 
 def locate(path: StorePath | Location, storage_options: StorageOptions) -> Location:
-    """The place that a user's path or URL names."""
+    """The place that a user's path or URL names.
+
+    A local path becomes absolute, so that the workers of a cluster find it too.
+    """
     if isinstance(path, Location):
         return path
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
@@ -107,7 +130,9 @@ def locate(path: StorePath | Location, storage_options: StorageOptions) -> Locat
     text = re.sub("^(file|local)://", "", text)
     if not _URL.match(text):
         return folder(Path(text).expanduser().resolve())
-    url, options = text.rstrip("/"), dict(storage_options or {})
+    require_unmasked(text)
+    url = text.rstrip("/")
+    options = options_for(url, storage_options)
     if url.startswith(WEB):
         url, options = _for_the_web(url, options)
     fs, root = fsspec.url_to_fs(url, **options)
@@ -119,9 +144,10 @@ def _for_the_web(url: str, options: dict) -> tuple[str, dict]:
     url, _, query = url.partition("?")
     params = {**options.get("params", {}), **dict(parse_qsl(query, keep_blank_values=True))}
     client = {"middlewares": (_despite_busy_server,), **options.get("client_kwargs", {})}
-    return url.rstrip("/"), options | {"client_kwargs": client} | (
-        {"params": params} if params else {}
-    )
+    options = options | {"client_kwargs": client}
+    if params:
+        options["params"] = params
+    return url.rstrip("/"), options
 
 
 async def _despite_busy_server(request: Any, send: Any) -> Any:
@@ -137,15 +163,3 @@ async def _despite_busy_server(request: Any, send: Any) -> Any:
             f"{request.url.host} keeps answering {response.status}. Try again later."
         )
     return response
-
-
-def options_for(path: str, options: StorageOptions) -> StorageOptions:
-    """The options for this path: all of them, unless they are keyed by protocol."""
-    if options and options.keys() <= set(fsspec.available_protocols()):
-        return options.get(get_protocol(path))
-    return options
-
-
-def place(path: str, options: StorageOptions) -> Location:
-    """Where the path leads. A local one becomes absolute, so that workers find it too."""
-    return locate(path, options_for(path, options))
