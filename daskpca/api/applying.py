@@ -159,7 +159,7 @@ class Model:
         columns = {
             "explained_variance": (variances, described("explained variance", squared)),
             "error": (errors, described("sampling error of the explained variance", squared)),
-            "separable": (separable, described("further from each neighbour than its error", None)),
+            "separable": (separable, described("apart from both neighbouring variances", None)),
             "n_effective": (sizes, described("number of independent samples", "1")),
         }
         variables = {name: (COMPONENT, *column) for name, column in columns.items()}

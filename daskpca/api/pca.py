@@ -492,8 +492,8 @@ class PCA(TransformerMixin, Maps, Estimator):
         Returns
         -------
         xarray.Dataset
-            ``explained_variance``, ``error``, ``n_effective``, and ``separable``: whether both
-            neighbouring variances lie further off than the error.
+            ``explained_variance``, ``error``, ``n_effective``, and ``separable``: whether it
+            lies further from each neighbouring variance than the error of either.
         """
         return self._model.north_test(n_effective)
 

@@ -72,7 +72,6 @@ class PassLog:
         values = np.full((len(rows), len(columns)), np.nan, dtype)
         for tile in tiles:
             places = np.searchsorted(rows, tile.rows), np.searchsorted(columns, tile.columns)
-            values[places[0] if len(tile.columns) == len(columns) else np.ix_(*places)] = (
-                tile.values
-            )
+            in_order = np.array_equal(tile.columns, columns)
+            values[places[0] if in_order else np.ix_(*places)] = tile.values
         return Tile(values, rows, columns)

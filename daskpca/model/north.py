@@ -33,9 +33,15 @@ def effective_sizes(model: Decomposition, n_effective: float | None) -> np.ndarr
 
 
 def north_test(model: Decomposition, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each variance's sampling error, and whether both its neighbours lie further off than that."""
+    """Each variance's sampling error, and whether it is separable from both its neighbours.
+
+    Two neighbours are separable if they lie further apart than the error of either.
+    """
     if model.rotation is not None:
         raise ValueError("North's test is about unrotated components. Run it before rotate.")
     errors = model.variances * np.sqrt(2 / sizes)
-    gaps = -np.diff([np.inf, *model.variances, model.next_variance])
-    return errors, (np.minimum(gaps[:-1], gaps[1:]) > errors) & ~model.empty
+    distances = -np.diff([*model.variances, model.next_variance])
+    larger_errors = np.maximum(errors, np.append(errors[1:], 0))
+    apart_from_next = distances > larger_errors
+    apart_from_previous = np.append(True, apart_from_next[:-1])
+    return errors, apart_from_next & apart_from_previous & ~model.empty

@@ -86,19 +86,33 @@ class Scaling(Preprocessing):
         cls, moments: Moments, weights: np.ndarray, center: bool, standardize: bool
     ) -> "Scaling":
         """``weights`` has an entry for every feature, masked or not."""
-        n, degrees = moments.n, moments.mass.degrees_of_freedom
-        mean, variances = moments.mean, moments.squares / degrees
-        scale, own = np.ones_like(mean), weights[moments.columns]
+        degrees = moments.mass.degrees_of_freedom
+        mean = moments.mean
+        variances = moments.squares / degrees
+        spread = np.sqrt(variances)
+        # A spread of a few last digits is the rounding of a constant, not a signal.
+        varies = spread > 4 * EPS * np.abs(mean)
+        scale = np.ones_like(mean)
         if standardize:
-            # A spread of a few last digits is the rounding of a constant, not a signal.
-            varies = np.sqrt(variances) > 4 * EPS * np.abs(mean)
+            scale[varies] = spread[varies]
             variances = variances * varies
-            scale[varies] = np.sqrt(variances[varies])
         if not center:
-            mean, variances = np.zeros_like(mean), variances + mean**2 * (moments.weight / degrees)
-        variances = variances * (own / scale) * (own / scale)
+            # A constant has no spread to be divided by, so standardising takes it out in any case.
+            uncentred = varies | (not standardize)
+            variances = variances + uncentred * mean**2 * (moments.weight / degrees)
+            mean = np.where(uncentred, 0, mean)
+        own_weights = weights[moments.columns]
+        factor = own_weights / scale
         return cls(
-            n, len(weights), moments.columns, mean, scale, own, variances, center, moments.mass
+            n_samples=moments.n,
+            n_features=len(weights),
+            columns=moments.columns,
+            mean=mean,
+            scale=scale,
+            weights=own_weights,
+            variances=variances * factor * factor,
+            centred=center,
+            mass=moments.mass,
         )
 
     @cached_property

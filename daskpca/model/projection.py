@@ -147,7 +147,7 @@ class Projector:
             tiles = (t for tile in tiles for t in split(tile, rows_with_gaps(self._k)))
         for part in tiles:
             tile = part if len(taken) == len(part.columns) else part.take_columns(taken)
-            if self._stage is None:
+            if self._stage is None or not len(taken):  # such as a chunk that is all land
                 yield tile
             else:
                 yield from itertools.chain.from_iterable(map(self._stage, dense_tiles(tile)))

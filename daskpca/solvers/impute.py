@@ -82,6 +82,8 @@ class Filling(NamedTuple):
     """How many steps in a row have gone the same way."""
     validation: tuple[tuple[int, float], ...] = ()
     """Each count that was tried, and its error."""
+    constants: np.ndarray = np.empty(0)
+    """The value of each feature that is constant, and NaN for the others."""
     cut_short: bool = False
     """Whether ``max_passes`` ended those trials."""
 
@@ -100,7 +102,9 @@ class Filling(NamedTuple):
     def scaled(self, request: Request) -> Request:
         if self.scale is None:
             return request
-        return request._replace(standardize=False, weights=request.weights / self.scale)
+        return request._replace(
+            standardize=False, weights=np.isnan(self.constants) * request.weights / self.scale
+        )
 
     def for_solver(self, request: Request) -> Request:
         """What to ask of the filled data, so that the ``finished`` model is as requested."""
@@ -117,8 +121,12 @@ class Filling(NamedTuple):
             return solved
         solved, own = restored(solved, understatement(self.model)), solved.preprocessing
         if self.scale is not None:
+            constants = self.constants[own.columns]
             own = dataclasses.replace(
-                own, scale=self.scale[own.columns], weights=request.weights[own.columns]
+                own,
+                mean=np.where(np.isnan(constants), own.mean, constants),
+                scale=self.scale[own.columns],
+                weights=request.weights[own.columns],
             )
         reached = request.fraction and solved.shares.sum() >= request.fraction
         return dataclasses.replace(
@@ -134,7 +142,14 @@ def fill_gaps(reader: Reader, problem: Problem, solver_passes: int) -> Filling:
     spare = solver_passes * problem.cuts + problem.by_feature * reader.passes_per_read()
     directions = Directions((seen.counts > 0) & (request.weights > 0), request.seed)
     scale, axes = seen.scale if request.standardize else None, np.empty((0, problem.p))
-    state = Filling(None, seen.filled, scale, axes, request.k or FIRST_GUESS)
+    state = Filling(
+        None,
+        seen.filled,
+        scale,
+        axes,
+        request.k or FIRST_GUESS,
+        constants=np.where(seen.varies, np.nan, seen.means),
+    )
     em = _EM(problem, seen, directions, spare)
     if request.cross_validates:
         state = _cross_validated(em, reader, state)
@@ -212,7 +227,7 @@ def _step(
         model=model,
         ahead=ahead,
         run=run,
-        scale=None if state.scale is None else _complete_scale(model, scaling.variances, seen),
+        scale=None if state.scale is None else _complete_scale(model, moments, request, seen),
         axes=spread_columns(found.axes, moments.columns, len(request.weights)),
         k=k,
         most_k=most,
@@ -233,19 +248,21 @@ def _power_step(reader: Reader, request: Request, axes: np.ndarray) -> tuple[Mom
     return moments, Spectrum(deviations**2, axes, np.zeros_like(deviations))
 
 
-def _complete_scale(model: Decomposition, variances: np.ndarray, seen: Observed) -> np.ndarray:
+def _complete_scale(
+    model: Decomposition, moments: Moments, request: Request, seen: Observed
+) -> np.ndarray:
     """Each feature's standard deviation, had its gaps been observed.
 
-    ``variances`` are the filled features'. Their residuals come from the observed values alone.
+    ``moments`` are the filled features'. Their residuals come from the observed values alone.
     """
     factors, squares, own = understatement(model), model.axes**2, model.preprocessing
-    residual = np.maximum(variances - model.variances @ squares, 0)
-    residual *= (
+    residual = np.maximum(request.scaling(moments).variances - model.variances @ squares, 0)
+    growth = (
         factors[-1] * model.observed * (seen.n - 1) / np.maximum(seen.counts[own.columns] - 1, 1)
     )
-    spread = own.full_width(
-        own.back(np.sqrt((factors[:-1] * model.variances) @ squares + residual))
-    )
+    hidden = ((factors[:-1] - 1) * model.variances) @ squares + (growth - 1) * residual
+    filled = moments.squares / moments.mass.degrees_of_freedom * own.factor**2
+    spread = own.full_width(own.back(np.sqrt(np.maximum(filled + hidden, 0))))
     return np.where(seen.varies & (spread > 0), spread, seen.scale)
 
 
