@@ -1,0 +1,94 @@
+"""What the docs say that a model does, in plain float64 NumPy."""
+
+import numpy as np
+
+
+def baseline_of(values, dates, weights, options):
+    """What anomalies are measured from, for every value. Samples of weight 0 do not count."""
+    baseline = np.zeros_like(values)
+    if not any(options.get(name) for name in ("anomalies", "base_period", "detrend")):
+        return baseline
+    groups = {"month": dates.month, "season": dates.month % 12 // 3, None: 0 * dates.month}
+    group = groups[options.get("anomalies")]
+    counted = (weights > 0) & in_base_period(dates, options)
+    for label in np.unique(group):
+        rows = counted & (group == label)
+        baseline[group == label] = mean_of(values[rows], weights[rows])
+    if options.get("detrend"):
+        line = np.vander((dates - dates[0]).days.to_numpy(float), 2)
+        rows, roots = weights > 0, np.sqrt(weights[weights > 0, None])
+        baseline += line @ np.linalg.pinv(roots * line[rows]) @ (roots * (values - baseline)[rows])
+    return baseline
+
+
+def in_base_period(dates, options):
+    inside = np.zeros(len(dates), dtype=bool)
+    inside[dates.slice_indexer(*options.get("base_period", (None, None)))] = True
+    return inside
+
+
+def mean_of(values, weights):
+    """Exact for a constant feature."""
+    return values[0] + np.average(values - values[0], axis=0, weights=weights)
+
+
+class Preprocessed:
+    """The matrix that is decomposed, and the way to it and back.
+
+    The samples of ``sample_weights`` above 0 are fitted. Features with a gap in those are masked.
+    """
+
+    def __init__(self, values, dates, options, weights, sample_weights):
+        self.fitted = sample_weights > 0
+        self.live = ~np.isnan(values[self.fitted]).any(axis=0)
+        values = values[:, self.live]
+        self.baseline = baseline_of(values, dates, sample_weights, options)
+
+        anomalies, own = (values - self.baseline)[self.fitted], sample_weights[self.fitted]
+        self.row_weights = own / (own.sum() - own @ own / own.sum())
+        self.mean = mean_of(anomalies, own)
+        spread = np.sqrt(self.row_weights @ (anomalies - self.mean) ** 2)
+        self.scale = np.ones(len(spread))
+        if options["standardize"]:
+            self.scale[spread > 0] = spread[spread > 0]
+        self.factor = weights[self.live] / self.scale
+        if not options["center"]:
+            self.mean[(spread > 0) | (not options["standardize"])] = 0
+        self.rows = np.sqrt(self.row_weights)[:, None] * (anomalies - self.mean) * self.factor
+        """The covariance is ``rows.T @ rows``."""
+
+    def forward(self, values):
+        return (values[:, self.live] - self.baseline - self.mean) * self.factor
+
+    def back(self, matrix):
+        values = np.full((len(matrix), len(self.live)), np.nan)
+        departures = matrix / np.where(self.factor > 0, self.factor, np.inf)
+        values[:, self.live] = departures + self.mean + self.baseline
+        return values
+
+    def scores(self, values, axes):
+        return self._taking_part(values) @ axes[:, self.factor > 0].T
+
+    def denoised(self, values, axes):
+        return self.back(self._taking_part(values) @ axes[:, self.factor > 0].T @ axes)
+
+    def filled(self, values, axes, variances):
+        """The values, with each gap taken from the projection of its sample's expectation.
+
+        The ridge of that expectation is the mean of the variances that are left.
+        """
+        others = min(self.fitted.sum() - 1, np.count_nonzero(self.factor)) - len(axes)
+        noise = (np.square(self.rows).sum() - variances.sum()) / others
+        loadings = axes * np.sqrt(np.maximum(variances - noise, 0))[:, None]
+        expected = np.full((len(values), axes.shape[1]), np.nan)
+        for number, row in enumerate(self.forward(values)):
+            seen = ~np.isnan(row)
+            if seen.any():
+                system = loadings[:, seen] @ loadings[:, seen].T + noise * np.eye(len(axes))
+                expected[number] = np.linalg.solve(system, loadings[:, seen] @ row[seen]) @ loadings
+        gaps = np.isnan(values)
+        completed = np.where(gaps, self.back(expected), values)
+        return np.where(gaps, self.denoised(completed, axes), values)
+
+    def _taking_part(self, values):
+        return self.forward(values)[:, self.factor > 0]
