@@ -125,6 +125,12 @@ def test_cells_that_only_follow_the_seasons_are_exactly_zero(dtype):
     assert (model.scale_[:2] == 1).all()
 
 
+def scores_from_base(expected, anomalies, of_fit):
+    """Less their mean over the base period."""
+    in_base = of_fit.sel(time=slice(*MONTHLY["base_period"]))
+    return expected.scores(anomalies) - expected.scores(in_base).mean(axis=0)
+
+
 def stored(model):
     model.to_zarr("model.zarr")
     return PCA.from_zarr("model.zarr")
@@ -136,14 +142,15 @@ def test_new_data_gets_the_baseline_of_the_fit(copy, lazy):
     data, new = weather()[:60], weather(90, seed=1)[55:]
     model = copy(PCA(3, **MONTHLY).fit(data))
     anomalies = by_xarray(data, **MONTHLY, new=new)
-    expected = Reference(by_xarray(data, **MONTHLY), 3)
+    expected = Reference(of_fit := by_xarray(data, **MONTHLY), 3)
+    expected_scores = scores_from_base(expected, anomalies, of_fit)
     given = new.sortby("lat", ascending=False)
     given = given.chunk(time=8, lon=4) if lazy else given
-    close(scores := model.transform(given), expected.scores(anomalies))
+    close(scores := model.transform(given), expected_scores)
     rebuilt = expected.denoised(anomalies) + (new - anomalies)
     close(model.inverse_transform(scores), rebuilt)
     close(model.denoise(given).sortby("lat"), rebuilt)
-    close(model.transform(given.isel(time=3)), expected.scores(anomalies)[3])
+    close(model.transform(given.isel(time=3)), expected_scores[3])
     close(model.correlation(given)[0], xr.corr(anomalies, scores[:, 0], "time"))
     assert model.get_params() == PCA(3, **MONTHLY).get_params()
     assert "each month over 2001 to 2003, less a linear trend" in str(model)
@@ -175,7 +182,7 @@ def test_the_command():
     close(facts["explained_variance"], expected.variances)
     run("transform out.zarr x.nc scores.zarr")
     for name in ("out.zarr", "scores.zarr"):
-        close(xr.open_zarr(name).scores, expected.scores(anomalies))
+        close(xr.open_zarr(name).scores, scores_from_base(expected, anomalies, anomalies))
     assert "--base-period 1961:1990 holds no sample" in refusal(
         "fit x.nc o -k 3 --base-period 1961:1990"
     )

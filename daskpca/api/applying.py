@@ -115,7 +115,7 @@ class Model:
         values, machine = self._project(new, order, "scores", impute=gaps_only)
         if matrix.sparse and matrix.lazy:  # its chunks grow when they are filled in
             values = collections.for_expansion(values, matrix.chunk_shape[1])
-        patterns = Patterns.of(model, model.coordinate_matrix(whiten=False))
+        patterns = Patterns.of(model, model.coordinate_matrix(whiten=False), self.fitted.origin)
         values, expansion = self._with_baseline(values, patterns, lambda: new.samples)
         chunks = [own[matrix.sample_ndim :] for own in matrix.chunks]
         expansion = expansion if order is None else expansion.select(order)
@@ -170,7 +170,8 @@ class Model:
 
     @cached_property
     def _patterns(self) -> Patterns:
-        return Patterns.of(self.decomposition, self.decomposition.coordinate_matrix(self.whiten))
+        model = self.decomposition
+        return Patterns.of(model, model.coordinate_matrix(self.whiten), self.fitted.origin)
 
     @cached_property
     def _shortcut(self) -> AffineScores:
@@ -212,7 +213,7 @@ class Model:
             "impute": impute or self.fitted.request.impute,
             "stage": self.anomalies(new, order),
         }
-        return Projector(self.decomposition, quantity, **options)
+        return Projector(self.decomposition, quantity, origin=self.fitted.origin, **options)
 
     def _project(
         self,

@@ -91,6 +91,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         or a coordinate along the samples. New data gets the same baseline.
     base_period : (first, last), optional
         The times over which those means are taken, both ends included; by default all.
+        The scores average 0 over them.
     detrend : bool
         Then subtract each feature's least-squares line in time.
     missing : {"mask", "drop", "impute"}
@@ -151,7 +152,6 @@ class PCA(TransformerMixin, Maps, Estimator):
     explained_variance_ = _attribute(lambda model: model.component_variances)
     explained_variance_ratio_ = _attribute(lambda model: model.shares)
     singular_values_ = _attribute(lambda model: model.singular_values)
-    mean_ = _attribute(lambda model: model.preprocessing.full_width(model.preprocessing.mean))
     scale_ = _attribute(lambda model: model.preprocessing.full_width(model.preprocessing.scale))
     noise_variance_ = _attribute(lambda model: as_if_complete(model).noise_variance)
     n_components_ = _attribute(lambda model: len(model.axes))
@@ -560,6 +560,10 @@ class PCA(TransformerMixin, Maps, Estimator):
         """
         count = parameters.component_count(n_components)
         return self._derived(self._decomposition.truncated(count), count)
+
+    @property
+    def mean_(self) -> np.ndarray:
+        return read_only(self._decomposed.center)
 
     @property
     def variance_history_(self) -> np.ndarray:

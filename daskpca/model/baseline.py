@@ -36,6 +36,8 @@ class Baseline:
     means: np.ndarray
     trend: np.ndarray
     """No rows, if there is none."""
+    base_mean: np.ndarray | None = None
+    """The mean of the anomalies over a base period, from which the scores are then counted."""
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -50,7 +52,10 @@ class Baseline:
     def select(self, columns: np.ndarray | None) -> "Baseline":
         if columns is None:
             return self
-        return Baseline(self.means.take(columns, axis=1), self.trend.take(columns, axis=1))
+        base_mean = None if self.base_mean is None else self.base_mean[columns]
+        return Baseline(
+            self.means.take(columns, axis=1), self.trend.take(columns, axis=1), base_mean
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from daskpca.model.baseline import Baseline
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.request import Request
@@ -49,3 +51,30 @@ class Fitted:
     @property
     def has_enough_samples(self) -> bool:
         return self.n_samples >= max(2, self.request.k or 0)
+
+    @property
+    def base_mean(self) -> np.ndarray | None:
+        """The mean over the base period, if there is one, of the features that are not masked."""
+        assert self.decomposition is not None
+        if self.baseline is None or self.baseline.base_mean is None:
+            return None
+        return self.baseline.base_mean[self.decomposition.preprocessing.columns]
+
+    @property
+    def center(self) -> np.ndarray:
+        """The sample whose scores are 0, over all the features."""
+        assert self.decomposition is not None
+        preprocessing, base_mean = self.decomposition.preprocessing, self.base_mean
+        return preprocessing.full_width(preprocessing.mean if base_mean is None else base_mean)
+
+    @property
+    def origin(self) -> np.ndarray:
+        """The coordinates of that sample along the axes, from which the scores are counted.
+
+        A base period moves only the scores. Samples are still rebuilt about the mean of them all.
+        """
+        assert self.decomposition is not None
+        model, base_mean = self.decomposition, self.base_mean
+        if base_mean is None:
+            return np.zeros(len(model.axes))
+        return model.axes @ ((base_mean - model.preprocessing.mean) * model.preprocessing.factor)

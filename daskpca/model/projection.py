@@ -53,7 +53,7 @@ class Projector:
 
     ``order`` says which of the model's features each column of the data is. With ``impute``,
     a row with gaps is judged by its observed values; otherwise it is an error. The data goes
-    through the ``stage`` first.
+    through the ``stage`` first. Scores are counted from the coordinates ``origin``.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class Projector:
         impute: bool = False,
         dtype: np.dtype | None = None,
         stage: Stage | None = None,
+        origin: np.ndarray | None = None,
     ) -> None:
         self._stage = stage
         self._quantity, self._impute, self._k = quantity, impute, len(model.variances)
@@ -84,6 +85,9 @@ class Projector:
             np.float32 if in_float32 else np.float64, copy=False
         )
         self._score_matrix = model.score_matrix(whiten)
+        self._scores_of_origin = None
+        if quantity == "scores" and origin is not None and origin.any():
+            self._scores_of_origin = origin @ self._score_matrix
         gaussian = as_if_complete(model)
         self._variances, self._ridge = gaussian.variances, shrinkage(gaussian)
         self._density = Density.of(gaussian)
@@ -122,6 +126,8 @@ class Projector:
         out = self._of_complete_rows(sums, scaled)
         if gappy.any():
             out[gappy] = self._of_gappy_rows(sums.take(gappy))
+        if self._scores_of_origin is not None:
+            out -= to_device_of(out, self._scores_of_origin)
         out[absent] = math.nan
         return out.astype(self.dtype, copy=False)
 

@@ -25,13 +25,19 @@ class Patterns(NamedTuple):
     mean: np.ndarray
 
     @classmethod
-    def of(cls, model: Decomposition, coordinates: np.ndarray | None = None) -> "Patterns":
-        """``coordinates`` takes the scores to coordinates along the axes, if they are not those."""
+    def of(
+        cls,
+        model: Decomposition,
+        coordinates: np.ndarray | None = None,
+        origin: np.ndarray | None = None,
+    ) -> "Patterns":
+        """For scores whose coordinates along the axes are ``scores @ coordinates + origin``."""
         preprocessing = model.preprocessing
         rows = preprocessing.back(model.axes if coordinates is None else coordinates @ model.axes)
-        return cls(
-            preprocessing.full_width(rows, 0.0), preprocessing.full_width(preprocessing.mean)
-        )
+        mean = preprocessing.mean
+        if origin is not None:
+            mean = mean + preprocessing.back(origin @ model.axes)
+        return cls(preprocessing.full_width(rows, 0.0), preprocessing.full_width(mean))
 
     def select(self, columns: np.ndarray) -> "Patterns":
         return Patterns(self.matrix.take(columns, axis=1), self.mean[columns])

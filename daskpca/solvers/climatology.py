@@ -24,10 +24,11 @@ def find_baseline(reader: Reader, timing: Timing, complete: bool, by_feature: bo
     else:
         sums = reader.read(GroupFold, timing, complete)
         tiles = sums and (sums.baseline(timing),)
-    rows = np.full((timing.n_groups + 2 * timing.detrend, reader.matrix.p), np.nan)
+    rows = np.full((timing.n_groups + 2 * timing.detrend + 1, reader.matrix.p), np.nan)
     for tile in tiles or ():
         rows[:, tile.columns] = tile.values
-    return Baseline(*np.split(rows, [timing.n_groups]))
+    means, trend = np.split(rows[:-1], [timing.n_groups])
+    return Baseline(means, trend, base_mean=None if timing.in_base.all() else rows[-1])
 
 
 def _of_columns(timing: Timing, complete: bool, tile: Tile) -> Iterator[Tile]:
@@ -65,12 +66,17 @@ class GroupSums(NamedTuple):
         return CoMoments(*(spread_columns(part.T, places, len(classes)).T for part in self.sums))
 
     def baseline(self, timing: Timing) -> Tile:
-        """A row for each group's mean, and then two for the trend, if one is wanted."""
+        """A row for each group's mean, two for a trend if one is wanted, and the ``base_mean``."""
         (groups, in_base), sums = np.divmod(self.classes, 2), self.sums
         rows = np.full((timing.n_groups, len(self.columns)), np.nan)
         rows[groups[in_base == 1]] = np.where(sums.n > 0, sums.feature_mean, np.nan)[in_base == 1]
+        base_mean = np.zeros(len(self.columns))
         if timing.detrend:
-            rows = np.vstack([rows, *_line(sums, sums.feature_mean - rows[groups])])
+            offset, slope = _line(sums, sums.feature_mean - rows[groups])
+            counts, times = sums.n[in_base == 1], sums.series_mean[in_base == 1]
+            base_mean -= offset + slope * (counts * times).sum(axis=0) / nonzero(counts.sum(axis=0))
+            rows = np.vstack([rows, offset, slope])
+        rows = np.vstack([rows, base_mean])
         return Tile(rows, np.arange(len(rows)), self.columns)
 
 

@@ -86,6 +86,8 @@ def to_root(
 def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
     """What a model needs beyond its root."""
     model = _model_group(fitted.decomposition) if fitted.decomposition else xr.Dataset()
+    if fitted.decomposition and fitted.base_mean is not None:
+        model["sample_mean"] = ("live_feature", fitted.decomposition.preprocessing.mean)
     model.attrs |= {
         "kind": layout.kind,
         "sample_dims": list(layout.sample_dims),
@@ -127,7 +129,7 @@ def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dic
         n_passes=root.attrs["n_passes"],
         n_samples=root.attrs["n_samples"],
         resolution=facts["resolution"],
-        baseline=_baseline(root, layout),
+        baseline=_baseline(root, groups["model"], layout),
         # Format 1 lacks the rest of the facts.
         kept_bytes=tuple(facts.get("kept_bytes", (0, 0))),
         validation=tuple(map(tuple, facts.get("validation", ()))),
@@ -177,7 +179,7 @@ def _feature_variables(fitted: Fitted, layout: Layout) -> dict[Hashable, xr.Vari
         own = model.preprocessing
         live = (model.components[:, own.columns], own.mean, own.scale, own.weights)
         arrays = dict(zip(_PER_FEATURE, map(own.full_width, live), strict=True))
-        arrays["patterns"] = model.patterns
+        arrays |= {"center": fitted.center, "patterns": model.patterns}
     if baseline := fitted.baseline:
         arrays |= zip(_OF_BASELINE, [baseline.means, *baseline.trend], strict=False)
     variables = {}
@@ -217,13 +219,15 @@ def _group_labels(grouping: Grouping | None) -> dict[str, tuple]:
     return {f"{_GROUP}_{name}": (_GROUP, labels) for name, labels in named}
 
 
-def _baseline(root: xr.Dataset, layout: Layout) -> Baseline | None:
+def _baseline(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Baseline | None:
     if layout.grouping is None:
         return None
     means, *trend = (
         _flat(root, layout, name) for name in _OF_BASELINE[: 1 + 2 * layout.grouping.detrend]
     )
-    return Baseline(means, np.reshape(trend, (-1, layout.size)))
+    # With a base period the center is the mean over that, and the mean of all is stored beside it.
+    base_mean = _flat(root, layout, "center") if "sample_mean" in group else None
+    return Baseline(means, np.reshape(trend, (-1, layout.size)), base_mean)
 
 
 def _grouping(root: xr.Dataset, stored: Mapping | None) -> Grouping | None:
@@ -270,6 +274,8 @@ def _decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decom
     arrays = [_flat(root, layout, name) for name in _PER_FEATURE]
     columns = np.flatnonzero(~np.isnan(arrays[1]))
     components, mean, scale, weights = (array.take(columns, axis=-1) for array in arrays)
+    if "sample_mean" in group:
+        mean = group["sample_mean"].to_numpy()
     rotation = group["rotation"].to_numpy() if "rotation" in group else None
     # Format 1 has no serial correlation, and claims a bound for the variances of filled data.
     unknown = np.full(len(components), np.nan if layout.is_xarray else 0.0)

@@ -57,6 +57,11 @@ class Preprocessed:
         self.rows = np.sqrt(self.row_weights)[:, None] * (anomalies - self.mean) * self.factor
         """The covariance is ``rows.T @ rows``."""
 
+        self.origin = np.zeros(len(spread))
+        if options.get("base_period"):
+            base = in_base_period(dates, options)[self.fitted]
+            self.origin = (mean_of(anomalies[base], own[base]) - self.mean) * self.factor
+
     def forward(self, values):
         return (values[:, self.live] - self.baseline - self.mean) * self.factor
 
@@ -67,7 +72,7 @@ class Preprocessed:
         return values
 
     def scores(self, values, axes):
-        return self._taking_part(values) @ axes[:, self.factor > 0].T
+        return self._taking_part(values) @ axes[:, self.factor > 0].T - axes @ self.origin
 
     def denoised(self, values, axes):
         return self.back(self._taking_part(values) @ axes[:, self.factor > 0].T @ axes)

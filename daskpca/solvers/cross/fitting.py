@@ -112,7 +112,8 @@ def _of_anomalies(reader: Reader, run: Run) -> tuple[Reader, list[Baseline | Non
             baselines = [found, found]
         else:
             mask = side.mask(problem.p)
-            found = Baseline(np.where(mask, found.means, 0), np.where(mask, found.trend, 0))
+            means, trend = np.where(mask, found.means, 0), np.where(mask, found.trend, 0)
+            found = Baseline(means, trend, found.base_mean)
             baselines[number] = found
         stage = Anomalies(found, side.timing, problem.by_feature)
         reader = reader.with_stage(stage, stage.in_float32())
