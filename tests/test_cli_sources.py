@@ -14,7 +14,6 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import daskpca
-from daskpca.inputs.files.location import options_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 
@@ -131,13 +130,6 @@ def test_what_http_cannot_serve(tmp_path, served, sst):
         opened(f"{served}/sst.nc")
     with pytest.raises(FileNotFoundError, match="Found nothing at"):
         opened(f"{served}/other.zarr")
-
-
-def test_storage_options_by_protocol():
-    options = {"s3": {"anon": True}}
-    assert options_for("s3://bucket/x", options) == {"anon": True}
-    assert options_for("http://127.0.0.1/x", options) is None
-    assert options_for("s3://bucket/x", {"anon": True}) == {"anon": True}
 
 
 @pytest.mark.parametrize(
