@@ -43,7 +43,7 @@ def open(
     keep : name or names, optional
         Columns of a table that are not fitted, and become the labels of its rows.
     csv_options : mapping, optional
-        DuckDB's options, where it cannot tell a file's form, as in ``{"decimal_separator": ","}``.
+        What a CSV file does not tell of its form, as in ``{"decimal_separator": ","}``.
 
     Returns
     -------

@@ -206,7 +206,7 @@ csv_options = click.option(
     "--csv-options",
     metavar="JSON",
     callback=_csv_options,
-    help="DuckDB's options, for a CSV file whose form it cannot tell. Errors name them.",
+    help="The form of a CSV file, where the file does not tell it. Errors name the options.",
 )
 checkpoint = click.option(
     "--checkpoint",

@@ -8,14 +8,14 @@ import xarray as xr
 
 from daskpca.errors import Message, Option, require
 from daskpca.inputs.files import bare, formats, groups
-from daskpca.inputs.files.cells import open_cells
 from daskpca.inputs.files.combine import holds_dates
 from daskpca.inputs.files.credentials import StorageOptions, redacting
-from daskpca.inputs.files.delimited import open_delimited
 from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.location import Location, locate
-from daskpca.inputs.files.parquet import open_parquet
-from daskpca.inputs.files.tables import Columns
+from daskpca.inputs.files.tables.cells import open_cells
+from daskpca.inputs.files.tables.column_choice import Columns
+from daskpca.inputs.files.tables.delimited import open_delimited
+from daskpca.inputs.files.tables.parquet import open_parquet
 from daskpca.inputs.storage.decoding import OutOfRange
 from daskpca.limits import require_within_limit
 
@@ -70,7 +70,7 @@ def holds_table(path: str, storage_options: StorageOptions) -> bool:
 def _open_table(sources: list[Location], kind: formats.Format, how: Opening) -> Any:
     for name in ("sample_dims", "concat_dim"):
         _refuse(how, name, "The samples of a table are its rows.")
-    columns = Columns(how.variables, how.keep)
+    columns = Columns.of(how.variables, how.keep)
     if kind == "AnnData":
         if len(sources) > 1:
             raise ValueError(
@@ -78,7 +78,6 @@ def _open_table(sources: list[Location], kind: formats.Format, how: Opening) -> 
             )
         return open_cells(sources[0], columns)
     if kind == "CSV":
-        require("duckdb", "csv")
         return open_delimited(sources, columns, how.csv_options or {}).to_dask()
     require("pyarrow", "parquet")
     return open_parquet(sources, columns).to_dask()

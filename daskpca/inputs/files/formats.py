@@ -72,13 +72,22 @@ def identify(source: Location) -> Format:
         return "AnnData" if kind == "NetCDF" and source.root.lower().endswith(".h5ad") else kind
     if source.is_file() and _DELIMITED.search(source.root):
         return "CSV"
-    if any(name.endswith(PARQUET_SUFFIXES) for name in source.files()):
+    if _holds_parquet(source):
         return "Parquet"
     raise ValueError(
         f"{source} is in no format that daskpca opens: Zarr, NetCDF (name the files, not their "
         "folder), Parquet, .csv or .tsv, .h5ad and .npy. In Python, daskpca.PCA takes any Dask "
         "array or DataFrame."
     )
+
+
+def _holds_parquet(folder: Location) -> bool:
+    """Whether a folder has Parquet files. Hive and Athena give theirs no suffix."""
+    names = folder.files()
+    if any(name.endswith(PARQUET_SUFFIXES) for name in names):
+        return True
+    visible = sorted(name for name in names if not re.search(r"(^|/)[_.]", name))
+    return any(first_bytes(folder / name) == b"PAR1" for name in visible[:10])
 
 
 def subgroups(source: Location, cftime: bool) -> dict[str, xr.Dataset]:

@@ -109,7 +109,7 @@ class ArrowDatasetInput(StreamInput):
     def batches_of(data: Any, like: Layout | None = None) -> Batches:
         example = chosen_columns(arrow.to_pandas(data.head(1)), like)
         width = len(vectors.feature_names(example.columns, vectors.widths_of(example, {})))
-        unused = arrow.to_pandas(data.schema.empty_table()).columns.difference(example.columns)
+        unused = arrow.to_pandas(arrow.empty_table(data.schema)).columns.difference(example.columns)
         names = [name for name in data.schema.names if name not in unused]  # with any index
         return Batches(
             [functools.partial(_scan, data, names, batch_rows(width))], [data.count_rows()], example

@@ -1,6 +1,6 @@
 """Arrow tables as pandas tables and back, with no Python object for any row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -10,31 +10,38 @@ from daskpca.errors import require
 
 
 def library() -> ModuleType:
+    """The module ``pyarrow``, which is optional."""
     return require("pyarrow", "parquet")
 
 
-def to_pandas(table: Any, keep: Sequence[str] = ()) -> pd.DataFrame:
-    """Of a table or a batch. The columns to ``keep`` become the index, in their own types."""
-    arrow, types = library(), library().types
-    ids = [pd.Index(pd.arrays.ArrowExtensionArray(table[name]), name=name) for name in keep]
-    table = table.drop_columns(list(keep))
+def compute() -> ModuleType:
+    """The module ``pyarrow.compute``."""
+    return require("pyarrow.compute", "parquet")
+
+
+def empty_table(schema: Any) -> Any:
+    """A table without rows. Arrow's own ``empty_table`` cannot make some types of tensors."""
+    arrow = library()
+    return arrow.table([arrow.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
+def to_pandas(table: Any) -> pd.DataFrame:
+    """A table or a batch as a DataFrame. Lists stay Arrow's, and decimals become floats."""
     for place, field in enumerate(table.schema):
-        if types.is_decimal(field.type) or types.is_null(field.type):
-            table = table.set_column(place, field.name, table[place].cast(arrow.float64()))
-    frame = table.to_pandas(types_mapper=_pandas_type, use_threads=False)
-    if not ids:
-        return frame
-    own = (
-        []
-        if counts_rows(frame.index)
-        else map(frame.index.get_level_values, range(frame.index.nlevels))
-    )
-    levels = [*ids, *own]
-    return frame.set_axis(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
+        kind = plain_type(field.type)
+        if kind != field.type:
+            table = table.set_column(place, field.name, table[place].cast(kind))
+    return table.to_pandas(types_mapper=_pandas_type, use_threads=False)
 
 
-def counts_rows(index: pd.Index) -> bool:
-    return isinstance(index, pd.RangeIndex) and index.name is None
+def plain_type(kind: Any) -> Any:
+    """The type in which values are fitted: floats for decimals and nulls, lists for tensors."""
+    arrow = library()
+    if arrow.types.is_decimal(kind) or arrow.types.is_null(kind):
+        return arrow.float64()
+    if isinstance(kind, arrow.FixedShapeTensorType):
+        return kind.storage_type
+    return kind
 
 
 def _pandas_type(kind: Any) -> Any:
@@ -44,20 +51,37 @@ def _pandas_type(kind: Any) -> Any:
     return pd.BooleanDtype() if types.is_boolean(kind) else None
 
 
+def index_of(columns: Mapping[str, Any], beside: pd.Index | None = None) -> pd.Index:
+    """Arrow's columns as an index, in their own types, and then the levels of ``beside``."""
+    levels: Sequence[pd.Index] = [
+        pd.Index(pd.arrays.ArrowExtensionArray(column), name=name)
+        for name, column in columns.items()
+    ]
+    if beside is not None and not counts_rows(beside):
+        levels = [*levels, *map(beside.get_level_values, range(beside.nlevels))]
+    return pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
+
+
+def counts_rows(index: pd.Index) -> bool:
+    """Whether the index only numbers the rows, and so labels nothing."""
+    return isinstance(index, pd.RangeIndex) and index.name is None
+
+
 def from_pandas(frame: pd.DataFrame, as_index: bool = False) -> Any:
-    """Labels of rows become columns, which are marked ``as_index`` if they came as pandas' own."""
-    if as_index and not counts_rows(frame.index):
-        return library().Table.from_pandas(frame)
-    frame = frame if counts_rows(frame.index) else frame.reset_index()
+    """A DataFrame as a table. Its labels become columns, marked as pandas' own ``as_index``."""
+    if not counts_rows(frame.index):
+        if as_index:
+            return library().Table.from_pandas(frame)
+        frame = frame.reset_index()
     columns = [frame.iloc[:, place] for place in range(frame.shape[1])]
     arrays = [library().array(column, from_pandas=column.dtype.kind != "f") for column in columns]
     return library().table(arrays, names=list(map(str, frame.columns)))
 
 
-def numbered(
-    frames: Iterable[pd.DataFrame], first: int = 0, step: int = 1, name: Any = None
-) -> Iterator[pd.DataFrame]:
-    """Rows that have no labels are counted on from batch to batch, for errors to point at."""
+def numbered(frames: Iterable[pd.DataFrame], first: int = 0) -> Iterator[pd.DataFrame]:
+    """The batches, with rows that have no labels counted on from one to the next."""
     for frame in frames:
-        counted = pd.RangeIndex(first, first := first + step * len(frame), step, name=name)
-        yield frame.set_axis(counted) if isinstance(frame.index, pd.RangeIndex) else frame
+        if isinstance(frame.index, pd.RangeIndex):
+            frame = frame.set_axis(pd.RangeIndex(first, first + len(frame)))
+        first += len(frame)
+        yield frame

@@ -9,7 +9,7 @@ import zarr
 from daskpca.errors import require
 from daskpca.inputs.files.formats import naming
 from daskpca.inputs.files.location import Location
-from daskpca.inputs.files.tables import Columns
+from daskpca.inputs.files.tables.column_choice import Columns
 from daskpca.inputs.tables.cell_matrices import KEEP, SparseGroup
 from daskpca.inputs.tables.columns import find_columns
 from daskpca.inputs.wording import listing

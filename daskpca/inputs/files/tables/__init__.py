@@ -1,0 +1,1 @@
+"""Files whose samples are rows: Parquet, CSV and AnnData."""
