@@ -215,8 +215,8 @@ def test_what_a_model_of_anomalies_refuses():
     model = PCA(2, anomalies="month", detrend=True).fit(weather()[weather().time.dt.month < 7])
     with pytest.raises(ValueError, match="month 7, a group that the fit never saw"):
         model.transform(weather())
-    with pytest.raises(ValueError, match="360_day calendar"):
-        model.transform(weather(calendar="360_day")[:3])
+    with pytest.raises(ValueError, match="time is in plain numbers"):
+        PCA(2, detrend=True).fit(weather()).transform(weather().assign_coords(time=range(72)))
     with pytest.raises(ValueError, match="no labels"):
         model.inverse_transform(np.zeros((3, 2)))
     assert not hasattr(model, "partial_fit")

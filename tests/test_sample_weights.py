@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -162,3 +163,26 @@ def test_weight_zero_is_absence_beside_gaps(missing):
 def test_refusals(weights, message):
     with pytest.raises(ValueError, match=message):
         PCA(2).fit(pd.DataFrame(X), sample_weight=weights)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    "form",
+    [np.array, lambda x: da.from_array(x, (50, 3)), lambda x: dd.from_pandas(pd.DataFrame(x), 3)],
+)
+@pytest.mark.parametrize("kept", [np.inf, 0])
+def test_a_sample_of_weight_zero_with_a_gap_has_no_scores(form, bad, kept, set_thresholds):
+    set_thresholds(most_kept_bytes=kept)
+    holed, row = X.copy(), np.flatnonzero(W == 0)[0]
+    holed[row, 1] = bad
+    right = PCA(3).fit(X, sample_weight=W).transform(X)
+    right[row] = np.nan
+    close(dask.compute(PCA(3).fit_transform(form(holed), sample_weight=W))[0], right, 1e-6)
+
+
+def test_a_month_of_weight_zero_has_no_scores():
+    data = field(48)
+    is_july = (data.time.dt.month == 7).to_numpy()
+    scores = PCA(2, anomalies="month").fit_transform(data, sample_weight=1.0 - is_july)
+    assert scores[is_july].isnull().all()
+    close(scores[~is_july], PCA(2, anomalies="month").fit_transform(data[~is_july]))

@@ -232,8 +232,8 @@ def test_something_else_is_neither_read_nor_replaced(path, make):
 
 
 def test_a_newer_format_is_neither_read_nor_replaced(written):
-    edit_root(written, lambda root: root["attributes"].update(daskpca_format=3))
-    with pytest.raises(ValueError, match=r"newer store format 3.*Upgrade"):
+    edit_root(written, lambda root: root["attributes"].update(daskpca_format=store.FORMAT + 1))
+    with pytest.raises(ValueError, match=rf"newer store format {store.FORMAT + 1}.*Upgrade"):
         store.read(written)
     assert_left_alone(written, "newer store format")
 

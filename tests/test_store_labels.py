@@ -29,7 +29,7 @@ def round_trip(tmp_path):
         path = tmp_path / "result.zarr"
         store.write(path, dataset, groups or {})
         loaded, _ = store.read(path)
-        assert loaded.attrs.pop("daskpca_format") == 2
+        assert loaded.attrs.pop("daskpca_format") == store.FORMAT
         return loaded.load(), xr.open_zarr(path).load()
 
     return write_and_open

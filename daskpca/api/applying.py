@@ -15,6 +15,7 @@ from daskpca.engine import Machine, Reader, collections, kept_rows, rowwise
 from daskpca.inputs import Input, Layout, kind_of, units
 from daskpca.inputs.coords import COMPONENT, component_coords, described
 from daskpca.inputs.layout import Order
+from daskpca.inputs.time.axis import SampleAxis
 from daskpca.model import north
 from daskpca.model.affine import AffineScores
 from daskpca.model.baseline import Anomalies, WithBaseline
@@ -47,6 +48,8 @@ class Model:
     layout: Layout
     whiten: bool
     progress: bool | None
+    lenient: bool = False
+    """Whether a sample that cannot be scored gets NaN, as one of weight 0 may in a fit."""
 
     @property
     def decomposition(self) -> Decomposition:
@@ -192,10 +195,10 @@ class Model:
         baseline, grouping = self.fitted.baseline, self.layout.grouping
         if baseline is None or grouping is None:
             return None
-        return Anomalies(baseline.select(order), grouping.timing(new.samples))
+        return Anomalies(baseline.select(order), grouping.timing(new.samples), lenient=self.lenient)
 
     def _with_baseline(
-        self, scores: Array, patterns: Patterns, samples: Callable[[], xr.DataArray | None]
+        self, scores: Array, patterns: Patterns, samples: Callable[[], SampleAxis | None]
     ) -> tuple[Array, rowwise.Expansion]:
         """What makes the data from these scores, and the scores in the form that it takes."""
         baseline, grouping = self.fitted.baseline, self.layout.grouping
@@ -212,6 +215,7 @@ class Model:
         options |= {
             "impute": impute or self.fitted.request.impute,
             "stage": self.anomalies(new, order),
+            "lenient": self.lenient,
         }
         return Projector(self.decomposition, quantity, origin=self.fitted.origin, **options)
 

@@ -18,7 +18,7 @@ from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError
 from daskpca.inputs import Input, Layout, kind_of, sample_weights, variables, weights
-from daskpca.inputs.time import times
+from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.grouping import Grouping
 from daskpca.model import serial
 from daskpca.model.baseline import Timing
@@ -190,12 +190,14 @@ class Estimator(Saved):
         own, dated = self._parameters, None
         layout, timing = self._timed(data.layout, lambda: data.samples)
         if (runs := data.runs) is not None and runs.size and not own["anomalies"]:
-            dated = times.in_years(data.samples, serial.scattered_rows(data.matrix.nominal_n))
+            dated = Grouping.required(data.samples).in_years(
+                serial.scattered_rows(data.matrix.nominal_n)
+            )
         how = own["solver"], own["progress"], runs, timing, with_scores, dated, samples
         return Job(data.matrix, self._request(data), *how), layout
 
     def _timed(
-        self, layout: Layout, samples: Callable[[], xr.DataArray | None]
+        self, layout: Layout, samples: Callable[[], SampleAxis | None]
     ) -> tuple[Layout, Timing | None]:
         """With the grouping of the samples, if anomalies are wanted."""
         if not parameters.wants_anomalies(self._parameters):
@@ -232,9 +234,11 @@ class Estimator(Saved):
             del reader  # so that what was kept is freed before the scores are written
 
             def scores() -> Any:
+                # The fit has refused every gap but those in samples of weight 0.
+                model = dataclasses.replace(self._model, lenient=samples.n_absent > 0)
                 if kept:  # only once: a second call is for a lost worker
-                    return self._model.scores_of_kept(data, kept.pop())
-                return self._scores_of(X if with_scores else None)
+                    return model.scores_of_kept(data, kept.pop())
+                return model.transform(X) if with_scores else None
 
             with machine.as_default():
                 return then(scores)
@@ -312,10 +316,13 @@ class Estimator(Saved):
         return parameters.request_for(own, weights.resolve(own["weights"], layout, data.areas))
 
     def _adopt(self, fitted: Fitted, layout: Layout) -> Self:
+        given = getattr(self, "weights", None)
+        if layout.weighting is None or given is not getattr(self, "_fitted_weights", given):
+            layout = dataclasses.replace(layout, weighting=weights.in_words(given))
         self._fitted = fitted
         self._layout = layout
         self._applied = {}
-        self._fitted_weights = getattr(self, "weights", None)
+        self._fitted_weights = given
         self.solver_ = fitted.solver
         self.n_passes_ = fitted.n_passes
         self.n_samples_ = fitted.n_samples

@@ -22,8 +22,9 @@ from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.engine.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
-from daskpca.inputs import Layout, kind_of, variables
-from daskpca.inputs.time.pairing import Shared, paired, paired_scores
+from daskpca.inputs import Input, Layout, kind_of, variables
+from daskpca.inputs.coords import Indexers, Labelled
+from daskpca.inputs.time.pairing import Shared, paired, rows_of, shared_places, within
 from daskpca.model.coupled import Coupled
 from daskpca.model.maps import Statistic
 from daskpca.solvers.dropping import advice_on_gaps
@@ -127,15 +128,12 @@ class TwoFields(Maps, Saved):
         -------
         a pair of scores on the samples that both have, or the scores of the one that was given
         """
-        x, y = (
-            None if data is None else field.transform(_filled(filler, _as_table(data)))
-            for field, filler, data in zip(
-                self._checked._fields, self._fillers, (X, Y), strict=True
-            )
-        )
-        if x is None and y is None:
+        if X is None and Y is None:
             raise ValueError("There is nothing to transform. Give X, Y, or both.")
-        return y if x is None else x if y is None else paired_scores(x, y)
+        if X is None or Y is None:
+            return self._scores(0, X) if Y is None else self._scores(1, Y)
+        X, Y = self._on_shared_samples(_as_table(X), _as_table(Y))
+        return self._scores(0, X), self._scores(1, Y)
 
     def fit_transform(self, X: Any, Y: Any) -> Any:
         """``fit``, and then ``transform``.
@@ -257,6 +255,25 @@ class TwoFields(Maps, Saved):
             jobs.append(Job(own.matrix, request, field.solver, field.progress, timing=timing))
         return shared, layouts, self._jobs(jobs)
 
+    def _scores(self, side: int, data: Any) -> Any:
+        field = self._checked._fields[side]
+        return field.transform(_filled(self._fillers[side], _as_table(data)))
+
+    def _on_shared_samples(self, X: Any, Y: Any) -> list[Any]:
+        """Both fields without the other samples, whose baseline the fit may never have seen."""
+        if not all(isinstance(data, Labelled | pd.DataFrame) for data in (X, Y)):
+            return [X, Y]
+        x, y = self._checked._fields
+        inputs = [kind_of(X).match(X, x._layout)[0], kind_of(Y).match(Y, y._layout)[0]]
+        if (places := shared_places(*inputs)) is None:
+            return [X, Y]
+        # Where one field was empty, as in every summer, the other has no baseline either.
+        usable = _have_baseline(x, inputs[0], places[0]) & _have_baseline(y, inputs[1], places[1])
+        return [
+            rows_of(data, read, within(own, usable))
+            for data, read, own in zip((X, Y), inputs, places, strict=True)
+        ]
+
     def _scores_of(self, X: Any, Y: Any) -> Sequence[Any]:
         if (X is None) != (Y is None):
             raise ValueError("Give both X and Y for their scores, or neither.")
@@ -336,6 +353,16 @@ def _filler(field: PCA, data: Any) -> PCA | None:
 
 def _filled(filler: PCA | None, data: Any) -> Any:
     return data if filler is None else filler.fill(data)
+
+
+def _have_baseline(field: PCA, data: Input, places: Indexers) -> np.ndarray:
+    """Over the sample dimensions: whether the model has a mean for each of these samples."""
+    shape = [len(along) for along in places.values()]
+    baseline, grouping = field._fitted.baseline, field._layout.grouping
+    if baseline is None or grouping is None or data.samples is None:
+        return np.ones(shape, dtype=bool)
+    groups = grouping.timing(data.samples.taken(places)).group
+    return ~np.isnan(baseline.means).all(axis=1)[groups].reshape(shape)
 
 
 def _require_base_period(field: PCA, own: Shared) -> None:

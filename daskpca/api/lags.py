@@ -9,11 +9,11 @@ import xarray as xr
 
 from daskpca.engine.collections import windows
 from daskpca.inputs import cf, kind_of
-from daskpca.inputs.coords import Labelled, names_in
+from daskpca.inputs.coords import Labelled, names_in, taken
 from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.grids.areas import BESIDE
 from daskpca.inputs.storage import stored
-from daskpca.inputs.time import joining, times
+from daskpca.inputs.time.axis import SampleAxis
 
 LAG = "lag"
 _GAP = 1.5  # times the usual step
@@ -40,7 +40,9 @@ def lagged(X: Any, lags: int | Iterable[int]) -> Any:
     if LAG in names_in(data):
         raise ValueError(f"The data has a {LAG!r} already. Rename or drop that.")
     first, last = min(steps.min(), 0), max(steps.max(), 0)
-    whole = _unbroken(data[time], last - first)
+    axis = SampleAxis.of(data, [time])
+    data = axis.recorded(data)
+    whole = _unbroken(axis, last - first)
     if not len(whole):
         raise ValueError(
             f"These lags span {last - first + 1} times, and the data has no such run without a "
@@ -55,7 +57,7 @@ def lagged(X: Any, lags: int | Iterable[int]) -> Any:
             {n: _lagged(data[n], result[n], time, steps - first) for n in moving}
         )
     labels = xr.Variable(LAG, steps, {"long_name": "lag, in steps of time"})
-    return joining.taken(result.assign_coords({LAG: labels}), {time: whole})
+    return taken(result.assign_coords({LAG: labels}), {time: whole})
 
 
 def _steps(lags: Any) -> np.ndarray:
@@ -75,17 +77,17 @@ def _as_field(X: Any) -> Labelled:
     return table.rename({table.dims[0]: "time"})
 
 
-def _unbroken(time: xr.DataArray, span: int) -> np.ndarray:
+def _unbroken(axis: SampleAxis, span: int) -> np.ndarray:
     """The places from which so many steps follow without a gap."""
-    steps = np.diff(
-        times.as_numbers(time)[0] if time.dtype.kind not in "US" else np.arange(time.size)
-    )
+    has_times = axis.time is not None and axis.time.ndim == 1
+    steps = np.diff(axis.numbers if has_times else np.arange(axis.size))
     if (steps <= 0).any():
         raise ValueError(
-            f"Lags need times that rise. Use X.sortby({time.name!r}), and drop repeats."
+            f"Lags need times that rise. Use X.sortby({axis.time_name!r}), and drop repeats."
         )
-    gaps = np.cumsum([0, *(steps > _GAP * np.median(steps) if len(steps) else ())])
-    return np.flatnonzero(gaps[span:] == gaps[: max(len(gaps) - span, 0)])
+    is_gap = steps > _GAP * np.median(steps) if len(steps) else []
+    gaps_before = np.cumsum([0, *is_gap])
+    return np.flatnonzero(gaps_before[span:] == gaps_before[: max(len(gaps_before) - span, 0)])
 
 
 def _lagged(

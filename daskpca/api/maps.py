@@ -1,5 +1,6 @@
 """Maps of data on a model's own scores, or of any field on any series, with their labels."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -213,9 +214,11 @@ def _placeholder(data: Any) -> xr.DataArray:
 
 
 def _timing(new: Input, paired: Paired, like: Grouping) -> Timing:
+    """The data's own groups and times. It borrows from the scores the labels that it lacks."""
     samples = Grouping.required(new.samples)
-    lent = [name for name in like.by if name in paired.series.coords and name not in samples.coords]
-    samples = samples.assign_coords({name: paired.series[name].variable for name in lent})
+    own, series = samples.labels.coords, paired.series
+    lent = {name: series[name].variable for name in like.by if name in {*series.coords} - {*own}}
+    samples = dataclasses.replace(samples, labels=samples.labels.assign_coords(lent))
     return Grouping.of(samples, like.parameters).timing_of_fit(samples)
 
 

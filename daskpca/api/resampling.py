@@ -9,9 +9,8 @@ import xarray as xr
 
 from daskpca.api.base import Estimator, explaining_gaps
 from daskpca.engine import Reader
-from daskpca.inputs import Input, cf, kind_of
+from daskpca.inputs import Input, kind_of
 from daskpca.inputs.coords import COMPONENT, component_coords, described
-from daskpca.inputs.time import times
 from daskpca.model.baseline import Anomalies
 from daskpca.model.bootstrap import Reduction, Resampler, block_length, interval
 from daskpca.model.decomposition import Decomposition
@@ -94,15 +93,8 @@ def _wider_job(model: Estimator, data: Input, order: np.ndarray | None) -> Job:
 
 def _in_time_order(data: Input) -> np.ndarray:
     """The rows of the matrix, with each member's times in turn."""
-    rows, samples = np.arange(data.matrix.nominal_n), data.samples
-    if samples is None or data.runs is None:
-        return rows
-    dim = cf.find_time(samples) or samples.dims[-1]
-    rows = np.moveaxis(rows.reshape(samples.shape), samples.dims.index(dim), -1)
-    if (time := times.find_time(samples)) is not None and time.dims == (dim,):
-        index = times.as_index(time)
-        rows = rows[..., index.argsort()] if index.is_unique else rows
-    return rows.ravel()
+    samples = data.samples
+    return np.arange(data.matrix.nominal_n) if samples is None else samples.rows_in_time_order()
 
 
 def _some(rows: np.ndarray, block: int) -> np.ndarray:

@@ -15,7 +15,9 @@ from daskpca.cli.showing import stored_result
 from daskpca.inputs import kind_of
 from daskpca.inputs.coords import COMPONENT, component_coords, index_coords, make_way
 from daskpca.inputs.layout import FEATURE
+from daskpca.inputs.time.series import of_unknown_stamping
 from daskpca.model.maps import Statistic
+from daskpca.store.checks import FORMAT_ATTRIBUTE
 from daskpca.store.outputs import sizes_in
 
 _MAPS: dict[Statistic, str] = {
@@ -88,7 +90,10 @@ def map_field(
         if "scores" not in stored:
             raise ValueError(f"{store.redact(result)} holds no scores. Fit it without --no-scores.")
         scores = _own_coords(stored["scores"]).load()
+        predates_periods = stored.attrs[FORMAT_ATTRIBUTE] < 3
     data = setting.open(sources, variables, [])
+    if predates_periods:
+        scores = of_unknown_stamping(scores, data)
     with setting.running():
         maps = model._maps(data, scores, list(_MAPS))
         target.write(dataset := _as_dataset(maps))

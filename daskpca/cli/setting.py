@@ -59,8 +59,8 @@ class Setting:
         allow_nameless: bool = False,
     ) -> Any:
         shared = {name: getattr(self, name) for name in Opening._fields[2:]}
-        data = open_sources(sources, Opening(variables, sample_dims, **shared), allow_nameless)
-        data = Selection(self.sel, self.months)(data)
+        how = Opening(variables, sample_dims, **shared)
+        data = open_sources(sources, how, allow_nameless, Selection(self.sel, self.months))
         return moved(data, to_workers=self.scheduler is not None) if self.gpu else data
 
     @contextmanager

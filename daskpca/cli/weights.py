@@ -22,7 +22,7 @@ def weight_files(text: str | None) -> list[str]:
 
 
 def open_weights(text: str | None, sources: Sequence[str], setting: Setting) -> Any:
-    """A variable of areas weights the variance by them. Any other multiplies the values."""
+    """A variable of cell sizes weights the variance by them. Any other multiplies the values."""
     if text is None or text in _METHODS:
         return text
     name, known = text.rpartition(":")[2], []
@@ -30,7 +30,7 @@ def open_weights(text: str | None, sources: Sequence[str], setting: Setting) -> 
         dataset = _opened(path, setting)
         if name in dataset.variables:
             variable = _steady(cf.with_grid(dataset, [name])[name])
-            return Sizes(variable) if areas.is_area(variable) else variable
+            return Sizes(variable) if areas.is_size(variable, dataset) else variable
         known += list(dataset.data_vars)
     raise ValueError(
         f"--weights names no variable {name!r}, among {listing(dict.fromkeys(known))}. Give area, "

@@ -57,7 +57,7 @@ def find_time(data: Labelled) -> Hashable | None:
         lambda dim: str(dim).lower() == "time",
         has_dates,
         is_described_as_time,
-        lambda dim: str(dim).lower() in _TIME_NAMES,
+        names_time,
         lambda dim: "time" in data.coords and data["time"].dims == (dim,),
     )
     for test in tests:
@@ -66,23 +66,41 @@ def find_time(data: Labelled) -> Hashable | None:
     return None
 
 
+def names_time(name: Hashable) -> bool:
+    return str(name).lower() in _TIME_NAMES
+
+
+def is_instantaneous(data: Labelled) -> bool:
+    """Whether ``cell_methods`` says that the values are of single moments, and not of periods."""
+    arrays = [data] if isinstance(data, xr.DataArray) else [data[name] for name in features(data)]
+    methods = [attribute(array, "cell_methods") for array in arrays]
+    return bool(methods) and all(re.search(r"time\w*: *point", text) for text in methods)
+
+
+def is_lead(coord: xr.DataArray) -> bool:
+    """Whether this is the time from the start of a forecast to when it is valid."""
+    return (
+        attribute(coord, "standard_name") == "forecast_period"
+        or (coord.dtype.kind == "m" and coord.name == "step")
+        or bool(re.fullmatch(r"lead(_?time)?", str(coord.name)))
+    )
+
+
 def time_of_single_map(data: Labelled) -> Hashable | None:
     """The scalar time of data that has only the two dimensions of a map, if it is such."""
     coords = data.coords.values()
     spanned = {dim for coord in coords if geography.is_geographic(coord) for dim in coord.dims}
-    times = [c.name for c in coords if not c.dims and str(c.name).lower() in _TIME_NAMES]
+    times = [c.name for c in coords if not c.dims and names_time(c.name)]
     return times[0] if times and len(spanned) == 2 and spanned == set(data.dims) else None
 
 
 def is_ensemble(coord: xr.DataArray) -> bool:
     """Whether this counts repeats of the same field: members, models, or leads of a forecast."""
-    name, standard_name = str(coord.name), attribute(coord, "standard_name")
     return bool(
-        _ENSEMBLE.fullmatch(name)
-        or standard_name in ("realization", "forecast_period")
+        _ENSEMBLE.fullmatch(str(coord.name))
+        or attribute(coord, "standard_name") == "realization"
         or attribute(coord, "axis") == "E"
-        or (coord.dtype.kind == "m" and name == "step")
-        or re.fullmatch(r"lead(_?time)?", name)
+        or is_lead(coord)
         or (coord.dtype.kind in "OUT" and _VARIANT_LABEL.fullmatch(str(coord.to_numpy()[0])))
     )
 
@@ -165,6 +183,17 @@ def all_features(dataset: xr.Dataset) -> xr.Dataset:
 
 def _ancillary_marks(array: xr.DataArray) -> list[str]:
     return [key for key, mark in _ANCILLARY.items() if re.fullmatch(mark, attribute(array, key))]
+
+
+def bounds_name(coord: xr.DataArray) -> str:
+    """The variable that a coordinate names as its bounds; empty if it names none."""
+    return attribute(coord, "bounds") or attribute(coord, "climatology")
+
+
+def usual_bounds_names(name: Hashable) -> list[str]:
+    """What the bounds of a coordinate are mostly called. Arithmetic can lose the attribute."""
+    after = [f"{name}_{word}" for word in ("bnds", "bounds", "bound", "vertices")]
+    return [*after, f"bounds_{name}", f"vertices_{name}"]
 
 
 def bounds(dataset: xr.Dataset) -> set[Hashable]:

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Collection, Container, Hashable, Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,13 @@ import xarray as xr
 from daskpca.engine.collections import regular
 from daskpca.inputs.units import of_difference
 
-COMPONENT = "component"
+COMPONENT, FEATURE, SAMPLE = "component", "feature", "sample"
 
 Labelled = xr.DataArray | xr.Dataset
 L = TypeVar("L", xr.DataArray, xr.Dataset)
+
+Indexers = dict[Hashable, np.ndarray]
+"""For some dimensions, the places that are wanted along each."""
 
 
 def attribute(variable: xr.DataArray | xr.Variable, key: str) -> str:
@@ -77,10 +80,21 @@ def coords_within(data: Labelled, dims: Iterable[Hashable]) -> xr.Dataset:
     return coords
 
 
-def labels_along(data: xr.DataArray, dims: tuple[Hashable, ...]) -> xr.DataArray:
-    """An array over these dimensions that holds only their coordinates."""
-    nothing = np.broadcast_to(np.int8(0), [data.sizes[dim] for dim in dims])
-    return xr.DataArray(nothing, coords_within(data, dims).coords, dims)
+def taken(data: Any, indexers: Mapping[Hashable, np.ndarray]) -> Any:
+    """As ``isel``, but with no copy or shuffle where a slice will do."""
+    slices = as_slices(indexers, data.sizes)
+    return data.isel(slices) if slices else data
+
+
+def as_slices(indexers: Mapping[Hashable, np.ndarray], sizes: Mapping[Hashable, int]) -> dict:
+    """The indexers with neighbours as a slice, and without the dimensions that are taken whole."""
+    slices: dict[Hashable, Any] = {}
+    for dim, places in indexers.items():
+        if not len(places) or (np.diff(places) != 1).any():
+            slices[dim] = places
+        elif len(places) < sizes[dim]:
+            slices[dim] = slice(places[0], places[-1] + 1)
+    return slices
 
 
 def names_in(data: Labelled) -> set[Hashable]:

@@ -14,6 +14,8 @@ import xarray as xr
 
 from daskpca.inputs import units
 from daskpca.inputs.coords import (
+    FEATURE,
+    SAMPLE,
     Labelled,
     coords_within,
     index_coords,
@@ -33,7 +35,6 @@ Kind = Literal["array", "table", "dataarray", "dataset"]
 Order = np.ndarray | None
 """For each feature of some data, which of the model's it is; None if they are in its order."""
 
-FEATURE, SAMPLE = "feature", "sample"
 _NO_COORDS = xr.Dataset()  # making one takes longer than a small fit
 
 
@@ -78,6 +79,8 @@ class Layout:
     """Of a model of anomalies."""
     widths: Widths = dataclasses.field(default_factory=dict)
     """Of a table with columns of vectors: the length of those. Each value is a feature."""
+    weighting: str | None = None
+    """How a model's features were weighted, in words; empty if they were not."""
 
     @classmethod
     def of_array(cls, width: int) -> "Layout":

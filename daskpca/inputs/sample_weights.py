@@ -8,25 +8,23 @@ import xarray as xr
 
 from daskpca.inputs.kinds.base import Input
 from daskpca.inputs.tables.columns import values_of
-from daskpca.inputs.time.joining import named_alike, shared_samples
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.joining import Side, named_alike, places_in
 from daskpca.inputs.wording import listing, number_type
+
+_WHO = "The data and sample_weight"
 
 
 def resolve(given: Any, data: Input) -> np.ndarray:
     """Labelled weights are matched to labelled data by label, and all others by position."""
     given = given.compute() if hasattr(given, "compute") else given
+    if isinstance(given, xr.DataArray | pd.Series) and data.samples is not None:
+        match = _on_rows if data.index is not None else _on_dimensions
+        given = match(given, data.samples)
+    if isinstance(given, pd.Series):
+        given = values_of(given.to_frame())[:, 0]
+    values = np.ma.asarray(given)
     shape = data.matrix.sources[0].shape[: data.matrix.sample_ndim]
-    if isinstance(given, xr.DataArray) and data.layout.is_xarray:
-        given = _on_grid(given, data.samples)
-    elif isinstance(given, pd.Series) and data.layout.is_xarray:
-        given = _on_grid(_as_field(given, data.samples), data.samples)
-    elif data.index is not None and (
-        isinstance(given, pd.Series) or getattr(given, "indexes", None)
-    ):
-        given = _by_index(given if isinstance(given, pd.Series) else given.to_series(), data.index)
-    values = np.ma.asarray(
-        values_of(given.to_frame())[:, 0] if isinstance(given, pd.Series) else given
-    )
     number_type(values.dtype, "sample_weight")
     if values.shape not in ((), shape, (data.matrix.n,)):
         raise ValueError(f"sample_weight has shape {values.shape}, and the samples have {shape}.")
@@ -40,38 +38,49 @@ def resolve(given: Any, data: Input) -> np.ndarray:
     return flat
 
 
-def _as_field(series: pd.Series, samples: Any) -> xr.DataArray:
-    field = xr.DataArray(series)
-    return field.unstack() if set(series.index.names) <= set(samples.dims) else field
-
-
-def _on_grid(weights: xr.DataArray, samples: Any) -> np.ndarray:
+def _on_dimensions(weights: xr.DataArray | pd.Series, samples: SampleAxis) -> np.ndarray:
     """Weights may run along only some of the dimensions, such as the members."""
-    weights = named_alike(samples, weights)
+    if isinstance(weights, pd.Series):
+        names = set(weights.index.names)
+        weights = xr.DataArray(weights)
+        weights = weights.unstack() if names <= set(samples.dims) else weights
+    weights = named_alike(samples.labels, weights)
     if foreign := [dim for dim in weights.dims if dim not in samples.dims]:
         raise ValueError(
             f"sample_weight runs along {listing(foreign)}, and only {listing(samples.dims)} "
             "count the samples."
         )
-    own, theirs = (
-        shared_samples(samples, weights, weights.dims, "The data and sample_weight")
-        if weights.dims
-        else ({}, {})
-    )
-    if lacking := [dim for dim in own if len(own[dim]) < samples.sizes[dim]]:
+    axis = SampleAxis.of(weights, weights.dims)
+    places = {dim: _places(Side(samples, dim), Side(axis, dim)) for dim in weights.dims}
+    if lacking := [dim for dim, found in places.items() if (found < 0).any()]:
         raise ValueError(
             f"sample_weight lacks some of the data's labels along {listing(lacking)}. "
             "A weight of zero leaves a sample out."
         )
-    return weights.variable[theirs].set_dims(dict(samples.sizes)).to_numpy()
+    return weights.variable[places].set_dims(dict(samples.labels.sizes)).to_numpy()
 
 
-def _by_index(weights: pd.Series, index: pd.Index) -> pd.Series:
-    if weights.index.equals(index):
-        return weights
-    if not (weights.index.is_unique and index.isin(weights.index).all()):
+def _on_rows(weights: xr.DataArray | pd.Series, samples: SampleAxis) -> Any:
+    if isinstance(weights, xr.DataArray):
+        if not weights.indexes:
+            return weights
+        weights = weights.to_series()
+    axis = SampleAxis.of_table(weights.index)
+    places = _places(Side(samples, samples.dims[0]), Side(axis, axis.dims[0]))
+    if (places < 0).any():
         raise ValueError(
-            "sample_weight is matched to the rows by its index, which lacks or repeats some of "
-            "their labels. To match by position, pass sample_weight.to_numpy()."
+            "sample_weight is matched to the rows by its index, which lacks some of their labels. "
+            "To match by position, pass sample_weight.to_numpy()."
         )
-    return weights.reindex(index)
+    return weights.iloc[places]
+
+
+def _places(samples: Side, weights: Side) -> np.ndarray:
+    """Weights are made for the data. So if they have all its stamps, those mean the same."""
+    own, given = samples.labels, weights.labels
+    if own is not None and given is not None and weights.axis.periods is None:
+        if given.equals(own):
+            return np.arange(len(own))
+        if given.is_unique and (places := given.get_indexer(own)).min(initial=0) >= 0:
+            return places
+    return places_in(samples, weights, _WHO)

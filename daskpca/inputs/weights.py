@@ -20,13 +20,32 @@ from daskpca.inputs.wording import listing, number_type
 _BY_AREA = Message("Use ", Option("weights", "area"), ".")
 _BY_BOUNDS = Message("If the cells have bounds, ", Option("weights", "area"), " does without it.")
 
+_METHODS = {
+    "area": "area, whose root multiplies the values",
+    "coslat": "coslat, the root of the cosine of latitude",
+}
+
 Areas = Callable[[Field], xr.DataArray]
 
 
 class Sizes(NamedTuple):
-    """Weights that are given as the areas of the cells."""
+    """Weights that are given as the sizes of the cells: their areas, volumes or thicknesses."""
 
     areas: xr.DataArray
+
+
+def in_words(weights: Any) -> str:
+    """What a summary says of the parameter ``weights``; empty if there are none."""
+    if weights is None:
+        return ""
+    if isinstance(weights, str):
+        return _METHODS.get(weights, "as given, multiplying the values")
+    if isinstance(weights, Sizes):
+        return f"{weights.areas.name}, whose root multiplies the values"
+    if isinstance(weights, Mapping):
+        return f"as given for {listing(weights)}"
+    name = getattr(weights, "name", None) if isinstance(weights, xr.DataArray | pd.Series) else None
+    return f"{'as given' if name is None else name}, multiplying the values"
 
 
 def resolve(weights: Any, layout: Layout, areas_of: Areas) -> np.ndarray:

@@ -67,6 +67,8 @@ class Anomalies:
     by_feature: bool = False
     """Whether the tiles are whole columns, which must stay whole."""
     dtype: DTypeLike = np.float64
+    lenient: bool = False
+    """Whether a row whose group has no mean becomes NaN. Otherwise it is an error."""
 
     def in_float32(self) -> "Anomalies":
         """One whose error is the rounding of each anomaly, and not that of its baseline."""
@@ -91,7 +93,8 @@ class Anomalies:
 
     def _of(self, tile: Tile) -> Array:
         values, groups, xp = tile.values, self.timing.group[tile.rows], namespace(tile.values)
-        if (unknown := self._unknown[groups]).any() and not xp.isnan(values[unknown]).all():
+        unknown = self._unknown[groups]
+        if not self.lenient and unknown.any() and not xp.isnan(values[unknown]).all():
             raise ValueError(
                 "Some samples belong to a group that had no data in the base period, so their "
                 "anomalies are unknown. Leave them out, or fit with a period that covers them."

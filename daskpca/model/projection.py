@@ -53,7 +53,8 @@ class Projector:
 
     ``order`` says which of the model's features each column of the data is. With ``impute``,
     a row with gaps is judged by its observed values; otherwise it is an error. The data goes
-    through the ``stage`` first. Scores are counted from the coordinates ``origin``.
+    through the ``stage`` first. Scores are counted from the coordinates ``origin``. With
+    ``lenient``, a row that would be an error gives NaN.
     """
 
     def __init__(
@@ -67,8 +68,9 @@ class Projector:
         dtype: np.dtype | None = None,
         stage: Stage | None = None,
         origin: np.ndarray | None = None,
+        lenient: bool = False,
     ) -> None:
-        self._stage = stage
+        self._stage, self._lenient = stage, lenient
         self._quantity, self._impute, self._k = quantity, impute, len(model.variances)
         self.dtype = np.dtype(dtype)
         self.width = self._k if quantity == "scores" else 1
@@ -120,6 +122,9 @@ class Projector:
         """The quantity from sums over all columns. The rows of Z make small errors exact."""
         absent = sums.gaps == self._density.dimension
         gappy = (sums.gaps > 0) & ~absent
+        if self._lenient and not self._impute:
+            absent |= gappy
+            gappy[:] = False
         if not self._impute and gappy.any():
             row = int(gappy.argmax())
             raise BadValueError(False, int(rows[row]), int(sums.gap_column[row]))
@@ -188,7 +193,9 @@ class Projector:
         gaps, bad = xp.isnan(tile.values), xp.isinf(tile.values)
         if not self._impute:
             bad |= gaps & ~gaps.all(axis=1, keepdims=True)
-        if bad.any():
+        if self._lenient:
+            gaps |= bad
+        elif bad.any():
             raise tile.first_bad_value(bad)
         sums.gaps[:] = gaps.sum(axis=1)
         sums.gap_column[:] = to_device_of(axes, tile.columns)[gaps.argmax(axis=1)] * gaps.any(

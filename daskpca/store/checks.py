@@ -15,7 +15,7 @@ from daskpca.inputs.files.location import Location
 from daskpca.limits import MOST
 from daskpca.store.groups import recipe_of
 
-FORMAT = 2
+FORMAT = 3
 FORMAT_ATTRIBUTE = "daskpca_format"
 ROOT = "zarr.json"
 CLAIM = ".daskpca-claim"

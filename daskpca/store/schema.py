@@ -22,6 +22,7 @@ from daskpca.inputs.coords import (
 from daskpca.inputs.layout import Field, Layout
 from daskpca.inputs.time.grouping import Grouping
 from daskpca.inputs.units import ratio, squared
+from daskpca.inputs.weights import in_words
 from daskpca.model.baseline import Baseline
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
@@ -93,6 +94,7 @@ def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
         "sample_dims": list(layout.sample_dims),
         "column_levels": list(layout.column_levels),
         "widths": dict(layout.widths),
+        "weighting": layout.weighting,
         "coords": list(layout.coords.coords),
         "fields": [
             {"name": f.name, "dims": list(f.dims), "attrs": dict(f.attrs)} for f in layout.fields
@@ -118,7 +120,8 @@ def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dic
             "This store holds transformed data, and no model. Give the result of a fit."
         )
     facts, parameters = groups["model"].attrs, json.loads(root.attrs["parameters"])
-    layout = _layout(root, facts)
+    weighting = facts.get("weighting", in_words(parameters["weights"]))  # new in format 3
+    layout = dataclasses.replace(_layout(root, facts), weighting=weighting)
     weights = (
         np.ones(layout.size) if parameters["weights"] is None else _flat(root, layout, "weights")
     )
@@ -231,8 +234,11 @@ def _baseline(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Baseline |
 
 
 def _grouping(root: xr.Dataset, stored: Mapping | None) -> Grouping | None:
-    keys = tuple(root[f"{_GROUP}_{name}"].to_numpy() for name in stored["by"]) if stored else ()
-    return Grouping(**stored, keys=keys) if stored else None
+    if not stored:
+        return None
+    keys = tuple(root[f"{_GROUP}_{name}"].to_numpy() for name in stored["by"])
+    # The groups and the trend of format 2 are those of the stamps, whatever the bounds said.
+    return Grouping(**{"by_stamps": True, **stored}, keys=keys)
 
 
 def _component_variables(model: Decomposition, units: str | None) -> dict[str, xr.Variable]:

@@ -8,15 +8,16 @@ import xarray as xr
 
 from daskpca.errors import Message, Option, require
 from daskpca.inputs.files import bare, formats, groups
-from daskpca.inputs.files.combine import holds_dates
 from daskpca.inputs.files.credentials import StorageOptions, redacting
 from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.location import Location, locate
+from daskpca.inputs.files.selection import Selection
 from daskpca.inputs.files.tables.cells import open_cells
 from daskpca.inputs.files.tables.column_choice import Columns
 from daskpca.inputs.files.tables.delimited import open_delimited
 from daskpca.inputs.files.tables.parquet import open_parquet
 from daskpca.inputs.storage.decoding import OutOfRange
+from daskpca.inputs.time.dates import holds_dates
 from daskpca.limits import require_within_limit
 
 _TABLES = {"Parquet", "CSV", "AnnData"}
@@ -35,8 +36,16 @@ class Opening(NamedTuple):
     csv_options: Mapping[str, Any] | None = None
 
 
-def open_sources(paths: Sequence[str], how: Opening, allow_nameless: bool = False) -> Any:
-    """With ``allow_nameless``, a bare array stands in for whatever was chosen."""
+def open_sources(
+    paths: Sequence[str],
+    how: Opening,
+    allow_nameless: bool = False,
+    selection: Selection = Selection(),  # noqa: B008
+) -> Any:
+    """The ``selection`` of the files' data.
+
+    With ``allow_nameless``, a bare array stands in for whatever was chosen.
+    """
     with redacting(" ".join(paths), how.storage_options):
         require_within_limit(len(paths), "files")
         sources = [
@@ -50,16 +59,17 @@ def open_sources(paths: Sequence[str], how: Opening, allow_nameless: bool = Fals
                 raise ValueError(
                     f"{min(tables)} cannot be combined with {min(others)}. Give one kind."
                 )
-            return _open_table(sources, kinds[0], how)
+            return selection.applied_to(_open_table(sources, kinds[0], how))
         _refuse(how, "keep", "A grid keeps its coordinates anyway, and has no columns.")
         opened, names = groups.with_subgroups(
             sources, kinds, _open_datasets(sources, kinds), how.variables
         )
         nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)
         outside = how.valid_range or "refuse"
-        return open_fields(
-            opened, [] if nameless else names, how.sample_dims, outside, how.concat_dim
+        data = open_fields(
+            opened, [] if nameless else names, how.sample_dims, outside, how.concat_dim, selection
         )
+        return selection.applied_to(data, how.sample_dims)
 
 
 def holds_table(path: str, storage_options: StorageOptions) -> bool:
@@ -91,7 +101,10 @@ def _refuse(how: Opening, name: str, why: str) -> None:
 def _open_datasets(sources: list[Location], kinds: list[formats.Format]) -> list[xr.Dataset]:
     """With one type of dates: xarray gives NumPy's up to the year 2262, and cftime's after it."""
     datasets = list(map(formats.open_dataset, sources, kinds))
-    types = {c.dtype.kind for one in datasets for c in one.coords.values() if holds_dates(c)}
+    coords = [coord for one in datasets for coord in one.coords.variables.values()]
+    types = {
+        coord.dtype.kind for coord in coords if coord.dtype.kind in "MO" and holds_dates(coord)
+    }
     return (
         datasets
         if len(types) < 2

@@ -9,8 +9,13 @@ import xarray as xr
 
 from daskpca.errors import Message, Option
 from daskpca.inputs import cf, units
+from daskpca.inputs.coords import taken
 from daskpca.inputs.grids import grid_labels
 from daskpca.inputs.grids.matching import Sides, shared_positions
+from daskpca.inputs.time import periods
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.dates import DAY, MONTH, Unit
+from daskpca.inputs.time.joining import Side, places_in
 from daskpca.inputs.variables import field_of
 from daskpca.inputs.wording import listing
 
@@ -41,8 +46,7 @@ def as_members(pieces: list[Piece], dim: Hashable) -> list[Piece]:
 
     Otherwise the label is the part of its path that tells it from other files of the same times.
     """
-    time = cf.find_time(pieces[0].field)
-    starts = [str(piece.field[time].to_numpy()[:1]) if time else "" for piece in pieces]
+    starts = [_start(SampleAxis.of_time(piece.field)) for piece in pieces]
     labels: list = [
         piece.field.coords[dim].to_numpy()[()] if dim in piece.field.coords else None
         for piece in pieces
@@ -55,6 +59,18 @@ def as_members(pieces: list[Piece], dim: Hashable) -> list[Piece]:
         )
         for piece, label in zip(pieces, labels, strict=True)
     ]
+
+
+def _start(axis: SampleAxis) -> str:
+    """A label of the first time, which is the same in any calendar and wherever it is stamped."""
+    if axis.time is None or not axis.dims:
+        return ""
+    if axis.is_doubtful or axis.dates is None:
+        return str(axis.time.to_numpy()[:1])
+    unit: Unit = "second"
+    if DAY <= axis.step < np.inf:
+        unit = "month" if axis.step >= MONTH else "day"
+    return str(axis.dates.keys(unit)[:1])
 
 
 def _by_path(paths: list[str], starts: list[str], dim: Hashable) -> list[str]:
@@ -91,7 +107,7 @@ def _concatenate(pieces: list[Piece], dim: Hashable) -> Piece:
     first = pieces[0]
     pieces = [first, *(on_grid_of(first, piece, along=dim) for piece in pieces[1:])]
     if dim == cf.find_time(first.field):
-        pieces = _in_time_order(pieces, dim)
+        pieces = _with_common_periods(_in_time_order(pieces, dim))
     fields = _with_common_coordinates([piece.field for piece in pieces])
     joined = xr.concat(fields, dim, coords="minimal", compat="override", join="exact")
     return Piece(first.origin, joined)
@@ -121,6 +137,8 @@ def _check_same_quantity(first: Piece, other: Piece) -> None:
 def on_grid_of(first: Piece, other: Piece, along: Hashable | None) -> Piece:
     """``other`` in the order and with the labels of ``first``, in their shared dimensions."""
     dims = tuple(dim for dim in first.field.dims if dim != along and dim in other.field.dims)
+    if (time := cf.find_time(first.field)) in dims:
+        other = _at_times_of(first, other, time)
     who = Sides(f"{other.field.name!r} in {other.origin}", first.origin)
     own, given = (grid_labels.grid_coords(piece.field, [along], dims) for piece in (first, other))
     places = shared_positions(
@@ -130,6 +148,41 @@ def on_grid_of(first: Piece, other: Piece, along: Hashable | None) -> Piece:
     labels = {name: coord.variable for name, coord in own.coords.items() if coord.dims}
     same = {n: v for n, v in labels.items() if n in field.coords and along not in field[n].dims}
     return Piece(other.origin, field.assign_coords(same))
+
+
+def _at_times_of(first: Piece, other: Piece, dim: Hashable) -> Piece:
+    """``other`` with the stamps and the calendar of ``first``, which must have the same periods."""
+    own, given = (Side(SampleAxis.of(piece.field, [dim]), dim) for piece in (first, other))
+    if not (own.is_dated and given.is_dated):
+        return other
+    who = f"{first.field.name!r} in {first.origin} and {other.field.name!r} in {other.origin}"
+    places = places_in(own, given, who)
+    if not np.array_equal(np.sort(places), np.arange(given.size)):
+        raise Sides(f"{other.field.name!r} in {other.origin}", first.origin).another_grid(
+            f"its {dim!r} has {given.size} times from {given.span}, which are not the same "
+            f"periods as the {own.size} from {own.span}"
+        )
+    labels = {name: c.variable for name, c in first.field.coords.items() if c.dims == (dim,)}
+    field = taken(other.field, {dim: places})
+    field = field.drop_vars([*labels, periods.START, periods.END], errors="ignore")
+    return Piece(other.origin, field.assign_coords(labels))
+
+
+def _with_common_periods(pieces: list[Piece]) -> list[Piece]:
+    """If any piece needs its bounds to be read rightly, all of them keep theirs."""
+    bounded = [piece for piece in pieces if periods.START in piece.field.coords]
+    if len(bounded) in (0, len(pieces)):
+        return pieces
+    kept = []
+    for piece in pieces:
+        if (axis := SampleAxis.of_time(piece.field)).periods is None:
+            raise ValueError(
+                f"The stamps in {bounded[0].origin} do not name the periods that they stand for, "
+                f"and {piece.origin} has no bounds to tell whether its own do. Give it bounds, as "
+                "CDO's settbounds does."
+            )
+        kept.append(Piece(piece.origin, axis.recorded(piece.field, explicitly=True)))
+    return kept
 
 
 def _reordering(places: np.ndarray, dims: tuple[Hashable, ...], who: Sides) -> dict:
@@ -153,61 +206,58 @@ def _with_common_coordinates(fields: list[xr.DataArray]) -> list[xr.DataArray]:
     return [field.drop_vars(unshared, errors="ignore") for field in fields]
 
 
-def _in_time_order(pieces: list[Piece], time: Hashable) -> list[Piece]:
-    """By the first clock that tells the files apart: some models restart the index in each."""
-    pieces = [piece for piece in pieces if piece.field.sizes[time]] or pieces[:1]
-    first = pieces[0].field
-    clocks = [
-        name
-        for name, coord in first.coords.items()
-        if coord.dims == (time,) and coord.size and (name == time or holds_dates(coord))
-    ]
-    overlaps = []
-    for name in sorted(clocks, key=lambda name: (not holds_dates(first[name]), name != time)):
-        readings = _readings(pieces, name)
-        if not (overlap := _overlap(pieces, readings)):
-            return [pieces[i] for i in np.argsort([times[0] for times in readings])]
-        if holds_dates(first[name]) or " since " in str(first[name].attrs.get("units")):
-            overlaps.append(overlap)
-    if overlaps:
-        ways = (
-            ". If the files overlap, trim them, or those times would count twice. If they are "
-            "members of an ensemble, join them with "
-        )
-        raise ValueError(Message(overlaps[0], ways, Option("concat_dim", "member"), "."))
-    return pieces
-
-
-def _readings(pieces: list[Piece], clock: Hashable) -> list[np.ndarray]:
-    def reckoning(piece: Piece) -> list | None:
-        """What times must share to be compared. Each cftime calendar has a type of its own."""
-        coord = piece.field.coords.get(clock)
-        if coord is None or coord.dtype.kind == "M":
-            return coord if coord is None else ["the standard calendar"]
-        calendar = getattr(coord.to_numpy()[0], "calendar", coord.attrs.get("calendar"))
-        return list(filter(None, [coord.attrs.get("units"), calendar]))
-
-    for piece in pieces[1:]:
-        if reckoning(piece) != reckoning(pieces[0]):
-            raise ValueError(
-                f"{clock!r} is reckoned in {listing(reckoning(pieces[0]) or ())} in "
-                f"{pieces[0].origin}, and in {listing(reckoning(piece) or ())} in {piece.origin}, "
-                "so the files cannot be put in order. Give them the same units and calendar."
-            )
-    return [piece.field[clock].to_numpy() for piece in pieces]
-
-
-def _overlap(pieces: list[Piece], readings: list[np.ndarray]) -> str | None:
-    holders: dict[Hashable, Piece] = {}
-    for piece, times in zip(pieces, readings, strict=True):
-        for time in times:
-            if (holder := holders.setdefault(time, piece)) is not piece:
-                return f"{holder.origin} and {piece.origin} both hold the time {time}"
-    return None
-
-
-def holds_dates(coordinate: xr.DataArray) -> bool:
-    first = (
-        coordinate.to_numpy().flat[0] if coordinate.dtype == object and coordinate.size else None
+def _in_time_order(pieces: list[Piece], dim: Hashable) -> list[Piece]:
+    """The pieces from the earliest on. A time that two of them hold is an error."""
+    pieces = [piece for piece in pieces if piece.field.sizes[dim]] or pieces[:1]
+    axes = [SampleAxis.of(piece.field, [dim]) for piece in pieces]
+    _require_one_reckoning(pieces, axes)
+    if any(axis.time is None or not axis.size for axis in axes):
+        return pieces
+    readings = _readings(axes)
+    if not (overlap := _overlap(pieces, axes, readings)):
+        return [pieces[i] for i in np.argsort([times[0] for times in readings])]
+    if axes[0].stamps is None and " since " not in _reckoning(axes[0])[0]:
+        return pieces  # some models count the steps of each file from 0
+    ways = (
+        ". If the files overlap, trim them, or those times would count twice. If they are "
+        "members of an ensemble, join them with "
     )
-    return coordinate.dtype.kind == "M" or hasattr(first, "calendar")
+    raise ValueError(Message(overlap, ways, Option("concat_dim", "member"), "."))
+
+
+def _reckoning(axis: SampleAxis) -> list[str]:
+    """What times must share to be put on one axis."""
+    if axis.time is None:
+        return []
+    if axis.time.dtype.kind in "iuf":
+        return [str(axis.time.attrs.get(key, "")) for key in ("units", "calendar")]
+    return [str(axis.calendar)]
+
+
+def _require_one_reckoning(pieces: list[Piece], axes: list[SampleAxis]) -> None:
+    first = _reckoning(axes[0])
+    for piece, axis in zip(pieces, axes, strict=True):
+        if first and (own := _reckoning(axis)) != first:
+            raise ValueError(
+                f"{axes[0].time_name!r} is reckoned in {listing(filter(None, first))} in "
+                f"{pieces[0].origin}, and in {listing(filter(None, own))} in {piece.origin}, so "
+                "the files cannot be put in order. Give them the same units and calendar."
+            )
+
+
+def _readings(axes: list[SampleAxis]) -> list[np.ndarray]:
+    """For each piece, numbers that rise with time, and are equal where periods are."""
+    if all(axis.periods is not None for axis in axes):
+        return [axis.periods.middles.days for axis in axes if axis.periods]
+    return [axis.numbers for axis in axes]
+
+
+def _overlap(pieces: list[Piece], axes: list[SampleAxis], readings: list[np.ndarray]) -> str | None:
+    holders: dict[float, Piece] = {}
+    for piece, axis, times in zip(pieces, axes, readings, strict=True):
+        for place, time in enumerate(times.tolist()):
+            if (holder := holders.setdefault(time, piece)) is not piece:
+                assert axis.time is not None
+                stamp = axis.time.to_numpy()[place]
+                return f"{holder.origin} and {piece.origin} both hold the time {stamp}"
+    return None

@@ -1,6 +1,6 @@
 """Choose the variables of gridded sources."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,12 +9,18 @@ import xarray as xr
 
 from daskpca.errors import Message, Option
 from daskpca.inputs import cf
+from daskpca.inputs.coords import taken
 from daskpca.inputs.files import bare
 from daskpca.inputs.files.combine import Piece, as_members, merge, on_grid_of, stack
 from daskpca.inputs.files.location import Location
-from daskpca.inputs.grids import areas
+from daskpca.inputs.files.selection import Selection
+from daskpca.inputs.grids import areas, regions
 from daskpca.inputs.storage import stored
 from daskpca.inputs.storage.decoding import OutOfRange
+from daskpca.inputs.time import periods
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.dates import read_dates
+from daskpca.inputs.variables import field_of
 from daskpca.inputs.wording import listing
 
 Opened = Sequence[tuple[Location, xr.Dataset]]
@@ -26,28 +32,76 @@ def open_fields(
     sample_dims: Sequence[Hashable],
     outside: OutOfRange,
     concat_dim: Hashable | None,
+    selection: Selection,
 ) -> Any:
-    """One variable as a DataArray, several as a Dataset, a nameless matrix as a Dask array."""
+    """One variable as a DataArray, several as a Dataset, a nameless matrix as a Dask array.
+
+    The files need to fit together only within the ``selection``, which is still to be applied.
+    """
     names = _known(opened, variables) if variables else [_obvious(opened, sample_dims)]
     pieces: dict[Hashable, list[Piece]] = defaultdict(list)
     for source, dataset in opened:
         for name in filter(dataset.data_vars.__contains__, names):
             field = _with_member(cf.with_grid(dataset, names)[name], dataset, concat_dim)
-            pieces[name].append(_piece(source, field, sample_dims, outside))
+            pieces[name].append(_piece(source, field, dataset, sample_dims, outside))
+    pieces = {name: _with_doubt(pieces[name]) for name in names}
+    pieces = _narrowed(pieces, selection, sample_dims)
     fields = [_joined(pieces[name], sample_dims, concat_dim) for name in names]
     used = {str(source) for source, dataset in opened if dataset.data_vars.keys() & names}
     for source, dataset in opened:
         if str(source) not in used:
-            _check_adds_no_times(source, dataset, fields[0].field)
+            _check_adds_no_times(source, dataset, fields[0].field, selection)
     fields = [_with_areas(piece, opened) for piece in fields]
     if len(fields) > 1:
         return cf.all_features(merge(fields))
     field = fields[0].field
     if field.name != bare.NAME:
         return field
-    return (
-        field.data if field.dims == bare.default_dims(2) and not sample_dims else field.rename(None)
-    )
+    is_matrix = field.dims == bare.default_dims(2) and not sample_dims
+    return field.data if is_matrix else field.rename(None)
+
+
+def _with_doubt(pieces: list[Piece]) -> list[Piece]:
+    """Files may name bounds that they lack. Then only the whole series hints at their stamps."""
+    if not any(map(cf.bounds_name, pieces[0].field.coords.values())):
+        return pieces
+    axes = [SampleAxis.of_time(piece.field) for piece in pieces]
+    lacking = [axis for axis in axes if axis.time is not None and cf.bounds_name(axis.time)]
+    stamps = [axis.stamps for axis in lacking if axis.periods is None and axis.stamps]
+    if not stamps or len({dates.calendar for dates in stamps}) > 1:
+        return pieces
+    whole = read_dates(np.unique(np.concatenate([dates.index for dates in stamps])), {})
+    if not (whole and periods.begins_like_ends(whole)) or cf.is_instantaneous(pieces[0].field):
+        return pieces
+    return [
+        Piece(piece.origin, periods.in_doubt(piece.field, axis.time_name))
+        if axis.periods is None
+        else piece
+        for piece, axis in zip(pieces, axes, strict=True)
+    ]
+
+
+def _narrowed(
+    pieces: dict[Hashable, list[Piece]], selection: Selection, sample_dims: Sequence[Hashable]
+) -> dict[Hashable, list[Piece]]:
+    """The pieces within the selection, along the time and wherever they differ in size."""
+    fields = [piece.field for own in pieces.values() for piece in own]
+    if selection.is_everything or len(fields) == 1:
+        return pieces
+    sizes = {pair for field in fields for pair in field.sizes.items()}
+    counts = Counter(dim for dim, _ in sizes)
+    dims = {dim for dim, count in counts.items() if count > 1} | {cf.find_time(fields[0])}
+
+    def within(piece: Piece) -> Piece:
+        own = dims.intersection(piece.field.dims)
+        places = {dim: selection.places_along(piece.field, dim, sample_dims) for dim in own}
+        return Piece(piece.origin, taken(piece.field, places))
+
+    # Where nothing is left, the selection will say so of the whole.
+    return {
+        name: [piece for piece in map(within, own) if piece.field.size] or own
+        for name, own in pieces.items()
+    }
 
 
 def _joined(pieces: list[Piece], sample_dims: Sequence[Hashable], along: Hashable | None) -> Piece:
@@ -67,6 +121,9 @@ def _with_areas(piece: Piece, opened: Opened) -> Piece:
     for source, other in [pair for pair in opened if name in pair[1].variables][:1]:
         stated = areas.steady(cf.with_grid(other)[name])
         if set(stated.dims) <= set(field.dims):
+            stated = regions.cropped(
+                stated, field_of(field, stated.dims), field.coords.to_dataset()
+            )
             aligned = on_grid_of(piece, Piece(str(source), stated), along=None).field
             field = field.assign_coords({name: (aligned.dims, aligned.to_numpy(), stated.attrs)})
     field.encoding[areas.BESIDE] = areas.describing(dataset)
@@ -80,10 +137,17 @@ def _with_member(field: xr.DataArray, dataset: xr.Dataset, dim: Hashable | None)
     return field.assign_coords({dim: label}) if is_lacking and isinstance(label, str) else field
 
 
-def _check_adds_no_times(source: Location, dataset: xr.Dataset, field: xr.DataArray) -> None:
+def _check_adds_no_times(
+    source: Location, dataset: xr.Dataset, field: xr.DataArray, selection: Selection
+) -> None:
     """A file of other variables may be left out. One of other times would be a silent hole."""
     time = cf.find_time(field)
-    if time in dataset.coords and set(np.ravel(dataset[time])) - set(np.ravel(field[time])):
+    if time not in dataset.coords:
+        return
+    times = np.ravel(dataset[time])
+    if time in dataset.dims:
+        times = times[selection.places_along(dataset, time)]
+    if set(times) - set(np.ravel(field[time])):
         raise ValueError(
             f"{source} has times that the other files lack, and no variable {field.name!r}. It "
             f"has {listing(dataset.data_vars)}. Rename the variable there, or leave that file out."
@@ -126,13 +190,24 @@ def _candidates(dataset: xr.Dataset, sample_dims: Sequence[Hashable]) -> list[Ha
 
 
 def _piece(
-    source: Location, field: xr.DataArray, sample_dims: Sequence[Hashable], outside: OutOfRange
+    source: Location,
+    field: xr.DataArray,
+    dataset: xr.Dataset,
+    sample_dims: Sequence[Hashable],
+    outside: OutOfRange,
 ) -> Piece:
+    """One file's part of a variable: lazy, and labelled with what the file says of its periods."""
     # A file of one time step, or of one member, often holds that label as a scalar.
     wanted = sample_dims or (["time"] if cf.find_time(field) is None else [])
     scalars = [name for name in wanted if name in field.coords and not field[name].ndim]
     lazy = stored.lazily_decoded(field, _samples(field, sample_dims), outside, str(source))
-    return Piece(str(source), lazy.expand_dims(scalars))
+    lazy = lazy.expand_dims(scalars)
+    axis = SampleAxis.of_time(lazy)
+    if axis.time_name in lazy.coords and periods.are_mentioned(lazy[axis.time_name], dataset):
+        # Noting that nothing is known keeps the search for bounds to this dataset.
+        lazy = periods.recorded(lazy, axis.time_name, periods.Finding())
+        lazy = SampleAxis.of_time(lazy, dataset).recorded(lazy)
+    return Piece(str(source), lazy)
 
 
 def _samples(field: xr.DataArray, sample_dims: Sequence[Hashable]) -> list[Hashable]:

@@ -1,6 +1,12 @@
-"""A region, a period and some months of a field, chosen by label."""
+"""A region, a period and some months of a field, chosen by label.
 
-from collections.abc import Hashable, Mapping, Sequence
+``Selection.cut`` turns labels into indexes, from the coordinates alone. ``Cut.applied_to`` takes
+those from the data.
+"""
+
+import functools
+import operator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,136 +14,267 @@ import xarray as xr
 
 from daskpca.errors import Message, Option
 from daskpca.inputs import cf
+from daskpca.inputs.coords import Indexers, Labelled, taken
 from daskpca.inputs.grids import geography
-from daskpca.inputs.time import times
-from daskpca.inputs.time.joining import taken
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.dates import read_dates
 
 Range = tuple[str | None, str | None]
+Wanted = str | Range
 _ROUNDING = 1e-6  # of labels that went through float32
 
 
+class Cut(NamedTuple):
+    """A selection as indexes."""
+
+    places: Indexers
+    """Along each dimension that is cut, in the order in which they are wanted."""
+    single: frozenset[Hashable]
+    """The dimensions of which one label was asked for, and which become scalars."""
+    renumbered: dict[Hashable, np.ndarray]
+    """New labels for a longitude whose region crosses the end of the axis."""
+    mask: xr.Variable | None
+    """Of what is cut out, the part to keep, where that is no box."""
+
+    def applied_to(self, data: Any) -> Any:
+        data = taken(data, {d: at for d, at in self.places.items() if d not in self.renumbered})
+        for dim, labels in self.renumbered.items():
+            data = _in_runs(data, dim, self.places[dim])
+            data = data.assign_coords({dim: (dim, labels, data[dim].attrs)})
+        if self.mask is not None:
+            masked = data.where(xr.DataArray(self.mask))
+            masked.encoding = data.encoding
+            data = masked
+        return data.isel(dict.fromkeys(self.single, 0))
+
+
+class _Test(NamedTuple):
+    """Which labels of a coordinate one option asks for."""
+
+    option: Option
+    coord: xr.DataArray
+    wanted: Wanted | None
+    """None for a time, whose dimension stays as it is."""
+    inside: np.ndarray
+
+    @property
+    def mask(self) -> xr.Variable:
+        return xr.Variable(self.coord.dims, self.inside.reshape(self.coord.shape))
+
+
 class Selection(NamedTuple):
-    labels: Mapping[str, str | Range] = {}
+    labels: Mapping[str, Wanted] = {}
     """For each coordinate, one label or two ends, as text."""
     months: Sequence[int] = ()
 
-    def __call__(self, data: Any) -> Any:
-        if not (self.labels or self.months):
+    @property
+    def is_everything(self) -> bool:
+        return not (self.labels or self.months)
+
+    def applied_to(self, data: Any, sample_dims: Sequence[Hashable] = ()) -> Any:
+        if self.is_everything:
             return data
-        if not isinstance(data, xr.DataArray | xr.Dataset):
-            raise ValueError(
-                Message(
-                    Option("sel"),
-                    " and ",
-                    Option("months"),
-                    " choose by coordinates, which a table or a bare matrix lacks. Leave them out.",
-                )
-            )
-        tests = []
+        if not isinstance(data, Labelled):
+            template = "{} and {} choose by coordinates, which a table or a bare matrix lacks."
+            options = Message.filled(template, Option("sel"), Option("months"))
+            raise ValueError(Message(options, " Leave them out."))
+        return self.cut(data, sample_dims).applied_to(data)
+
+    def cut(self, data: Labelled, sample_dims: Sequence[Hashable] = ()) -> Cut:
+        """The indexes of what is selected. Selecting nothing is an error."""
+        names = [name for name in self.labels if not _names_time(name, data, sample_dims)]
+        tests = [_test_of(_coordinate(data, name), name, self.labels[name]) for name in names]
+        single = _single_labels(tests)
+        # One lead of a forecast has one valid time for each start.
+        axis = _axis(data, sample_dims, single)
+        tests += self._tests_of_time(data, sample_dims, axis)
+        for test in tests:
+            _require_some(test)
+        places, mask = _places_and_mask(tests, cf.find_time(data), axis.time_name)
+        renumbered = {}
+        for test in filter(_is_range_of_longitudes, tests):
+            (dim,) = test.coord.dims
+            if (np.diff(places[dim]) != 1).any():
+                places[dim], renumbered[dim] = _from_the_west(test, places[dim])
+        return Cut(places, frozenset(single), renumbered, mask)
+
+    def places_along(
+        self, data: Labelled, dim: Hashable, sample_dims: Sequence[Hashable] = ()
+    ) -> np.ndarray:
+        """The places along one dimension that the selection may need. There may be none.
+
+        That is for a part of the data, such as one file. The whole is still to be cut.
+        """
+        axis = _axis(data, sample_dims, {})
+        tests: list[_Test] = []
+        if axis.time is not None and axis.time.dims == (dim,) and not _has_leads(data, axis):
+            tests += self._tests_of_time(data, sample_dims, axis)
         for name, wanted in self.labels.items():
-            coord = geography.coordinate(data, _own_name(data, name))
-            inside = _required(_inside(coord, wanted), coord, name, wanted)
-            if coord.ndim > 1:
-                tests.append(inside)
-            elif coord.ndim:
-                data = _along_axis(data, coord, inside.to_numpy(), wanted)
-        data = _in_box(data, tests) if tests else data
-        return _in_months(data, self.months) if self.months else data
+            if not _names_time(name, data, sample_dims):
+                coord = _find_coordinate(data, name)
+                if coord is not None and coord.name in data.coords and coord.dims == (dim,):
+                    tests.append(_test_of(coord, name, wanted))
+        inside = np.ones(data.sizes[dim], dtype=bool)
+        return np.flatnonzero(functools.reduce(operator.and_, (t.inside for t in tests), inside))
+
+    def _tests_of_time(
+        self, data: Labelled, sample_dims: Sequence[Hashable], axis: SampleAxis
+    ) -> Iterator[_Test]:
+        if axis.is_doubtful and (self.months or any(map(cf.names_time, self.labels))):
+            raise axis.doubt()
+        for name, wanted in self.labels.items():
+            if _names_time(name, data, sample_dims):
+                assert axis.time is not None
+                inside = _between(axis.time, _ends(wanted), axis.dates)
+                yield _Test(_option(name, wanted), axis.time, None, inside)
+        if self.months:
+            option = Option("months", ",".join(map(str, self.months)))
+            if axis.time is None or axis.dates is None:
+                why = " needs dates along the samples, and the data has none."
+                raise ValueError(Message(option, why))
+            yield _Test(option, axis.time, None, np.isin(axis.part("month"), self.months))
 
 
-def _own_name(data: Any, name: str) -> Hashable:
+def _axis(data: Labelled, sample_dims: Sequence[Hashable], single: Mapping) -> SampleAxis:
+    labels = data.coords.to_dataset()
+    labels = labels.isel(single, missing_dims="ignore")
+    dims = dict.fromkeys([*sample_dims, cf.find_time(data)])
+    return SampleAxis.of(labels, [dim for dim in dims if dim in labels.dims], data)
+
+
+def _has_leads(data: Labelled, axis: SampleAxis) -> bool:
+    """Whether these are forecasts of several leads, of which the selection may yet take one."""
+    leads = [coord for coord in data.coords.values() if coord.dims and cf.is_lead(coord)]
+    return axis.forecast_start is not None and bool(leads)
+
+
+def _names_time(name: str, data: Labelled, sample_dims: Sequence[Hashable]) -> bool:
+    """Whether a name stands for the time of the samples, as "time" does whatever that is called."""
+    if name != "time" and name not in data.coords:
+        return False
+    time = _axis(data, sample_dims, {}).time_name
+    return time is not None and name in ("time", time)
+
+
+def _find_coordinate(data: Labelled, name: str) -> xr.DataArray | None:
     if name == "level" and name not in data.coords:
-        return next(
-            (n for n, coord in data.coords.items() if coord.dims and cf.is_vertical(coord)), name
-        )
-    return _time_name(data) if name == "time" else name
+        levels = (coord for coord in data.coords.values() if coord.dims and cf.is_vertical(coord))
+        return next(levels, None)
+    return geography.find_coordinate(data, name)
 
 
-def _time_name(data: Any) -> Hashable:
-    dim = cf.find_time(data)
-    along = xr.DataArray(0) if dim is None else data[dim]
-    return "time" if (time := times.find_time(along)) is None else time.name
+def _coordinate(data: Labelled, name: str) -> xr.DataArray:
+    found = _find_coordinate(data, name)
+    return geography.coordinate(data, name) if found is None else found
 
 
-def _inside(coord: xr.DataArray, wanted: str | Range) -> xr.Variable:
-    ends = (wanted, wanted) if isinstance(wanted, str) else wanted
-    try:
-        return xr.Variable(coord.dims, _between(coord, ends).reshape(coord.shape))
-    except (KeyError, TypeError, ValueError):
-        return xr.Variable(coord.dims, np.zeros(coord.shape, dtype=bool))
+def _ends(wanted: Wanted) -> Range:
+    return (wanted, wanted) if isinstance(wanted, str) else wanted
 
 
-def _between(coord: xr.DataArray, ends: Range) -> np.ndarray:
-    """Both ends count, and may come in either order. Longitudes run east from the first."""
-    if times.are_dates(dates := times.as_index(coord)):
-        return times.within(dates, ends) | (all(ends) and times.within(dates, ends[::-1]))
-    if coord.dtype.kind not in "iuf":
-        labels = coord.to_numpy().astype(str)
-        return (labels >= (ends[0] or "")) & ((labels <= ends[1]) if ends[1] else True)
-    values = (geography.in_degrees(coord) if geography.is_geographic(coord) else coord).to_numpy()
-    low, high = (
-        float(end or open_end) for end, open_end in zip(ends, ("-inf", "inf"), strict=True)
-    )
-    if geography.is_longitude(coord) and all(ends):
-        slack: Any = 360 * _ROUNDING
-        width = 360 if high - low >= 360 else (high - low) % 360
-        return (values - low + slack) % 360 <= width + 2 * slack
-    slack = _ROUNDING * np.abs(values) * (coord.dtype.kind == "f")
-    return (values + slack >= min(low, high)) & (values - slack <= max(low, high))
-
-
-def _required(
-    inside: xr.Variable, coord: xr.DataArray, name: str, wanted: str | Range
-) -> xr.Variable:
-    if inside.any():
-        return inside
+def _option(name: str, wanted: Wanted) -> Option:
     text = wanted if isinstance(wanted, str) else ":".join(end or "" for end in wanted)
-    labels = times.as_index(coord).dropna().unique().sort_values()
+    return Option("sel", f"{name}={text}")
+
+
+def _test_of(coord: xr.DataArray, name: str, wanted: Wanted) -> _Test:
+    inside = _between(coord, _ends(wanted), read_dates(coord.to_numpy(), coord.attrs))
+    return _Test(_option(name, wanted), coord, wanted, inside)
+
+
+def _between(coord: xr.DataArray, ends: Range, dates: Any) -> np.ndarray:
+    """Which labels lie between two ends, in C order. Ends of another type hold none."""
+    first, last = ends
+    if dates is None and coord.dtype.kind not in "iuf":
+        text = coord.to_numpy().astype(str).ravel()
+        return (text >= (first or "")) & (text <= last if last else True)
+    try:
+        if dates is None:
+            return _between_numbers(coord, float(first or "-inf"), float(last or "inf")).ravel()
+        if first and last:
+            return dates.within(first, last) | dates.within(last, first)
+        return dates.within(first, last)
+    except ValueError:
+        return np.zeros(coord.size, dtype=bool)
+
+
+def _between_numbers(coord: xr.DataArray, first: float, last: float) -> np.ndarray:
+    """The ends may come in either order, but longitudes run east from the first."""
+    values = (geography.in_degrees(coord) if geography.is_geographic(coord) else coord).to_numpy()
+    if geography.is_longitude(coord) and np.isfinite([first, last]).all():
+        width = 360 if last - first >= 360 else (last - first) % 360
+        return (values - first + 360 * _ROUNDING) % 360 <= width + 720 * _ROUNDING
+    slack = _ROUNDING * np.abs(values) if coord.dtype.kind == "f" else 0
+    return (values + slack >= min(first, last)) & (values - slack <= max(first, last))
+
+
+def _require_some(test: _Test) -> None:
+    if test.inside.any():
+        return
+    dates = read_dates(test.coord.to_numpy(), test.coord.attrs)
+    labels = xr.Variable("label", test.coord.to_numpy().ravel()).to_index()
+    labels = (labels if dates is None else dates.index).dropna().unique().sort_values()
     has = ", ".join(map(str, labels)) if len(labels) <= 20 else f"{labels[0]} to {labels[-1]}"
-    raise ValueError(
-        Message(Option("sel", f"{name}={text}"), f" selects nothing: {coord.name!r} has {has}.")
-    )
+    raise ValueError(Message(test.option, f" selects nothing: {test.coord.name!r} has {has}."))
 
 
-def _along_axis(data: Any, coord: xr.DataArray, inside: np.ndarray, wanted: str | Range) -> Any:
-    (dim,), places = coord.dims, np.flatnonzero(inside)
-    if isinstance(wanted, str) and len(places) == 1 and dim != cf.find_time(data):
-        return data.isel({dim: places[0]})
-    is_axis = geography.is_longitude(coord) and coord.name == dim and not isinstance(wanted, str)
-    if not (is_axis and all(wanted) and (np.diff(places) != 1).any()):
-        return taken(data, {dim: places})
-    # The region crosses the end of the axis. It is put in one piece, and numbered as was asked.
-    west = float(wanted[0] or 0) - 360 * _ROUNDING
-    labels = coord.to_numpy()[places]
-    labels = (labels - 360 * np.floor((labels - west) / 360)).astype(coord.dtype)
+def _single_labels(tests: list[_Test]) -> dict[Hashable, int]:
+    """The place along each dimension of which exactly one label was asked for."""
+    return {
+        test.coord.dims[0]: int(test.inside.argmax())
+        for test in tests
+        if isinstance(test.wanted, str) and test.coord.ndim == 1 and test.inside.sum() == 1
+    }
+
+
+def _places_and_mask(
+    tests: list[_Test], time_dim: Hashable | None, time: Hashable | None
+) -> tuple[Indexers, xr.Variable | None]:
+    """The lines that touch the selection and, if it is no box, its mask within them."""
+    masks = []
+    for test in tests:
+        mask = test.mask
+        if mask.ndim > 1 and time_dim in mask.dims and test.coord.name != time:
+            mask = mask.any([time_dim])  # a grid that each time repeats
+        masks.append(mask)
+    places: Indexers = {}
+    for mask in masks:
+        if mask.ndim == 1:
+            (dim,) = mask.dims
+            found = np.flatnonzero(mask)
+            places[dim] = np.intersect1d(places.get(dim, found), found)
+    shape = None
+    if shapes := [mask for mask in masks if mask.ndim > 1]:
+        shape = functools.reduce(operator.and_, shapes)
+        for mask in masks:
+            shape = shape & mask if set(mask.dims) <= set(shape.dims) else shape
+        for dim in shape.dims:
+            places[dim] = np.flatnonzero(shape.any([d for d in shape.dims if d != dim]))
+        shape = shape.isel({dim: places[dim] for dim in shape.dims})
+    if not all(map(len, places.values())):
+        raise ValueError(Message("The ranges of ", Option("sel"), " have nothing in common."))
+    return places, shape
+
+
+def _is_range_of_longitudes(test: _Test) -> bool:
+    is_axis = geography.is_longitude(test.coord) and test.coord.dims == (test.coord.name,)
+    return is_axis and isinstance(test.wanted, tuple | list) and all(test.wanted)
+
+
+def _from_the_west(test: _Test, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places of a region across the end of the axis, and labels that rise as was asked."""
+    assert test.wanted is not None
+    west = float(test.wanted[0] or 0) - 360 * _ROUNDING
+    labels = test.coord.to_numpy()[places]
+    labels = (labels - 360 * np.floor((labels - west) / 360)).astype(test.coord.dtype)
     labels, order = np.unique(labels, return_index=True)
-    pieces = np.split(places[order], 1 + np.flatnonzero(np.abs(np.diff(places[order])) != 1))
+    return places[order], labels
+
+
+def _in_runs(data: Any, dim: Hashable, places: np.ndarray) -> Any:
+    """These places, as slices that are put side by side. Dask would otherwise shuffle."""
+    runs = np.split(places, 1 + np.flatnonzero(np.abs(np.diff(places)) != 1))
     options: Any = {"coords": "minimal", "compat": "override", "join": "exact"}
-    options |= {"data_vars": "minimal"} if isinstance(data, xr.Dataset) else {}
-    joined = xr.concat([taken(data, {dim: piece}) for piece in pieces], dim, **options)
-    return joined.assign_coords({dim: (dim, labels, coord.attrs)})
-
-
-def _in_box(data: Any, tests: list[xr.Variable]) -> Any:
-    """On a curvilinear grid: the rows and columns that touch the region, masked outside it."""
-    inside = xr.DataArray(tests[0])
-    for test in tests[1:]:
-        inside = inside & test
-    if repeats := [dim for dim in inside.dims if dim == cf.find_time(data)]:
-        inside = inside.any(repeats)
-    if not inside.any():
-        raise ValueError(Message("The ranges of ", Option("sel"), " have no cell in common."))
-    touching = {dim: np.flatnonzero(inside.any(set(inside.dims) - {dim})) for dim in inside.dims}
-    data, inside = taken(data, touching), taken(inside, touching)
-    masked = data.where(inside)
-    masked.encoding = data.encoding
-    return masked
-
-
-def _in_months(data: Any, months: Sequence[int]) -> Any:
-    time, option = data.coords.get(_time_name(data)), Option("months", ",".join(map(str, months)))
-    if time is None or time.ndim != 1 or not times.are_dates(dates := times.as_index(time)):
-        raise ValueError(Message(option, " needs dates along the samples, and the data has none."))
-    if not (inside := np.isin(dates.month, months)).any():
-        raise ValueError(Message(option, f" selects nothing of {dates.min()} to {dates.max()}."))
-    return taken(data, {time.dims[0]: np.flatnonzero(inside)})
+    if isinstance(data, xr.Dataset):
+        options["data_vars"] = "minimal"
+    return xr.concat([taken(data, {dim: run}) for run in runs], dim, **options)

@@ -17,7 +17,12 @@ BESIDE = "daskpca_grid"
 
 POLE = 90.001
 
-_AREA_NAME = re.compile(r"(cell_?|grid_?)?area(cell[ao]|_?\w{0,4})?|[tuv]area", re.IGNORECASE)
+_SIZE_NAME = re.compile(
+    r"(cell_?|grid_?)?(area|volume|thickness)(cell[ao]|_?\w{0,4})?|[tuv](area|vol)"
+    r"|(vol|thk|mass)cello",
+    re.IGNORECASE,
+)
+_SIZE_STANDARD_NAMES = ("cell_area", "cell_thickness", "ocean_volume", "sea_water_volume")
 _EQUAL_AREA = re.compile(r"healpix|equal_area|albers|sinusoidal", re.IGNORECASE)
 
 
@@ -39,13 +44,16 @@ def measure_name(attrs: dict) -> str | None:
     return found[1] if found else None
 
 
-def is_area(array: xr.DataArray) -> bool:
-    """Whether a variable says that it holds the sizes of cells."""
-    stated = attribute(array, "standard_name") in ("cell_area", "ocean_volume")
+def is_size(array: xr.DataArray, dataset: xr.Dataset) -> bool:
+    """Whether a variable holds cells' areas, volumes or thicknesses, by what its file says."""
+    measures = {word for a in dataset.values() for word in attribute(a, "cell_measures").split()}
+    own_units = attribute(array, "units")
     return (
-        stated
-        or units.is_area(attribute(array, "units"))
-        or bool(_AREA_NAME.fullmatch(str(array.name)))
+        array.name in measures
+        or attribute(array, "standard_name") in _SIZE_STANDARD_NAMES
+        or units.is_area(own_units)
+        or units.is_volume(own_units)
+        or bool(_SIZE_NAME.fullmatch(str(array.name)))
     )
 
 

@@ -121,17 +121,19 @@ def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
 
-def coordinate(data: xr.DataArray | xr.Dataset, name: Hashable) -> xr.DataArray:
+def find_coordinate(data: xr.DataArray | xr.Dataset, name: Hashable) -> xr.DataArray | None:
     """The coordinate of this name. "lat" and "lon" stand for whatever the data calls those."""
     if name in data.coords or name in data.dims:
         return data[name]
-    kind = {
-        "lat": is_latitude,
-        "latitude": is_latitude,
-        "lon": is_longitude,
-        "longitude": is_longitude,
-    }.get(str(name))
-    if kind and (found := best(data.coords.values(), kind)):
-        return found[0]
+    if name in ("lat", "latitude", "lon", "longitude"):
+        is_kind = is_latitude if name in ("lat", "latitude") else is_longitude
+        return next(iter(best(data.coords.values(), is_kind)), None)
+    return None
+
+
+def coordinate(data: xr.DataArray | xr.Dataset, name: Hashable) -> xr.DataArray:
+    """As ``find_coordinate``, with an error if there is none."""
+    if (found := find_coordinate(data, name)) is not None:
+        return found
     known = ", ".join(map(repr, dict.fromkeys([*data.dims, *data.coords])))
     raise ValueError(f"There is no coordinate {name!r}. There are {known}.")

@@ -10,10 +10,9 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from daskpca.inputs import cf
-from daskpca.inputs.coords import coords_within
+from daskpca.inputs.coords import coords_within, taken
 from daskpca.inputs.grids import geography, grid_labels
 from daskpca.inputs.layout import Field, Layout
-from daskpca.inputs.time.joining import taken
 
 
 def cropped_to(data: Any, layout: Layout) -> Any:

@@ -17,6 +17,7 @@ from daskpca.errors import BadValueError, Message, Option
 from daskpca.inputs.coords import Labelled
 from daskpca.inputs.layout import Field, Layout, Order
 from daskpca.inputs.tables.columns import column_order
+from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.wording import Places, listing
 from daskpca.numerics.arrays import Array
 
@@ -37,8 +38,8 @@ class Scores(NamedTuple):
     shapes: Sequence[tuple[int, ...]]
     """In which shapes the features are wanted."""
     wrap: Callable[[Sequence[Array]], Any]
-    samples: Callable[[], xr.DataArray | None] = lambda: None
-    """Gives the labels of the samples."""
+    samples: Callable[[], SampleAxis | None] = lambda: None
+    """Gives their sample axis."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,8 +134,8 @@ class Input(abc.ABC):
         return None
 
     @property
-    def samples(self) -> xr.DataArray | None:
-        """The labels of the samples, if they are known without reading."""
+    def samples(self) -> SampleAxis | None:
+        """Which sample is which and when, if that is known without reading."""
         return None
 
     @property

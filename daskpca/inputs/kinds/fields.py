@@ -19,7 +19,6 @@ from daskpca.inputs.coords import (
     Labelled,
     component_coords,
     coords_within,
-    labels_along,
     make_way,
     storable,
     with_grid_mapping,
@@ -30,6 +29,7 @@ from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components,
 from daskpca.inputs.layout import Field, Layout, Order
 from daskpca.inputs.storage import stored
 from daskpca.inputs.time import neighbours
+from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.variables import Dims, Selection, field_of
 from daskpca.inputs.wording import Places, as_floats, listing
 from daskpca.numerics.arrays import Array
@@ -117,14 +117,15 @@ class FieldInput(Input):
             else named_components(labels, range(1, k + 1))
         )
 
+        axis = SampleAxis.of(scores, samples)
+
         def wrap(parts: Sequence[Array]) -> Labelled:
             parts = [p if f.dims else p[..., 0] for p, f in zip(parts, layout.fields, strict=True)]
-            coords = coords_within(scores, samples).coords
+            coords = axis.recorded(coords_within(scores, samples)).coords
             return layout.label(parts, [field.attrs for field in layout.fields], samples, coords)
 
         shapes = [field.shape or (1,) for field in layout.fields]
-        labels_of = functools.partial(labels_along, scores, samples)
-        return Scores(as_floats(scores.data), which, shapes, wrap, labels_of)
+        return Scores(as_floats(scores.data), which, shapes, wrap, lambda: axis)
 
     @classmethod
     def labelled(cls, data: Labelled) -> Labelled:
@@ -133,9 +134,9 @@ class FieldInput(Input):
     def areas(self, field: Field) -> xr.DataArray:
         return areas.of_cells(field, self.layout.coords, areas.beside(self.given, field.name))
 
-    @property
-    def samples(self) -> xr.DataArray:
-        return labels_along(self.arrays[0], self.layout.sample_dims)
+    @functools.cached_property
+    def samples(self) -> SampleAxis:
+        return SampleAxis.of(self.arrays[0], self.layout.sample_dims, self.given)
 
     @property
     def columns(self) -> pd.Index | None:
@@ -143,7 +144,7 @@ class FieldInput(Input):
 
     @property
     def runs(self) -> np.ndarray | None:
-        return neighbours.field_runs(self.arrays[0], self.layout.sample_dims, self.matrix.p)
+        return neighbours.runs_of(self.samples, self.matrix.p)
 
     def explained(self, error: BadValueError, advice: str | None = None) -> ValueError:
         """With advice that suits the shape of the gaps."""
@@ -180,7 +181,7 @@ class FieldInput(Input):
         """Over the sample dimensions and the ``trailing`` ones, with the source's coordinates."""
         dims = (*self.layout.sample_dims, *trailing)
         values = values if self.layout.sample_dims else values[0]
-        coords = coords_within(source, dims).coords
+        coords = self.samples.recorded(coords_within(source, dims)).coords
         return storable(xr.DataArray(values, coords, dims, attrs=attrs))
 
     @classmethod

@@ -1,5 +1,6 @@
 """Tables in memory: pandas DataFrames, and the labelled rows that other kinds build on."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,7 @@ from daskpca.inputs.layout import FEATURE, SAMPLE, Field, Layout
 from daskpca.inputs.tables import vectors
 from daskpca.inputs.tables.columns import select_columns, table_like, values_of
 from daskpca.inputs.time import neighbours
+from daskpca.inputs.time.axis import SampleAxis, counts_time
 from daskpca.inputs.wording import Places
 from daskpca.numerics.arrays import Array
 
@@ -69,9 +71,8 @@ class TableInput(Input):
             like = pd.DataFrame(columns=layout.table_columns, dtype=float)
             return table_like(like, parts[0], layout.widths, scores.index)
 
-        return Scores(
-            values_of(scores, widths), which, [(layout.size,)], wrap, lambda: _labels(scores)
-        )
+        samples = functools.partial(SampleAxis.of_table, scores.index)
+        return Scores(values_of(scores, widths), which, [(layout.size,)], wrap, samples)
 
     @classmethod
     def labelled(cls, data: Any) -> xr.DataArray:
@@ -83,13 +84,13 @@ class TableInput(Input):
     def index(self) -> pd.Index:
         return self.table.index
 
-    @property
-    def samples(self) -> xr.DataArray:
-        return _labels(self.table)
+    @functools.cached_property
+    def samples(self) -> SampleAxis:
+        return SampleAxis.of_table(self.table.index)
 
     @property
     def runs(self) -> np.ndarray | None:
-        return neighbours.table_runs(self.table.index, self.matrix.p)
+        return neighbours.runs_of(self.samples, self.matrix.p) if counts_time(self.index) else None
 
     def scores(self, values: np.ndarray, attrs: dict) -> pd.DataFrame:
         return pd.DataFrame(
@@ -113,17 +114,6 @@ class TableInput(Input):
     @classmethod
     def to_pandas(cls, scores: pd.DataFrame) -> pd.DataFrame:
         return scores
-
-
-def _labels(table: pd.DataFrame) -> xr.DataArray:
-    """Each level of the index as a coordinate. One that only numbers the rows is no time."""
-    index = table.index
-    levels = map(index.get_level_values, range(index.nlevels))
-    coords = {level.name or SAMPLE: (SAMPLE, level.to_numpy()) for level in levels}
-    if isinstance(index, pd.RangeIndex) and index.name is None:
-        coords = {}
-    labels = xr.DataArray(np.zeros(len(index)), coords, [SAMPLE])
-    return labels.swap_dims({SAMPLE: index.name}) if index.name in coords else labels
 
 
 def chosen_columns(table: Any, like: Layout | None) -> Any:

@@ -1,6 +1,7 @@
 """The labels of a baseline: which group each sample belongs to, and how its time is counted."""
 
 import dataclasses
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,28 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.errors import Message, Option
-from daskpca.inputs.time import times
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.dates import DAY, MONTH, PARTS, SEASON, YEAR
 from daskpca.model.baseline import Timing
+
+_SPANS = {
+    "hour": (1 / 25, "hour"),
+    "dayofyear": (DAY, "day"),
+    "day": (DAY, "day"),
+    "dayofweek": (DAY, "day"),
+    "month": (MONTH, "month"),
+    "season": (SEASON, "season"),
+    "year": (YEAR, "year"),
+}
+"""For each part of a date, the least number of days for which it stays the same, and their name."""
+
+_RESAMPLING = {"hour": "h", "day": "D", "month": "MS", "season": "QS-DEC", "year": "YS"}
 
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
+    """What a model of anomalies was asked for, and what it remembers of the fit's samples."""
+
     by: tuple[str, ...]
     period: tuple | None
     detrend: bool
@@ -26,23 +43,46 @@ class Grouping:
     epoch: float = 0.0
     """The mean time of the fit, from which the trend is counted."""
     reckoning: str = ""
+    """What times are counted in: days of a calendar, or the units of plain numbers."""
+    step: float | None = None
+    """The shortest step between the fit's dates, in days."""
+    length: float | None = None
+    """Of the period that a sample of the fit stood for, in days, if its bounds told."""
+    covered: tuple[str, str] | None = None
+    """The part of ``period`` that the fit had samples of."""
+    by_stamps: bool = False
+    """Whether the fit took each sample to be at its stamp, as those of store format 2 did."""
 
     @classmethod
-    def of(cls, samples: xr.DataArray, parameters: Mapping[str, Any]) -> "Grouping":
+    def of(cls, axis: SampleAxis, parameters: Mapping[str, Any]) -> "Grouping":
         """For the samples of a fit."""
-        by, period, detrend = (parameters[name] for name in ("anomalies", "base_period", "detrend"))
-        own = cls(
-            (by,) if isinstance(by, str) else tuple(by or ()), period and tuple(period), detrend
+        by, period = parameters["anomalies"], parameters["base_period"]
+        grouping = cls(
+            by=(by,) if isinstance(by, str) else tuple(by or ()),
+            period=tuple(period) if period else None,
+            detrend=parameters["detrend"],
         )
-        if (time := times.find_time(samples)) is not None:
-            numbers, reckoning = times.as_numbers(time)
-            epoch = float(numbers.mean()) if len(numbers) else 0.0
-            own = dataclasses.replace(own, time=time.name, epoch=epoch, reckoning=reckoning)
-        if not own.by:
-            return own
-        groups = own._labels(samples).unique().sort_values()
-        keys = tuple(groups.get_level_values(i).to_numpy() for i in range(len(own.by)))
-        return dataclasses.replace(own, keys=keys)
+        if axis.time is not None:
+            grouping = dataclasses.replace(
+                grouping,
+                time=axis.time_name,
+                epoch=float(axis.numbers.mean()) if axis.size else 0.0,
+                reckoning=_reckoning(axis),
+                step=axis.step if np.isfinite(axis.step) else None,
+                length=None if axis.periods is None else axis.periods.length,
+            )
+        return dataclasses.replace(
+            grouping, keys=grouping._keys_of(axis), covered=grouping._covered_by(axis)
+        )
+
+    @staticmethod
+    def required(axis: SampleAxis | None) -> SampleAxis:
+        if axis is None:
+            raise ValueError(
+                "Anomalies need the time of each sample, and this input has no labels that can be "
+                "known without reading it. Give xarray data, or a table whose index is the time."
+            )
+        return axis
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -53,45 +93,71 @@ class Grouping:
     def n_groups(self) -> int:
         return len(self.keys[0]) if self.keys else 1
 
-    def timing(self, samples: xr.DataArray | None) -> Timing:
-        """For any data of the model."""
-        samples = self.required(samples)
-        time = self._times(samples) if self.detrend else np.zeros(samples.size)
-        everywhere = np.ones(samples.size, dtype=bool)
-        return Timing(self._groups(samples), time, everywhere, self.n_groups, bool(self.detrend))
+    @property
+    def calendar(self) -> str | None:
+        """Of the fit's dates; None if it had none."""
+        found = re.fullmatch(r"days of the (\w+) calendar", self.reckoning)
+        return found[1] if found else None
 
-    def timing_of_fit(self, samples: xr.DataArray) -> Timing:
-        timing = self.timing(samples)
-        if self.period is None:
-            return timing
-        time, option = self._time(samples), Option("base_period", self.period)
-        try:
-            in_base = _flat(samples, time, times.within(times.as_index(time), self.period))
-        except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(Message(option, f" does not name two times: {error}")) from None
+    def timing(self, axis: SampleAxis | None) -> Timing:
+        """The groups and the times of any data of the model."""
+        axis = self._as_fitted(axis)
+        group, time = np.zeros(axis.size, dtype=int), np.zeros(axis.size)
+        if axis.size:  # a lazy table is first tried with no rows, whose labels have no type
+            self._require_like_fit(axis)
+            group = self._groups(axis) if self.by else group
+            time = self._times(axis) if self.detrend else time
+        everywhere = np.ones(axis.size, dtype=bool)
+        return Timing(group, time, everywhere, self.n_groups, bool(self.detrend))
+
+    def timing_of_fit(self, axis: SampleAxis) -> Timing:
+        """As ``timing``, with the samples of the base period marked."""
+        timing, axis = self.timing(axis), self._as_fitted(axis)
+        in_base = self.in_base(axis)
         if len(lacking := np.setdiff1d(timing.group, timing.group[in_base])):
-            index = times.as_index(time)
-            which = f" of {self._named([key[lacking[0]] for key in self.keys])}" * bool(
-                in_base.any()
-            )
-            span = f". Give a period within the data's, which is {index.min()} to {index.max()}."
+            which = ""
+            if in_base.any():
+                which = f" of {self._named([key[lacking[0]] for key in self.keys])}"
+            times = axis.numbers if axis.dates is None else axis.dates.index
+            span = f". Give a period within the data's, which is {times.min()} to {times.max()}."
+            option = Option("base_period", self.period)
             raise ValueError(Message(option, f" holds no sample{which}", span))
         return timing._replace(in_base=in_base)
 
-    @staticmethod
-    def required(samples: xr.DataArray | None) -> xr.DataArray:
-        if samples is None:
-            raise ValueError(
-                "Anomalies need the time of each sample, and this input has no labels that can be "
-                "known without reading it. Give xarray data, or a table whose index is the time."
-            )
-        return samples
+    def in_base(self, axis: SampleAxis) -> np.ndarray:
+        """For each row, whether it lies in the base period."""
+        if self.period is None:
+            return np.ones(axis.size, dtype=bool)
+        return axis.for_each_row(times_in_base(axis, self.period))
 
-    def _groups(self, samples: xr.DataArray) -> np.ndarray:
+    def _as_fitted(self, axis: SampleAxis | None) -> SampleAxis:
+        return self.required(axis).preferring(self.time, self.by_stamps)
+
+    def _covered_by(self, axis: SampleAxis) -> tuple[str, str] | None:
+        """The first and the last time in the base period, as exactly as the user named its ends."""
+        if self.period is None or not (inside := times_in_base(axis, self.period)).any():
+            return None
+        if axis.dates is None:
+            return f"{axis.numbers[inside].min():.10g}", f"{axis.numbers[inside].max():.10g}"
+        dates = axis.dates.index[inside]
+        return _spelled_like(dates.min(), self.period[0]), _spelled_like(
+            dates.max(), self.period[1]
+        )
+
+    # Groups
+
+    def _keys_of(self, axis: SampleAxis) -> tuple[np.ndarray, ...]:
         if not self.by:
-            return np.zeros(samples.size, dtype=int)
-        labels = self._labels(samples)
-        groups = pd.MultiIndex.from_arrays(self.keys).get_indexer(labels)
+            return ()
+        labels = self._labels(axis)
+        groups = self._with_leap_days_known(labels, labels[self.in_base(axis)].unique())
+        groups = groups.unique().sort_values()
+        return tuple(groups.get_level_values(i).to_numpy() for i in range(len(self.by)))
+
+    def _groups(self, axis: SampleAxis) -> np.ndarray:
+        known = pd.MultiIndex.from_arrays(self.keys)
+        labels = self._labels(axis)
+        groups = known.get_indexer(self._with_leap_days_known(labels, known))
         if (groups < 0).any():
             raise ValueError(
                 f"The data has samples of {self._named(labels[(groups < 0).argmax()])}, a group "
@@ -100,44 +166,138 @@ class Grouping:
             )
         return groups
 
+    def _with_leap_days_known(self, labels: pd.MultiIndex, known: pd.MultiIndex) -> pd.MultiIndex:
+        """Where the day that leap years add is not known, the day before stands in for it."""
+        parts = [_part_named(name) for name in self.by]
+        columns = [labels.get_level_values(i).to_numpy() for i in range(len(parts))]
+        if "dayofyear" in parts:
+            day = parts.index("dayofyear")
+            is_leap_day = columns[day] == 366
+        elif "month" in parts and "day" in parts:
+            day = parts.index("day")
+            is_leap_day = (columns[parts.index("month")] == 2) & (columns[day] == 29)
+        else:
+            return labels
+        if not is_leap_day.any():
+            return labels
+        columns[day] = columns[day] - (is_leap_day & ~labels.isin(known))
+        return pd.MultiIndex.from_arrays(columns)
+
     def _named(self, key: Any) -> str:
         return ", ".join(f"{name} {label}" for name, label in zip(self.by, key, strict=True))
 
-    def _labels(self, samples: xr.DataArray) -> pd.MultiIndex:
-        return pd.MultiIndex.from_arrays([self._label(samples, name) for name in self.by])
+    def _labels(self, axis: SampleAxis) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([_label_of_rows(axis, name) for name in self.by])
 
-    def _label(self, samples: xr.DataArray, name: str) -> np.ndarray:
-        if name in samples.coords:
-            return _flat(samples, samples[name], _whole(samples[name]).to_numpy())
-        option = Option("anomalies", name)
-        if not times.is_part(name):
-            known = "month, dayofyear, season, hour" + "".join(f", {c}" for c in samples.coords)
-            raise ValueError(Message(option, f" names no label of the samples. They have {known}."))
-        time = self._time(samples)
-        if not times.are_dates(dates := times.as_index(time)):
-            why = f" needs dates, and {time.name!r} holds plain numbers. Decode them, or give the "
-            raise ValueError(Message(option, why, f"samples a coordinate {name!r}."))
-        return _flat(samples, time, times.part_of(dates, name))
+    # Whether other data can take the fit's baseline
 
-    def _time(self, samples: xr.DataArray) -> xr.DataArray:
-        if (time := times.find_time(samples, self.time)) is None:
-            raise ValueError(
-                "Anomalies need the time of each sample, and no coordinate along the samples "
-                "holds one. Assign it."
-            )
-        return _whole(time)
-
-    def _times(self, samples: xr.DataArray) -> np.ndarray:
-        numbers, reckoning = times.as_numbers(time := self._time(samples))
-        if reckoning != self.reckoning:
+    def _times(self, axis: SampleAxis) -> np.ndarray:
+        _require_time(axis)
+        if self.calendar and axis.calendar:
+            return axis.for_each_row(axis.days_in(self.calendar) - self.epoch)
+        if (reckoning := _reckoning(axis)) != self.reckoning:
             raise ValueError(
                 f"The data's time is in {reckoning}, and the model's trend in {self.reckoning}. "
-                "Convert it, as with data.convert_calendar."
+                "Give the data a time that is counted as the fit's was."
             )
-        return _flat(samples, time, numbers - self.epoch)
+        return axis.for_each_row(axis.numbers - self.epoch)
+
+    def _require_like_fit(self, axis: SampleAxis) -> None:
+        parts = [_part_named(name) for name in self.by if name not in axis.labels.coords]
+        parts = [part for part in parts if part in _SPANS]
+        if not parts or axis.calendar is None:
+            return
+        if "dayofyear" in parts and (self.calendar == "360_day") != (axis.calendar == "360_day"):
+            raise ValueError(
+                f"The model has a mean for each day of the {self.calendar} calendar, and the data "
+                f"is in the {axis.calendar} one, whose days fall elsewhere in the year. Use "
+                f'data.convert_calendar("{self.calendar}", align_on="year"), or fit on this data.'
+            )
+        if self.step is not None:
+            self._require_like_steps(axis, *min(_SPANS[part] for part in parts))
+
+    def _require_like_steps(self, axis: SampleAxis, span: float, unit: str) -> None:
+        """The means of the groups suit only samples that stand for as long as the fit's did."""
+        assert self.step is not None
+        if axis.step < span <= self.step and unit != "hour":
+            raise ValueError(
+                f"The model was fitted on one sample for each {unit}, and this data has a step of "
+                f"{axis.step:.3g} days, so its anomalies would jump at the start of each {unit}. "
+                f'Average it first, with data.resample(time="{_RESAMPLING[unit]}").mean(), or fit '
+                "on data of this step."
+            )
+        length = _length_of_means(axis)
+        if length > 1.5 * max(span, self.length or self.step):
+            raise ValueError(
+                f"The model has a mean for each {unit}, and this data is of means over "
+                f"{length:.3g} days, which belong to no one {unit}. Transform the data before it "
+                "is averaged and average the scores, or fit on such means."
+            )
 
 
-def _whole(coord: xr.DataArray) -> xr.DataArray:
+def times_in_base(axis: SampleAxis, period: tuple) -> np.ndarray:
+    """Which of the times lie in a base period."""
+    _require_time(axis)
+    if axis.is_doubtful:
+        raise axis.doubt()
+    try:
+        return axis.within(*period)
+    except (TypeError, ValueError) as error:
+        why = f" does not name two times: {error}"
+        raise ValueError(Message(Option("base_period", period), why)) from None
+
+
+def _reckoning(axis: SampleAxis) -> str:
+    assert axis.time is not None
+    if axis.calendar is None:
+        return str(axis.time.attrs.get("units", "plain numbers"))
+    return f"days of the {axis.calendar} calendar"
+
+
+def _length_of_means(axis: SampleAxis) -> float:
+    """In days, as far as the bounds tell, or a step that follows the months; otherwise 0."""
+    if axis.periods is not None:
+        return axis.periods.length
+    if axis.stamps is None or not MONTH <= axis.step <= 31:
+        return 0.0
+    steps = np.diff(np.unique(axis.numbers))
+    is_even = np.ptp(steps) == 0 and axis.calendar != "360_day"  # as every 30th day is
+    return 0.0 if is_even or steps.max() > 31 else 30.0
+
+
+def _part_named(name: str) -> str:
+    """Such as "month", for "month" and for "time.month"."""
+    return str(name).rpartition(".")[2]
+
+
+def _label_of_rows(axis: SampleAxis, name: str) -> np.ndarray:
+    """For each row, its value of a coordinate, or that part of its date."""
+    coords, option = axis.labels.coords, Option("anomalies", name)
+    if name in coords:
+        return axis.for_each_row(_complete(coords[name]).to_numpy(), coords[name])
+    owner, _, part = str(name).rpartition(".")
+    if part not in PARTS or owner not in ("", "time", *coords):
+        known = ", ".join(map(str, ["month", "dayofyear", "season", "hour", *coords]))
+        raise ValueError(Message(option, f" names no label of the samples. They have {known}."))
+    if owner in coords and owner != axis.time_name:  # such as the start of a forecast
+        axis = axis.preferring(owner, by_stamps=True)
+    _require_time(axis)
+    if axis.dates is None:
+        why = f" needs dates, and {axis.time_name!r} holds none. Decode them, or give the "
+        raise ValueError(Message(option, why, f"samples a coordinate {name!r}."))
+    return axis.for_each_row(axis.part(part))
+
+
+def _require_time(axis: SampleAxis) -> None:
+    if axis.time is None:
+        raise ValueError(
+            "Anomalies need the time of each sample, and no coordinate along the samples "
+            "holds one. Assign it."
+        )
+    _complete(axis.time)
+
+
+def _complete(coord: xr.DataArray) -> xr.DataArray:
     if coord.isnull().any():
         raise ValueError(
             f"{coord.name!r} is missing for some samples. Leave those out, or fill it in."
@@ -145,7 +305,7 @@ def _whole(coord: xr.DataArray) -> xr.DataArray:
     return coord
 
 
-def _flat(samples: xr.DataArray, coord: xr.DataArray, values: np.ndarray) -> np.ndarray:
-    """A value for each row of the matrix, given one for each label of a coordinate."""
-    places = xr.Variable(coord.dims, np.arange(coord.size).reshape(coord.shape))
-    return np.ravel(values)[places.set_dims(dict(samples.sizes)).to_numpy().ravel()]
+def _spelled_like(date: Any, end: Any) -> str:
+    """A date as a year, a month or a day, whichever the end of a period names."""
+    parts = [f"{date.year:04d}", f"{date.month:02d}", f"{date.day:02d}"]
+    return "-".join(parts[: 1 + str(end).count("-")])

@@ -1,118 +1,252 @@
-"""Joins two labelled things on the samples that both have."""
+"""Finds the samples that two inputs share. Every join of samples is made here."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from daskpca.inputs import cf
-from daskpca.inputs.coords import COMPONENT, Labelled
-from daskpca.inputs.time import times
+from daskpca.inputs.coords import COMPONENT, Indexers, Labelled
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.dates import DAY, MONTH, SEASON, YEAR, Dates, Unit
+from daskpca.inputs.time.periods import begins_like_ends, on_boundaries
 
-Indexers = dict[Hashable, Any]
-_MONTH = 27.5  # days, at the least
-_DATE_PARTS = {"year": 1, "month": 13, "day": 32, "hour": 24, "minute": 60, "second": 60}
+
+class Side(NamedTuple):
+    """One dimension of the samples of one input."""
+
+    axis: SampleAxis
+    dim: Hashable
+
+    @property
+    def size(self) -> int:
+        return self.axis.labels.sizes[self.dim]
+
+    @property
+    def labels(self) -> pd.Index | None:
+        return self.axis.labels_along(self.dim)
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether dates tell its samples apart. Those of stations or of events only describe."""
+        time = self.axis.time
+        if time is None or time.dims != (self.dim,) or self.axis.stamps is None:
+            return False
+        if self.labels is None:
+            return self.dim == cf.find_time(self.axis.labels)
+        if isinstance(self.labels, pd.MultiIndex):
+            return time.name in self.labels.names
+        is_forecast = self.axis.forecast_start is not None
+        return time.name == self.dim or is_forecast or cf.names_time(self.dim)
+
+    @property
+    def span(self) -> str:
+        labels = self.axis.stamps.index if self.is_dated and self.axis.stamps else self.labels
+        return f"{labels[0]} to {labels[-1]}" if labels is not None and len(labels) else "none"
 
 
 def named_alike(data: Labelled, other: Any) -> Any:
     """``other``, with the name that ``data`` has for its time or, if it has none, for its rows."""
-    own, theirs = _main_dim(data), _main_dim(other)
+    own, theirs = main_dim(data), main_dim(other)
     if own is None or theirs is None or own in other.dims or theirs in data.dims:
         return other
     return other.drop_vars(own, errors="ignore").rename({theirs: own})
 
 
-def _main_dim(data: Labelled) -> Hashable | None:
+def main_dim(data: Labelled) -> Hashable | None:
+    """The time dimension or, of a matrix without one, its rows."""
     rest = [dim for dim in data.dims if dim != COMPONENT]
     return cf.find_time(data) or (rest[0] if rest and len(data.dims) <= 2 else None)
 
 
-def shared_samples(
-    data: Labelled, other: Labelled, dims: tuple[Hashable, ...], who: str
-) -> tuple[Indexers, Indexers]:
-    """The places of the shared labels in each of the two, along each of these dimensions."""
-    pairs = [_shared(data, other, dim, who) for dim in dims]
-    first, second = (dict(zip(dims, side, strict=True)) for side in zip(*pairs, strict=True))
-    return first, second
+def shared_samples(first: SampleAxis, second: SampleAxis, who: str) -> tuple[Indexers, Indexers]:
+    """Where the samples that both have lie in each of the two, in the order of the first.
 
-
-def taken(data: Any, indexers: Indexers) -> Any:
-    """As ``isel``."""
-    quick = quickest(indexers, data.sizes)
-    return data.isel(quick) if quick else data
-
-
-def quickest(indexers: Indexers, sizes: Mapping[Hashable, int]) -> Indexers:
-    """What is taken whole is left out, and neighbours are taken as a slice."""
-    quick = {}
-    for dim, places in indexers.items():
-        if not len(places) or (np.diff(places) != 1).any():
-            quick[dim] = places
-        elif len(places) < sizes[dim]:
-            quick[dim] = slice(places[0], places[-1] + 1)
-    return quick
-
-
-def _shared(
-    data: Labelled, other: Labelled, dim: Hashable, who: str
-) -> tuple[np.ndarray, np.ndarray]:
-    own, theirs = data.indexes.get(dim), other.indexes.get(dim)
-    if own is None or theirs is None or own.equals(theirs):
-        if data.sizes[dim] != other.sizes[dim]:
+    The dimensions of the two correspond in turn. ``who`` is what an error calls them.
+    """
+    own: Indexers = {}
+    theirs: Indexers = {}
+    for dims in zip(first.dims, second.dims, strict=True):
+        sides = Side(first, dims[0]), Side(second, dims[1])
+        places = places_in(*sides, who)
+        if not (found := places[places >= 0]).size and sides[0].size:
             raise ValueError(
-                f"{who} have {data.sizes[dim]} and {other.sizes[dim]} samples along {dim!r}, and "
-                "no labels on both sides to join them by. Give both the same samples, or labels."
+                f"{who} share no label along {dims[0]!r}: they have {sides[0].span} and "
+                f"{sides[1].span}. Give them the same labels."
             )
-        return (np.arange(data.sizes[dim]),) * 2
-    first, second = _comparable(data[dim], other[dim], who)
-    if not (first.is_unique and second.is_unique):
+        if not pd.Index(found).is_unique:
+            raise _repeats(dims[0], who)
+        own[dims[0]], theirs[dims[1]] = np.flatnonzero(places >= 0), found
+    return own, theirs
+
+
+def places_in(own: Side, other: Side, who: str) -> np.ndarray:
+    """For each sample of one side, the place of the same sample in the other, or -1."""
+    if own.is_dated and other.is_dated:
+        first, second = _keys_of_times(own, other, who)
+    elif own.labels is not None and other.labels is not None:
+        first, second = own.labels, other.labels
+    elif own.size == other.size:
+        return np.arange(own.size)
+    else:
         raise ValueError(
-            f"{who} are joined on {dim!r}, whose labels repeat. Make them distinct, or give both "
-            "the same samples in the same order."
+            f"{who} have {own.size} and {other.size} samples along {own.dim!r}, and no labels on "
+            "both sides to join them by. Give both the same samples, or labels."
         )
-    places = second.get_indexer(first)
-    if not (places >= 0).any():
-        spans = " and ".join(
-            f"{side[0]} to {side[-1]}" if len(side) else "none" for side in (own, theirs)
-        )
+    if first.equals(second):
+        return np.arange(own.size)
+    if not second.is_unique:
+        raise _repeats(own.dim, who)
+    return second.get_indexer(first)
+
+
+def _repeats(dim: Hashable, who: str) -> ValueError:
+    return ValueError(
+        f"{who} are joined on {dim!r}, whose labels repeat. Make them distinct, or give both the "
+        "same samples in the same order."
+    )
+
+
+def _keys_of_times(own: Side, other: Side, who: str) -> list[pd.Index]:
+    """Labels that are equal where two samples stand for the same time."""
+    axes = [own.axis, other.axis]
+    keys = _by_stamps(axes) if _have_one_stamping(axes, who) else _by_periods(axes, who)
+    if isinstance(own.labels, pd.MultiIndex) and isinstance(other.labels, pd.MultiIndex):
+        return [_with_other_levels(own, keys[0]), _with_other_levels(other, keys[1])]
+    return [pd.Index(keys[0]), pd.Index(keys[1])]
+
+
+def _with_other_levels(side: Side, keys: np.ndarray) -> pd.Index:
+    """Samples that were stacked, or rows with several labels, are also told apart by the others."""
+    labels = side.labels
+    assert labels is not None
+    others = [labels.get_level_values(n) for n in labels.names if n != side.axis.time_name]
+    return pd.MultiIndex.from_arrays([*others, keys])
+
+
+def _stamps(axis: SampleAxis) -> Dates:
+    assert axis.stamps is not None
+    return axis.stamps
+
+
+def _dates(axis: SampleAxis) -> Dates:
+    assert axis.dates is not None
+    return axis.dates
+
+
+def _by_stamps(axes: Sequence[SampleAxis]) -> list[np.ndarray]:
+    if min(axis.step for axis in axes) < 2 / 86_400:  # finer than the keys
+        return [_stamps(axis).in_utc().index.to_numpy() for axis in axes]
+    return [_stamps(axis).in_utc().keys("second") for axis in axes]
+
+
+def _have_one_stamping(axes: Sequence[SampleAxis], who: str) -> bool:
+    """Whether a side without bounds has the other's stamps, as an index made from a field has."""
+    bare = [axis for axis in axes if axis.periods is None]
+    if not bare:
+        return False
+    first, second = (np.sort(keys) for keys in _by_stamps(axes))
+    is_same = np.array_equal(first, second)
+    at_ends = any(axis.is_stamped_at_ends for axis in axes)
+    if not at_ends or bare[0].is_doubtful or not on_boundaries(_stamps(bare[0]), bare[0].step):
+        return is_same
+    # It may as well come from elsewhere, and be stamped at its starts. The first date decides.
+    stamps = _stamps(bare[0])
+    begins, ends = stamps.index.min(), stamps.index.max()
+    if is_same and (begins.month, begins.day) != (1, 1):
+        return True
+    if is_same or (begins_like_ends(stamps) and (ends.month, ends.day) == (1, 1)):
         raise ValueError(
-            f"{who} share no label along {dim!r}: they have {spans}. Give them the same labels."
+            f"{who} can be joined in two ways. One is stamped at the ends of its periods, and the "
+            f"other has no bounds: its {begins} may close a period too, or open one. Move its "
+            "stamps into the middle of their periods, or give it bounds."
         )
-    return np.flatnonzero(places >= 0), places[places >= 0]
+    return False
 
 
-def _comparable(own: xr.DataArray, other: xr.DataArray, who: str) -> list[pd.Index]:
-    """Dates become numbers that are the same in every calendar, wherever a mean is stamped."""
-    indexes = [own.to_index(), other.to_index()]
-    if any(isinstance(index, pd.MultiIndex) for index in indexes):
-        return indexes
-    dates = [times.as_index(own), times.as_index(other)]
-    if not all(map(times.are_dates, dates)):
-        return indexes
-    steps = sorted(filter(np.isfinite, map(_step_in_days, (own, other)))) or [0]
-    if steps[-1] >= max(_MONTH, 10 * steps[0]):
-        raise ValueError(
-            f"{who} have different time steps, of {steps[0]:.3g} and {steps[-1]:.3g} days. If the "
-            "longer steps are means, average the other data over them, as resample or CDO's "
-            "monmean and yearmean do. If they are single times, select those with .sel."
-        )
-    last = "month" if steps[0] >= _MONTH else "day" if steps[0] > 0.99 else "second"
-    return [_as_keys(index, last) for index in dates]
+def _by_periods(axes: Sequence[SampleAxis], who: str) -> list[np.ndarray]:
+    steps = sorted(filter(np.isfinite, map(_step, axes))) or [0.0]
+    if steps[-1] >= max(MONTH, 10 * steps[0]) or _differ_in_length(axes):
+        raise _different_steps(axes, who)
+    if (unit := _common_unit(axes, steps[0], who)) is not None:
+        return [_dates(axis).keys(unit) for axis in axes]
+    return _by_moments(axes, steps[0])
 
 
-def _step_in_days(time: xr.DataArray) -> float:
-    """The shortest, so that a season of each year has the step of the whole series."""
-    return float(np.diff(np.unique(times.as_numbers(time)[0])).min(initial=np.inf))
+def _by_moments(axes: Sequence[SampleAxis], step: float) -> list[np.ndarray]:
+    """For hours, pentads and weeks, which do not follow the calendar."""
+
+    def keys(dates: Dates) -> np.ndarray:
+        return dates.in_utc().keys("second") if step < DAY else dates.keys("day")
+
+    def stamped(axis: SampleAxis) -> Dates:
+        # An hour's sum goes with the state at its end. A week without bounds is named by its start.
+        is_moved = axis.is_stamped_at_ends and step >= DAY
+        return axis.periods.starts if axis.periods and is_moved else _stamps(axis)
+
+    first, second = (keys(stamped(axis)) for axis in axes)
+    if not all(axis.periods for axis in axes) and np.isin(first, second).any():
+        return [first, second]
+    return [keys(axis.periods.middles if axis.periods else _stamps(axis)) for axis in axes]
 
 
-def _as_keys(dates: pd.Index, last: str) -> pd.Index:
-    dates = dates.tz_convert(None) if getattr(dates, "tz", None) and last == "second" else dates
-    dates = dates.round("s") if isinstance(dates, pd.DatetimeIndex) else dates
-    keys = np.zeros(len(dates), dtype=np.int64)
-    for part, count in _DATE_PARTS.items():
-        keys = keys * count + np.asarray(getattr(dates, part), dtype=np.int64)
-        if part == last:
-            break
-    return pd.Index(keys)
+def _step(axis: SampleAxis) -> float:
+    """In days. A single sample has that of its period, if any."""
+    if np.isinf(axis.step) and axis.periods is not None:
+        return axis.periods.length
+    return axis.step
+
+
+def _differ_in_length(axes: Sequence[SampleAxis]) -> bool:
+    """Whether means over one period would be paired with a part of each, such as its middle."""
+    first, second = axes
+    for long, short in ((first, second), (second, first)):
+        is_mean_of_step = long.periods is not None and long.periods.length < 1.5 * _step(long)
+        if is_mean_of_step and long.periods and long.periods.length > 1.9 * _step(short):
+            return True
+    return False
+
+
+def _different_steps(axes: Sequence[SampleAxis], who: str) -> ValueError:
+    short, long = sorted(map(_step, axes))
+    return ValueError(
+        f"{who} have different time steps, of {short:.3g} and {long:.3g} days. If the longer steps "
+        "are means, average the other data over them, as resample or CDO's monmean and yearmean "
+        "do. If they are single times, select those with .sel."
+    )
+
+
+def _common_unit(axes: Sequence[SampleAxis], step: float, who: str) -> Unit | None:
+    """The unit of the calendar that each sample of both sides fills, or is the only one in."""
+    if step < DAY or 2 <= step < MONTH:
+        return None
+    if step < MONTH:
+        return "day"
+    first, second = (set(_dates(axis).rounded.part("month")) for axis in axes)
+    if step < SEASON or first == second:
+        return "month"
+    if step < YEAR:
+        return "quarter" if any(map(_closes_quarters, axes)) else "season"
+    if all(map(_may_be_yearly_means, axes)):
+        return "year"
+    if len({month % 12 // 3 for month in first | second}) == 1:
+        return "season"
+    raise ValueError(
+        f"{who} have one sample a year, in the months {min(first)} and {min(second)}, so each may "
+        "belong with the other's before it or after it. Give both the same times, as with "
+        "Y.assign_coords(time=X.time), or the years as labels."
+    )
+
+
+def _closes_quarters(axis: SampleAxis) -> bool:
+    """Whether it is stamped as by ``resample(time="QE")``, on 31 March, 30 June and so on."""
+    dates = _dates(axis)
+    return bool(((dates.part("month") % 3 == 0) & (dates.part("day") >= 30)).all())
+
+
+def _may_be_yearly_means(axis: SampleAxis) -> bool:
+    """By its bounds or, without any, by stamps at the start, the middle or the end of the year."""
+    if axis.periods is not None:
+        return axis.periods.length >= YEAR
+    return _closes_quarters(axis) or bool(np.isin(_dates(axis).part("month"), (1, 6, 7)).all())

@@ -1,15 +1,16 @@
 """Two inputs as matrices of the same samples, in the same order."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from daskpca.engine import Matrix
-from daskpca.inputs.kinds import Input, kind_of
-from daskpca.inputs.time import joining, times
+from daskpca.inputs.coords import Indexers, as_slices, taken
+from daskpca.inputs.kinds import Input
+from daskpca.inputs.time import joining
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.grouping import times_in_base
 from daskpca.inputs.wording import listing
 
 _WHO = "X and Y"
@@ -20,89 +21,88 @@ class Shared(NamedTuple):
 
     data: Input
     matrix: Matrix
-    samples: xr.DataArray | None
-    indexers: Sequence[np.ndarray] = ()
-    """For each sample axis, where those lie in the input."""
+    samples: SampleAxis | None
+    places: Indexers | None = None
+    """Where those lie in the input; None if they are all of its samples, in their order."""
 
     def lost_from(self, period: tuple) -> bool:
         """Whether the join has cost it any sample of this period."""
-        counts = []
-        for samples in (self.data.samples, self.samples):
-            time = None if samples is None else times.find_time(samples)
-            counts.append(0 if time is None else times.within(times.as_index(time), period).sum())
-        return counts[0] > counts[1]
+        before, after = self.data.samples, self.samples
+        if before is None or after is None or before.time is None:
+            return False
+        return times_in_base(before, period).sum() > times_in_base(after, period).sum()
 
     def own_row(self, row: int) -> int:
-        if not self.indexers:
+        """The row of the input that a row of the shared matrix is."""
+        if self.places is None:
             return row
-        at = np.unravel_index(row, [len(places) for places in self.indexers])
-        shape = self.data.matrix.sources[0].shape[: len(at)]
-        return int(
-            np.ravel_multi_index([p[i] for p, i in zip(self.indexers, at, strict=True)], shape)
-        )
+        places = list(self.places.values())
+        at = np.unravel_index(row, [len(along) for along in places])
+        own = [along[i] for along, i in zip(places, at, strict=True)]
+        return int(np.ravel_multi_index(own, _sample_shape(self.data)))
 
 
 def paired(x: Input, y: Input) -> list[Shared]:
-    """By their labels or, if either has none, by position."""
+    """Both inputs on their shared samples: by label or, if either has none, by position."""
     if x.matrix.sample_ndim != y.matrix.sample_ndim:
         dims = " and ".join(f"({listing(own.layout.sample_dims)})" for own in (x, y))
         raise ValueError(f"{_WHO} have their samples along {dims}. Give both the same sample_dims.")
     x, y = x.with_known_rows(), y.with_known_rows()
-    first, second = _labels(x, y), _labels(y, x)
-    if first is None or second is None:
-        if len({own.matrix.sources[0].shape[: x.matrix.sample_ndim] for own in (x, y)}) > 1:
-            raise ValueError(
-                f"{_WHO} have {x.matrix.n:,} and {y.matrix.n:,} samples, and no labels on both "
-                "sides to join them by. Give both the same samples, or labels."
-            )
-        return [Shared(own, own.matrix, own.samples) for own in (x, y)]
-    indexers = _shared(first, second)
-    return [_taken(own, places) for own, places in zip((x, y), indexers, strict=True)]
+    if (places := shared_places(x, y)) is not None:
+        return [_taken(x, places[0]), _taken(y, places[1])]
+    if _sample_shape(x) != _sample_shape(y):
+        raise ValueError(
+            f"{_WHO} have {x.matrix.n:,} and {y.matrix.n:,} samples, and no labels on both "
+            "sides to join them by. Give both the same samples, or labels."
+        )
+    return [Shared(own, own.matrix, own.samples) for own in (x, y)]
 
 
-def _labels(own: Input, other: Input) -> xr.DataArray | None:
-    """An index that only numbers a table's rows is still a label beside another table's."""
-    if own.index is None or own.samples is None or own.samples.coords or other.index is None:
-        return own.samples
-    return own.samples.assign_coords({own.samples.dims[0]: own.index.to_numpy()})
-
-
-def paired_scores(x: Any, y: Any) -> tuple[Any, Any]:
-    """Labelled scores on the samples that both have, each with its own labels."""
-    if (
-        not all(isinstance(own, xr.DataArray | pd.DataFrame) for own in (x, y))
-        or not x.ndim == y.ndim > 1
-    ):
-        return x, y
-    first, second = (
-        kind_of(own).read(own, own.dims[:-1] if isinstance(own, xr.DataArray) else None)
-        for own in (x, y)
-    )
-    labels: list[Any] = [_labels(first, second), _labels(second, first)]
-    x, y = (
-        own.iloc[at[0]]
-        if isinstance(own, pd.DataFrame)
-        else joining.taken(own, dict(zip(own.dims, at, strict=False)))
-        for own, at in zip((x, y), _shared(*labels), strict=True)
-    )
-    return x, y
-
-
-def _shared(first: xr.DataArray, second: xr.DataArray) -> list[list[np.ndarray]]:
-    """The places of the shared samples along each axis of each."""
-    second = joining.named_alike(first, second)
-    if second.dims != first.dims:
+def shared_places(x: Input, y: Input) -> tuple[Indexers, Indexers] | None:
+    """Where the shared samples lie in each input; None unless both have labels."""
+    first, second = x.samples, y.samples
+    if first is None or second is None or len(first.dims) != len(second.dims):
+        return None
+    if joining.named_alike(first.labels, second.labels).dims != first.dims:
         raise ValueError(
             f"{_WHO} have their samples along ({listing(first.dims)}) and "
             f"({listing(second.dims)}). Rename them alike, and give them as sample_dims."
         )
-    return [list(own.values()) for own in joining.shared_samples(first, second, first.dims, _WHO)]
+    return joining.shared_samples(_labelled(first, second), _labelled(second, first), _WHO)
 
 
-def _taken(data: Input, indexers: list[np.ndarray]) -> Shared:
-    samples = data.samples
+def rows_of(data: Any, read: Input, places: Indexers) -> Any:
+    """Some samples of a pandas table or of xarray data, which was ``read`` as this input."""
+    if isinstance(data, pd.DataFrame):
+        (rows,) = places.values()
+        return data.iloc[rows]
+    assert read.samples is not None
+    return taken(read.samples.recorded(data), places)
+
+
+def within(places: Indexers, wanted: np.ndarray) -> Indexers:
+    """The places that some wanted sample has. ``wanted`` has an axis for each dimension."""
+    used = np.nonzero(wanted)
+    return {dim: at[np.unique(i)] for (dim, at), i in zip(places.items(), used, strict=True)}
+
+
+def _labelled(own: SampleAxis, other: SampleAxis) -> SampleAxis:
+    """A table's count of its rows, or its several levels, label them only beside their like."""
+    if isinstance(own.index, pd.MultiIndex):
+        is_alike = isinstance(other.labels_along(other.dims[0]), pd.MultiIndex)
+        is_label = is_alike or (own.stamps is not None and other.stamps is not None)
+    else:
+        is_label = bool(own.labels.coords) or other.index is not None
+    return own if is_label else SampleAxis(own.labels, own.labels)
+
+
+def _sample_shape(data: Input) -> tuple[int, ...]:
+    return data.matrix.sources[0].shape[: data.matrix.sample_ndim]
+
+
+def _taken(data: Input, places: Indexers) -> Shared:
+    samples, matrix = data.samples, data.matrix
     assert samples is not None
-    matrix, by_dim = data.matrix, dict(zip(samples.dims, indexers, strict=True))
-    for dim, places in joining.quickest(by_dim, samples.sizes).items():
-        matrix = matrix.taken(samples.dims.index(dim), places)
-    return Shared(data, matrix, joining.taken(samples, by_dim), indexers)
+    for dim, along in as_slices(places, samples.labels.sizes).items():
+        matrix = matrix.taken(samples.dims.index(dim), along)
+    return Shared(data, matrix, samples.taken(places), places)

@@ -7,12 +7,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.inputs.coords import COMPONENT, Labelled, component_coords, coords_within, index_coords
+from daskpca.inputs.coords import (
+    COMPONENT,
+    SAMPLE,
+    Indexers,
+    Labelled,
+    component_coords,
+    coords_within,
+    index_coords,
+    taken,
+)
 from daskpca.inputs.export import score_names
 from daskpca.inputs.kinds import kind_of
-from daskpca.inputs.layout import SAMPLE
 from daskpca.inputs.tables.columns import values_of
-from daskpca.inputs.time import joining, times
+from daskpca.inputs.time import joining, periods
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.grouping import times_in_base
 from daskpca.inputs.wording import as_floats, listing
 
 _WHO = "The data and the scores"
@@ -71,6 +81,17 @@ def labelled_series(scores: Any) -> xr.DataArray:
     return series.assign_coords(names)
 
 
+def of_unknown_stamping(scores: xr.DataArray, data: Any) -> xr.DataArray:
+    """Scores that were stored without their periods, to be joined to this data.
+
+    Beside data that is stamped at its ends they may be so too, and are not taken at face value.
+    """
+    if not isinstance(data, Labelled) or not SampleAxis.of_time(data).is_stamped_at_ends:
+        return scores
+    time = SampleAxis.of_time(scores).time_name
+    return periods.in_doubt(scores, time) if time in scores.coords else scores
+
+
 def pair(data: Labelled, series: xr.DataArray, base_period: tuple | None) -> Paired:
     """The samples that both have and, for the data's own baseline, those of the base period."""
     series = joining.named_alike(data, series)
@@ -80,18 +101,34 @@ def pair(data: Labelled, series: xr.DataArray, base_period: tuple | None) -> Pai
             f"{_WHO} share no dimension: they have {listing(data.dims)} and "
             f"{listing(series.dims)}. Rename the one that counts the samples."
         )
-    own, theirs = joining.shared_samples(data, series, samples, _WHO)
-    wanted = {dim: _with_base(data[dim], own[dim], base_period) for dim in samples}
+    _require_one_time_each(series, samples)
+    axis = SampleAxis.of(data, samples)
+    own, theirs = joining.shared_samples(axis, SampleAxis.of(series, samples), _WHO)
+    wanted = _with_base(axis, own, base_period)
     series = series.isel(theirs).drop_vars([n for d in samples for n in _index_names(series, d)])
     series = series.assign_coords(own).reindex(wanted).drop_vars(samples)
-    return Paired(joining.taken(data, wanted), series.transpose(*samples, ...), samples)
+    return Paired(taken(axis.recorded(data), wanted), series.transpose(*samples, ...), samples)
+
+
+def _require_one_time_each(series: xr.DataArray, samples: tuple[Hashable, ...]) -> None:
+    """Forecasts of one start are valid at several times, and the data has only one of those."""
+    axis = SampleAxis.of(series, series.dims)
+    if axis.forecast_start is None or axis.time is None:
+        return
+    if leads := [dim for dim in axis.time.dims if dim not in samples]:
+        raise ValueError(
+            f"The scores are valid at another time for each {leads[0]!r}, which the data lacks. "
+            f"Map on one at a time, as with scores.isel({leads[0]}=0)."
+        )
 
 
 def _index_names(series: xr.DataArray, dim: Hashable) -> list[Hashable]:
     return list(series.xindexes.get_all_coords(dim)) if dim in series.xindexes else []
 
 
-def _with_base(labels: xr.DataArray, places: np.ndarray, period: tuple | None) -> np.ndarray:
-    if period is None or not times.are_dates(dates := times.as_index(labels)):
+def _with_base(axis: SampleAxis, places: Indexers, period: tuple | None) -> Indexers:
+    if period is None or axis.time is None or axis.time.ndim != 1:
         return places
-    return np.union1d(places, np.flatnonzero(times.within(dates, period)))
+    (dim,) = axis.time.dims
+    in_base = np.flatnonzero(times_in_base(axis, period))
+    return places | {dim: np.union1d(places[dim], in_base)}

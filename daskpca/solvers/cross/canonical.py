@@ -48,7 +48,9 @@ def _with_scores(job: Job, journal: Journal | None) -> tuple[Fitted, Matrix]:
     fitted, reader = fitting.fit(job, journal)
     assert fitted.decomposition is not None
     model = fitted.decomposition.truncated(max(int((~fitted.decomposition.empty).sum()), 1))
-    stage = Anomalies(fitted.baseline, job.timing) if fitted.baseline and job.timing else None
+    stage = None
+    if fitted.baseline and job.timing:  # a group of samples that were left out has no mean
+        stage = Anomalies(fitted.baseline, job.timing, lenient=True)
     values = kept_rows.scores(reader, Projector(model, stage=stage), "row {}, column {}".format)
     matrix = Matrix.of([DaskSource(values)], job.matrix.sample_ndim, job.matrix.lazy)
     return dataclasses.replace(fitted, decomposition=model), matrix

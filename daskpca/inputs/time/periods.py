@@ -1,0 +1,315 @@
+"""The period that each sample stands for, from the bounds of its time.
+
+A mean is stamped at the start, in the middle or at the end of its period: CESM stamps January on
+1 February. Only the bounds tell which, and a DataArray cannot hold them. So they are looked for in
+four places, in this order:
+
+1. The coordinates ``period_start`` and ``period_end``, which daskpca adds to what it opens and
+   returns wherever the stamps would mislead.
+2. The variable of a Dataset that the time's ``bounds`` or ``climatology`` attribute names.
+3. A note in the time's encoding of how the samples are stamped, which daskpca leaves where the
+   stamps do not mislead. xarray drops it as soon as the time is changed.
+4. The NetCDF file from which xarray has read the time.
+"""
+
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from daskpca.inputs import cf
+from daskpca.inputs.coords import Labelled, attribute
+from daskpca.inputs.time.dates import DAY, MONTH, SEASON, YEAR, Dates, Unit, read_dates
+
+START, END = "period_start", "period_end"
+STAMPED_AT = "stamped_at"
+"""An attribute of a time whose stamps cannot be read without their bounds."""
+
+_NOTE = "daskpca_stamping"
+_FEW = 24  # samples, which are enough to show how a file is stamped
+_SLACK = 0.01  # of a period, for stamps and bounds that were rounded
+
+
+class Stamping(NamedTuple):
+    """How all the samples of a series are stamped."""
+
+    at: Literal["start", "middle", "end"]
+    length: float
+    """Of a period, in days."""
+
+
+@dataclass(frozen=True, eq=False)
+class Periods:
+    """For each stamp, the start and the end of the period that it stands for."""
+
+    stamps: Dates
+    starts: Dates
+    ends: Dates
+
+    @classmethod
+    def like(cls, stamps: Dates, stamping: Stamping) -> "Periods":
+        """For stamps of a series that is known to be stamped so."""
+        at, length = stamping
+        if length >= MONTH and not stamps.at_start_of_month().all():
+            at = "middle"  # they lie within their months, whatever other parts of the series do
+        if at == "start":
+            return cls(stamps, stamps, stamps.moved(length))
+        if at == "end":
+            return cls(stamps, stamps.moved(-length), stamps)
+        return cls(stamps, stamps.moved(-length / 2), stamps.moved(length / 2))
+
+    @cached_property
+    def length(self) -> float:
+        """Of the typical period, in days."""
+        return float(np.median(self.ends.days - self.starts.days))
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Where each stamp lies in its period: 0 at the start, and 1 at the end."""
+        ends = self.ends.days
+        lengths = ends - self.starts.days
+        to_end = ends - self.stamps.days_in(self.ends.calendar)
+        return 1 - to_end / np.where(lengths > 0, lengths, self.length)
+
+    @property
+    def hold_stamps(self) -> bool:
+        """False for bounds that were left behind when the time was shifted or resampled."""
+        return self.length > 0 and bool((np.abs(self.places - 0.5) <= 0.5 + _SLACK).all())
+
+    @property
+    def stamping(self) -> Stamping:
+        place = np.median(self.places)
+        if place <= _SLACK:
+            return Stamping("start", self.length)
+        return Stamping("end" if place >= 1 - _SLACK else "middle", self.length)
+
+    @cached_property
+    def middles(self) -> Dates:
+        lengths = self.ends.index - self.starts.index
+        # CESM begins a daily file with a period of no length, which closes the day before.
+        lengths = lengths.where(lengths > lengths.median() * 0, lengths.median())
+        return Dates(self.ends.index - lengths / 2)
+
+    @cached_property
+    def mislead(self) -> bool:
+        """Whether some stamp names another hour, day, month or year than its period's."""
+        if self.length < DAY:
+            return bool((self.places >= 1 - _SLACK).any())
+        off_centre = np.abs(self.places - 0.5) > 0.25
+        if not off_centre.any():
+            return False
+        unit: Unit = "day"
+        if self.length >= MONTH:
+            unit = "year" if self.length >= YEAR else "month"
+        return bool((off_centre & (self.stamps.keys(unit) != self.middles.keys(unit))).any())
+
+
+class Finding(NamedTuple):
+    """What is known of the periods of some samples."""
+
+    periods: Periods | None = None
+    doubt: str | None = None
+    """Where stamps may be starts or ends: the code that declares them to be starts."""
+
+
+def are_mentioned(time: xr.DataArray, beside: Labelled) -> bool:
+    """Whether anything says that this time has bounds, or once had."""
+    return (
+        bool(cf.bounds_name(time) or bound_coordinates(time, beside))
+        or STAMPED_AT in time.attrs
+        or _NOTE in time.encoding
+        or _bounds_variable(time, beside) is not None
+    )
+
+
+def find_periods(time: xr.DataArray, stamps: Dates, step: float, beside: Labelled) -> Finding:
+    """The periods of a time, from what is ``beside`` it. ``step`` is the shortest, in days."""
+    if not len(stamps) or stamps.index.hasnans:
+        return Finding()
+    carried = bound_coordinates(time, beside)
+    stated = _bounds_variable(time, beside)
+    if carried:
+        periods = _between(stamps, *(_flat_dates(beside[name], time) for name in carried))
+    else:
+        periods = None if stated is None else _of_variable(time, stamps, stated)
+    if periods is not None:
+        return Finding(periods)
+    may_be_ends = on_boundaries(stamps, step)
+    if carried or STAMPED_AT in time.attrs:
+        return Finding(doubt=_cure(time, carried) if may_be_ends else None)
+    if _NOTE in time.encoding:
+        stamping = time.encoding[_NOTE]
+        return Finding(None if stamping is None else Periods.like(stamps, Stamping(*stamping)))
+    path = _file_of(time)
+    if stated is None and path is not None:
+        if MONTH <= step < SEASON and not may_be_ends:
+            return Finding()  # each stamp lies within its month
+        in_file = _stamping_in(path, path.stat().st_mtime_ns, time.name)
+        if in_file is not None and stamps.moments.min() >= in_file.first_moment:
+            return Finding(Periods.like(stamps, in_file.stamping))
+        had_bounds = in_file is not None  # and its stamps have been moved since
+    else:
+        had_bounds = stated is None and ("dtype" in time.encoding or "dtype" in beside.encoding)
+    # Stamps that resample has made keep the attribute too, and are starts. They were never read.
+    if may_be_ends and (had_bounds or begins_like_ends(stamps)):
+        return Finding(doubt=_cure(time, [] if stated is None else [stated.name]))
+    return Finding()
+
+
+def recorded(data: Any, name: Hashable, found: Finding, explicitly: bool = False) -> Any:
+    """The data with what was found of its time ``name``, in a form that xarray carries along.
+
+    Bounds become coordinates if they are asked for ``explicitly``, or if the stamps mislead.
+    """
+    periods = found.periods
+    time = data[name].variable.copy(deep=False)
+    time.encoding = {**time.encoding, _NOTE: None if periods is None else tuple(periods.stamping)}
+    coords = {name: time}
+    if found.doubt:
+        return in_doubt(data, name)
+    if periods is not None and (explicitly or periods.mislead):
+        if periods.stamping.at == "end":
+            time.attrs = {**time.attrs, STAMPED_AT: "end of the period"}
+        if not bound_coordinates(data[name], data):
+            coords[START] = _bound(periods.starts, time, "start")
+            coords[END] = _bound(periods.ends, time, "end")
+    return data.assign_coords(coords)
+
+
+def in_doubt(data: Any, name: Hashable) -> Any:
+    """The data with a mark on its time ``name``, which is then not read at face value."""
+    time = data[name].variable.copy(deep=False)
+    time.attrs = {**time.attrs, STAMPED_AT: "start or end of the period"}
+    return data.assign_coords({name: time})
+
+
+def begins_like_ends(stamps: Dates) -> bool:
+    """Whether a long series would begin on New Year's Day if its stamps closed days or months."""
+    if len(stamps) < 12:
+        return False
+    first, second = np.argsort(stamps.moments)[:2]
+    date = stamps.rounded.index[first]
+    is_monthly = stamps.months[second] - stamps.months[first] == 1
+    return (date.month, date.day) == ((2, 1) if is_monthly else (1, 2))
+
+
+def bound_coordinates(time: xr.DataArray, data: Labelled) -> list[Hashable]:
+    """The names of the coordinates with the starts and the ends; none unless both are there.
+
+    In a result of two fields they have a prefix.
+    """
+    for name in data.coords:
+        pair = [name, str(name).removesuffix(START) + END]
+        if str(name).endswith(START) and pair[1] in data.coords and time.name not in pair:
+            dims = set(data[name].dims)
+            if dims == set(time.dims) or time.size == data[name].size == 1:
+                return pair
+    return []
+
+
+def _bound(dates: Dates, time: xr.Variable, which: str) -> xr.Variable:
+    attrs = {"long_name": f"{which} of the period that the sample stands for"}
+    return xr.Variable(time.dims, dates.index.to_numpy().reshape(time.shape), attrs)
+
+
+def on_boundaries(stamps: Dates, step: float) -> bool:
+    """Whether each stamp lies where one day or month ends and the next begins."""
+    if step < DAY:
+        return False
+    return bool((stamps.at_midnight() if step < MONTH else stamps.at_start_of_month()).all())
+
+
+def _cure(time: xr.DataArray, stale: list[Hashable]) -> str:
+    cure = f"data = data.drop_vars({stale}); " if stale else ""
+    return f"{cure}data[{time.name!r}].attrs.clear(); data[{time.name!r}].encoding.clear()"
+
+
+def _between(stamps: Dates, starts: Dates | None, ends: Dates | None) -> Periods | None:
+    if starts is None or ends is None or not len(starts) == len(ends) == len(stamps):
+        return None
+    periods = Periods(stamps, starts, ends)
+    return periods if periods.hold_stamps else None
+
+
+def _flat_dates(bound: xr.DataArray, time: xr.DataArray) -> Dates | None:
+    """Bounds that are plain numbers have the units of their time."""
+    ordered = bound.transpose(*time.dims, missing_dims="ignore")
+    return read_dates(ordered.to_numpy(), {**time.attrs, **bound.attrs})
+
+
+def _bounds_variable(time: xr.DataArray, beside: Labelled) -> xr.DataArray | None:
+    if not isinstance(beside, xr.Dataset):
+        return None
+    names = (cf.bounds_name(time), *cf.usual_bounds_names(time.name))
+    return next((beside[name] for name in names if name in beside.variables), None)
+
+
+def _of_variable(time: xr.DataArray, stamps: Dates, bounds: xr.DataArray) -> Periods | None:
+    others = [dim for dim in bounds.dims if dim not in time.dims]
+    sides = next((dim for dim in others if bounds.sizes[dim] == 2), None)
+    if sides is None:
+        return None
+    if grid := [dim for dim in others if dim != sides]:
+        bounds = _at_one_cell(bounds, grid)
+    bounds = bounds.compute()
+    starts, ends = (_flat_dates(bounds.isel({sides: side}), time) for side in (0, 1))
+    if starts is None or ends is None:
+        return None
+    if starts.moments[0] > ends.moments[0]:  # as on an axis that runs backwards
+        starts, ends = ends, starts
+    if attribute(time, "climatology"):
+        return _in_nominal_year(stamps, starts, ends)
+    return _between(stamps, starts, ends)
+
+
+def _at_one_cell(bounds: xr.DataArray, grid: list[Hashable]) -> xr.DataArray:
+    """``Dataset.where`` spreads the bounds over the grid, and masks them with the data."""
+    first = bounds.isel({dim: 0 for dim in bounds.dims if dim not in grid})
+    cell = np.unravel_index(first.notnull().to_numpy().argmax(), first.shape)
+    return bounds.isel(dict(zip(first.dims, cell, strict=True)))
+
+
+def _in_nominal_year(stamps: Dates, starts: Dates, ends: Dates) -> Periods | None:
+    """A climatology's bounds run from its first year to its last. Its stamps lie in any year."""
+    if len(starts) != len(stamps):
+        return None
+    months = (ends.keys("month") - starts.keys("month")) % 12
+    days = 30.4 * months + (ends.seconds_in_month - starts.seconds_in_month) / 86_400
+    length = float(np.median(days)) or 365.0
+    for at, bound in (("start", starts), ("end", ends)):
+        is_same_month = stamps.keys("month") % 12 == bound.keys("month") % 12
+        if (is_same_month & (stamps.seconds_in_month == bound.seconds_in_month)).all():
+            return Periods.like(stamps, Stamping(at, length))  # type: ignore[arg-type]
+    return Periods.like(stamps, Stamping("middle", length))
+
+
+class _InFile(NamedTuple):
+    stamping: Stamping
+    first_moment: float
+
+
+def _file_of(time: xr.DataArray) -> Path | None:
+    source = time.encoding.get("source")
+    return Path(source) if isinstance(source, str) and Path(source).is_file() else None
+
+
+@functools.lru_cache(maxsize=64)
+def _stamping_in(path: Path, _modified: int, name: Hashable) -> _InFile | None:
+    """How the samples of a NetCDF file are stamped; None if it has no bounds for this time."""
+    dates = xr.coders.CFDatetimeCoder(use_cftime=True)
+    with xr.open_dataset(path, decode_times=False, create_default_indexes=False) as file:
+        name = name if name in file.variables else cf.find_time(file)
+        bounds = _bounds_variable(file[name], file) if name in file.variables else None
+        if bounds is None or " since " not in attribute(file[name], "units"):
+            return None
+        times = file[[name, bounds.name]].head(dict.fromkeys(file[name].dims, _FEW)).load()
+    if not attribute(times[name], "units").startswith("month"):
+        times = xr.decode_cf(times, decode_times=dates, decode_timedelta=False)
+    stamps = read_dates(times[name].to_numpy(), times[name].attrs)
+    periods = None if stamps is None else _of_variable(times[name], stamps, times[bounds.name])
+    return None if periods is None else _InFile(periods.stamping, periods.stamps.moments.min())
