@@ -77,7 +77,11 @@ def test_scanpys_contract(matrix, place):
     close(data.varm["PCs"][MARKED], expected.components.T, 1e-6)
     assert data.obsm["X_pca"].dtype == np.float32 and not data.varm["PCs"][~MARKED].any()
     close(data.uns["pca"]["variance_ratio"], expected.variances / expected.spectrum.sum())
-    assert data.uns["pca"]["params"] == {"zero_center": True, "mask_var": "highly_variable"}
+    assert data.uns["pca"]["params"] == {
+        "zero_center": True,
+        "mask_var": "highly_variable",
+        "use_highly_variable": True,
+    }
 
 
 def test_layers_masks_keys_and_copies():

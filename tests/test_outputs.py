@@ -96,9 +96,15 @@ def test_tables_share_nothing():
 
 
 @pytest.mark.parametrize("name", ["components_", "mean_", "scale_", "explained_variance_"])
-def test_fitted_arrays_cannot_be_edited_by_accident(name):
-    with pytest.raises(ValueError, match="read-only"):
-        getattr(PCA(2).fit(field()), name)[0] *= -1
+def test_fitted_arrays_can_be_edited_without_harm_to_the_model(name):
+    """HyperSpy scales ``components_.T`` in place."""
+    model = PCA(2).fit(field())
+    before, scores = np.array(getattr(model, name)), model.transform(field())
+    edited = getattr(model, name).T
+    edited *= 2
+    np.testing.assert_array_equal(edited.T, 2 * before)
+    np.testing.assert_array_equal(getattr(model, name), before)
+    np.testing.assert_array_equal(model.transform(field()), scores)
 
 
 CLASHES = {

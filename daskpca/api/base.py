@@ -38,13 +38,9 @@ T = TypeVar("T")
 _STATE = ("_fitted", "_layout", "_applied")
 
 
-def read_only(value: T) -> T:
-    """Editing an array in place would leave the model at odds with itself."""
-    if not isinstance(value, np.ndarray):
-        return value
-    view = value.view()
-    view.flags.writeable = False
-    return view
+def detached(value: T) -> T:
+    """A copy of an array, which a caller may edit, as HyperSpy does, without harm to the model."""
+    return value.copy() if isinstance(value, np.ndarray) else value  # type: ignore[return-value]
 
 
 def weighed(data: Input, sample_weight: Any, unit: float = 0.0) -> tuple[Input, Samples]:

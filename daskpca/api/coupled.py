@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from zarr.abc.store import Store
 
 from daskpca.api import pairs, parameters, report
-from daskpca.api.base import read_only
+from daskpca.api.base import detached
 from daskpca.api.maps import Maps
 from daskpca.api.pca import PCA
 from daskpca.api.resuming import resuming
@@ -38,7 +38,7 @@ _COMMON = ("n_components", "solver", "tol", "max_passes", "random_state", "progr
 
 
 def _fact(name: str) -> Any:
-    return property(lambda self: read_only(self._checked._facts[name]))
+    return property(lambda self: detached(self._checked._facts[name]))
 
 
 def _of_field(side: int, name: str) -> Any:

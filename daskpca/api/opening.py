@@ -23,6 +23,7 @@ def open(
     valid_range: Literal["mask", "ignore"] | None = None,
     keep: Names = None,
     csv_options: Mapping[str, Any] | None = None,
+    layer: str | None = None,
 ) -> Any:
     """Open files as lazy, labelled data for any method, which reads them by the fastest path.
 
@@ -44,6 +45,8 @@ def open(
         Columns of a table that are not fitted, and become the labels of its rows.
     csv_options : mapping, optional
         What a CSV file does not tell of its form, as in ``{"decimal_separator": ","}``.
+    layer : str, optional
+        The layer of AnnData files to use as ``X``.
 
     Returns
     -------
@@ -56,7 +59,9 @@ def open(
     if not paths:
         raise ValueError("There is nothing to open. Give at least one path or URL.")
     names = _listed(variables), _listed(sample_dims)
-    how = Opening(*names, storage_options, valid_range, concat_dim, _listed(keep), csv_options)
+    how = Opening(
+        *names, storage_options, valid_range, concat_dim, _listed(keep), csv_options, layer
+    )
     return open_sources(paths, how)
 
 

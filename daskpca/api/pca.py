@@ -13,7 +13,7 @@ from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 
 from daskpca.api import maps, parameters, resampling, signs
-from daskpca.api.base import Estimator, read_only, weighed
+from daskpca.api.base import Estimator, detached, weighed
 from daskpca.api.maps import Maps
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError, require_memory
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 def _attribute(get: Callable[[Decomposition], T]) -> T:
     """A fitted attribute, which after ``partial_fit`` is solved for on first use."""
-    return property(lambda self: read_only(get(self._decomposition)))  # type: ignore[return-value]
+    return property(lambda self: detached(get(self._decomposition)))  # type: ignore[return-value]
 
 
 def _unit_of(fitted: Fitted | None) -> float:
@@ -563,7 +563,7 @@ class PCA(TransformerMixin, Maps, Estimator):
 
     @property
     def mean_(self) -> np.ndarray:
-        return read_only(self._decomposed.center)
+        return detached(self._decomposed.center)
 
     @property
     def variance_history_(self) -> np.ndarray:

@@ -30,6 +30,7 @@ Signs = list[tuple[int, str, Any]]
 @options.component_count
 @options.names("--var", "variables", "A variable or column to fit.")
 @fit_options(SOLVERS)
+@click.option("--no-center", is_flag=True, help="Leave the means in, as a truncated SVD does.")
 @options.sign("positive")
 @options.sign("negative")
 @with_setting
@@ -42,6 +43,7 @@ def fit(
     positive_at: Signs,
     negative_at: Signs,
     checkpoint: str | None,
+    no_center: bool,
     no_scores: bool,
     dry_run: bool,
     setting: Setting,
@@ -64,6 +66,7 @@ def fit(
     """
     output = setting.output(result, [*sources, *weight_files(weights)])
     parameters["checkpoint"] = setting.checkpoint(checkpoint, [result, *sources])
+    parameters["center"] = not no_center
     data = setting.open(sources, variables, sample_dims)
     given = open_weights(weights, sources, setting)
     model = PCA(sample_dims=samples_of(data, sample_dims, setting), weights=given, **parameters)

@@ -208,6 +208,9 @@ csv_options = click.option(
     callback=_csv_options,
     help="The form of a CSV file, where the file does not tell it. Errors name the options.",
 )
+layer = click.option(
+    "--layer", metavar="NAME", help="The layer of AnnData files to use instead of X."
+)
 checkpoint = click.option(
     "--checkpoint",
     metavar="PATH",

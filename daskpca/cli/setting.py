@@ -30,6 +30,7 @@ class Setting:
     concat_dim: str | None
     keep: list[str]
     csv_options: dict | None
+    layer: str | None
     valid_range: OutOfRange | None
     overwrite: bool
     memory: str | None

@@ -34,6 +34,7 @@ class Opening(NamedTuple):
     concat_dim: Hashable | None = None
     keep: Sequence[str] = ()
     csv_options: Mapping[str, Any] | None = None
+    layer: str | None = None
 
 
 def open_sources(
@@ -54,6 +55,8 @@ def open_sources(
         require_within_limit(len(sources), "files")
         _check_distinct(sources)
         kinds = list(map(formats.identify, sources))
+        if "AnnData" not in kinds:
+            _refuse(how, "layer", "Only AnnData has layers.")
         if tables := _TABLES.intersection(kinds):
             if others := set(kinds) - {min(tables)}:
                 raise ValueError(
@@ -82,11 +85,7 @@ def _open_table(sources: list[Location], kind: formats.Format, how: Opening) -> 
         _refuse(how, name, "The samples of a table are its rows.")
     columns = Columns.of(how.variables, how.keep)
     if kind == "AnnData":
-        if len(sources) > 1:
-            raise ValueError(
-                "Give one AnnData file. anndata.experimental.concat_on_disk joins several."
-            )
-        return open_cells(sources[0], columns)
+        return open_cells(sources, columns, how.layer)
     if kind == "CSV":
         return open_delimited(sources, columns, how.csv_options or {}).to_dask()
     require("pyarrow", "parquet")

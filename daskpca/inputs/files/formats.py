@@ -49,7 +49,7 @@ def contents(source: Location) -> list[Location]:
     )
     if any(name.endswith(PARQUET_SUFFIXES) for name in source.files()):
         return [source]
-    shards = [name for name in names if name.endswith(".npy")] or list(
+    shards = [name for name in names if name.endswith((".npy", ".h5ad"))] or list(
         filter(_DELIMITED.search, names)
     )
     return [source / name for name in shards] or [source]

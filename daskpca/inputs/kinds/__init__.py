@@ -4,7 +4,7 @@ from typing import Any
 
 from daskpca.inputs.kinds.arrays import ArrayInput, StoredInput
 from daskpca.inputs.kinds.base import Input
-from daskpca.inputs.kinds.cells import CellInput
+from daskpca.inputs.kinds.cells import BackedSparseInput, CellInput
 from daskpca.inputs.kinds.columnar import ArrowInput, PolarsInput
 from daskpca.inputs.kinds.dask_tables import DaskTableInput, MovedTableInput
 from daskpca.inputs.kinds.fields import FieldInput
@@ -22,6 +22,7 @@ KINDS: list[type[Input]] = [
     PolarsInput,
     LazyPolarsInput,
     CellInput,
+    BackedSparseInput,
     StoredInput,
     ArrayInput,
 ]

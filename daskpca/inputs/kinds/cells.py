@@ -1,5 +1,6 @@
 """AnnData: in memory, backed or lazy, dense or sparse. Its genes are a table's columns."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,16 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.engine import Matrix, collections
+from daskpca.engine.sources import Source
+from daskpca.errors import Message, Option
 from daskpca.inputs.export import labelled_matrix
+from daskpca.inputs.kinds.arrays import ArrayInput
 from daskpca.inputs.kinds.base import Input, is_instance
 from daskpca.inputs.kinds.tables import TableInput
 from daskpca.inputs.layout import Layout
-from daskpca.inputs.tables.cell_matrices import KEEP, source_of_matrix
+from daskpca.inputs.tables.cell_matrices import KEEP, LAYER, source_of_matrix
 from daskpca.inputs.tables.columns import find_columns
-from daskpca.inputs.wording import number_type
+from daskpca.inputs.wording import listing, number_type
 from daskpca.numerics.arrays import Array, densify
 
 
@@ -41,28 +45,27 @@ class CellInput(TableInput):
 
     @classmethod
     def of(cls, data: Any, like: Layout | None = None) -> Input:
-        genes = data if isinstance(data, Genes) else Genes(data)
-        values = genes.adata.X if genes.layer is None else genes.adata.layers[genes.layer]
+        genes = data if isinstance(data, Genes) else Genes(data, _layer_for(data, like))
+        adata = genes.adata
+        values = adata.X if genes.layer is None else adata.layers[genes.layer]
         if values is None:
-            raise ValueError("This AnnData has no X. Set it, or give daskpca.pp.pca a layer.")
+            found = f"This AnnData has no X. Its layers are {_layers(adata)}: name one with "
+            raise ValueError(Message(found, Option("layer"), "."))
         number_type(values.dtype, "X")
-        names = pd.Index(genes.adata.var_names)
+        names = pd.Index(adata.var_names)
         chosen = np.arange(len(names)) if genes.mask is None else np.flatnonzero(genes.mask)
         if like and like.columns is not None and not names[chosen].equals(like.columns):
             chosen = np.sort(find_columns(names, like.columns, "The data"))
-        matrix = Matrix.of(
-            [source_of_matrix(values).with_columns(chosen)], lazy=isinstance(values, da.Array)
-        )
-        return cls.labelling(
-            Layout.of_table(names[chosen]), matrix, _cells(genes.adata), genes.adata
-        )
+        source = source_of_matrix(values).with_columns(chosen)
+        matrix = Matrix.of([source], lazy=isinstance(values, da.Array))
+        layout = _layout(names[chosen], genes.layer or adata.uns.get(LAYER))
+        return cls.labelling(layout, matrix, _cells(adata), adata)
 
     @classmethod
     def labelled(cls, data: Any) -> xr.DataArray:
         own = cls.of(data)
-        values = own.matrix.arrays[0].map_blocks(
-            densify, meta=np.empty((0, 0), own.matrix.sources[0].dtype)
-        )
+        meta = np.empty((0, 0), own.matrix.sources[0].dtype)
+        values = own.matrix.arrays[0].map_blocks(densify, meta=meta)
         return labelled_matrix(values, "values", own.index, own.columns)["values"]
 
     def scores(self, values: Array, attrs: dict) -> pd.DataFrame:
@@ -72,8 +75,12 @@ class CellInput(TableInput):
         return super().per_sample(self._loaded(values), name, attrs)
 
     def like(self, parts: Sequence[Array]) -> Any:
+        cells = pd.DataFrame(index=self.adata.obs_names)
         genes = pd.DataFrame(index=self.columns)
-        return type(self.adata)(parts[0], obs=pd.DataFrame(index=self.adata.obs_names), var=genes)
+        layer = self.layout.fields[0].attrs.get("layer")
+        return type(self.adata)(
+            parts[0], obs=cells, var=genes, uns={LAYER: layer} if layer else None
+        )
 
     def _loaded(self, values: Array) -> np.ndarray:
         return collections.loaded([values], self.matrix.machine())[0]
@@ -83,11 +90,50 @@ class CellInput(TableInput):
         return labelled_matrix(result.X, name, result.obs_names, result.var_names)
 
 
+class BackedSparseInput(ArrayInput):
+    """The sparse ``X`` of a backed AnnData by itself, which has no labels."""
+
+    @staticmethod
+    def accepts(data: Any) -> bool:
+        return is_instance(data, "anndata.abc", "CSRDataset", "CSCDataset")
+
+    @classmethod
+    def source(cls, data: Any) -> tuple[Source, bool]:
+        return source_of_matrix(data), False
+
+
+def _layout(genes: pd.Index, layer: str | None) -> Layout:
+    """The genes as columns. A model keeps the name of its layer, to take the same of new data."""
+    layout = Layout.of_table(genes)
+    if layer in (None, "X"):
+        return layout
+    field = dataclasses.replace(layout.fields[0], attrs={"layer": layer})
+    return dataclasses.replace(layout, fields=(field,))
+
+
+def _layer_for(adata: Any, model: Layout | None) -> str | None:
+    """The layer that a model was fitted on. None means ``X``, as when the user has chosen it."""
+    layer = model.fields[0].attrs.get("layer") if model else None
+    if layer is None or LAYER in adata.uns:
+        return None
+    if layer not in adata.layers:
+        found = (
+            f"The model was fitted on the layer {layer!r}, and the data's layers are "
+            f"{_layers(adata)}. Give it that layer, or open it with the one to use, as with "
+        )
+        raise ValueError(Message(found, Option("layer", "X"), "."))
+    return layer
+
+
+def _layers(adata: Any) -> str:
+    return listing(name for name in adata.layers if name is not None)  # None stands for X
+
+
 def _cells(adata: Any) -> pd.DataFrame:
     """No columns, and an index of the cells' names and of whatever is kept with them."""
     index = pd.Index(adata.obs_names)
-    if kept := [adata.obs[name].array for name in adata.uns.get(KEEP, ())]:
-        index = pd.MultiIndex.from_arrays(
-            [index, *kept], names=[index.name or "cell", *adata.uns[KEEP]]
-        )
+    kept = list(adata.uns.get(KEEP, ()))
+    if kept:
+        levels = [index, *(adata.obs[name].array for name in kept)]
+        index = pd.MultiIndex.from_arrays(levels, names=[index.name or "cell", *kept])
     return pd.DataFrame(index=index)

@@ -1,23 +1,30 @@
 """The matrix of an AnnData object as a source, wherever it lies."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
+import zarr
 from scipy import sparse
 
-from daskpca.engine.sources import MemorySource, Source, source_of
-from daskpca.engine.sources.base import Region
+from daskpca.engine.sources import MemorySource, Source, ZarrSource, source_of
+from daskpca.engine.sources.base import Chunks, Region
 from daskpca.errors import require
 from daskpca.inputs.storage import stored
+from daskpca.numerics.arrays import Array
 from daskpca.thresholds import thresholds
 
 KEEP = "daskpca_keep"
 """The key in ``uns`` under which ``daskpca.open`` lists the columns of ``obs`` to carry along."""
+LAYER = "daskpca_layer"
+"""The key in ``uns`` under which ``daskpca.open`` names the layer that it has made ``X``."""
 
 
 def source_of_matrix(matrix: Any) -> Source:
+    """The source for ``X`` or a layer of an AnnData object."""
     if isinstance(matrix, da.Array):
         return source_of(matrix)
     if hasattr(matrix, "to_memory"):
@@ -27,16 +34,53 @@ def source_of_matrix(matrix: Any) -> Source:
     return MemorySource(sparse.csr_array(matrix) if sparse.issparse(matrix) else np.asarray(matrix))
 
 
-class SparseGroup(Source):
-    """A CSR or CSC matrix in a group of an HDF5 file or a Zarr store."""
+def source_of_element(element: Any) -> Source:
+    """The source for a matrix in an AnnData file or store, which workers can open too."""
+    if not hasattr(element, "dtype"):
+        return SparseGroup(element)
+    direct = ZarrSource.of(element) if isinstance(element, zarr.Array) else None
+    return direct or DenseArray(element)
+
+
+class _Element(Source):
+    """A matrix in an HDF5 file or a Zarr store."""
+
+    _element: Any
+
+    def __reduce__(self) -> tuple:
+        """An open HDF5 file cannot be pickled, so a worker opens it anew."""
+        if hasattr(self._element, "file"):
+            return _reopened, (type(self), self._element.file.filename, self._element.name)
+        return type(self), (self._element,)
+
+
+def _reopened(kind: Any, path: str, name: str) -> Source:
+    return kind(require("h5py", "anndata").File(path)[name])
+
+
+class DenseArray(_Element):
+    def __init__(self, array: Any) -> None:
+        self._element = array
+        self.shape, self.dtype = array.shape, array.dtype
+        self.stored_chunk = array.chunks
+        self.is_plain = _is_uncompressed(array)
+
+    def __getitem__(self, region: Region) -> np.ndarray:
+        return self._element[region]
+
+
+class SparseGroup(_Element):
+    """A CSR or CSC matrix, whose three arrays lie in a group."""
 
     def __init__(self, group: Any) -> None:
-        self._matrix, values = require("anndata.io", "anndata").sparse_dataset(group), group["data"]
-        self.shape, self.dtype = tuple(map(int, self._matrix.shape)), self._matrix.dtype
-        self.density = values.shape[0] / max(math.prod(self.shape), 1)
-        self.is_plain = getattr(values, "compression", "unknown") is None
+        self._element = group
+        self._matrix = require("anndata.io", "anndata").sparse_dataset(group)
+        self.shape = tuple(map(int, self._matrix.shape))
+        self.dtype = self._matrix.dtype
+        self.density = group["data"].shape[0] / max(math.prod(self.shape), 1)
+        self.is_plain = _is_uncompressed(group["data"])
         if self._matrix.format == "csc":
-            columns = int(4 * thresholds.strip_bytes / (self.shape[0] * self.value_bytes))
+            columns = int(4 * thresholds.strip_bytes / (max(self.shape[0], 1) * self.value_bytes))
             self.stored_chunk = self.shape[0], max(1, columns)
 
     def __getitem__(self, region: Region) -> sparse.csr_array:
@@ -46,15 +90,59 @@ class SparseGroup(Source):
     def meta(self) -> sparse.csr_matrix:
         return sparse.csr_matrix((0, 0), dtype=self.dtype)
 
-    def __reduce__(self) -> tuple:
-        """An open HDF5 file cannot be pickled, so a worker opens it anew."""
-        group = self._matrix.group
-        return (
-            (_reopened, (group.file.filename, group.name))
-            if hasattr(group, "file")
-            else (SparseGroup, (group,))
-        )
+
+def _is_uncompressed(array: Any) -> bool:
+    return getattr(array, "compression", "unknown") is None
 
 
-def _reopened(path: str, name: str) -> SparseGroup:
-    return SparseGroup(require("h5py", "anndata").File(path)[name])
+class JoinedCells(Source):
+    """Several matrices, one below another. It is sparse if any of them is."""
+
+    def __init__(self, sources: Sequence[Source], genes: Sequence[np.ndarray]) -> None:
+        """``genes`` says for each source which of its columns to take, in which order."""
+        self._sources, self._genes = sources, genes
+        heights = [source.shape[0] for source in sources]
+        self._tops = list(itertools.accumulate(heights, initial=0))
+        self.shape = (sum(heights), len(genes[0]))
+        self.dtype = np.result_type(*(source.dtype for source in sources))
+        self.is_plain = all(source.is_plain for source in sources)
+        if any(source.density is not None for source in sources):
+            densities = [1 if source.density is None else source.density for source in sources]
+            self.density = float(np.dot(densities, heights)) / max(sum(heights), 1)
+
+    def __getitem__(self, region: Region) -> Array:
+        top, bottom, _ = region[0].indices(self.shape[0])
+        pieces = []
+        for source, genes, start in zip(self._sources, self._genes, self._tops, strict=False):
+            rows = slice(max(top - start, 0), min(bottom - start, source.shape[0]))
+            if rows.start < rows.stop:
+                pieces.append(self._piece(source, rows, genes[region[1]]))
+        if len(pieces) == 1:
+            return pieces[0]
+        empty = np.empty((0, len(self._genes[0][region[1]])), self.dtype)
+        if self.density is None:
+            return np.concatenate([empty, *pieces])
+        return sparse.vstack([sparse.csr_array(empty), *pieces], format="csr")
+
+    @property
+    def meta(self) -> Array:
+        return super().meta if self.density is None else sparse.csr_matrix((0, 0), dtype=self.dtype)
+
+    def chunks(self, sample_axes: Sequence[int]) -> Chunks:
+        """Each source's own rows, so that no chunk needs two files."""
+        own = [
+            source.with_columns(np.sort(genes)).chunks(sample_axes)
+            for source, genes in zip(self._sources, self._genes, strict=True)
+        ]
+        heights = tuple(height for rows, _ in own for height in rows if height) or (0,)
+        widths = {across for _, across in own}
+        are_in_order = all((np.diff(genes) > 0).all() for genes in self._genes)
+        return heights, widths.pop() if len(widths) == 1 and are_in_order else self.shape[1:]
+
+    def _piece(self, source: Source, rows: slice, genes: np.ndarray) -> Array:
+        first, last = genes.min(initial=source.shape[1]), genes.max(initial=0)
+        values = source[rows, slice(int(first), int(last) + 1)]
+        if not np.array_equal(genes, np.arange(first, last + 1)):
+            values = values[:, genes - first]
+        values = values.astype(self.dtype, copy=False)
+        return values if self.density is None else sparse.csr_array(values)

@@ -1,54 +1,125 @@
-"""An AnnData file or store, with its matrix lazy and only the labels that are wanted."""
+"""AnnData files and stores as one AnnData, with lazy matrices and only the labels wanted."""
 
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import zarr
 
-from daskpca.errors import require
+from daskpca.errors import Message, Option, require
 from daskpca.inputs.files.formats import naming
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.files.tables.column_choice import Columns
-from daskpca.inputs.tables.cell_matrices import KEEP, SparseGroup
+from daskpca.inputs.tables.cell_matrices import KEEP, LAYER, JoinedCells, source_of_element
 from daskpca.inputs.tables.columns import find_columns
 from daskpca.inputs.wording import listing
 
 
-def open_cells(source: Location, columns: Columns) -> Any:
+def open_cells(sources: Sequence[Location], columns: Columns, layer: str | None) -> Any:
+    """The cells of the files in turn, with the genes in the order of the first.
+
+    It has the layers that all the files have. Its ``X`` is theirs, or the ``layer`` that is named.
+    """
     anndata = require("anndata", "anndata")
-    with naming(source):
-        root = (
-            require("h5py", "anndata").File(source.root)
-            if source.url is None and source.is_file()
-            else zarr.open_group(source.zarr_store(read_only=True), mode="r")
-        )
-        if "X" not in root:
-            raise ValueError(f"{source} has no X. Fit one of its layers with daskpca.pp.pca.")
-        cells, genes = _labels(root["obs"], columns.keep), _labels(root["var"], ())
-        chosen = np.arange(len(genes))
-        if columns.fitted and list(columns.fitted) != list(genes.index):
-            chosen = np.sort(find_columns(genes.index, pd.Index(columns.fitted), str(source)))
-        uns = {KEEP: list(columns.keep)} if columns.keep else None
+    files = [_File.of(source, columns.keep) for source in sources]
+    genes = _chosen_genes(files, columns.fitted)
+    places = [file.places_of(genes) for file in files]
+    shared = [name for name in files[0].matrices if all(name in file.matrices for file in files)]
+    if layer is not None or not shared:
+        for file in files:
+            file.require_matrix(layer or "X")
+    matrices = {name: _joined(files, name, places) for name in shared}
+    notes = {KEEP: list(columns.keep), LAYER: layer}
+    with warnings.catch_warnings():
+        # Barcodes repeat from one experiment to the next, and no result is joined by them.
+        warnings.filterwarnings("ignore", "Observation names are not unique")
         return anndata.AnnData(
-            _matrix(root["X"], chosen), obs=cells, var=genes.iloc[chosen], uns=uns
+            matrices.get(layer or "X"),
+            obs=_joined_cells(files),
+            var=pd.DataFrame(index=genes),
+            uns={key: note for key, note in notes.items() if note},
+            layers={name: matrix for name, matrix in matrices.items() if name != "X"},
         )
 
 
-def _labels(group: Any, names: Any) -> pd.DataFrame:
-    read, index = require("anndata.io", "anndata").read_elem, group.attrs["_index"]
-    if lacking := [name for name in names if name not in group]:
-        raise ValueError(
-            f"obs has no column {listing(lacking)}. It has {listing(group.attrs['column-order'])}."
-        )
-    labels = pd.Index(read(group[index]), name=None if index == "_index" else index)
-    return pd.DataFrame({name: read(group[name]) for name in names}, labels)
+@dataclass(frozen=True, eq=False)
+class _File:
+    """An open file or store, of which only labels have been read."""
+
+    source: Location
+    cells: pd.DataFrame
+    genes: pd.Index
+    matrices: dict[str, Any]
+    """The layers by their names, and "X"."""
+
+    @classmethod
+    def of(cls, source: Location, keep: Sequence[str]) -> "_File":
+        with naming(source):
+            if source.url is None and source.is_file():
+                root = require("h5py", "anndata").File(source.root)
+            else:
+                root = zarr.open_group(source.zarr_store(read_only=True), mode="r")
+            matrices = {name: root["layers"][name] for name in root.get("layers", ())}
+            if "X" in root:
+                matrices["X"] = root["X"]
+            return cls(source, _labels(root["obs"], keep), _labels(root["var"], ()).index, matrices)
+
+    def places_of(self, genes: pd.Index) -> np.ndarray:
+        """Which of the file's columns each of these genes is."""
+        if self.genes.equals(genes):
+            return np.arange(len(genes))
+        return find_columns(self.genes, genes, str(self.source))
+
+    def require_matrix(self, name: str) -> None:
+        if name not in self.matrices:
+            what = "X" if name == "X" else f"layer {name!r}"
+            found = f"{self.source} has no {what}. It has {listing(self.matrices)}: name one with "
+            raise ValueError(Message(found, Option("layer"), "."))
 
 
-def _matrix(element: Any, genes: np.ndarray) -> Any:
-    if hasattr(element, "dtype"):
-        dense = require("anndata.experimental", "anndata").read_elem_lazy(element)
-        dense = dense.rechunk({0: "auto"}) if not element.chunks else dense
-        return dense if len(genes) == dense.shape[1] else dense[:, genes]
-    source = SparseGroup(element).with_columns(genes)
-    return source.lazy(source.chunks([0]))
+def _labels(group: Any, names: Sequence[str]) -> pd.DataFrame:
+    """These columns of ``obs`` or ``var``, with its index."""
+    lacking = [name for name in names if name not in group]
+    if lacking:
+        present = map(str, group.attrs["column-order"])
+        raise ValueError(f"obs has no column {listing(lacking)}. It has {listing(present)}.")
+    read = require("anndata.io", "anndata").read_elem
+    key = group.attrs["_index"]
+    index = pd.Index(read(group[key]), name=None if key == "_index" else key)
+    return pd.DataFrame({name: read(group[name]) for name in names}, index)
+
+
+def _chosen_genes(files: Sequence[_File], named: Sequence[str]) -> pd.Index:
+    """Those that are ``named``, or else all, which must then be the same in every file."""
+    first = files[0]
+    if named:
+        return first.genes[np.sort(first.places_of(pd.Index(named)))]
+    for other in files[1:]:
+        for has, lacks in ((first, other), (other, first)):
+            extra = has.genes.difference(lacks.genes, sort=False)
+            if len(extra):
+                raise ValueError(
+                    Message(
+                        f"{lacks.source} lacks {len(extra)} of the genes in {has.source}: ",
+                        f"{listing(extra, 5)}. Name the genes to fit with ",
+                        Option("variables"),
+                        ", or give the files the same genes.",
+                    )
+                )
+    return first.genes
+
+
+def _joined(files: Sequence[_File], name: str, places: Sequence[np.ndarray]) -> da.Array:
+    joined = JoinedCells([source_of_element(file.matrices[name]) for file in files], places)
+    return joined.lazy(joined.chunks([0]))
+
+
+def _joined_cells(files: Sequence[_File]) -> pd.DataFrame:
+    """The tables of cells, one below another. Categories stay such where the files' differ."""
+    cells = pd.concat([file.cells for file in files])
+    categories = files[0].cells.select_dtypes("category")
+    return cells.astype(dict.fromkeys(categories, "category"))
