@@ -11,7 +11,6 @@ from daskpca.engine.collections import windows
 from daskpca.inputs import cf, kind_of
 from daskpca.inputs.coords import Labelled, names_in, taken
 from daskpca.inputs.export import labelled_matrix
-from daskpca.inputs.grids.areas import BESIDE
 from daskpca.inputs.storage import stored
 from daskpca.inputs.time.axis import SampleAxis
 
@@ -97,9 +96,5 @@ def _lagged(
     values = windows(decoded.data, axis, offsets, trimmed.sizes[time])
     dims = (*array.dims[: axis + 1], LAG, *array.dims[axis + 1 :])
     result = xr.DataArray(values, trimmed.coords, dims, array.name, decoded.attrs)
-    result.encoding = (
-        decoded.encoding | {BESIDE: array.encoding[BESIDE]}
-        if BESIDE in array.encoding
-        else decoded.encoding
-    )
+    result.encoding = decoded.encoding
     return result

@@ -196,6 +196,22 @@ def usual_bounds_names(name: Hashable) -> list[str]:
     return [*after, f"bounds_{name}", f"vertices_{name}"]
 
 
+def corner_dim(corners: xr.DataArray, coord: xr.DataArray, dataset: xr.Dataset) -> Hashable | None:
+    """The dimension along which some bounds list the ends or the corners of each cell.
+
+    ``concat`` and ``where`` give bounds the dimensions of the data too.
+    """
+    described = bounds(dataset)
+    data = [
+        array
+        for name, array in dataset.data_vars.items()
+        if name not in described and not _BOUNDS_NAME.fullmatch(str(name))
+    ]
+    others = [dim for dim in corners.dims if dim not in coord.dims]
+    own = [dim for dim in others if not any(dim in array.dims for array in data)]
+    return (own or others or [None])[-1]
+
+
 def bounds(dataset: xr.Dataset) -> set[Hashable]:
     named = {
         attribute(variable, key)

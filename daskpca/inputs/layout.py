@@ -26,6 +26,7 @@ from daskpca.inputs.coords import (
     storable,
     with_grid_mapping,
 )
+from daskpca.inputs.grids.grid import Grid
 from daskpca.inputs.tables.vectors import NO_VECTORS, Widths, feature_names
 from daskpca.inputs.time.grouping import Grouping
 from daskpca.numerics.arrays import Array
@@ -79,6 +80,8 @@ class Layout:
     """Of a model of anomalies."""
     widths: Widths = dataclasses.field(default_factory=dict)
     """Of a table with columns of vectors: the length of those. Each value is a feature."""
+    is_mapped: bool = True
+    """False where a grid mapping places the samples, and not the features."""
     weighting: str | None = None
     """How a model's features were weighted, in words; empty if they were not."""
 
@@ -142,6 +145,18 @@ class Layout:
     def common_units(self) -> str | None:
         first = self.fields[0].units
         return first if all(f.units and units.same(f.units, first) for f in self.fields) else None
+
+    def grid_of(self, field: Field) -> Grid:
+        """Where the features of one of its fields lie."""
+        if field.name not in self._grids:
+            coords = coords_within(self.coords, field.dims)
+            grid = Grid(field.sizes, coords, field.attrs, field.name, self.is_mapped)
+            self._grids[field.name] = grid
+        return self._grids[field.name]
+
+    @cached_property
+    def _grids(self) -> dict[Hashable, Grid]:
+        return {}
 
     def with_offsets(self) -> Iterator[tuple[Field, int]]:
         sizes = (field.size for field in self.fields)

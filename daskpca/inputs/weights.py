@@ -9,8 +9,9 @@ import xarray as xr
 
 from daskpca.errors import Message, Option
 from daskpca.inputs import units
-from daskpca.inputs.coords import coords_within, index_coords, with_plain_indexes
+from daskpca.inputs.coords import index_coords, with_plain_indexes
 from daskpca.inputs.grids import areas, geography, mappings, regions
+from daskpca.inputs.grids.grid import Grid
 from daskpca.inputs.grids.matching import Sides, shared_positions
 from daskpca.inputs.layout import Field, Layout
 from daskpca.inputs.storage import stored
@@ -124,7 +125,7 @@ def _of_field(weights: Any, field: Field, layout: Layout, areas_of: Areas) -> np
     if isinstance(weights, Sizes):
         return areas.as_weights(_aligned(weights.areas, field, layout).ravel())
     if isinstance(weights, str):
-        weights = _coslat(weights, field, layout)
+        weights = _coslat(weights, layout.grid_of(field))
     if isinstance(weights, xr.DataArray) and weights.ndim == 1 and not layout.is_xarray:
         weights = weights.to_series() if weights.indexes else weights.to_numpy()
     if isinstance(weights, pd.Series) and layout.columns is not None:
@@ -157,64 +158,65 @@ def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
             f"weights runs along {listing(foreign)}, and the features only along "
             f"{listing(field.dims)}. Weights are for features; give each variable its own."
         )
-    own = Field(None, weights.dims, tuple(field.sizes[dim] for dim in weights.dims))
-    given = Field(None, weights.dims, weights.shape)
-    carried = with_plain_indexes(weights).coords.to_dataset()
-    places = shared_positions(own, layout.coords, given, carried, Sides("weights"))
-    values = np.empty(own.size)
-    values[places.ravel()] = _numbers(
-        stored.labelled_source(weights)[(slice(None),) * weights.ndim]
-    ).ravel()
-    return xr.Variable(own.dims, values.reshape(own.shape)).set_dims(field.sizes).to_numpy()
+    grid = layout.grid_of(field).along(weights.dims)
+    given = Grid(weights.sizes, with_plain_indexes(weights).coords.to_dataset())
+    places = shared_positions(grid, given, Sides("weights"))
+    whole = stored.labelled_source(weights)[(slice(None),) * weights.ndim]
+    values = np.empty(grid.size)
+    values[places.ravel()] = _numbers(whole).ravel()
+    return xr.Variable(grid.dims, values.reshape(grid.shape)).set_dims(field.sizes).to_numpy()
 
 
-def _coslat(name: str, field: Field, layout: Layout) -> xr.DataArray:
+def _coslat(name: str, grid: Grid) -> xr.DataArray:
     if name != "coslat":
         raise ValueError(
             f'weights={name!r} is not known. Use "coslat" or "area", or give an array.'
         )
-    whose = "the data" if field.name is None else repr(field.name)
-    latitude = _latitude(field, coords_within(layout.coords, field.dims), whose)
+    latitude = _latitude(grid)
     degrees = areas.checked_latitude(latitude).to_numpy()
     # The sine is exactly 0 at the poles. What is no latitude is a fill value, usually over land.
     weights = np.sqrt(np.sin(np.radians(np.maximum(90 - np.abs(degrees), 0))))
     return xr.DataArray(np.where(np.abs(degrees) < areas.POLE, weights, np.nan), dims=latitude.dims)
 
 
-def _latitude(field: Field, coords: xr.Dataset, whose: str) -> xr.DataArray:
-    """The one whose cosine follows the cells' areas: on a rotated grid, the rotated one."""
-    listed = str(field.attrs.get("coordinates", "")).split()
-    found = geography.best(coords.coords.values(), geography.is_latitude, listed)
+def _latitude(grid: Grid) -> xr.DataArray:
+    """The latitude whose cosine follows the cells' areas: on a rotated grid, the rotated one."""
+    coords = list(grid.coords.coords.values())
+    listed = str(grid.attrs.get("coordinates", "")).split()
+    found = geography.best(coords, geography.is_latitude, listed)
     names = listing(coord.name for coord in found)
-    if projection := mappings.projection(field.attrs, coords):
+    if grid.projection:
         raise _coslat_error(
-            f" does not suit the grid of {whose} ({projection}), where the areas "
+            f" does not suit the grid of {grid.owner} ({grid.projection}), where the areas "
             f"of cells do not follow their latitude ({names}). ",
             _BY_AREA,
         )
-    rotated = [
-        c for c in coords.coords.values() if geography.is_latitude(c) and geography.is_rotated(c)
-    ]
-    mapping = mappings.parameters(field.attrs, coords).get("grid_mapping_name")
-    if mapping == mappings.ROTATED or (mapping is None and "rotated" in field.grid_mapping):
-        axes = [coords[dim] for dim in field.dims if dim in coords.coords]
-        found = rotated or [
-            c for c in axes if geography.is_latitude(c) or c.attrs.get("axis") == "Y"
-        ]
+    if rotated := [c for c in coords if geography.is_latitude(c) and geography.is_rotated(c)]:
+        found = rotated
+    elif _has_rotated_pole(grid):
+        axes = [coord for coord in coords if coord.name in grid.dims]
+        found = [c for c in axes if geography.is_latitude(c) or c.attrs.get("axis") == "Y"]
         if not found:
             raise _coslat_error(
-                f" needs the rotated latitude of the grid of {whose}, which has "
+                f" needs the rotated latitude of the grid of {grid.owner}, which has "
                 f'only {names}. Assign it, with standard_name="grid_latitude". ',
                 _BY_BOUNDS,
             )
-    if len(found := rotated or found) == 1:
+    if len(found) == 1:
         return found[0]
     advice = "Drop all but one" if found else 'Give it units="degrees_north"'
     raise _coslat_error(
-        f" needs one latitude coordinate along the features, and {whose} has "
+        f" needs one latitude coordinate along the features, and {grid.owner} has "
         f"{listing(coord.name for coord in found)}. {advice}, or give the weights as an array or "
         "for each variable."
     )
+
+
+def _has_rotated_pole(grid: Grid) -> bool:
+    """By its mapping or, where that was left behind in the Dataset, by the mapping's name."""
+    if name := grid.mapping.get("grid_mapping_name"):
+        return name == mappings.ROTATED
+    return "rotated" in str(grid.attrs.get("grid_mapping", ""))
 
 
 def _coslat_error(*why: str) -> ValueError:

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from scipy.spatial import KDTree
 
 from daskpca.errors import require
-from daskpca.inputs.grids import geography, mappings
+from daskpca.inputs.grids import geography, mappings, nearest
 from daskpca.plotting.cells import NO_CELL, Cells, edges
 
 if TYPE_CHECKING:
@@ -94,17 +93,14 @@ def _resampled(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> Cells:
     A mesh of the cells themselves smears across the map wherever a curvilinear grid crosses the
     date line or folds at a pole. On the sphere there are no such seams.
     """
-    cells = KDTree(geography.on_sphere(x, y))
+    cells = nearest.Cells(nearest.on_globe(x, y))
     across = np.linspace(x.min(), x.max(), _PIXELS)
     up = np.linspace(y.min(), y.max(), _PIXELS // 2)
     # A cell reaches about halfway to its diagonal neighbours; beyond that lies no grid.
-    some = cells.data[:: math.ceil(cells.n / 2000)]
-    spacing = cells.query(some, [min(_NEIGHBOURS + 1, cells.n)])[0]
-    reach = 0.6 * np.quantile(spacing, 0.99)
-    _, nearest = cells.query(
-        geography.on_sphere(*np.meshgrid(across, up)), distance_upper_bound=reach
-    )
-    found = np.append(index, NO_CELL)[nearest]  # no neighbour is reported as one past the end
+    some = np.arange(0, len(x), math.ceil(len(x) / 2000))
+    reach = 0.6 * float(np.quantile(cells.spacing(some, _NEIGHBOURS), 0.99))
+    _, closest = cells.nearest(nearest.on_globe(*np.meshgrid(across, up)), reach)
+    found = np.where(closest < 0, NO_CELL, index[closest])
     return Cells(edges(across), edges(up).clip(-90, 90), found)
 
 

@@ -10,13 +10,12 @@ import xarray as xr
 from daskpca.errors import Message, Option
 from daskpca.inputs import cf, units
 from daskpca.inputs.coords import taken
-from daskpca.inputs.grids import grid_labels
+from daskpca.inputs.grids.grid import Grid
 from daskpca.inputs.grids.matching import Sides, shared_positions
 from daskpca.inputs.time import periods
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.dates import DAY, MONTH, Unit
 from daskpca.inputs.time.joining import Side, places_in
-from daskpca.inputs.variables import field_of
 from daskpca.inputs.wording import listing
 
 
@@ -140,12 +139,10 @@ def on_grid_of(first: Piece, other: Piece, along: Hashable | None) -> Piece:
     if (time := cf.find_time(first.field)) in dims:
         other = _at_times_of(first, other, time)
     who = Sides(f"{other.field.name!r} in {other.origin}", first.origin)
-    own, given = (grid_labels.grid_coords(piece.field, [along], dims) for piece in (first, other))
-    places = shared_positions(
-        field_of(first.field, dims), own, field_of(other.field, dims), given, who
-    )
+    own = Grid.of(first.field, dims)
+    places = shared_positions(own, Grid.of(other.field, dims), who)
     field = other.field.isel(_reordering(places, dims, who))
-    labels = {name: coord.variable for name, coord in own.coords.items() if coord.dims}
+    labels = {name: coord.variable for name, coord in own.coords.coords.items() if coord.dims}
     same = {n: v for n, v in labels.items() if n in field.coords and along not in field[n].dims}
     return Piece(other.origin, field.assign_coords(same))
 

@@ -15,12 +15,12 @@ from daskpca.inputs.files.combine import Piece, as_members, merge, on_grid_of, s
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.files.selection import Selection
 from daskpca.inputs.grids import areas, regions
+from daskpca.inputs.grids.grid import Grid
 from daskpca.inputs.storage import stored
 from daskpca.inputs.storage.decoding import OutOfRange
 from daskpca.inputs.time import periods
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.dates import read_dates
-from daskpca.inputs.variables import field_of
 from daskpca.inputs.wording import listing
 
 Opened = Sequence[tuple[Location, xr.Dataset]]
@@ -121,13 +121,10 @@ def _with_areas(piece: Piece, opened: Opened) -> Piece:
     for source, other in [pair for pair in opened if name in pair[1].variables][:1]:
         stated = areas.steady(cf.with_grid(other)[name])
         if set(stated.dims) <= set(field.dims):
-            stated = regions.cropped(
-                stated, field_of(field, stated.dims), field.coords.to_dataset()
-            )
+            stated = regions.cropped(stated, Grid.of(field, stated.dims))
             aligned = on_grid_of(piece, Piece(str(source), stated), along=None).field
             field = field.assign_coords({name: (aligned.dims, aligned.to_numpy(), stated.attrs)})
-    field.encoding[areas.BESIDE] = areas.describing(dataset)
-    return Piece(piece.origin, field)
+    return Piece(piece.origin, areas.with_bounds_of(field, dataset))
 
 
 def _with_member(field: xr.DataArray, dataset: xr.Dataset, dim: Hashable | None) -> xr.DataArray:

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Hashable
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from daskpca.errors import Message, Option
 from daskpca.inputs import cf, units
-from daskpca.inputs.coords import Labelled, attribute, coords_within
-from daskpca.inputs.grids import geography, mappings
-from daskpca.inputs.layout import Field
+from daskpca.inputs.coords import L, Labelled, attribute, coords_within
+from daskpca.inputs.grids import geography, regions
+from daskpca.inputs.grids.grid import Grid
+from daskpca.inputs.grids.matching import OtherGridError, Sides, shared_positions
 
-BESIDE = "daskpca_grid"
-"""The key in a variable's encoding under which ``daskpca.open`` leaves the rest of its grid."""
+_BESIDE = "daskpca_grid"
+"""The key in the encoding of a latitude or longitude under which its file's bounds are left."""
 
 POLE = 90.001
 
@@ -26,17 +28,28 @@ _SIZE_STANDARD_NAMES = ("cell_area", "cell_thickness", "ocean_volume", "sea_wate
 _EQUAL_AREA = re.compile(r"healpix|equal_area|albers|sinusoidal", re.IGNORECASE)
 
 
-def beside(data: Labelled, name: Hashable) -> xr.Dataset:
-    """What may describe the cells of a variable. A DataArray cannot hold bounds by itself."""
-    array = data.get(name, data) if isinstance(data, xr.Dataset) else data
-    own = data if isinstance(data, xr.Dataset) else data.coords.to_dataset()
-    return array.encoding.get(BESIDE, own)
+def with_bounds_of(field: xr.DataArray, dataset: xr.Dataset) -> xr.DataArray:
+    """A variable that remembers the bounds of its cells, which a DataArray cannot hold.
 
-
-def describing(dataset: xr.Dataset) -> xr.Dataset:
-    """The variables of a file that may bound its cells. None is read."""
-    dataset, corners = cf.with_grid(dataset), cf.bounds(dataset)
-    return dataset.drop_vars([name for name in dataset.data_vars if name not in corners])
+    They lie in the encoding of its coordinates, which arithmetic and ``where`` keep.
+    """
+    dataset = cf.with_grid(dataset)
+    angles = [
+        name
+        for name, coord in field.coords.items()
+        if coord.dims and name in dataset.variables and geography.is_geographic(coord)
+    ]
+    corners = [name for angle in angles if (name := _bounds_name(angle, dataset)) is not None]
+    if not corners:
+        return field
+    bounds = dataset.drop_vars(set(dataset.variables) - {*angles, *corners}).drop_encoding()
+    if all(name in dataset.indexes for name in angles):
+        # These are few. Weights made from the latitude then hold nothing of the source.
+        bounds = steady(bounds).compute()
+    coords = {name: field[name].variable.copy(deep=False) for name in angles}
+    for coord in coords.values():
+        coord.encoding = {**coord.encoding, _BESIDE: bounds}
+    return field.assign_coords(coords)
 
 
 def measure_name(attrs: dict) -> str | None:
@@ -63,44 +76,86 @@ def as_weights(areas: np.ndarray) -> np.ndarray:
         return np.sqrt(areas / np.nanmean(areas))
 
 
-def of_cells(field: Field, coords: xr.Dataset, grid: xr.Dataset) -> xr.DataArray:
-    """Over some of the field's dimensions. They may cover more than the field does."""
-    coords = coords_within(coords, field.dims)
-    name = measure_name(dict(field.attrs))
-    if name in coords.coords or (
-        name in grid.variables and set(steady(grid[name]).dims) <= set(field.dims)
-    ):
-        return coords[name] if name in coords.coords else steady(grid[name])
-    projection = mappings.projection(field.attrs, coords)
-    if projection and _EQUAL_AREA.search(projection):
+def of_cells(grid: Grid, given: Labelled) -> xr.DataArray:
+    """The areas of a grid's cells, over some of its dimensions, from the data that it is of."""
+    name = measure_name(dict(grid.attrs))
+    if name in grid.coords.coords:
+        return grid.coords[name]
+    angles = [given[c.name] for c in (*grid.position, *grid.rotated_position) if c is not None]
+    own = given if isinstance(given, xr.Dataset) else given.coords.to_dataset()
+    remembered = (angle.encoding[_BESIDE] for angle in angles if _BESIDE in angle.encoding)
+    if name in own.variables or (beside := _covering(next(remembered, None), grid)) is None:
+        beside = own
+    areas = _from(beside, grid)
+    if areas is None and angles:
+        areas = _from_file(angles[0].encoding.get("source"), grid)
+    if areas is not None:
+        return areas
+    # With decode_coords="all", arithmetic loses cell_measures and keeps the coordinate.
+    unnamed = [c for c in grid.coords.coords.values() if c.dims and _is_area(c)]
+    if len(unnamed) == 1:
+        return unnamed[0]
+    why = (
+        f" finds no areas for the cells of {grid.owner}: its grid is not regular in latitude and "
+        "longitude, and comes with neither cell_measures nor bounds. Fit the whole Dataset, or "
+        "what daskpca.open gives. Or name the areas: --weights FILE:VARIABLE, or in Python "
+        "weights=np.sqrt(area / area.mean())."
+    )
+    raise ValueError(Message(Option("weights", "area"), why))
+
+
+def _is_area(coord: xr.DataArray) -> bool:
+    is_stated = attribute(coord, "standard_name") == "cell_area"
+    return is_stated or units.is_area(attribute(coord, "units"))
+
+
+def _covering(beside: xr.Dataset | None, grid: Grid) -> xr.Dataset | None:
+    """A file's variables within a grid; None if the data has since been put on other cells."""
+    if beside is None:
+        return None
+    beside = regions.cropped(beside, grid)
+    angles = [c for c in (*grid.position, *grid.rotated_position) if c is not None]
+    dims = [dim for dim in grid.dims if any(dim in angle.dims for angle in angles)]
+    if not set(dims) <= set(beside.dims):
+        return None
+    try:
+        shared_positions(grid.along(dims), Grid.of(beside, dims), Sides())
+    except OtherGridError:
+        return None
+    return beside
+
+
+def _from_file(path: object, grid: Grid) -> xr.DataArray | None:
+    """From the NetCDF file out of which xarray has taken the variable."""
+    if not (isinstance(path, str) and Path(path).is_file()):
+        return None
+    with xr.open_dataset(path, decode_times=False) as file:
+        beside = _covering(cf.with_grid(file), grid)
+        areas = None if beside is None else _from(beside, grid)
+        return None if areas is None else areas.load()
+
+
+def _from(beside: xr.Dataset, grid: Grid) -> xr.DataArray | None:
+    """The areas by the first rule that applies, with what is ``beside`` the grid."""
+    name = measure_name(dict(grid.attrs))
+    if name in beside.variables and set(steady(beside[name]).dims) <= set(grid.dims):
+        return steady(beside[name])
+    if grid.projection and _EQUAL_AREA.search(grid.projection):
         return xr.DataArray(1.0)
-    lat, lon = _position(coords, rotated=False)
+    lat, lon = grid.position
     if lat is not None:
         checked_latitude(lat)
-    if (areas := _within_bounds(lat, lon, grid)) is not None:
+    if (areas := _within_bounds(lat, lon, beside)) is not None:
         return areas
-    lat, lon = (
-        rotated if (rotated := _position(coords, rotated=True))[0] is not None else (lat, lon)
-    )
-    if lat is not None and lon is not None and projection and lat.ndim == 2:
-        return _between_centres(lat, lon)
-    if (
-        lat is not None
-        and not projection
-        and lat.ndim == 1
-        and (lon is None or lon.dims != lat.dims)
-    ):
-        return _of_bands(_edges(lat, grid), None if lon is None else _edges(lon, grid))
-    whose = "the data" if field.name is None else repr(field.name)
-    raise ValueError(
-        Message(
-            Option("weights", "area"),
-            f" finds no areas for the cells of {whose}: its grid is not regular in latitude and "
-            "longitude, and comes with neither cell_measures nor bounds. Fit the whole Dataset, or "
-            "what daskpca.open gives before any arithmetic. Or name the areas: --weights "
-            "FILE:VARIABLE, or in Python weights=np.sqrt(area / area.mean()).",
-        )
-    )
+    if grid.rotated_position[0] is not None:
+        lat, lon = grid.rotated_position
+    if lat is None:
+        return None
+    if grid.projection:
+        return _between_centres(lat, lon) if lon is not None and lat.ndim == 2 else None
+    if lat.ndim == 1 and (lon is None or lon.dims != lat.dims):
+        return _of_bands(_edges(lat, beside), None if lon is None else _edges(lon, beside))
+    return None
 
 
 def checked_latitude(latitude: xr.DataArray) -> xr.DataArray:
@@ -124,41 +179,42 @@ def checked_latitude(latitude: xr.DataArray) -> xr.DataArray:
     return degrees
 
 
-def _position(coords: xr.Dataset, rotated: bool) -> list[xr.DataArray | None]:
-    varying = [c for c in coords.coords.values() if c.dims and geography.is_rotated(c) == rotated]
-    kinds = geography.is_latitude, geography.is_longitude
-    return [next(iter(geography.best(varying, kind)), None) for kind in kinds]
-
-
-def steady(array: xr.DataArray) -> xr.DataArray:
+def steady(array: L) -> L:
     """At the first time. Joining files repeats a grid along the time."""
     time = cf.find_time(array)
     return array if time is None else array.isel({time: 0}, drop=True)
 
 
-def _bounds(angle: xr.DataArray, grid: xr.Dataset) -> xr.DataArray | None:
-    """In degrees, with the corners last."""
-    if angle.name not in grid.variables:
+def _bounds_name(angle: Hashable, beside: xr.Dataset) -> Hashable | None:
+    if angle not in beside.variables:
         return None
-    usual = [f"{angle.name}_{end}" for end in ("bnds", "bounds", "vertices")]
-    usual += [f"{start}_{angle.name}" for start in ("bounds", "vertices")]
-    name = next(
-        (n for n in (attribute(grid[angle.name], "bounds"), *usual) if n in grid.variables), None
-    )
-    if name is None or set((corners := steady(grid[name])).dims[:-1]) != set(angle.dims):
+    names = (cf.bounds_name(beside[angle]), *cf.usual_bounds_names(angle))
+    return next((name for name in names if name in beside.variables), None)
+
+
+def _bounds(angle: xr.DataArray, beside: xr.Dataset) -> xr.DataArray | None:
+    """The bounds of a latitude or longitude in degrees, with the corners last."""
+    if (name := _bounds_name(angle.name, beside)) is None:
         return None
+    corners = steady(beside[name])
+    corner = cf.corner_dim(corners, angle, beside)
+    if corner is None or not set(angle.dims) <= set(corners.dims):
+        return None
+    # Dataset.where spreads the bounds of one axis over the others, and masks them with the data.
+    if spread := [dim for dim in corners.dims if dim not in (*angle.dims, corner)]:
+        corners = corners.max(spread)
     corners = corners.transpose(*angle.dims, ...)
     degrees = geography.in_degrees(corners.assign_attrs(units=attribute(angle, "units")))
-    return degrees.assign_coords(coords_within(grid, angle.dims).coords)
+    return degrees.assign_coords(coords_within(beside, angle.dims).coords)
 
 
 def _within_bounds(
-    lat: xr.DataArray | None, lon: xr.DataArray | None, grid: xr.Dataset
+    lat: xr.DataArray | None, lon: xr.DataArray | None, beside: xr.Dataset
 ) -> xr.DataArray | None:
     """Of polygons on the sphere, as the sum of the triangles that fan out from the first corner."""
     if lat is None or lon is None or set(lat.dims) != set(lon.dims):
         return None
-    north, east = _bounds(lat, grid), _bounds(lon, grid)
+    north, east = _bounds(lat, beside), _bounds(lon, beside)
     if north is None or east is None or north.shape[-1] < 3:
         return None
     corners = geography.on_sphere(east.to_numpy(), north.to_numpy())
@@ -169,17 +225,16 @@ def _within_bounds(
     return north[..., 0].copy(data=np.abs(np.nansum(angles, axis=-1))).drop_attrs(deep=False)
 
 
-def _edges(angle: xr.DataArray, grid: xr.Dataset) -> xr.DataArray:
+def _edges(angle: xr.DataArray, beside: xr.Dataset) -> xr.DataArray:
     """The two ends of each cell along an axis: its bounds, or halfway to its neighbours."""
-    if (stated := _bounds(angle, grid)) is not None:
+    if (stated := _bounds(angle, beside)) is not None:
         return stated
     degrees = geography.in_degrees(angle).to_numpy()
     order = np.argsort(degrees)
     steps = np.diff(degrees[order], append=degrees.min() + 360)
-    if geography.is_longitude(angle):  # a region across the end of the range starts after the gap
-        order = (
-            np.roll(order, -1 - int(steps.argmax())) if steps.max() > 1.01 * steps[-1] else order
-        )
+    if geography.is_longitude(angle) and steps.max() > 1.01 * steps[-1]:
+        # A region across the end of the range starts after the gap.
+        order = np.roll(order, -1 - int(steps.argmax()))
     ordered = np.unwrap(degrees[order], period=360)
     below, above = _half_steps(ordered)
     pairs = np.column_stack([ordered - below, ordered + above])[np.argsort(order)]
@@ -189,17 +244,14 @@ def _edges(angle: xr.DataArray, grid: xr.Dataset) -> xr.DataArray:
 def _half_steps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How far each cell reaches down and up. At an end or a hole, as far as the other way."""
     steps = np.diff(ordered)
-    beside = np.pad(steps, 1, constant_values=np.nan)
-    neighbours = np.fmax(beside[:-2], beside[2:]) * np.where(
-        np.isnan(beside[:-2] + beside[2:]), 3, 1.5
-    )
-    beside[1:-1][steps > neighbours] = np.nan
-    below, above = beside[:-1] / 2, beside[1:] / 2
+    padded = np.pad(steps, 1, constant_values=np.nan)
+    before, after = padded[:-2], padded[2:]
+    is_hole = steps > np.fmax(before, after) * np.where(np.isnan(before + after), 3, 1.5)
+    padded[1:-1][is_hole] = np.nan
+    below, above = padded[:-1] / 2, padded[1:] / 2
+    below, above = np.where(np.isnan(below), above, below), np.where(np.isnan(above), below, above)
     usual = np.median(steps) / 2 if len(steps) else 0.5
-    return tuple(
-        np.nan_to_num(np.where(np.isnan(a), b, a), nan=usual)
-        for a, b in [(below, above), (above, below)]
-    )  # type: ignore[return-value]
+    return np.nan_to_num(below, nan=usual), np.nan_to_num(above, nan=usual)
 
 
 def _of_bands(north: xr.DataArray, east: xr.DataArray | None) -> xr.DataArray:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskpca.inputs.coords import coords_within
-from daskpca.inputs.grids import geography, grid_labels
+from daskpca.inputs.grids import geography
+from daskpca.inputs.grids.grid import Grid
+from daskpca.inputs.grids.nearest import Cells, as_degrees, on_globe
 from daskpca.inputs.layout import Field, Layout
 from daskpca.inputs.wording import listing
 
 _NEAR_DEGREES = 3  # a place on a coast or an island may be this far from a cell with data
+_NEIGHBOURS = 8
 
 
 def feature_at(place: Any, layout: Layout, live: np.ndarray) -> int:
@@ -41,22 +43,23 @@ def feature_at(place: Any, layout: Layout, live: np.ndarray) -> int:
 
 def _nearest(place: dict, layout: Layout, live: np.ndarray) -> int:
     field, offset = _field(place.pop("variable", None), layout)
-    coords = coords_within(layout.coords, field.dims)
-    wanted = [(geography.coordinate(coords, name), value) for name, value in place.items()]
+    grid = layout.grid_of(field)
+    wanted = [(geography.coordinate(grid.coords, name), value) for name, value in place.items()]
     named = {dim for coord, _ in wanted for dim in coord.dims}
-    if open_dims := [dim for dim, size in field.sizes.items() if size > 1 and dim not in named]:
+    if open_dims := [dim for dim, size in grid.sizes.items() if size > 1 and dim not in named]:
         raise ValueError(f"The place {place} says nothing of {listing(open_dims)}. Add that.")
-    angles = {geography.is_latitude(c): (c, v) for c, v in wanted if geography.is_geographic(c)}
-    on_map = len(angles) == 2
-    allowed = live[offset : offset + field.size].copy()
+    latitudes = [pair for pair in wanted if geography.is_latitude(pair[0])]
+    longitudes = [pair for pair in wanted if geography.is_longitude(pair[0])]
+    is_on_map = bool(latitudes and longitudes)
+    allowed = live[offset : offset + grid.size].copy()
     for coord, value in wanted:
-        if not (on_map and geography.is_geographic(coord)):
-            allowed &= _at_label(coord, value, field)
+        if not (is_on_map and geography.is_geographic(coord)):
+            allowed &= _at_label(coord, value, grid)
     if not allowed.any():
         raise ValueError(f"The model has no data at {place}. Choose another place.")
-    return offset + (
-        _on_map(*angles[True], *angles[False], field, allowed) if on_map else int(allowed.argmax())
-    )
+    if is_on_map:
+        return offset + _on_map(*latitudes[0], *longitudes[0], grid, allowed)
+    return offset + int(allowed.argmax())
 
 
 def _field(name: Hashable, layout: Layout) -> tuple[Field, int]:
@@ -68,38 +71,43 @@ def _field(name: Hashable, layout: Layout) -> tuple[Field, int]:
     return found[0]
 
 
-def _at_label(coord: xr.DataArray, value: Any, field: Field) -> np.ndarray:
+def _at_label(coord: xr.DataArray, value: Any, grid: Grid) -> np.ndarray:
     """Where a coordinate has the value, or for numbers the nearest one."""
-    labels = grid_labels.at_each_point(coord, field.sizes)
+    labels = grid.at_each_point(coord)
     if labels.dtype.kind not in "iuf":
         return labels.astype(str) == str(value)
-    apart = labels - float(value)
-    apart = np.abs((apart + 180) % 360 - 180 if geography.is_longitude(coord) else apart)
-    if np.nanmin(apart) > np.diff(np.unique(labels)).max(initial=1e-6 * abs(float(value))):
+    known, wanted = np.unique(labels[np.isfinite(labels)]), np.array([float(value)])
+    if geography.is_longitude(coord):
+        apart, found = Cells(on_globe(known)).nearest(on_globe(wanted))
+    else:
+        apart, found = Cells(known[:, None]).nearest(wanted[:, None])
+    if apart[0] > np.diff(known).max(initial=1e-6 * abs(wanted[0])):
         raise ValueError(
-            f"{coord.name}={value} lies outside the model's {np.nanmin(labels):g} to "
-            f"{np.nanmax(labels):g}. Choose a place within it."
+            f"{coord.name}={value} lies outside the model's {known[0]:g} to {known[-1]:g}. "
+            "Choose a place within it."
         )
-    return apart == np.nanmin(apart)
+    return labels == known[found[0]]
 
 
 def _on_map(
-    lat: xr.DataArray, north: Any, lon: xr.DataArray, east: Any, field: Field, allowed: np.ndarray
+    lat: xr.DataArray, north: Any, lon: xr.DataArray, east: Any, grid: Grid, allowed: np.ndarray
 ) -> int:
-    y, x = (
-        grid_labels.at_each_point(geography.in_degrees(angle), field.sizes) for angle in (lat, lon)
-    )
-    cells = geography.on_sphere(x, y)
-
-    def degrees_from(point: np.ndarray) -> np.ndarray:
-        return np.degrees(np.arccos(np.nan_to_num(cells @ point, nan=-1).clip(-1, 1)))
-
-    apart = degrees_from(geography.on_sphere(np.array(float(east)), np.array(float(north))))
-    best = int(np.where(allowed, apart, np.inf).argmin())
-    neighbours = np.unique(degrees_from(cells[best]).round(4))[:5]
-    if apart[best] > max(_NEAR_DEGREES, neighbours[-1]) or abs(float(north)) > 90:
+    """The nearest of the allowed cells, unless it is further off than the cells are apart."""
+    y, x = (grid.at_each_point(geography.in_degrees(angle)) for angle in (lat, lon))
+    candidates = np.flatnonzero(allowed)
+    cells = Cells(on_globe(x[candidates], y[candidates]))
+    apart, found = cells.nearest(on_globe(float(east), float(north)))
+    best, degrees = int(candidates[found]), as_degrees(float(apart))
+    if (degrees > _NEAR_DEGREES and degrees > _spacing_at(best, x, y)) or abs(float(north)) > 90:
         raise ValueError(
             f"The model has no data near {lat.name}={north}, {lon.name}={east}. The nearest cell "
-            f"is {apart[best]:.0f}° away, at {y[best]:g}, {x[best]:g}. Choose a place on its grid."
+            f"is {degrees:.0f}° away, at {y[best]:g}, {x[best]:g}. Choose a place on its grid."
         )
     return best
+
+
+def _spacing_at(cell: int, x: np.ndarray, y: np.ndarray) -> float:
+    """In degrees, how far the neighbours around a cell reach. Levels repeat each place."""
+    places, which = np.unique(np.nan_to_num(x + 1j * y), return_inverse=True)
+    cells = Cells(on_globe(places.real, places.imag))
+    return as_degrees(float(cells.spacing(which[[cell]], _NEIGHBOURS)[0]))

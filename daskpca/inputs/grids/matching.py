@@ -1,5 +1,6 @@
 """Finds which of a model's features each feature of new data is, by their labels."""
 
+import dataclasses
 import itertools
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -9,14 +10,18 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.inputs import units
-from daskpca.inputs.coords import coords_within
-from daskpca.inputs.grids import geography, grid_labels, mappings
-from daskpca.inputs.layout import Field, Layout, Order
+from daskpca.inputs.grids import geography, mappings
+from daskpca.inputs.grids.grid import Grid, at_each_point
+from daskpca.inputs.layout import Layout, Order
 from daskpca.inputs.wording import listing
 from daskpca.numerics.arrays import EPS32
 
 _SEAM = 0.0123456  # longitudes wrap this far west of 0, where no grid has a point
 _NO_LABEL = 1e30  # stands for NaN, which must match itself
+
+
+class OtherGridError(ValueError):
+    """Two grids are not the same."""
 
 
 class Sides(NamedTuple):
@@ -25,68 +30,67 @@ class Sides(NamedTuple):
     given: str = "The data"
     reference: str = "the model"
 
-    def another_grid(self, why: str) -> ValueError:
-        return ValueError(
+    def another_grid(self, why: str) -> OtherGridError:
+        return OtherGridError(
             f"{self.given} is on another grid: {why}. "
             f"Select or regrid it to {self.reference}'s grid."
         )
 
 
-def feature_order(model: Layout, data: Layout, who: Sides = Sides()) -> Order:  # noqa: B008
-    """Of data whose fields have the same dimensions as the model's."""
-    others, parts = grid_labels.named_like(model.coords, data.coords), []
+def feature_order(model: Layout, data: Layout) -> Order:
+    """For each feature of data with the model's dimensions, which of the model's it is."""
+    parts = []
     for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True):
-        parts.append(offset + positions(field, model.coords, new, others, who).ravel())
+        places = positions(model.grid_of(field), data.grid_of(new), Sides())
+        parts.append(offset + places.ravel())
     order = np.concatenate(parts)
     return None if (order == np.arange(len(order))).all() else order
 
 
-def positions(
-    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
-) -> np.ndarray:
-    """For each point of another grid with the field's dimensions, its flat place in the field."""
-    _require_alike(field, coords, new, others, who)
-    coords, places = coords_within(coords, field.dims), np.arange(field.size).reshape(field.shape)
-    for dims, names in grid_labels.label_groups(field, coords, others):
-        sizes = {dim: field.sizes[dim] for dim in dims}
-        if lacking := [name for name in names if name not in others.coords]:
-            raise ValueError(
+def positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:
+    """For each point of another grid with the same dimensions, its flat place in this one."""
+    other = other.named_like(grid)
+    _require_same_shape(grid, other, who)
+    _require_same_mapping(grid, other, who)
+    places = np.arange(grid.size).reshape(grid.shape)
+    for dims, names in grid.label_groups(other):
+        if lacking := [name for name in names if name not in other.coords]:
+            raise OtherGridError(
                 f"{who.given} lacks the coordinate(s) {listing(lacking)}, so it cannot be matched "
                 f"to {who.reference}'s features. Assign them."
             )
-        labels = [_Labels.of(coords[name], others[name], sizes, who) for name in names]
+        sizes = {dim: grid.sizes[dim] for dim in dims}
+        labels = [_Labels.of(grid.coords[name], other.coords[name], sizes, who) for name in names]
         found = _match(labels, tuple(sizes.values()), who)
-        places = _take(places, found, [field.dims.index(dim) for dim in dims])
-    _verify_geography(field, coords, others, places, who)
+        places = _take(places, found, [grid.dims.index(dim) for dim in dims])
+    _verify_geography(grid, other, places, who)
     return places
 
 
-def shared_positions(
-    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
-) -> np.ndarray:
+def shared_positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:
     """As ``positions``, for a grid that need not carry every label. An index must still match."""
-    others = grid_labels.named_like(coords, others)
-    indexed = [dim for dim in new.dims if dim in others.indexes]
+    other = other.named_like(grid)
+    indexed = [dim for dim in other.dims if dim in other.coords.indexes]
     uncarried = [
         name
-        for name, coord in coords.variables.items()
-        if name not in others.coords
+        for name, coord in grid.coords.variables.items()
+        if name not in other.coords
         and coord.dims
-        and not (name in coords.indexes and coord.dims[0] in indexed)
+        and not (name in grid.coords.indexes and coord.dims[0] in indexed)
     ]
-    return positions(field, coords.drop_vars(uncarried), new, others, who)
+    return positions(dataclasses.replace(grid, coords=grid.coords.drop_vars(uncarried)), other, who)
 
 
-def _require_alike(
-    field: Field, coords: xr.Dataset, new: Field, others: xr.Dataset, who: Sides
-) -> None:
-    for dim, own, size in zip(field.dims, field.shape, new.shape, strict=True):
+def _require_same_mapping(grid: Grid, other: Grid, who: Sides) -> None:
+    if found := mappings.difference(grid.mapping, other.mapping):
+        key, own, given = found
+        raise who.another_grid(f"its {key} is {given}, and {who.reference}'s is {own}")
+
+
+def _require_same_shape(grid: Grid, other: Grid, who: Sides) -> None:
+    for dim, own, size in zip(grid.dims, grid.shape, other.shape, strict=True):
         if own != size:
             raise who.another_grid(f"{dim!r} has {size} points, and {who.reference}'s has {own}")
-    mapping = mappings.parameters(field.attrs, coords)
-    if found := mappings.difference(mapping, mappings.parameters(new.attrs, others)):
-        key, own, other = found
-        raise who.another_grid(f"its {key} is {other}, and {who.reference}'s is {own}")
 
 
 def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
@@ -96,18 +100,12 @@ def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
     return np.moveaxis(moved.reshape(len(flat), -1)[flat].reshape(moved.shape), front, axes)
 
 
-def _verify_geography(
-    field: Field, coords: xr.Dataset, others: xr.Dataset, places: np.ndarray, who: Sides
-) -> None:
+def _verify_geography(grid: Grid, other: Grid, places: np.ndarray, who: Sides) -> None:
     """Two grids can share their index numbers and still lie in different places."""
-    for name, coord in coords.coords.items():
-        if (
-            coord.dims
-            and name not in coords.indexes
-            and name in others
-            and geography.is_geographic(coord)
-        ):
-            labels = _Labels.of(coord, others[name], field.sizes, who)
+    for name, coord in grid.coords.coords.items():
+        is_beside_index = coord.dims and name not in grid.coords.indexes
+        if is_beside_index and name in other.coords and geography.is_geographic(coord):
+            labels = _Labels.of(coord, other.coords[name], dict(grid.sizes), who)
             if labels.differ(places.ravel()).any():
                 raise labels.mismatch(places.ravel(), who)
 
@@ -128,12 +126,11 @@ class _Labels(NamedTuple):
         is_angle = geography.is_geographic(own) or geography.is_geographic(other)
         if is_angle and {own.dtype.kind, other.dtype.kind} <= set("iuf"):
             own, other = geography.in_degrees(own), geography.in_degrees(other)
-        elif not units.same(*(both := [str(c.attrs.get("units", "")) for c in (other, own)])):
-            raise who.another_grid("its {!r} is in {!r}, and not in {!r}".format(own.name, *both))
-        first, second = (
-            grid_labels.at_each_point(own, sizes),
-            grid_labels.at_each_point(other, sizes),
-        )
+        else:
+            wanted, given = (str(coord.attrs.get("units", "")) for coord in (own, other))
+            if not units.same(given, wanted):
+                raise who.another_grid(f"its {own.name!r} is in {given!r}, and not in {wanted!r}")
+        first, second = at_each_point(own, sizes), at_each_point(other, sizes)
         kinds = {first.dtype.kind, second.dtype.kind}
         if not (kinds <= set("iuf") and "f" in kinds):
             return cls(own.name, *_codes(first, second), np.zeros(len(first)), second)

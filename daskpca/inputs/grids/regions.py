@@ -1,103 +1,94 @@
 """Cuts data on a larger grid down to the cells of a model. Matching then checks every label."""
 
-import math
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.spatial import KDTree
 
 from daskpca.inputs import cf
-from daskpca.inputs.coords import coords_within, taken
-from daskpca.inputs.grids import geography, grid_labels
-from daskpca.inputs.layout import Field, Layout
+from daskpca.inputs.coords import Indexers, taken
+from daskpca.inputs.grids import geography
+from daskpca.inputs.grids.grid import Grid
+from daskpca.inputs.grids.nearest import Cells, on_globe
+from daskpca.inputs.layout import Layout
 
 
 def cropped_to(data: Any, layout: Layout) -> Any:
     """A DataArray or Dataset, at the model's level and in its region."""
     data = _at_level(data, layout)
     for field in layout.fields:
-        data = cropped(data, field, layout.coords)
+        if _larger_dims(data, field.sizes):
+            data = cropped(data, layout.grid_of(field))
     return data
 
 
-def cropped(data: Any, field: Field, coords: xr.Dataset) -> Any:
-    """Along the dimensions in which the data has more points than the field."""
-    larger = {dim for dim, size in field.sizes.items() if data.sizes.get(dim, 0) > size}
-    if not larger:
+def cropped(data: Any, grid: Grid) -> Any:
+    """The data within a grid, along the dimensions in which it has more points than that."""
+    if not (larger := _larger_dims(data, grid.sizes)):
         return data
-    shared = [dim for dim in field.dims if dim in data.dims]
-    coords = coords_within(coords, shared)
-    others = grid_labels.named_like(
-        coords, grid_labels.grid_coords(data, set(data.dims) - {*shared}, shared)
-    )
-    indexers: dict[Hashable, Any] = {}
-    for dims, names in grid_labels.label_groups(field, coords, others):
-        if larger & set(dims) and all(name in others.coords for name in names):
-            indexers |= _places([coords[n] for n in names], [others[n] for n in names], dims)
+    region = grid.along([dim for dim in grid.dims if dim in data.dims])
+    whole = Grid.of(data, region.dims).named_like(region)
+    indexers: Indexers = {}
+    for dims, names in region.label_groups(whole):
+        if larger.intersection(dims) and all(name in whole.coords for name in names):
+            indexers |= _lines_of(region.along(dims), whole.along(dims), names)
     return taken(data, indexers)
+
+
+def _larger_dims(data: Any, sizes: Any) -> set[Hashable]:
+    return {dim for dim, size in sizes.items() if data.sizes.get(dim, 0) > size}
 
 
 def _at_level(data: Any, layout: Layout) -> Any:
     """A model of one level has it as a scalar. Other members or times are just more samples."""
     for name, own in layout.coords.coords.items():
-        is_fixed = not (own.dims or name in layout.sample_dims or name == cf.find_time(data))
-        if (
-            is_fixed
-            and name in data.dims
-            and name in data.indexes
-            and not cf.is_ensemble(data[name])
-        ):
-            labels, wanted = data[name].to_numpy(), own.to_numpy()
-            are_numbers = {labels.dtype.kind, wanted.dtype.kind} <= set("iuf")
-            same = np.isclose(labels, wanted, 1e-6, 0) if are_numbers else labels == wanted
-            if len(labels) > 1 and not same.any():
-                raise ValueError(
-                    f"The model is of {name}={wanted}, which the data lacks. Give data that has "
-                    "it or, to project another as if it were that one, select it."
-                )
-            data = data.isel({name: same.argmax()}) if len(labels) > 1 else data
+        if own.dims or name in layout.sample_dims or name not in data.indexes:
+            continue
+        if data.sizes.get(name, 1) == 1 or name == cf.find_time(data) or cf.is_ensemble(data[name]):
+            continue
+        labels, wanted = data[name].to_numpy(), own.to_numpy()
+        are_numbers = {labels.dtype.kind, wanted.dtype.kind} <= set("iuf")
+        same = np.isclose(labels, wanted, 1e-6, 0) if are_numbers else labels == wanted
+        if not same.any():
+            raise ValueError(
+                f"The model is of {name}={wanted}, which the data lacks. Give data that has "
+                "it or, to project another as if it were that one, select it."
+            )
+        data = data.isel({name: same.argmax()})
     return data
 
 
-def _places(
-    own: list[xr.DataArray], others: list[xr.DataArray], dims: tuple
-) -> dict[Hashable, Any]:
-    """Along each dimension, where the labels nearest to the model's lie in the other grid."""
-    sizes = [{dim: size for c in side for dim, size in c.sizes.items()} for side in (own, others)]
-    if set(sizes[1]) != set(dims):
+def _lines_of(region: Grid, whole: Grid, names: list[Hashable]) -> Indexers:
+    """Along each dimension, the lines of the whole grid that lie nearest to the region's."""
+    if not all(name in whole.coords for name in names):  # they lie along other dimensions there
         return {}
-    sizes = [{dim: side[dim] for dim in dims} for side in sizes]
-    columns = [_numbers(pair, sizes) for pair in zip(own, others, strict=True)]
-    wanted, there = (np.nan_to_num(np.hstack(side), nan=1e9) for side in zip(*columns, strict=True))
-    nearest = np.unravel_index(KDTree(there).query(wanted)[1], tuple(sizes[1].values()))
+    columns = [_as_points(region, whole, name) for name in names]
+    wanted, there = (np.hstack(side) for side in zip(*columns, strict=True))
+    nearest = np.unravel_index(Cells(there).nearest(wanted)[1], whole.shape)
     found = {}
-    for axis, dim in enumerate(dims):
-        lines = np.moveaxis(nearest[axis].reshape(*sizes[0].values()), axis, 0).reshape(
-            sizes[0][dim], -1
-        )
-        found[dim] = np.sort(lines, axis=1)[
-            :, lines.shape[1] // 2
-        ]  # some cells repeat, as in a halo
-    is_place = any(map(geography.is_geographic, own))
-    return {} if any(is_place and _is_finer(places) for places in found.values()) else found
+    for axis, dim in enumerate(region.dims):
+        votes = np.moveaxis(nearest[axis].reshape(region.shape), axis, 0)
+        votes = np.sort(votes.reshape(region.sizes[dim], -1), axis=1)
+        found[dim] = votes[:, votes.shape[1] // 2]  # the median: some cells repeat, as in a halo
+    is_place = any(geography.is_geographic(region.coords[name]) for name in names)
+    return {} if is_place and any(map(_is_finer, found.values())) else found
 
 
-def _numbers(pair: tuple[xr.DataArray, xr.DataArray], sizes: list[dict]) -> list[np.ndarray]:
-    """Columns of numbers for the points of both grids, near where their labels are."""
-    is_angle = any(map(geography.is_geographic, pair)) and all(c.dtype.kind in "iuf" for c in pair)
-    labels = list(
-        map(grid_labels.at_each_point, map(geography.in_degrees, pair) if is_angle else pair, sizes)
-    )
-    if any(geography.is_longitude(coord) for coord in pair):
-        turns = [np.exp(1j * np.radians(side)) * 180 / math.pi for side in labels]
-        return [np.column_stack([side.real, side.imag]) for side in turns]
-    if all(side.dtype.kind in "iuf" for side in labels):
-        return [side.astype(np.float64)[:, None] for side in labels]
-    own, other = (pd.Index(side, tupleize_cols=False) for side in labels)
-    return np.split(own.append(other).factorize()[0].astype(np.float64)[:, None], [len(own)])
+def _as_points(region: Grid, whole: Grid, name: Hashable) -> list[np.ndarray]:
+    """One coordinate of both grids as columns of numbers, which are near where the labels are."""
+    coords: list[xr.DataArray] = [region.coords[name], whole.coords[name]]
+    are_numbers = all(coord.dtype.kind in "iuf" for coord in coords)
+    if are_numbers and any(map(geography.is_geographic, coords)):
+        coords = list(map(geography.in_degrees, coords))
+    own, other = region.at_each_point(coords[0]), whole.at_each_point(coords[1])
+    if any(geography.is_longitude(coord) for coord in coords):
+        return [on_globe(own)[:, :2], on_globe(other)[:, :2]]
+    if not are_numbers:
+        both = pd.Index(own, tupleize_cols=False).append(pd.Index(other, tupleize_cols=False))
+        own, other = np.split(both.factorize()[0], [len(own)])
+    return [own.astype(np.float64)[:, None], other.astype(np.float64)[:, None]]
 
 
 def _is_finer(places: np.ndarray) -> bool:

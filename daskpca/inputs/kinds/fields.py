@@ -1,6 +1,7 @@
 """DataArrays and Datasets."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -23,10 +24,11 @@ from daskpca.inputs.coords import (
     storable,
     with_grid_mapping,
 )
-from daskpca.inputs.grids import areas, geography, grid_labels
+from daskpca.inputs.grids import areas, geography
+from daskpca.inputs.grids.grid import are_mapped, grid_coords
 from daskpca.inputs.grids.matching import feature_order
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, named_components
-from daskpca.inputs.layout import Field, Layout, Order
+from daskpca.inputs.layout import Field, Kind, Layout, Order
 from daskpca.inputs.storage import stored
 from daskpca.inputs.time import neighbours
 from daskpca.inputs.time.axis import SampleAxis
@@ -75,12 +77,15 @@ class FieldInput(Input):
     @classmethod
     def _of_selection(cls, selection: Selection, given: Labelled) -> Input:
         data, arrays, samples, feature_dims = selection
+        features = [dim for dims in feature_dims for dim in dims]
+        coords = grid_coords(data, samples, features)
+        is_mapped = are_mapped(data, features, samples)
         fields = tuple(map(field_of, arrays, feature_dims))
-        coords = grid_labels.grid_coords(
-            data, samples, [dim for dims in feature_dims for dim in dims]
-        )
+        if not is_mapped:
+            fields = tuple(map(_without_placement, fields))
         is_dataset = isinstance(data, xr.Dataset)
-        layout = Layout("dataset" if is_dataset else "dataarray", fields, coords, samples)
+        kind: Kind = "dataset" if is_dataset else "dataarray"
+        layout = Layout(kind, fields, coords, samples, is_mapped=is_mapped)
         on_map = [coord.dims for coord in coords.coords.values() if geography.is_geographic(coord)]
         places = Places(
             field_of(arrays[0], samples), fields, dict(data.indexes), frozenset().union(*on_map)
@@ -132,7 +137,7 @@ class FieldInput(Input):
         return data
 
     def areas(self, field: Field) -> xr.DataArray:
-        return areas.of_cells(field, self.layout.coords, areas.beside(self.given, field.name))
+        return areas.of_cells(self.layout.grid_of(field), self.given)
 
     @functools.cached_property
     def samples(self) -> SampleAxis:
@@ -196,6 +201,12 @@ class FieldInput(Input):
         first = scores.isel({COMPONENT: 0}, drop=True)
         index = first.coords.to_index() if first.ndim else None
         return pd.DataFrame(scores.to_numpy().reshape(-1, scores.shape[-1]), index)
+
+
+def _without_placement(field: Field) -> Field:
+    """Where one scene lay is not true of the next, which a model of their bands may rebuild."""
+    attrs = {key: value for key, value in field.attrs.items() if key not in ("crs", "transform")}
+    return dataclasses.replace(field, attrs=attrs)
 
 
 def _source(array: xr.DataArray, samples: Dims, features: Dims) -> Source:

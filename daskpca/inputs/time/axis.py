@@ -130,12 +130,9 @@ class SampleAxis:
             times_first = np.argsort([not counts_time(level) for level in index.levels])
             return np.lexsort([index.codes[level] for level in times_first])
         if self.time is not None and self.time.dims == (self.time_dim,):
-            index = pd.Index(self.numbers)
-        if (
-            index is not None
-            and index.is_unique
-            and (index.dtype.kind in "iuf" or holds_dates(index))
-        ):
+            index = pd.Index(self.numbers) if self.stamps is None else self.stamps.index
+        is_shuffled = index is not None and not index.is_monotonic_increasing and index.is_unique
+        if index is not None and is_shuffled and (index.dtype.kind in "iuf" or holds_dates(index)):
             return index.argsort()
         return np.arange(self.labels.sizes[self.time_dim])
 

@@ -1,6 +1,7 @@
 """Dates of any calendar and in any of their spellings, as numbers that calendars share."""
 
 import datetime
+import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _DAY_SECONDS = 86_400
 _MONTH_SECONDS = 31 * _DAY_SECONDS
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
 _YEAR_DAYS = {"360_day": 360, "noleap": 365, "all_leap": 366}
+_CFTIME_PARTS = {"dayofyear": "dayofyr", "dayofweek": "dayofwk"}
 _DATE_TYPES = ("datetime64", "datetime", "date", "period")
 _ISO_LABEL = re.compile(r"\d{4}-[01]\d(-[0-3]\d([T ]\d\d.*)?)?")
 _ISO_START = re.compile(
@@ -49,7 +51,12 @@ class Dates:
     def days(self) -> np.ndarray:
         """Days since 1970, in the dates' own calendar."""
         if isinstance(self.index, xr.CFTimeIndex):
-            return self.index.asi8 / (_DAY_SECONDS * 1e6)
+            # Subtracting the epoch from each date would take several times as long.
+            dates = self.index.to_numpy()
+            epoch = dates[0].replace(year=1970, month=1, day=1).toordinal() if len(dates) else 0
+            whole = np.array([date.toordinal() - epoch for date in dates], dtype=float)
+            seconds = self.seconds_in_month % _DAY_SECONDS + self.part("microsecond") / 1e6
+            return whole + seconds / _DAY_SECONDS
         epoch = pd.Timestamp(0, tz=self.index.tz).as_unit("s")
         return ((self.index - epoch) / pd.Timedelta(days=1)).to_numpy()
 
@@ -99,8 +106,10 @@ class Dates:
         """One part of each date, such as its "month"."""
         if name == "season":
             return _SEASONS[self.part("month") % 12 // 3]
-        newer = name.replace("dayof", "day_of_")  # which not every version has
-        return np.asarray(getattr(self.index, newer if hasattr(type(self.index), newer) else name))
+        if isinstance(self.index, xr.CFTimeIndex):
+            part_of = operator.attrgetter(_CFTIME_PARTS.get(name, name))
+            return np.fromiter(map(part_of, self.index.to_numpy()), np.int64, len(self))
+        return np.asarray(getattr(self.index, name.replace("dayof", "day_of_")))
 
     def keys(self, unit: Unit) -> np.ndarray:
         """Numbers that are equal for dates of the same day, month or other unit."""
@@ -135,7 +144,14 @@ class Dates:
         months = round(days / 30.4)
         if abs(days) >= MONTH and self.at_start_of_month().all():
             return _first_days(self.months + months, self.calendar)
-        return Dates(self.index + datetime.timedelta(days=days))
+        return self.later_by(np.array([days]))
+
+    def later_by(self, days: np.ndarray) -> "Dates":
+        """Each date moved by its own number of days, or all by one, to the microsecond."""
+        steps = np.round(days * _DAY_SECONDS * 1e6).astype("m8[us]")
+        if isinstance(self.index, xr.CFTimeIndex):
+            return Dates(xr.CFTimeIndex(self.index.to_numpy() + steps.astype(object)))
+        return Dates(self.index + np.broadcast_to(steps, len(self)))
 
     def within(self, first: Any, last: Any) -> np.ndarray:
         """Which dates lie between two ends. Both count, and either may be None.

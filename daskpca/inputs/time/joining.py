@@ -8,6 +8,8 @@ import pandas as pd
 
 from daskpca.inputs import cf
 from daskpca.inputs.coords import COMPONENT, Indexers, Labelled
+from daskpca.inputs.grids import mappings
+from daskpca.inputs.grids.grid import is_horizontal
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.dates import DAY, MONTH, SEASON, YEAR, Dates, Unit
 from daskpca.inputs.time.periods import begins_like_ends, on_boundaries
@@ -65,6 +67,7 @@ def shared_samples(first: SampleAxis, second: SampleAxis, who: str) -> tuple[Ind
 
     The dimensions of the two correspond in turn. ``who`` is what an error calls them.
     """
+    _require_one_map(first, second, who)
     own: Indexers = {}
     theirs: Indexers = {}
     for dims in zip(first.dims, second.dims, strict=True):
@@ -75,7 +78,7 @@ def shared_samples(first: SampleAxis, second: SampleAxis, who: str) -> tuple[Ind
                 f"{who} share no label along {dims[0]!r}: they have {sides[0].span} and "
                 f"{sides[1].span}. Give them the same labels."
             )
-        if not pd.Index(found).is_unique:
+        if np.bincount(found).max(initial=0) > 1:
             raise _repeats(dims[0], who)
         own[dims[0]], theirs[dims[1]] = np.flatnonzero(places >= 0), found
     return own, theirs
@@ -101,6 +104,21 @@ def places_in(own: Side, other: Side, who: str) -> np.ndarray:
     return second.get_indexer(first)
 
 
+def _require_one_map(first: SampleAxis, second: SampleAxis, who: str) -> None:
+    """Pixels with the same numbers in two projections are not the same samples."""
+    if not any(is_horizontal(first.labels, dim) for dim in first.dims):
+        return
+    own, other = (
+        mappings.parameters({}, axis.labels.coords.to_dataset()) for axis in (first, second)
+    )
+    if found := mappings.difference(own, other):
+        key, *values = found
+        raise ValueError(
+            f"{who} have their samples on different grids: their {key} is {values[0]} and "
+            f"{values[1]}. Reproject one to the other's."
+        )
+
+
 def _repeats(dim: Hashable, who: str) -> ValueError:
     return ValueError(
         f"{who} are joined on {dim!r}, whose labels repeat. Make them distinct, or give both the "
@@ -111,7 +129,14 @@ def _repeats(dim: Hashable, who: str) -> ValueError:
 def _keys_of_times(own: Side, other: Side, who: str) -> list[pd.Index]:
     """Labels that are equal where two samples stand for the same time."""
     axes = [own.axis, other.axis]
-    keys = _by_stamps(axes) if _have_one_stamping(axes, who) else _by_periods(axes, who)
+    first, second = (_stamps(axis).index for axis in axes)
+    keys: Sequence[Any]
+    if not any(axis.periods for axis in axes) and first.equals(second):
+        keys = [first, first]
+    elif _have_one_stamping(axes, who):
+        keys = _by_stamps(axes)
+    else:
+        keys = _by_periods(axes, who)
     if isinstance(own.labels, pd.MultiIndex) and isinstance(other.labels, pd.MultiIndex):
         return [_with_other_levels(own, keys[0]), _with_other_levels(other, keys[1])]
     return [pd.Index(keys[0]), pd.Index(keys[1])]

@@ -82,8 +82,8 @@ def rows_of(data: Any, read: Input, places: Indexers) -> Any:
 
 def within(places: Indexers, wanted: np.ndarray) -> Indexers:
     """The places that some wanted sample has. ``wanted`` has an axis for each dimension."""
-    used = np.nonzero(wanted)
-    return {dim: at[np.unique(i)] for (dim, at), i in zip(places.items(), used, strict=True)}
+    axes = set(range(wanted.ndim))
+    return {dim: places[dim][wanted.any(tuple(axes - {i}))] for i, dim in enumerate(places)}
 
 
 def _labelled(own: SampleAxis, other: SampleAxis) -> SampleAxis:

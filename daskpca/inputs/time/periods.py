@@ -71,17 +71,14 @@ class Periods:
     @cached_property
     def places(self) -> np.ndarray:
         """Where each stamp lies in its period: 0 at the start, and 1 at the end."""
-        ends = self.ends.days
-        lengths = ends - self.starts.days
-        to_end = ends - self.stamps.days_in(self.ends.calendar)
-        return 1 - to_end / np.where(lengths > 0, lengths, self.length)
+        return 1 - (self.ends.days - self.stamps.days_in(self.ends.calendar)) / self._lengths
 
     @property
     def hold_stamps(self) -> bool:
         """False for bounds that were left behind when the time was shifted or resampled."""
         return self.length > 0 and bool((np.abs(self.places - 0.5) <= 0.5 + _SLACK).all())
 
-    @property
+    @cached_property
     def stamping(self) -> Stamping:
         place = np.median(self.places)
         if place <= _SLACK:
@@ -90,10 +87,13 @@ class Periods:
 
     @cached_property
     def middles(self) -> Dates:
-        lengths = self.ends.index - self.starts.index
-        # CESM begins a daily file with a period of no length, which closes the day before.
-        lengths = lengths.where(lengths > lengths.median() * 0, lengths.median())
-        return Dates(self.ends.index - lengths / 2)
+        return self.ends.later_by(-self._lengths / 2)
+
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        """In days. CESM begins a file with a period of no length, which closes the day before."""
+        lengths = np.round((self.ends.days - self.starts.days) * 86_400) / 86_400
+        return np.where(lengths > 0, lengths, self.length)
 
     @cached_property
     def mislead(self) -> bool:
@@ -134,9 +134,9 @@ def find_periods(time: xr.DataArray, stamps: Dates, step: float, beside: Labelle
     carried = bound_coordinates(time, beside)
     stated = _bounds_variable(time, beside)
     if carried:
-        periods = _between(stamps, *(_flat_dates(beside[name], time) for name in carried))
+        periods = _between(stamps, *(_flat_dates(beside[name].variable, time) for name in carried))
     else:
-        periods = None if stated is None else _of_variable(time, stamps, stated)
+        periods = _of_variable(time, stamps, beside)
     if periods is not None:
         return Finding(periods)
     may_be_ends = on_boundaries(stamps, step)
@@ -236,7 +236,7 @@ def _between(stamps: Dates, starts: Dates | None, ends: Dates | None) -> Periods
     return periods if periods.hold_stamps else None
 
 
-def _flat_dates(bound: xr.DataArray, time: xr.DataArray) -> Dates | None:
+def _flat_dates(bound: xr.Variable, time: xr.DataArray) -> Dates | None:
     """Bounds that are plain numbers have the units of their time."""
     ordered = bound.transpose(*time.dims, missing_dims="ignore")
     return read_dates(ordered.to_numpy(), {**time.attrs, **bound.attrs})
@@ -249,15 +249,17 @@ def _bounds_variable(time: xr.DataArray, beside: Labelled) -> xr.DataArray | Non
     return next((beside[name] for name in names if name in beside.variables), None)
 
 
-def _of_variable(time: xr.DataArray, stamps: Dates, bounds: xr.DataArray) -> Periods | None:
-    others = [dim for dim in bounds.dims if dim not in time.dims]
-    sides = next((dim for dim in others if bounds.sizes[dim] == 2), None)
-    if sides is None:
+def _of_variable(time: xr.DataArray, stamps: Dates, dataset: Any) -> Periods | None:
+    """From the variable of a Dataset that holds the bounds of this time."""
+    if (bounds := _bounds_variable(time, dataset)) is None:
         return None
-    if grid := [dim for dim in others if dim != sides]:
+    sides = cf.corner_dim(bounds, time, dataset)
+    if bounds.sizes.get(sides) != 2:
+        return None
+    if grid := [dim for dim in bounds.dims if dim not in (*time.dims, sides)]:
         bounds = _at_one_cell(bounds, grid)
-    bounds = bounds.compute()
-    starts, ends = (_flat_dates(bounds.isel({sides: side}), time) for side in (0, 1))
+    pairs = bounds.variable.compute()
+    starts, ends = (_flat_dates(pairs[{sides: side}], time) for side in (0, 1))
     if starts is None or ends is None:
         return None
     if starts.moments[0] > ends.moments[0]:  # as on an axis that runs backwards
@@ -311,5 +313,5 @@ def _stamping_in(path: Path, _modified: int, name: Hashable) -> _InFile | None:
     if not attribute(times[name], "units").startswith("month"):
         times = xr.decode_cf(times, decode_times=dates, decode_timedelta=False)
     stamps = read_dates(times[name].to_numpy(), times[name].attrs)
-    periods = None if stamps is None else _of_variable(times[name], stamps, times[bounds.name])
+    periods = None if stamps is None else _of_variable(times[name], stamps, times)
     return None if periods is None else _InFile(periods.stamping, periods.stamps.moments.min())

@@ -43,11 +43,21 @@ def half_of_each():
     return "*.nc"
 
 
+def denoised_file(data):
+    run(f"fit {saved(data, 'a.nc')} eof.nc -k 6")
+    run("transform eof.nc a.nc denoised.nc --denoise")
+    return daskpca.open("denoised.nc")
+
+
 WAYS = {
     "a Dataset": lambda data: data,
     "bounds as coordinates": lambda data: data.set_coords("time_bnds").chunk(time=7),
     "bounds without the attribute": lambda data: data.assign_coords(time=data.time.values),
     "Dataset.where": lambda data: data.where(data.x >= 0),
+    "written by the command": denoised_file,
+    "written by xarray": lambda data: daskpca.open(
+        saved(daskpca.open(saved(data, "a.nc")), "b.nc")
+    ),
     "opened": lambda data: daskpca.open(saved(data, "a.nc")),
     "opened Zarr": lambda data: daskpca.open(saved(data, "a.zarr")),
     "opened years": lambda data: daskpca.open(by_year(data)),
@@ -66,6 +76,11 @@ WAYS = {
 @pytest.mark.parametrize("at", ["start", "end"])
 def test_january_is_january(way, at):
     close(climatology(way(means(at))), CLIMATOLOGY)
+
+
+def test_members_that_each_brought_their_bounds():
+    both = xr.concat([CESM, CESM], "member", data_vars="all")
+    close(climatology(both, sample_dims=("member", "time")), CLIMATOLOGY)
 
 
 def test_files_that_are_stamped_in_different_ways():
