@@ -1,1 +1,1 @@
-"""When each sample is: its period, its group in the year, and joins of two inputs on those."""
+"""When each sample is. ``axis.SampleAxis`` knows, and groups, runs and joins ask it."""

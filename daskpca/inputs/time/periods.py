@@ -131,34 +131,44 @@ def find_periods(time: xr.DataArray, stamps: Dates, step: float, beside: Labelle
     """The periods of a time, from what is ``beside`` it. ``step`` is the shortest, in days."""
     if not len(stamps) or stamps.index.hasnans:
         return Finding()
-    carried = bound_coordinates(time, beside)
-    stated = _bounds_variable(time, beside)
-    if carried:
+    if carried := bound_coordinates(time, beside):
         periods = _between(stamps, *(_flat_dates(beside[name].variable, time) for name in carried))
     else:
         periods = _of_variable(time, stamps, beside)
     if periods is not None:
         return Finding(periods)
+
+    stale = carried
     may_be_ends = on_boundaries(stamps, step)
     if carried or STAMPED_AT in time.attrs:
-        return Finding(doubt=_cure(time, carried) if may_be_ends else None)
-    if _NOTE in time.encoding:
+        is_doubtful = may_be_ends
+    elif _NOTE in time.encoding:
         stamping = time.encoding[_NOTE]
         return Finding(None if stamping is None else Periods.like(stamps, Stamping(*stamping)))
-    path = _file_of(time)
-    if stated is None and path is not None:
-        if MONTH <= step < SEASON and not may_be_ends:
-            return Finding()  # each stamp lies within its month
-        in_file = _stamping_in(path, path.stat().st_mtime_ns, time.name)
-        if in_file is not None and stamps.moments.min() >= in_file.first_moment:
-            return Finding(Periods.like(stamps, in_file.stamping))
-        had_bounds = in_file is not None  # and its stamps have been moved since
+    elif (stated := _bounds_variable(time, beside)) is not None:
+        stale = [stated.name]
+        is_doubtful = may_be_ends and begins_like_ends(stamps)
+    elif MONTH <= step < SEASON and not may_be_ends:
+        return Finding()  # each stamp lies within its month, so the file need not be opened
     else:
-        had_bounds = stated is None and ("dtype" in time.encoding or "dtype" in beside.encoding)
-    # Stamps that resample has made keep the attribute too, and are starts. They were never read.
-    if may_be_ends and (had_bounds or begins_like_ends(stamps)):
-        return Finding(doubt=_cure(time, [] if stated is None else [stated.name]))
-    return Finding()
+        periods, were_ends = _looked_up(time, stamps, beside)
+        is_doubtful = periods is None and may_be_ends and were_ends
+    return Finding(periods, _cure(time, stale) if is_doubtful else None)
+
+
+def _looked_up(time: xr.DataArray, stamps: Dates, beside: Labelled) -> tuple[Periods | None, bool]:
+    """The periods by the file that the data is from, and whether the stamps may have been ends."""
+    path = _file_of(time) or _file_of(beside)
+    if path is None:
+        # What resample makes keeps the attribute too. It has no encoding, and is stamped at starts.
+        was_read = "dtype" in time.encoding or "dtype" in beside.encoding
+        return None, was_read or begins_like_ends(stamps)
+    in_file = _stamping_in(path, path.stat().st_mtime_ns, time.name)
+    if in_file is None:
+        return None, begins_like_ends(stamps)
+    is_as_read = "source" in time.encoding and stamps.moments.min() >= in_file.first_moment
+    periods = Periods.like(stamps, in_file.stamping) if is_as_read else None
+    return periods, in_file.stamping.at == "end"
 
 
 def recorded(data: Any, name: Hashable, found: Finding, explicitly: bool = False) -> Any:
@@ -166,12 +176,12 @@ def recorded(data: Any, name: Hashable, found: Finding, explicitly: bool = False
 
     Bounds become coordinates if they are asked for ``explicitly``, or if the stamps mislead.
     """
+    if found.doubt:
+        return in_doubt(data, name)
     periods = found.periods
     time = data[name].variable.copy(deep=False)
     time.encoding = {**time.encoding, _NOTE: None if periods is None else tuple(periods.stamping)}
     coords = {name: time}
-    if found.doubt:
-        return in_doubt(data, name)
     if periods is not None and (explicitly or periods.mislead):
         if periods.stamping.at == "end":
             time.attrs = {**time.attrs, STAMPED_AT: "end of the period"}
@@ -295,8 +305,8 @@ class _InFile(NamedTuple):
     first_moment: float
 
 
-def _file_of(time: xr.DataArray) -> Path | None:
-    source = time.encoding.get("source")
+def _file_of(data: Labelled) -> Path | None:
+    source = data.encoding.get("source")
     return Path(source) if isinstance(source, str) and Path(source).is_file() else None
 
 

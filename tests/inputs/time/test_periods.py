@@ -220,6 +220,12 @@ def test_what_resample_has_made_is_stamped_at_its_starts():
         close(climatology(data), monthly.groupby("time.month").mean())
 
 
+def test_days_that_were_moved_from_noon_to_midnight_are_those_days():
+    data = xr.open_dataset(saved(means("middle", 730, "D"), "a.nc")).ts
+    data["time"] = data.time.dt.floor("D").assign_attrs(data.time.attrs)
+    close(climatology(data), data.groupby("time.month").mean())
+
+
 def test_values_of_single_moments_are_at_their_stamps():
     snapshots = CESM.assign(ts=CESM.ts.assign_attrs(cell_methods="time: point"))
     for data in (snapshots, daskpca.open(saved(snapshots, "a.nc"))):
