@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from daskpca.credentials import redacting
 from daskpca.engine.journal import Journal
-from daskpca.inputs.files.credentials import redacting
 from daskpca.inputs.files.location import locate
 from daskpca.solvers.job import Job
 from daskpca.store.checkpoint import Checkpoint

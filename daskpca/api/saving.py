@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from zarr.abc.store import Store
 
 from daskpca import store as stores
+from daskpca.credentials import guarded
 from daskpca.engine.machine import despite_lost_operands
-from daskpca.inputs.files.credentials import guarded
 from daskpca.store import objects
 from daskpca.store.files import NETCDF
 from daskpca.store.outputs import Output, read_netcdf

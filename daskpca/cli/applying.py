@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from daskpca import PCA, store
-from daskpca.cli import options, reports
+from daskpca.cli import reports
 from daskpca.cli.places import check_npy_is_scores
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.showing import stored_result
@@ -27,28 +27,11 @@ _MAPS: dict[Statistic, str] = {
 }
 
 
-@click.command()
-@click.argument("result")
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.argument("output")
-@click.option("--denoise", is_flag=True, help="Write the reconstructed data instead of scores.")
-@click.option("--fill", is_flag=True, help="Write the data with its gaps estimated instead.")
 @with_setting
 def transform(
     result: str, sources: tuple[str, ...], output: str, denoise: bool, fill: bool, setting: Setting
 ) -> None:
-    """Project new data on a stored model.
-
-    The model's variables or columns, and its region, are taken from SOURCE and matched by label.
-    The suffix of OUTPUT sets its format: .nc, for scores also .csv, .parquet and .npy, and
-    otherwise Zarr.
-
-    \b
-    Examples:
-      daskpca transform eof.nc 2024/*.nc index.csv
-      daskpca transform pca.zarr shards/ reduced.parquet --keep id
-      daskpca transform eof.zarr sst.zarr smooth.zarr --denoise
-    """
+    """Write the scores, or the denoised or filled values, of the sources."""
     if denoise and fill:
         raise click.UsageError("Give only one of --denoise and --fill.")
     target = setting.output(output, [result, *sources], only_scores=not (denoise or fill))
@@ -67,24 +50,11 @@ def transform(
     _report(output, sizes, setting)
 
 
-@click.command("map")
-@click.argument("result")
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.argument("output")
-@options.names("--var", "variables", "A variable or column to map.")
 @with_setting
 def map_field(
     result: str, sources: tuple[str, ...], output: str, variables: list[str], setting: Setting
 ) -> None:
-    """Map any field on the scores in RESULT: its regression, correlation and p_value.
-
-    SOURCE may be on any grid. It is joined to the scores on the times that both have, and loses
-    its own seasons and trend as the fitted data did. OUTPUT is NetCDF (.nc) or Zarr.
-
-    \b
-    Examples:
-      daskpca map enso.nc rain/*.nc teleconnections.nc --var precip
-    """
+    """Write the maps of the sources on the stored scores."""
     target = setting.output(output, [result, *sources])
     with stored_result(result, setting.storage_options) as (model, stored):
         if "scores" not in stored:

@@ -3,38 +3,16 @@
 import dataclasses
 from typing import Any
 
-import click
-
 from daskpca import MCA, store
 from daskpca.api.opening import matches
-from daskpca.cli import options, reports
-from daskpca.cli.fit_options import fit_options
+from daskpca.cli import reports
 from daskpca.cli.fitting import samples_of
 from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
 from daskpca.inputs.files import holds_table
-from daskpca.solvers.auto import CROSS_SOLVERS
 
 
-@click.command()
-@click.argument("x_source")
-@click.argument("y_source")
-@click.argument("result")
-@click.option(
-    "-k",
-    "n_components",
-    required=True,
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Modes to keep.",
-)
-@options.names("--var", "variables", "A variable or column of both sources.")
-@options.names("--x-var", "x_variables", "One of X_SOURCE alone.")
-@options.names("--y-var", "y_variables", "One of Y_SOURCE alone.")
-@options.selection("--x-sel", "As --sel, for X_SOURCE alone.")
-@options.selection("--y-sel", "As --sel, for Y_SOURCE alone.")
-@fit_options(CROSS_SOLVERS)
 @with_setting
 def mca(
     result: str,
@@ -47,15 +25,7 @@ def mca(
     setting: Setting,
     **given: Any,
 ) -> None:
-    """Find the modes of most covariance between two fields, and store them with their scores.
-
-    The sources may differ in grid and period. Each is a file, a store or a quoted pattern.
-
-    \b
-    Examples:
-      daskpca mca sst.nc 'z/*.nc' coupled.nc -k 3 --anomalies month --weights area \\
-          --x-sel lat=-30:30 --y-sel level=500
-    """
+    """Fit an MCA to two sources, and store it. The parameters are the options of the command."""
     sources = [matches(given.pop(f"{side}_source")) for side in "xy"]
     inputs = [*sources[0], *sources[1], *weight_files(weights)]
     output, fields = setting.output(result, inputs), []

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from daskpca import store
+from daskpca.credentials import redact
 from daskpca.errors import Message, Option
 
 SECRETS = "daskpca.secrets"
@@ -78,7 +78,7 @@ def _one_line_failures(ctx: click.Context) -> Iterator[None]:
         raise Failure("Interrupted.", _SIGNAL_STATUS + signal.SIGINT) from None
     except Exception as error:
         if os.environ.get("DASKPCA_TRACEBACK"):
-            click.echo(store.redact(traceback.format_exc(), ctx.meta.get(SECRETS)), err=True)
+            click.echo(redact(traceback.format_exc(), ctx.meta.get(SECRETS)), err=True)
         raise Failure(_safe_line(_describe(error), ctx)) from None
 
 
@@ -112,5 +112,5 @@ def _describe(error: Exception) -> str:
 
 
 def _safe_line(message: str, ctx: click.Context) -> str:
-    lines = store.redact(message, ctx.meta.get(SECRETS)).splitlines()
+    lines = redact(message, ctx.meta.get(SECRETS)).splitlines()
     return " ".join(line.strip() for line in lines if line.strip())

@@ -1,12 +1,15 @@
 """The options of every command that fits a model."""
 
-import functools
 from collections.abc import Callable, Iterable
 
 import click
 
-from daskpca import PCA
 from daskpca.cli import options
+
+# As the estimators have them. Importing those would keep --help waiting.
+SOLVERS = ("covariance", "gram", "tsqr", "krylov", "gradient")
+CROSS_SOLVERS = ("gram", "covariance", "krylov")
+TOL = 1e-6
 
 _OPTIONS = [
     options.names("--sample-dim", "sample_dims", "A dimension of the samples; time by default."),
@@ -30,7 +33,7 @@ _OPTIONS = [
     click.option(
         "--tol",
         type=float,
-        default=PCA().tol,
+        default=TOL,
         show_default=True,
         help="The relative error allowed in each variance or singular value.",
     ),
@@ -47,6 +50,7 @@ _OPTIONS = [
 
 
 def fit_options(solvers: Iterable[str]) -> Callable[[Callable], Callable]:
+    """A decorator that adds these options, with a choice of these solvers."""
     solver = click.option(
         "--solver",
         type=click.Choice(["auto", *solvers]),
@@ -54,6 +58,4 @@ def fit_options(solvers: Iterable[str]) -> Callable[[Callable], Callable]:
         show_default=True,
         help="The method; auto picks by shape, chunks and memory.",
     )
-    return lambda command: functools.reduce(
-        lambda c, add: add(c), reversed([solver, *_OPTIONS]), command
-    )
+    return options.together(solver, *_OPTIONS)

@@ -5,34 +5,22 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-import click
 import numpy as np
 
 from daskpca import PCA, store
 from daskpca.api import signs
-from daskpca.cli import options, reports
-from daskpca.cli.fit_options import fit_options
+from daskpca.cli import reports
 from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
 from daskpca.inputs import cf
 from daskpca.inputs.grids.feature_lookup import feature_at
-from daskpca.solvers.auto import SOLVERS
 from daskpca.store.outputs import Output
 
 Signs = list[tuple[int, str, Any]]
 """A component, "positive_at" or "negative_at", and a place."""
 
 
-@click.command()
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.argument("result")
-@options.component_count
-@options.names("--var", "variables", "A variable or column to fit.")
-@fit_options(SOLVERS)
-@click.option("--no-center", is_flag=True, help="Leave the means in, as a truncated SVD does.")
-@options.sign("positive")
-@options.sign("negative")
 @with_setting
 def fit(
     sources: tuple[str, ...],
@@ -49,21 +37,7 @@ def fit(
     setting: Setting,
     **parameters: Any,
 ) -> None:
-    """Fit a PCA, and store the model and its scores.
-
-    SOURCE is Zarr, NetCDF, Parquet, CSV, .h5ad or .npy. RESULT is a NetCDF file if it ends in .nc,
-    and otherwise a Zarr store. Plain xarray opens both.
-
-    \b
-    Examples:
-      daskpca fit sst.nc enso.nc -k 3 --anomalies month --detrend --weights area
-      daskpca fit z/*.nc nao.nc -k 1 --sel level=500 --sel lat=20:80 --sel lon=-90:40 \\
-          --months 12,1,2 --anomalies month --weights area --negative-at 1:lat=65,lon=-20
-      daskpca fit run/*.nc eof.zarr -k 0.9 --var u --var v --standardize
-      daskpca fit shards/ pca.zarr -k 128 --var embedding --keep id
-      daskpca fit s3://bucket/sst.zarr s3://bucket/eof.zarr -k 20 \\
-          --scheduler tcp://scheduler:8786
-    """
+    """Fit a PCA to the sources, and store it. The parameters are the options of the command."""
     output = setting.output(result, [*sources, *weight_files(weights)])
     parameters["checkpoint"] = setting.checkpoint(checkpoint, [result, *sources])
     parameters["center"] = not no_center

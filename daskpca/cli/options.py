@@ -2,11 +2,11 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import click
-from dask.utils import parse_bytes
 
 from daskpca.cli.failures import SECRETS
 
@@ -110,8 +110,12 @@ def sign(which: str) -> Any:
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    from dask.utils import parse_bytes  # slow to import
+
     with suppress(ValueError):
-        if text is None or (text[:1].isdigit() and parse_bytes(text) >= _LEAST_MEMORY):
+        if text[:1].isdigit() and parse_bytes(text) >= _LEAST_MEMORY:
             return text
     raise click.BadParameter(f"{text!r} is not an amount of memory with its unit, such as 4GB.")
 
@@ -216,3 +220,32 @@ checkpoint = click.option(
     metavar="PATH",
     help="A folder or URL for the work so far, from which the same command goes on after a kill.",
 )
+
+
+def together(*decorators: Callable) -> Callable[[Callable], Callable]:
+    """One decorator that adds all these options, which the help then lists in this order."""
+
+    def add(command: Callable) -> Callable:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return add
+
+
+of_setting = together(
+    sel,
+    months,
+    concat_dim,
+    keep,
+    csv_options,
+    layer,
+    valid_range,
+    overwrite,
+    memory,
+    scheduler,
+    storage_options,
+    gpu,
+    as_json,
+)
+"""The options of every command that reads data. Each is a field of ``Setting``."""

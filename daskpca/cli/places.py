@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from numpy.lib import format as npy
 
-from daskpca.inputs.files.credentials import StorageOptions
+from daskpca.credentials import StorageOptions
 from daskpca.inputs.files.location import Location, locate
 from daskpca.store.files import NPY
 from daskpca.store.outputs import Output

@@ -10,10 +10,9 @@ from typing import Any
 import dask
 
 from daskpca.api.gpu import moved
-from daskpca.cli import options
 from daskpca.cli.places import check_apart
+from daskpca.credentials import StorageOptions
 from daskpca.inputs.files import Opening, open_sources
-from daskpca.inputs.files.credentials import StorageOptions
 from daskpca.inputs.files.location import Location, locate
 from daskpca.inputs.files.selection import Selection
 from daskpca.inputs.storage.decoding import OutOfRange
@@ -72,7 +71,7 @@ class Setting:
 
 
 def with_setting(command: Callable) -> Callable:
-    """Adds the shared options to a command, which gets them as one ``setting``."""
+    """The command, which gets the options that all share as one ``setting``."""
     names = [field.name for field in dataclasses.fields(Setting)]
 
     @functools.wraps(command)
@@ -80,8 +79,6 @@ def with_setting(command: Callable) -> Callable:
         setting = Setting(*map(given.pop, names))
         command(setting=setting, **given)
 
-    for name in reversed(names):
-        wrapper = getattr(options, name)(wrapper)
     return wrapper
 
 

@@ -9,46 +9,24 @@ import click
 import xarray as xr
 
 from daskpca import CCA, MCA, PCA, plotting
-from daskpca.cli import options, reports
+from daskpca.cli import reports
 from daskpca.cli.places import check_apart
+from daskpca.credentials import StorageOptions
 from daskpca.errors import require
-from daskpca.inputs.files.credentials import StorageOptions
 from daskpca.store.outputs import reading, sizes_in
 from daskpca.store.schema import ESTIMATOR
 
 
-@click.command()
-@click.argument("result")
-@options.storage_options
-@options.as_json
 def info(result: str, storage_options: StorageOptions, as_json: bool) -> None:
-    """Describe a stored model.
-
-    \b
-    Examples:
-      daskpca info eof.zarr
-      daskpca info eof.zarr --json
-    """
+    """Print the summary of a stored model, and what its store holds."""
     with any_result(result, storage_options) as (model, stored):
         sizes = sizes_in(stored)
     facts = {**reports.model_facts(model), "contents": sizes}
     reports.show(f"{model.summary()}\nStored:\n{reports.contents_text(sizes)}", facts, as_json)
 
 
-@click.command()
-@click.argument("result")
-@click.argument("picture", type=click.Path(dir_okay=False, path_type=Path))
-@options.storage_options
 def plot(result: str, picture: Path, storage_options: StorageOptions) -> None:
-    """Draw a stored model and its scores on one page.
-
-    The suffix of PICTURE sets its format. An earlier picture of that name is replaced.
-
-    \b
-    Examples:
-      daskpca plot eof.zarr eof.png
-      daskpca plot eof.zarr eof.pdf
-    """
+    """Draw the summary page of a stored model."""
     check_apart(str(picture), [result], storage_options)
     figure = require("matplotlib.figure", "plot").Figure()  # not pyplot's, which seeks a display
     if picture.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():

@@ -6,9 +6,9 @@ from typing import Any
 import xarray as xr
 
 from daskpca.cli.setting import Setting
+from daskpca.credentials import redacting
 from daskpca.inputs import cf
 from daskpca.inputs.files import formats
-from daskpca.inputs.files.credentials import redacting
 from daskpca.inputs.files.location import locate
 from daskpca.inputs.grids import areas
 from daskpca.inputs.weights import Sizes

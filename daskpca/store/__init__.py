@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 import xarray as xr
 
-from daskpca.inputs.files.credentials import StorageOptions, redact, redacting
+from daskpca.credentials import StorageOptions, redact, redacting
 from daskpca.inputs.files.location import StorePath, locate
 from daskpca.store import arrays, checks, commit
 from daskpca.store.checks import FORMAT

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from daskpca import store
+from daskpca.credentials import StorageOptions, redacting
 from daskpca.errors import require
 from daskpca.inputs import kind_of
-from daskpca.inputs.files.credentials import StorageOptions, redacting
 from daskpca.inputs.files.location import Location, StorePath, locate
 from daskpca.store import checks, commit, files, netcdf, tables
 from daskpca.store.groups import from_plain, recipe_of

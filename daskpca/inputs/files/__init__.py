@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
+from daskpca.credentials import StorageOptions, redacting
 from daskpca.errors import Message, Option, require
 from daskpca.inputs.files import bare, formats, groups
-from daskpca.inputs.files.credentials import StorageOptions, redacting
 from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.location import Location, locate
 from daskpca.inputs.files.selection import Selection

@@ -15,8 +15,8 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
+from daskpca.credentials import StorageOptions, redact, require_unmasked
 from daskpca.engine.retries import waits
-from daskpca.inputs.files.credentials import StorageOptions, redact, require_unmasked
 from daskpca.inputs.files.protocol_options import options_for
 
 StorePath = str | os.PathLike[str]

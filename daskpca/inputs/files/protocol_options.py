@@ -11,7 +11,7 @@ from typing import Any
 import fsspec
 from fsspec.registry import known_implementations
 
-from daskpca.inputs.files.credentials import StorageOptions
+from daskpca.credentials import StorageOptions
 
 
 def options_for(url: str, options: StorageOptions) -> dict[str, Any]:
