@@ -17,7 +17,7 @@ from daskpca.api.resuming import resuming
 from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError
-from daskpca.inputs import Input, Layout, kind_of, sample_weights, variables, weights
+from daskpca.inputs import Input, Layout, kind_of, sample_weights, weights
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.grouping import Grouping
 from daskpca.model import serial
@@ -224,7 +224,7 @@ class Estimator(Saved):
             with explaining_gaps(data, job.progress):
                 fitted, reader = fitting.fit(job, journal)
             assert fitted.decomposition is not None
-            variables.require_no_fill_left(layout, fitted.decomposition.largest_spread)
+            data.require_no_fill_left(fitted.decomposition.leading_spreads)
             self._adopt(fitted, layout)
             kept, machine = [reader] * (job.with_scores and reader.has_kept), reader.machine
             del reader  # so that what was kept is freed before the scores are written

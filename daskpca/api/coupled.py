@@ -22,7 +22,7 @@ from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.engine.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
-from daskpca.inputs import Input, Layout, kind_of, variables
+from daskpca.inputs import Input, Layout, kind_of
 from daskpca.inputs.coords import Indexers, Labelled
 from daskpca.inputs.time.pairing import Shared, paired, rows_of, shared_places, within
 from daskpca.model.coupled import Coupled
@@ -92,10 +92,9 @@ class TwoFields(Maps, Saved):
                 found = self._run(same_jobs, journal)
             except BadValueError as error:
                 raise _explained(error, shared, fields[0].progress) from None
-        for field, fitted, layout in zip(fields, found.fields, layouts, strict=True):
+        for field, fitted, layout, own in zip(fields, found.fields, layouts, shared, strict=True):
             field._adopt(fitted, layout)
-            pattern = np.nanmax(np.abs(field._decomposition.patterns[0]))
-            variables.require_no_fill_left(layout, float(pattern))
+            own.data.require_no_fill_left(np.abs(field._decomposition.patterns[0]))
         self._fields, self._fillers, self._facts = fields, fillers, _facts_of(found)
         return self
 

@@ -8,7 +8,7 @@ import xarray as xr
 from daskpca.cli.setting import Setting
 from daskpca.credentials import redacting
 from daskpca.inputs import cf
-from daskpca.inputs.files import formats
+from daskpca.inputs.files import datasets, formats
 from daskpca.inputs.files.location import locate
 from daskpca.inputs.grids import areas
 from daskpca.inputs.weights import Sizes
@@ -42,7 +42,7 @@ def _opened(path: str, setting: Setting) -> xr.Dataset:
     with redacting(path, setting.storage_options):
         source = locate(path, setting.storage_options)
         kind = formats.identify(source)
-        return formats.open_dataset(source, kind) if kind in ("Zarr", "NetCDF") else xr.Dataset()
+        return datasets.open_dataset(source, kind) if kind in ("Zarr", "NetCDF") else xr.Dataset()
 
 
 def _steady(variable: xr.DataArray) -> xr.DataArray:

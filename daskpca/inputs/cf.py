@@ -10,7 +10,7 @@ import xarray as xr
 from daskpca.inputs import units
 from daskpca.inputs.coords import Labelled, attribute, mapping_names
 from daskpca.inputs.grids import geography, mappings
-from daskpca.inputs.storage.decoding import decoded_attrs
+from daskpca.inputs.storage.attributes import decoded_attrs
 
 _TIME_NAMES = {"time", "t", "times", "valid_time", "time_counter", "date", "datetime", "ocean_time"}
 _ENSEMBLE = re.compile(

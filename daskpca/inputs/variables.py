@@ -83,16 +83,6 @@ def require_same_level(batch: Layout, layout: Layout) -> None:
         )
 
 
-def require_no_fill_left(layout: Layout, spread: float) -> None:
-    """netCDF's default fill, 9.97e36, cannot be told from data once arithmetic has changed it."""
-    if layout.is_xarray and 1e29 < spread < 1e42:
-        raise ValueError(
-            f"The data varies by about {spread:.0e}, as it does when values that were never "
-            "written have gone through arithmetic. Mask those first, with data.where(data < "
-            "9e36). If the values are real, rescale them."
-        )
-
-
 def _prepared(data: Labelled, wanted: tuple[Hashable, ...] = ()) -> Labelled:
     data = with_plain_indexes(data)  # type: ignore[type-var]
     return cf.with_grid(data, wanted) if isinstance(data, xr.Dataset) else data

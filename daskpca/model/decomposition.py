@@ -110,11 +110,10 @@ class Decomposition:
         return self.residual_variance / others if others > 0 else 0.0
 
     @property
-    def largest_spread(self) -> float:
-        """The most that the first component moves any feature, in that feature's units."""
-        return float(
-            np.sqrt(self.variances[0]) * np.abs(self.preprocessing.back(self.axes[0])).max()
-        )
+    def leading_spreads(self) -> np.ndarray:
+        """How far the first component moves each feature, in that feature's units."""
+        own = self.preprocessing
+        return own.full_width(np.sqrt(self.variances[0]) * np.abs(own.back(self.axes[0])), 0.0)
 
     @property
     def residual_rank(self) -> int:

@@ -17,15 +17,19 @@ _MOST_JOINED = 4096  # stored chunks, each of which takes memory to find
 
 Chunks = tuple[tuple[int, ...], ...]
 """The lengths of the chunks along each axis, as Dask gives them."""
+StoredChunk = Sequence[int | tuple[int, ...]]
+"""For each axis the length of the stored chunks or, where they differ, the length of each."""
 Region = tuple[slice, ...]
 Axes = Sequence[int | None]
 """For each axis of a new array, which of the source's it is; None adds one of length 1."""
 
 
 class Source(abc.ABC):
+    """An array of which any region can be read, on any thread."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
-    stored_chunk: Sequence[int] | None = None
+    stored_chunk: StoredChunk | None = None
     """The shape of what must be decoded at once; None if any region can be read by itself."""
     in_memory = False
     """Whether a region costs nothing, so that any chunking will do."""
@@ -50,49 +54,81 @@ class Source(abc.ABC):
     @property
     def value_bytes(self) -> float:
         """Memory for each entry. One that is stored in a sparse array has its index too."""
-        size = self.dtype.itemsize
-        return size if self.density is None else max(self.density * (size + 4), 1e-6)
+        if self.density is None:
+            return self.dtype.itemsize
+        return max(self.density * (self.dtype.itemsize + 4), 1e-6)
 
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
         """Whole stored chunks, joined along the samples, because each read has its overhead."""
-        whole_samples = [1 if axis in sample_axes else size for axis, size in enumerate(self.shape)]
-        chunk = list(map(min, self.stored_chunk or whole_samples, self.shape))
+        one_sample = [1 if axis in sample_axes else size for axis, size in enumerate(self.shape)]
+        chunk = list(self.stored_chunk or one_sample)
+        strip = list(self.shape)
+        for axis in sample_axes:
+            strip[axis] = min(_longest(chunk[axis]), self.shape[axis])
         for axis in reversed(sample_axes):
-            strip = math.prod(chunk[i] if i in sample_axes else n for i, n in enumerate(self.shape))
-            fitting = thresholds.strip_bytes // max(1, int(strip * self.value_bytes))
-            chunk[axis] *= max(1, min(fitting, _MOST_JOINED) if self.stored_chunk else fitting)
+            count = thresholds.strip_bytes // max(1, int(math.prod(strip) * self.value_bytes))
+            if self.stored_chunk:
+                count = min(count, _MOST_JOINED)
+            count = max(count, 1)
+            chunk[axis] = _joined(chunk[axis], count)
+            strip[axis] *= count
         require_within_limit(count_chunks(self.shape, chunk), "chunks")
-        return tuple(map(even_chunks, self.shape, chunk))
+        return tuple(map(_lengths, self.shape, chunk))
 
     def arranged(self, axes: Axes) -> "Source":
-        return self if list(axes) == list(range(self.ndim)) else _Arranged(self, axes)
+        """The source with its axes in another order."""
+        if list(axes) == list(range(self.ndim)):
+            return self
+        return _Arranged(self, axes)
 
     def with_columns(self, columns: np.ndarray) -> "Source":
         """Only these columns of a matrix, which are in ascending order."""
-        return (
-            self if np.array_equal(columns, np.arange(self.shape[1])) else _Columns(self, columns)
-        )
+        if np.array_equal(columns, np.arange(self.shape[1])):
+            return self
+        return _Columns(self, columns)
 
     def lazy(self, chunks: Chunks) -> da.Array:
+        """The source as a Dask array."""
         options = {"name": False, "asarray": False, "fancy": False, "meta": self.meta}
         return da.from_array(self, chunks, getitem=_read, **options)
 
 
 def _read(source: Source, region: Region, **_: Any) -> Array:
-    """Lazy results are computed by the user, whose scheduler would give up at once."""
+    """Read with retries: the user computes lazy results, and Dask would give up at once."""
     return retried(RETRIES, source.__getitem__, region)
 
 
-def count_chunks(shape: Sequence[int], chunk: Sequence[int]) -> int:
-    return math.prod(-(-size // max(step, 1)) for size, step in zip(shape, chunk, strict=True))
+def count_chunks(shape: Sequence[int], chunk: StoredChunk) -> int:
+    count = 1
+    for size, length in zip(shape, chunk, strict=True):
+        count *= len(length) if isinstance(length, tuple) else -(-size // max(length, 1))
+    return count
 
 
 def even_chunks(size: int, chunk: int) -> tuple[int, ...]:
+    """The lengths of an axis's chunks, of which the last may be shorter. There is at least one."""
     whole, rest = divmod(size, max(chunk, 1))
-    return (chunk,) * whole + (rest,) * bool(rest or not size)
+    lengths = (chunk,) * whole
+    return (*lengths, rest) if rest or not size else lengths
+
+
+def _lengths(size: int, length: int | tuple[int, ...]) -> tuple[int, ...]:
+    return length if isinstance(length, tuple) else even_chunks(size, length)
+
+
+def _longest(length: int | tuple[int, ...]) -> int:
+    return max(length) if isinstance(length, tuple) else length
+
+
+def _joined(length: int | tuple[int, ...], count: int) -> int | tuple[int, ...]:
+    """The length, or the lengths, of chunks that each join ``count`` of an axis's."""
+    if isinstance(length, tuple):
+        return tuple(sum(length[at : at + count]) for at in range(0, len(length), count))
+    return length * count
 
 
 def arrange(array: Array, axes: Axes) -> Array:
+    """The array with its axes in another order."""
     moved = array.transpose([axis for axis in axes if axis is not None])
     new_axes = tuple(None if axis is None else slice(None) for axis in axes)
     return moved[new_axes] if None in axes else moved
@@ -100,11 +136,13 @@ def arrange(array: Array, axes: Axes) -> Array:
 
 class _Arranged(Source):
     def __init__(self, source: Source, axes: Axes) -> None:
-        self._source, self._axes, self.dtype = source, axes, source.dtype
+        self._source = source
+        self._axes = axes
         self.shape = tuple(1 if axis is None else source.shape[axis] for axis in axes)
+        self.dtype = source.dtype
         self.is_plain = source.is_plain
-        if stored := source.stored_chunk:
-            self.stored_chunk = [1 if axis is None else stored[axis] for axis in axes]
+        if source.stored_chunk:
+            self.stored_chunk = [1 if axis is None else source.stored_chunk[axis] for axis in axes]
 
     def __getitem__(self, region: Region) -> Array:
         own = tuple(region[self._axes.index(axis)] for axis in range(self._source.ndim))
@@ -113,13 +151,17 @@ class _Arranged(Source):
 
 class _Columns(Source):
     def __init__(self, source: Source, columns: np.ndarray) -> None:
-        self._source, self._columns = source, columns
-        self.shape, self.dtype = (source.shape[0], len(columns)), source.dtype
-        self.is_plain, self.density = source.is_plain, source.density
+        self._source = source
+        self._columns = columns
+        self.shape = (source.shape[0], len(columns))
+        self.dtype = source.dtype
+        self.is_plain = source.is_plain
+        self.density = source.density
 
     def __getitem__(self, region: Region) -> Array:
         wanted = self._columns[region[1]]
-        first, last = wanted.min(initial=self._source.shape[1]), wanted.max(initial=0)
+        first = wanted.min(initial=self._source.shape[1])
+        last = wanted.max(initial=0)
         return take_columns(self._source[region[0], slice(first, last + 1)], wanted - first)
 
     @property
@@ -127,7 +169,7 @@ class _Columns(Source):
         return self._source.meta
 
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
-        """The source's own, of which each has some of the columns."""
+        """The source's own chunks, each with those of its columns that were chosen."""
         if self._source.in_memory:
             return Source.chunks(self._source, sample_axes)[0], self.shape[1:]
         rows, across = self._source.chunks(sample_axes)

@@ -1,73 +1,110 @@
-"""Chunks that are read from local files and decoded straight into reused memory."""
+"""Arrays whose chunks are read from local files and decoded straight into reused memory.
+
+Reading a chunk has three steps: the source locates its bytes, ``fetch`` reads them, and a
+``ChunkCoding`` decodes them. This route bypasses the format's library, so a source may take it only
+for layouts on which ``tests/engine/sources/test_direct_routes.py`` holds the two equal.
+"""
 
 import abc
 import itertools
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskpca.engine.sources.base import Region, Source
+from daskpca.engine.sources.chunk_coding import ChunkCoding
 from daskpca.numerics import buffers
 
-_UNWRITTEN = np.frombuffer(b"\xa5\x17\xc3\x6e\x09\xf1\x5b\xd8", np.uint8)
+ChunkIndex = tuple[int, ...]
+"""A stored chunk's place in the grid of chunks."""
+
+
+class ByteRange(NamedTuple):
+    """Where the bytes of a stored chunk lie."""
+
+    path: Path
+    offset: int = 0
+    size: int | None = None
+    """None if the chunk is the whole file, which exists only if the chunk was written."""
 
 
 class DirectSource(Source):
-    """A subclass decodes one whole stored chunk, and this puts regions together from those."""
+    """Puts regions together from whole stored chunks. A subclass says where each one lies."""
 
     stored_chunk: tuple[int, ...]
-    stored_dtype: np.dtype
-    """With the byte order of the file."""
+
+    def __init__(
+        self, shape: tuple[int, ...], stored_chunk: tuple[int, ...], coding: ChunkCoding
+    ) -> None:
+        self.shape = shape
+        self.stored_chunk = stored_chunk
+        self.coding = coding
+        self.dtype = coding.dtype.newbyteorder("=")
+        self.is_plain = coding.codec is None
 
     @abc.abstractmethod
-    def decode(self, index: tuple[int, ...], out: np.ndarray) -> None:
-        """Fill ``out``, which has the shape of a stored chunk even at the array's edge."""
+    def locate(self, index: ChunkIndex) -> ByteRange | None:
+        """Which bytes a chunk needs; None if it is known never to have been written."""
+
+    @abc.abstractmethod
+    def fill_value(self, index: ChunkIndex) -> Any:
+        """What the format's library gives throughout a chunk that was never written."""
 
     def __getitem__(self, region: Region) -> np.ndarray:
         wanted = [range(*at.indices(size)) for at, size in zip(region, self.shape, strict=True)]
-        out = buffers.empty(tuple(map(len, wanted)), self.stored_dtype)
+        out = buffers.empty(tuple(map(len, wanted)), self.coding.dtype)
         for overlaps in itertools.product(*map(_overlaps, wanted, self.stored_chunk)):
-            index, in_chunk, in_out = zip(*overlaps, strict=True)
-            target = out[in_out]
-            if target.shape == self.stored_chunk and target.flags.c_contiguous:
-                self.decode(index, target)
-            else:
-                self.decode(index, chunk := buffers.empty(self.stored_chunk, self.stored_dtype))
-                target[...] = chunk[in_chunk]
-                del chunk  # so that the next one can have its memory
+            index, in_chunk, in_region = zip(*overlaps, strict=True)
+            self._read_part(index, in_chunk, out[in_region])
         return out.astype(self.dtype, copy=False)
 
+    def _read_part(self, index: ChunkIndex, part: Region, out: np.ndarray) -> None:
+        """Fill ``out`` with a part of one chunk."""
+        place = self.locate(index)
+        content = None if place is None else fetch(place)
+        if content is None:
+            out[...] = self.fill_value(index)
+        elif out.shape == self.stored_chunk and out.flags.c_contiguous:
+            self.coding.decode(content, out)
+        else:
+            chunk = buffers.empty(self.stored_chunk, self.coding.dtype)
+            self.coding.decode(content, chunk)
+            out[...] = chunk[part]
 
-def _overlaps(wanted: range, step: int) -> list[tuple[int, slice, slice]]:
-    """Each chunk along an axis, the part of it that is wanted, and where that goes."""
-    found = []
-    for index in range(wanted.start // step, math.ceil(wanted.stop / step) if wanted else 0):
-        start, stop = max(wanted.start, index * step), min(wanted.stop, (index + 1) * step)
-        origins = index * step, wanted.start
-        found.append((index, *(slice(start - origin, stop - origin) for origin in origins)))
-    return found  # type: ignore[return-value]
 
-
-def read_bytes(path: Path, offset: int = 0, size: int | None = None) -> np.ndarray:
-    """Some of a file, by default all of it; less if the file ends early."""
-    with path.open("rb") as file:
-        content = buffers.empty((path.stat().st_size if size is None else size,), np.uint8)
-        file.seek(offset)
+def fetch(place: ByteRange) -> np.ndarray | None:
+    """The bytes, or fewer if the file ends early. None for a chunk's own file that is absent."""
+    size = place.size
+    if size is None:
+        try:
+            size = place.path.stat().st_size
+        except FileNotFoundError:
+            return None
+    content = buffers.empty((size,), np.uint8)
+    with place.path.open("rb") as file:
+        file.seek(place.offset)
         return content[: file.readinto(content.data)]
 
 
-def decompress(codec: Any, content: np.ndarray, out: np.ndarray) -> bool:
-    """With a codec of numcodecs, or None. Returns whether that certainly filled all of ``out``.
+class _Overlap(NamedTuple):
+    """Along one axis, what a stored chunk and a wanted region share."""
 
-    A codec is content with less than it has room for, which would leave an earlier chunk's values.
-    """
-    flat = out.reshape(-1).view(np.uint8)
-    if codec is None:
-        flat[: len(content)] = content[: len(flat)]
-        return len(content) == len(flat)
-    end = flat[-len(_UNWRITTEN) :]
-    end[:] = _UNWRITTEN[: len(end)]
-    codec.decode(content, out=flat)
-    return not np.array_equal(end, _UNWRITTEN[: len(end)])
+    chunk: int
+    in_chunk: slice
+    in_region: slice
+
+
+def _overlaps(wanted: range, chunk_length: int) -> list[_Overlap]:
+    if not wanted:
+        return []
+    found = []
+    for chunk in range(wanted.start // chunk_length, math.ceil(wanted.stop / chunk_length)):
+        origin = chunk * chunk_length
+        start = max(wanted.start, origin)
+        stop = min(wanted.stop, origin + chunk_length)
+        in_chunk = slice(start - origin, stop - origin)
+        in_region = slice(start - wanted.start, stop - wanted.start)
+        found.append(_Overlap(chunk, in_chunk, in_region))
+    return found

@@ -13,7 +13,7 @@ from daskpca.numerics.arrays import Array
 
 
 def source_of(array: da.Array) -> Source:
-    """Past the graph, if that only slices a Zarr array or a source."""
+    """A Dask array as a source. A graph that only slices a Zarr array or a source is bypassed."""
     inner = dask_internals.wrapped_array(array)
     if isinstance(inner, zarr.Array) and array.name.startswith("from-zarr-"):
         inner = ZarrSource.of(inner)
@@ -22,7 +22,9 @@ def source_of(array: da.Array) -> Source:
 
 class DaskSource(Source):
     def __init__(self, array: da.Array) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
         self.is_plain = dask_internals.is_in_memory(array)
 
     def __getitem__(self, region: Region) -> Array:
@@ -36,9 +38,9 @@ class DaskSource(Source):
         return self.array.chunks
 
     def arranged(self, axes: Axes) -> Source:
-        return (
-            self if list(axes) == list(range(self.ndim)) else DaskSource(arrange(self.array, axes))
-        )
+        if list(axes) == list(range(self.ndim)):
+            return self
+        return DaskSource(arrange(self.array, axes))
 
     def with_columns(self, columns: np.ndarray) -> Source:
         return self if len(columns) == self.shape[1] else DaskSource(self.array[:, columns])
@@ -51,13 +53,13 @@ class _Sliced(Source):
     """A source, in the chunks that the user's Dask array has."""
 
     def __init__(self, array: da.Array, source: Source) -> None:
-        self._chunks, self._source, self.is_plain = array.chunks, source, source.is_plain
+        self._chunks = array.chunks
+        self._source = source
+        self.shape = array.shape
+        self.dtype = source.dtype
+        self.stored_chunk = array.chunks
+        self.is_plain = source.is_plain
         self.density = source.density
-        self.shape, self.dtype, self.stored_chunk = (
-            array.shape,
-            array.dtype,
-            [*map(int, array.chunksize)],
-        )
 
     def __getitem__(self, region: Region) -> Array:
         return self._source[region]

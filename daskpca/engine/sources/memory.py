@@ -11,8 +11,11 @@ class MemorySource(Source):
     in_memory = is_plain = True
 
     def __init__(self, array: Array) -> None:
-        self._array, self.shape, self.dtype = array, array.shape, array.dtype
-        self.density = array.nnz / max(math.prod(array.shape), 1) if is_sparse(array) else None
+        self._array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
+        if is_sparse(array):
+            self.density = array.nnz / max(math.prod(array.shape), 1)
 
     def __getitem__(self, region: Region) -> Array:
         return self._array[region]

@@ -1,27 +1,40 @@
 """Anything with a shape, a dtype and slicing, such as an array in a file."""
 
 import mmap
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
-from daskpca.engine.sources.base import Region, Source
+from daskpca.engine.sources.base import Region, Source, StoredChunk
+
+
+class Decoder(Protocol):
+    """Turns a region's stored values into the numbers that they mean."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of those numbers."""
+
+    def __call__(self, chunk: np.ndarray, region: Region) -> np.ndarray: ...
 
 
 class SlicedSource(Source):
-    """``decode`` is applied to every region, and has the ``dtype`` of what it gives."""
+    """``describe`` puts a region into words, for the error of a read that fails."""
 
     def __init__(
         self,
         array: Any,
-        stored_chunk: Sequence[int] | None = None,
-        decode: Any = None,
+        stored_chunk: StoredChunk | None = None,
+        decode: Decoder | None = None,
         describe: Callable[[Region], str] | None = None,
     ) -> None:
-        self._array, self._decode, self._describe = array, decode, describe
-        self.shape, self.stored_chunk = tuple(array.shape), stored_chunk
-        self.dtype = (decode or array).dtype
+        self._array = array
+        self._decode = decode
+        self._describe = describe
+        self.shape = tuple(array.shape)
+        self.stored_chunk = stored_chunk
+        self.dtype = decode.dtype if decode else array.dtype.newbyteorder("=")
         self.is_plain = memory_map_of(array) is not None or getattr(array, "is_plain", False)
 
     def __getitem__(self, region: Region) -> np.ndarray:
@@ -31,12 +44,16 @@ class SlicedSource(Source):
             if self._describe:
                 error.add_note(f"while reading {self._describe(region)}")
             raise
-        return self._decode(values) if self._decode else values
+        if not values.dtype.isnative:
+            values = values.astype(values.dtype.newbyteorder("="))
+        return self._decode(values, region) if self._decode else values
 
     def _read(self, region: Region) -> np.ndarray:
         values = self._array[region]
-        values = values if np.ma.isMaskedArray(values) else np.asarray(values)
-        if (mapped := memory_map_of(values)) is None:
+        if not np.ma.isMaskedArray(values):
+            values = np.asarray(values)
+        mapped = memory_map_of(values)
+        if mapped is None:
             return values
         values = values.copy(order="K")
         # Every page that was read would stay in this process's memory. In mode "c" it must,

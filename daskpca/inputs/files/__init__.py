@@ -8,7 +8,7 @@ import xarray as xr
 
 from daskpca.credentials import StorageOptions, redacting
 from daskpca.errors import Message, Option, require
-from daskpca.inputs.files import bare, formats, groups
+from daskpca.inputs.files import bare, datasets, formats, groups
 from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.location import Location, locate
 from daskpca.inputs.files.selection import Selection
@@ -57,11 +57,8 @@ def open_sources(
         kinds = list(map(formats.identify, sources))
         if "AnnData" not in kinds:
             _refuse(how, "layer", "Only AnnData has layers.")
-        if tables := _TABLES.intersection(kinds):
-            if others := set(kinds) - {min(tables)}:
-                raise ValueError(
-                    f"{min(tables)} cannot be combined with {min(others)}. Give one kind."
-                )
+        if _TABLES.intersection(kinds):
+            _require_one_kind_of_table(kinds)
             return selection.applied_to(_open_table(sources, kinds[0], how))
         _refuse(how, "keep", "A grid keeps its coordinates anyway, and has no columns.")
         opened, names = groups.with_subgroups(
@@ -76,8 +73,16 @@ def open_sources(
 
 
 def holds_table(path: str, storage_options: StorageOptions) -> bool:
+    """Whether a source's samples are the rows of a table."""
     with redacting(path, storage_options):
         return formats.identify(formats.contents(locate(path, storage_options))[0]) in _TABLES
+
+
+def _require_one_kind_of_table(kinds: list[formats.Format]) -> None:
+    table = min(_TABLES.intersection(kinds))
+    others = set(kinds) - {table}
+    if others:
+        raise ValueError(f"{table} cannot be combined with {min(others)}. Give one kind.")
 
 
 def _open_table(sources: list[Location], kind: formats.Format, how: Opening) -> Any:
@@ -98,22 +103,21 @@ def _refuse(how: Opening, name: str, why: str) -> None:
 
 
 def _open_datasets(sources: list[Location], kinds: list[formats.Format]) -> list[xr.Dataset]:
-    """With one type of dates: xarray gives NumPy's up to the year 2262, and cftime's after it."""
-    datasets = list(map(formats.open_dataset, sources, kinds))
-    coords = [coord for one in datasets for coord in one.coords.variables.values()]
+    """The sources, with dates of one type: xarray gives NumPy's up to 2262, and then cftime's."""
+    opened = list(map(datasets.open_dataset, sources, kinds))
+    coords = [coord for dataset in opened for coord in dataset.coords.variables.values()]
     types = {
         coord.dtype.kind for coord in coords if coord.dtype.kind in "MO" and holds_dates(coord)
     }
-    return (
-        datasets
-        if len(types) < 2
-        else list(map(partial(formats.open_dataset, cftime=True), sources, kinds))
-    )
+    if len(types) < 2:
+        return opened
+    return list(map(partial(datasets.open_dataset, cftime=True), sources, kinds))
 
 
 def _check_distinct(sources: list[Location]) -> None:
     seen = set()
     for source in sources:
-        if (key := source.url or source.root) in seen:
+        key = source.url or source.root
+        if key in seen:
             raise ValueError(f"{source} is given twice, and would count twice. Give it once.")
         seen.add(key)

@@ -1,6 +1,6 @@
 """Arrays that come without xarray's wrapping (.npy files, bare Zarr arrays) as lazy Variables."""
 
-from collections.abc import Callable
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,11 @@ import zarr
 from xarray.backends import BackendArray
 from xarray.core import indexing  # the interface that xarray documents for backends
 
-from daskpca.engine.sources import Source
-from daskpca.inputs.storage import stored
+from daskpca.inputs.storage import description, stored
+from daskpca.inputs.storage.description import FORMAT, Format
 
 NAME = "(unnamed)"
 """The variable of a source that is one array and nothing else."""
-
-_DECODED_BY_XARRAY = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 
 
 def default_dims(ndim: int) -> tuple[str, ...]:
@@ -26,38 +24,27 @@ def default_dims(ndim: int) -> tuple[str, ...]:
     return tuple(f"dim_{axis}" if axis else "sample" for axis in range(ndim))
 
 
-def dimension_names(array: zarr.Array) -> tuple[str, ...] | None:
-    names: Any = getattr(array.metadata, "dimension_names", None)
-    names = names or array.attrs.get("_ARRAY_DIMENSIONS")
-    return tuple(names) if names and all(names) else None
+def lazy_variable(
+    dims: Sequence[Hashable], array: Any, attrs: Mapping, encoding: Mapping
+) -> xr.Variable:
+    """A variable that slices the array only when its values are asked for."""
+    return xr.Variable(dims, indexing.LazilyIndexedArray(_Sliced(array)), attrs, encoding)
 
 
 def npy_variable(path: Path) -> xr.Variable:
     file = _NpyFile(path)
-    return xr.Variable(default_dims(len(file.shape)), indexing.LazilyIndexedArray(_Sliced(file)))
+    return lazy_variable(default_dims(len(file.shape)), file, {}, {FORMAT: Format.OTHER})
 
 
 def zarr_variable(array: zarr.Array) -> xr.Variable:
     """The array as xarray would read it from a group, before CF decoding."""
-    dims = dimension_names(array) or default_dims(array.ndim)
-    attrs, encoding, chunks = stored.description(array)
-    encoding["preferred_chunks"] = dict(zip(dims, chunks or (), strict=True))
-    attrs |= {key: value for key, value in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
-    lazy = indexing.LazilyIndexedArray(_Sliced(stored.quickest(array)))
-    return xr.Variable(dims, lazy, attrs, encoding)
-
-
-def read_directly(dataset: xr.Dataset, source_for: Callable[[str], Source | None]) -> xr.Dataset:
-    """With each field that has a quicker source read from that, as stored and not yet decoded."""
-    direct = {}
-    for name, array in dataset.data_vars.items():
-        is_field = array.ndim > 1 and array.dtype.kind in "iuf"
-        if is_field and (source := source_for(str(name))) and source.shape == array.shape:
-            encoding = dict(array.encoding)
-            undone = {k: encoding.pop(k) for k in _DECODED_BY_XARRAY if encoding.get(k) is not None}
-            lazy = indexing.LazilyIndexedArray(_Sliced(source))
-            direct[name] = xr.Variable(array.dims, lazy, array.attrs | undone, encoding)
-    return dataset.assign(direct)
+    about = description.of_bare(array)
+    dims = about.dims or default_dims(array.ndim)
+    attrs = {**about.attrs, **array.attrs}
+    attrs.pop("_ARRAY_DIMENSIONS", None)
+    chunks = dict(zip(dims, about.stored_chunk or (), strict=True))
+    encoding = {**about.encoding, FORMAT: Format.ZARR, "preferred_chunks": chunks}
+    return lazy_variable(dims, stored.stored_values(array), attrs, encoding)
 
 
 class _NpyFile:
@@ -67,7 +54,8 @@ class _NpyFile:
         self.path = path
         self.modified = path.stat().st_mtime_ns  # so that a rewritten file gets new Dask keys
         mapped = np.load(path, mmap_mode="r")
-        self.shape, self.dtype = mapped.shape, mapped.dtype
+        self.shape = mapped.shape
+        self.dtype = mapped.dtype
 
     def __getitem__(self, key: Any) -> np.ndarray:
         # A map that stayed open would keep every page it has touched in this process's memory.
@@ -75,17 +63,26 @@ class _NpyFile:
 
 
 class _Sliced(BackendArray):
+    """Gives xarray's indexing to an array that takes only plain ranges."""
+
     def __init__(self, array: Any) -> None:
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         basic = indexing.IndexingSupport.BASIC
         return indexing.explicit_indexing_adapter(key, self.shape, basic, self._read)
 
     def _read(self, key: tuple) -> np.ndarray:
-        """A source takes only plain ranges, so numbers and steps are applied afterwards."""
-        ranges = [
-            slice(at.start, at.stop) if isinstance(at, slice) else slice(at, at + 1) for at in key
-        ]
-        rest = [slice(None, None, at.step) if isinstance(at, slice) else 0 for at in key]
-        return np.asarray(self.array[*ranges])[*rest]
+        """Read the ranges that cover the key, and then apply its steps and single indexes."""
+        ranges = []
+        afterwards: list[slice | int] = []
+        for at in key:
+            if isinstance(at, slice):
+                ranges.append(slice(at.start, at.stop))
+                afterwards.append(slice(None, None, at.step))
+            else:
+                ranges.append(slice(at, at + 1))
+                afterwards.append(0)
+        return np.asarray(self.array[*ranges])[*afterwards]

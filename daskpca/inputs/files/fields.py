@@ -122,6 +122,7 @@ def _with_areas(piece: Piece, opened: Opened) -> Piece:
         stated = areas.steady(cf.with_grid(other)[name])
         if set(stated.dims) <= set(field.dims):
             stated = regions.cropped(stated, Grid.of(field, stated.dims))
+            stated = stored.loaded(stated, "ignore")
             aligned = on_grid_of(piece, Piece(str(source), stated), along=None).field
             field = field.assign_coords({name: (aligned.dims, aligned.to_numpy(), stated.attrs)})
     return Piece(piece.origin, areas.with_bounds_of(field, dataset))

@@ -1,31 +1,21 @@
-"""Tell a source's format from its content, and open it without reading its values."""
+"""Tell a source's format from its content."""
 
 import re
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Literal
 
-import xarray as xr
 import zarr
 from dask.utils import natural_sort_key
 from fsspec.utils import get_protocol
 
-from daskpca.engine.sources import Hdf5Source, ZarrSource
-from daskpca.errors import require
-from daskpca.inputs.files import bare
 from daskpca.inputs.files.location import Location, locate
-from daskpca.inputs.storage import netcdf3, stored
-from daskpca.limits import require_within_limit
 
 Format = Literal["Zarr", "NetCDF", "Parquet", "CSV", "AnnData", ".npy"]
 
 _ZARR_KEYS = ("zarr.json", ".zarray", ".zgroup", ".zmetadata")
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SIGNATURES: dict[bytes, Format] = {
-    b"\x89HDF": "NetCDF",
     b"CDF\x01": "NetCDF",
     b"CDF\x02": "NetCDF",
     b"CDF\x05": "NetCDF",
@@ -66,12 +56,18 @@ def _in_zip(source: Location) -> Location:
 
 def identify(source: Location) -> Format:
     if any(source.has(key) for key in _ZARR_KEYS):
-        attributes = _zarr_node(source).attrs
+        attributes = zarr_node(source).attrs
         return "AnnData" if attributes.get("encoding-type") == "anndata" else "Zarr"
-    if source.is_file() and (kind := _SIGNATURES.get(first_bytes(source))):
-        return "AnnData" if kind == "NetCDF" and source.root.lower().endswith(".h5ad") else kind
-    if source.is_file() and _DELIMITED.search(source.root):
-        return "CSV"
+    if source.is_file():
+        start = first_bytes(source)
+        if start in _SIGNATURES:
+            return _SIGNATURES[start]
+        if start == _HDF5_SIGNATURE[:4]:
+            return _use_of_hdf5(source)
+        if _DELIMITED.search(source.root):
+            return "CSV"
+        if _is_hdf5_with_user_block(source):
+            return _use_of_hdf5(source)
     if _holds_parquet(source):
         return "Parquet"
     raise ValueError(
@@ -90,26 +86,6 @@ def _holds_parquet(folder: Location) -> bool:
     return any(first_bytes(folder / name) == b"PAR1" for name in visible[:10])
 
 
-def subgroups(source: Location, cftime: bool) -> dict[str, xr.Dataset]:
-    """Of a NetCDF file, by their paths. Each has the coordinates of the groups above it."""
-    with naming(source):
-        tree = _decoded(
-            partial(xr.open_datatree, source.root, engine="netcdf4", cache=False), cftime
-        )
-    return {node.path.lstrip("/"): node.to_dataset() for node in tree.descendants}
-
-
-def open_dataset(source: Location, kind: Format, cftime: bool = False) -> xr.Dataset:
-    """The source's variables, each with the chunks it is stored in as ``preferred_chunks``."""
-    if kind != "Zarr" and source.url is not None:
-        raise ValueError(
-            f"{source} is {kind}, which is read from a file system only. Download it, or convert "
-            "it to Zarr, which is read by URL."
-        )
-    with naming(source):
-        return {"Zarr": _open_zarr, "NetCDF": _open_netcdf, ".npy": _open_npy}[kind](source, cftime)
-
-
 @contextmanager
 def naming(source: Location) -> Iterator[None]:
     """Add to a library's error which source it is about."""
@@ -125,72 +101,31 @@ def first_bytes(source: Location) -> bytes:
         return file.read(4)
 
 
-def _open_netcdf(source: Location, cftime: bool) -> xr.Dataset:
-    require("netCDF4", "netcdf")
-    netcdf3.require_whole(source.root)
-    dataset = _decoded(partial(xr.open_dataset, source.root, engine="netcdf4", cache=False), cftime)
-    if not (any(array.encoding.get("zlib") for array in dataset.values()) and find_spec("h5py")):
-        return dataset
-    with require("h5py", "netcdf").File(source.root, locking=False) as file:
-        return bare.read_directly(
-            dataset, lambda name: Hdf5Source.of(file[name]) if name in file else None
-        )
-
-
-def _open_npy(source: Location, _cftime: bool) -> xr.Dataset:
-    return xr.Dataset({bare.NAME: bare.npy_variable(Path(source.root))})
-
-
-def _zarr_node(source: Location) -> zarr.Array | zarr.Group:
-    """Zarr would look for both formats, and a bucket that hides its listing refuses the other."""
+def zarr_node(source: Location) -> zarr.Array | zarr.Group:
+    """The array or the group at the root of a Zarr store."""
+    # zarr would look for both versions, and a bucket that hides its listing refuses the other.
     version: Literal[2, 3] = 3 if source.has("zarr.json") else 2
-    return zarr.open(source.zarr_store(read_only=True), mode="r", zarr_format=version)
+    with any_zarr_grid():
+        return zarr.open(source.zarr_store(read_only=True), mode="r", zarr_format=version)
 
 
-def _open_zarr(source: Location, cftime: bool) -> xr.Dataset:
-    node = _zarr_node(source)
-    arrays = {bare.NAME: node} if isinstance(node, zarr.Array) else dict(node.arrays())
-    require_within_limit(len(arrays), "variables")
-    for array in arrays.values():  # before xarray loads the coordinates
-        stored.require_few_chunks(array)
-    if isinstance(node, zarr.Array):
-        return _from_arrays(arrays, cftime)
-    if not arrays:
-        raise ValueError(
-            "The Zarr group lists no arrays. Add a subgroup or an array to the path; on a web "
-            "server that lists no folders, consolidate the store's metadata."
-        )
-    if not all(bare.dimension_names(array) or not array.ndim for array in arrays.values()):
-        return _from_arrays(arrays, cftime)
-    consolidated = node.metadata.consolidated_metadata is not None
-    how: dict[str, Any] = {
-        "chunks": None,
-        "consolidated": consolidated,
-        "zarr_format": node.metadata.zarr_format,
-    }
-    opened = partial(xr.open_zarr, source.zarr_store(read_only=True), **how)
-    return bare.read_directly(_decoded(opened, cftime), lambda name: ZarrSource.of(arrays[name]))
+def any_zarr_grid() -> AbstractContextManager:
+    """Lets zarr open arrays with rectilinear chunks, which it does only when asked to."""
+    return zarr.config.set({"array.rectilinear_chunks": True})
 
 
-def _from_arrays(arrays: dict[str, zarr.Array], cftime: bool) -> xr.Dataset:
-    """What xarray cannot open: a bare array, or a group whose arrays lack dimension names."""
-    variables = {name: bare.zarr_variable(array) for name, array in arrays.items()}
-    try:
-        dataset = xr.Dataset(variables)
-    except ValueError:
-        raise ValueError(
-            "The arrays of this Zarr group have no dimension names, and differ in shape. Add one "
-            f"of them to the path: {', '.join(sorted(arrays))}."
-        ) from None
-    return _decoded(partial(xr.decode_cf, dataset, mask_and_scale=False), cftime)
+def _is_hdf5_with_user_block(source: Location) -> bool:
+    """Whether HDF5's signature follows a block of 512 bytes, or of a greater power of two."""
+    with source.fs.open(source.root, cache_type="none") as file:
+        offset = 512
+        while offset < file.size:
+            file.seek(offset)
+            if file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
+                return True
+            offset *= 2
+    return False
 
 
-def _decoded(open_with: Callable[..., Any], cftime: bool) -> Any:
-    """With dates where xarray can decode them, and otherwise with the numbers as stored."""
-    dates = xr.coders.CFDatetimeCoder(use_cftime=cftime or None)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Unable to decode time axis into full numpy")
-            return open_with(decode_timedelta=False, decode_times=dates)
-    except (ValueError, OverflowError):
-        return open_with(decode_timedelta=False, decode_times=False)
+def _use_of_hdf5(source: Location) -> Format:
+    """The netCDF library opens any HDF5 file, and only its name tells one of AnnData."""
+    return "AnnData" if source.root.lower().endswith(".h5ad") else "NetCDF"

@@ -9,6 +9,7 @@ import xarray as xr
 
 from daskpca.inputs.coords import attribute
 from daskpca.inputs.storage.decoding import decoding_for
+from daskpca.inputs.storage.description import Description, Format
 
 _PREFIX = r"(nav_|geo_?|grid_(center_)?|g\d+_|s?r|[cgtuvxy])?"
 _SUFFIX = r"(cell|edge|vertex|2d|\d)?(?P<suffix>_\w+)?"
@@ -104,7 +105,7 @@ def best(
 
 def in_degrees(angle: xr.DataArray) -> xr.DataArray:
     """As float64, with NaN for fill values. Radians are converted where the units say so."""
-    decoding = decoding_for(angle.dtype, angle.attrs, {"dtype": angle.dtype}, "", "ignore")
+    decoding = decoding_for(Description(angle.dtype, angle.attrs, Format.NETCDF), "", "ignore")
     values = (decoding(angle.to_numpy()) if decoding else angle.to_numpy()).astype(np.float64)
     in_radians = attribute(angle, "units").lower().startswith("rad")
     return xr.DataArray(

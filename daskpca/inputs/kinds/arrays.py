@@ -15,7 +15,7 @@ from sklearn.utils import check_array
 
 from daskpca.engine import Matrix
 from daskpca.engine.collections import with_lengths
-from daskpca.engine.sources import MemorySource, Source, source_of
+from daskpca.engine.sources import MemorySource, Source
 from daskpca.errors import Message, Option
 from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, require_matrix
@@ -28,11 +28,11 @@ from daskpca.numerics.arrays import Array, as_matrix, densify, is_sparse, namesp
 class ArrayInput(Input):
     @staticmethod
     def accepts(data: Any) -> bool:
-        """NumPy would go through any sequence, however long that takes, so rows are looked at."""
         if isinstance(data, list | tuple):
-            return (
-                not data or np.isscalar(data[0]) or data[0] is None or ArrayInput.accepts(data[0])
-            )
+            # NumPy would go through any sequence, however long that takes. The first row tells.
+            if not data or data[0] is None or np.isscalar(data[0]):
+                return True
+            return ArrayInput.accepts(data[0])
         is_lazy = hasattr(data, "chunks") and hasattr(data, "dask")
         return (
             is_lazy
@@ -43,34 +43,28 @@ class ArrayInput(Input):
 
     @classmethod
     def source(cls, data: Any) -> tuple[Source, bool]:
-        """And whether it counts as lazy."""
+        """The array as a source, and whether it counts as lazy, and so gives lazy results."""
         array = _as_array(data)
-        lazy = isinstance(array, da.Array)
-        return source_of(array) if lazy else MemorySource(array), lazy
+        if isinstance(array, da.Array):
+            return stored.dask_source(array), True
+        return MemorySource(array), False
 
     @classmethod
     def of(cls, data: Any, like: Layout | None = None) -> Input:
+        source, lazy = cls.source(data)
         if like and like.sample_axes:
-            return cls._along(*cls.source(data), like.sample_axes, like.fields[0].shape)
-        return cls._of_source(*cls.source(data))
+            return cls._along(source, lazy, like.sample_axes, like.fields[0].shape)
+        return cls._of_source(source, lazy)
 
     @classmethod
     def read(cls, data: Any, sample_dims: SampleDims = None, is_batch: bool = False) -> Input:
         if sample_dims is None:
             return cls.of(data)
-        (source, lazy), axes = cls.source(data), np.ravel(np.array(sample_dims, dtype=object))
-        are_axes = all(
-            isinstance(a, Integral) and -source.ndim <= int(a) < source.ndim for a in axes
-        )
-        own = tuple(dict.fromkeys(int(axis) % source.ndim for axis in axes)) if are_axes else ()
-        if not 0 < len(own) < source.ndim:
-            why = f" must number some axes of {source.shape}. Names are for xarray input."
-            raise ValueError(Message(Option("sample_dims", sample_dims), why))
-        return (
-            cls._of_source(source, lazy)
-            if source.ndim == 2 and own == (0,)
-            else cls._along(source, lazy, own)
-        )
+        source, lazy = cls.source(data)
+        axes = _sample_axes(sample_dims, source.shape)
+        if source.ndim == 2 and axes == (0,):
+            return cls._of_source(source, lazy)
+        return cls._along(source, lazy, axes)
 
     @classmethod
     def _of_source(cls, source: Source, lazy: bool) -> Input:
@@ -80,7 +74,8 @@ class ArrayInput(Input):
             raise ValueError(
                 "The number of features is unknown. Call compute_chunk_sizes() on the array."
             )
-        layout, matrix = Layout.of_array(source.shape[1]), Matrix.of([source], lazy=lazy)
+        layout = Layout.of_array(source.shape[1])
+        matrix = Matrix.of([source], lazy=lazy)
         return cls(layout, matrix, Places(None, layout.fields, {}, rows_by_chunk=matrix.n is None))
 
     @classmethod
@@ -96,10 +91,8 @@ class ArrayInput(Input):
             )
         if np.isnan(source.shape).any():
             raise ValueError("The shape is unknown. Call compute_chunk_sizes() on the array.")
-        field, samples = (
-            Field(None, tuple(f"axis_{a}" for a in own), tuple(source.shape[a] for a in own))
-            for own in (others, axes)
-        )
+        field = _field_over(others, source.shape)
+        samples = _field_over(axes, source.shape)
         layout = dataclasses.replace(Layout.of_array(0), fields=(field,), sample_dims=axes)
         matrix = Matrix.of([source.arranged([*axes, *others])], len(axes), lazy)
         return cls(layout, matrix, Places(samples, layout.fields, {}))
@@ -126,15 +119,28 @@ class ArrayInput(Input):
     @classmethod
     def to_xarray(cls, result: Any, name: str) -> xr.Dataset:
         """xarray needs every length, so data of unknown length is read once here."""
-        return labelled_matrix(
-            with_lengths(result) if isinstance(result, da.Array) else np.asarray(result), name
-        )
+        values = with_lengths(result) if isinstance(result, da.Array) else np.asarray(result)
+        return labelled_matrix(values, name)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class StoredInput(ArrayInput):
-    """It is read slice by slice. Only a Zarr array counts as lazy, and gives lazy results."""
+    """An array in a file, which is read slice by slice. Only a Zarr array gives lazy results."""
+
+    note_on_fill: str | None = dataclasses.field(default=None, kw_only=True)
 
     accepts = staticmethod(stored.is_stored)
+
+    @classmethod
+    def of(cls, data: Any, like: Layout | None = None) -> Input:
+        return _with_note_on_fill(super().of(data, like), data)
+
+    @classmethod
+    def read(cls, data: Any, sample_dims: SampleDims = None, is_batch: bool = False) -> Input:
+        return _with_note_on_fill(super().read(data, sample_dims, is_batch), data)
+
+    def fill_note(self, column: int) -> str | None:
+        return self.note_on_fill
 
     @classmethod
     def source(cls, data: Any) -> tuple[Source, bool]:
@@ -151,11 +157,29 @@ class StoredInput(ArrayInput):
     @staticmethod
     def _values(array: Any) -> Array:
         source = stored.bare_source(array)
-        return (
-            source.lazy(source.chunks([0]))
-            if isinstance(array, zarr.Array)
-            else source[(slice(None),) * source.ndim]
-        )
+        if isinstance(array, zarr.Array):
+            return source.lazy(source.chunks([0]))
+        return source[(slice(None),) * source.ndim]
+
+
+def _with_note_on_fill(read: Any, array: Any) -> Input:
+    return dataclasses.replace(read, note_on_fill=stored.fill_note(array))
+
+
+def _sample_axes(sample_dims: SampleDims, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes that ``sample_dims`` numbers, each once and counted from the front."""
+    given = np.ravel(np.array(sample_dims, dtype=object))
+    ndim = len(shape)
+    if all(isinstance(axis, Integral) and -ndim <= int(axis) < ndim for axis in given):
+        axes = tuple(dict.fromkeys(int(axis) % ndim for axis in given))
+        if 0 < len(axes) < ndim:
+            return axes
+    why = f" must number some axes of {shape}. Names are for xarray input."
+    raise ValueError(Message(Option("sample_dims", sample_dims), why))
+
+
+def _field_over(axes: Sequence[int], shape: tuple[int, ...]) -> Field:
+    return Field(None, tuple(f"axis_{axis}" for axis in axes), tuple(shape[axis] for axis in axes))
 
 
 def _in_place(values: Array, layout: Layout) -> Array:
@@ -174,7 +198,7 @@ def _as_array(data: Any) -> Array:
 
 
 def _in_memory(data: Any) -> Array:
-    """Through scikit-learn's check, whose errors its users and tools know, where that helps."""
+    """The data as a NumPy or CSR array. Its faults get scikit-learn's errors, which tools know."""
     if isinstance(data, np.ndarray | list | tuple):
         # Rows that are masked arrays, as netCDF4 yields them, must not lose their masks.
         has_masks = not isinstance(data, np.ndarray) and any(map(np.ma.isMaskedArray, data))
@@ -192,7 +216,7 @@ def _in_memory(data: Any) -> Array:
 
 
 def _refuse_text(objects: np.ndarray) -> None:
-    """Objects may be numbers, as in ``DataFrame.values`` of mixed types."""
+    """Refuse columns of objects that are not numbers. Those of ``DataFrame.values`` may be."""
     for j, column in enumerate(objects.T):
         held = pd.Series(column).infer_objects()
         if held.dtype != object or any(isinstance(value, str) for value in held):

@@ -148,7 +148,17 @@ class Input(abc.ABC):
         return None
 
     def explained(self, error: BadValueError, advice: str | None = None) -> ValueError:
-        return error.explained(self.places(error.row, error.column), advice)
+        explained = error.explained(self.places(error.row, error.column), advice)
+        note = None if error.infinite else self.fill_note(error.column)
+        return ValueError(Message(explained.args[0], " ", note)) if note else explained
+
+    def fill_note(self, column: int) -> str | None:
+        """Which stored value makes gaps in a column, if no attribute tells the user that."""
+        return None
+
+    def require_no_fill_left(self, spreads: np.ndarray) -> None:
+        """Refuse a fit whose features' spreads come from a fill value that arithmetic changed."""
+        return  # only xarray computes on netCDF's fill without masking it
 
     # The way out. Values come with the matrix's sample axes first, lazy if it is.
 

@@ -29,7 +29,7 @@ from daskpca.inputs.grids.grid import are_mapped, grid_coords
 from daskpca.inputs.grids.matching import feature_order
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, named_components
 from daskpca.inputs.layout import Field, Kind, Layout, Order
-from daskpca.inputs.storage import stored
+from daskpca.inputs.storage import lost_fills, stored
 from daskpca.inputs.time import neighbours
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.variables import Dims, Selection, field_of
@@ -156,6 +156,24 @@ class FieldInput(Input):
         if not error.infinite:
             advice = self.places.emptied(error.column, self.matrix.gaps_in(error.row)) or advice
         return super().explained(error, advice)
+
+    def fill_note(self, column: int) -> str | None:
+        array, _ = self._array_at(column)
+        return stored.fill_note(array)
+
+    def require_no_fill_left(self, spreads: np.ndarray) -> None:
+        column = int(np.nan_to_num(spreads).argmax())
+        array, place = self._array_at(column)
+        lost_fills.require_none(array, place, spreads[column])
+
+    def _array_at(self, column: int) -> tuple[xr.DataArray, dict[Hashable, int]]:
+        """The variable that holds a column of the matrix, and that feature's place in it."""
+        for array, field in zip(self.arrays, self.layout.fields, strict=True):
+            if column < field.size:
+                place = np.unravel_index(column, field.shape or (1,))
+                return array, dict(zip(field.dims, map(int, place), strict=False))
+            column -= field.size
+        raise IndexError("The column is beyond the last variable.")
 
     def scores(self, values: Array, attrs: dict) -> xr.DataArray:
         nameless = "daskpca_component"  # until the input's own names have made way

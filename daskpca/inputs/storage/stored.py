@@ -1,7 +1,7 @@
 """Arrays that lie in a file, as sources that are read slice by slice and decoded on the way."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -9,22 +9,23 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from daskpca.engine import dask_internals
 from daskpca.engine.sources import MemorySource, SlicedSource, Source, ZarrSource, source_of
-from daskpca.engine.sources.base import count_chunks
+from daskpca.engine.sources.base import Region, count_chunks
 from daskpca.engine.sources.sliced import memory_map_of
-from daskpca.inputs.storage import netcdf3
-from daskpca.inputs.storage.decoding import (
-    OutOfRange,
-    decoded_attrs,
-    decoding_for,
-    describes_storage,
-)
+from daskpca.engine.sources.zarr_files import file_shape_of
+from daskpca.inputs.storage import description, genotypes, markers, netcdf3
+from daskpca.inputs.storage.attributes import decoded_attrs, is_packed_by_band
+from daskpca.inputs.storage.bands import BandDecoding, band_decoding
+from daskpca.inputs.storage.decoding import Decoding, OutOfRange, decoding_for
+from daskpca.inputs.storage.description import Description
 from daskpca.inputs.storage.locks import NETCDF_LOCK
 from daskpca.inputs.wording import title
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import is_sparse, namespace
 
 _GRID_ENCODING = {"grid_mapping", "coordinates", "cell_measures"}
+_FILL_NOTE = "daskpca_fill_note"  # the key in the encoding of a variable that is decoded
 
 
 def is_stored(data: Any) -> bool:
@@ -38,46 +39,34 @@ def is_stored(data: Any) -> bool:
 
 
 def bare_source(array: Any) -> Source:
-    """Of a Zarr, netCDF4, HDF5 or memory-mapped array."""
-    attrs, encoding, chunk = description(array)
-    netcdf3.require_whole(encoding.get("source"))
-    decoding = decoding_for(array.dtype, attrs, encoding, "The array")
-    return SlicedSource(quickest(array), chunk, decoding)
+    """The decoded values of a Zarr, netCDF4, HDF5 or memory-mapped array."""
+    about = description.of_bare(array)
+    decoding = _decoding(about, array.shape, {}, "The array", "refuse")
+    return SlicedSource(stored_values(array), about.stored_chunk, decoding)
 
 
-def quickest(array: Any) -> Any:
-    """Something that gives the array's stored values when it is sliced."""
-    if isinstance(array, zarr.Array):
-        require_few_chunks(array)
-        return ZarrSource.of(array) or array
-    if _is_netcdf(array):
-        return _Undecoded(array)
-    libraries = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
-    return _Locked(array) if libraries & {"h5py", "h5netcdf"} else array
-
-
-def require_few_chunks(array: zarr.Array) -> None:
-    count = count_chunks(array.shape, array.shards or array.chunks)
-    require_within_limit(count, "chunks", f"The array {array.basename}".rstrip())
+def dask_source(array: da.Array) -> Source:
+    """The values of a Dask array as they are, unless it is known to hold genotype calls."""
+    wrapped = dask_internals.wrapped_array(array)
+    if isinstance(wrapped, zarr.Array):
+        genotypes.require_no_allele_indexes(description.of_bare(wrapped), array.ndim, "The array")
+    return source_of(array)
 
 
 def labelled_source(
     array: xr.DataArray, outside: OutOfRange = "refuse", origin: str | None = None
 ) -> Source:
-    """Nothing is read from a file. A read that fails names the ``origin``, if there is one."""
-    netcdf3.require_whole(array.encoding.get("source"))
-    what = title(array) + (f" in {origin}" if origin else "")
-    decoding = decoding_for(array.dtype, array.attrs, array.encoding, what, outside)
+    """The decoded values of a variable, none of which is read yet. Errors name the ``origin``."""
+    what = f"{title(array)} in {origin}" if origin else title(array)
+    about = description.of_labelled(array)
+    decoding = _decoding(about, array.shape, array.coords, what, outside)
     if array.chunks:
-        lazy = array.data.map_blocks(decoding, dtype=decoding.dtype) if decoding else array.data
-        return source_of(lazy)
-    from_file = origin or "dtype" in array.encoding or memory_map_of(array.data) is not None
-    if not (decoding or from_file):
+        return source_of(decoding.lazily(array.data) if decoding else array.data)
+    # Asking for the data of a variable that is still in its file would load all of it.
+    if not (decoding or origin or about.format) and memory_map_of(array.data) is None:
         return MemorySource(array.data)
-    stored = array.encoding.get("preferred_chunks")
-    chunk = [stored.get(dim, 1) for dim in array.dims] if stored else None
-    describe = functools.partial(_region_of, origin, array.dims) if origin else None
-    return SlicedSource(array.variable, chunk, decoding, describe)
+    describe = functools.partial(_region_in_words, origin, array.dims) if origin else None
+    return SlicedSource(array.variable, about.stored_chunk, decoding, describe)
 
 
 def lazily_decoded(
@@ -92,66 +81,89 @@ def lazily_decoded(
     decoded = array.copy(deep=False, data=source.lazy(chunks))
     decoded.attrs = decoded_attrs(array.attrs)
     decoded.encoding = {key: array.encoding[key] for key in _GRID_ENCODING & set(array.encoding)}
+    note = fill_note(array)
+    if note:
+        decoded.encoding[_FILL_NOTE] = note
     return decoded
 
 
-def description(array: Any) -> tuple[dict, dict, Sequence[int] | None]:
-    """A bare array's attributes, the encoding that xarray would give it, and its chunks."""
-    encoding: dict[str, Any] = {"dtype": array.dtype}
-    if isinstance(array, xr.Variable):
-        return array.attrs, array.encoding, None
-    if _is_netcdf(array):
-        chunks = array.chunking() if hasattr(array, "group") else None  # not one of an MFDataset
-        attrs = {key: getattr(array, key) for key in array.ncattrs()}
-        encoding["source"] = array.group().filepath() if hasattr(array, "group") else None
-        return attrs, encoding, chunks if isinstance(chunks, list) else None
-    own = array.attrs if isinstance(getattr(array, "attrs", None), Mapping) else {}
-    attrs = {key: own[key] for key in own if describes_storage(key)}
-    if hasattr(array, "fillvalue"):
-        encoding["fill_value"] = array.fillvalue
+def loaded(array: xr.DataArray, outside: OutOfRange = "refuse") -> xr.DataArray:
+    """The same variable in memory, with nothing left to decode."""
+    values = labelled_source(array, outside)[(slice(None),) * array.ndim]
+    return xr.DataArray(values, array.coords, array.dims, array.name, decoded_attrs(array.attrs))
+
+
+def fill_note(array: Any) -> str | None:
+    """A note for the error about a gap, if an integer is missing though no attribute says so."""
+    if isinstance(array, xr.DataArray):
+        if _FILL_NOTE in array.encoding:
+            return array.encoding[_FILL_NOTE]
+        return markers.note_on_default_fill(description.of_labelled(array))
+    return markers.note_on_default_fill(description.of_bare(array))
+
+
+def stored_values(array: Any) -> Any:
+    """Something that gives a bare array's stored values when it is sliced, on any thread."""
     if isinstance(array, zarr.Array):
-        encoding["fill_value"] = fill = array.metadata.fill_value
-        # xarray keeps _FillValue as the fill value of Zarr 2, and as an attribute in Zarr 3.
-        if "_ARRAY_DIMENSIONS" in own and array.metadata.zarr_format == 2 and fill is not None:
-            attrs.setdefault("_FillValue", fill)
-    chunks = getattr(array, "chunks", None)
-    return attrs, encoding, chunks if isinstance(chunks, tuple) else None
+        require_few_chunks(array)
+        return ZarrSource.of(array) or array
+    if description.is_netcdf4_variable(array):
+        return _Netcdf4Values(array)
+    if description.is_from(array, "h5py") or description.is_from(array, "h5netcdf"):
+        return _Hdf5Values(array)
+    return array
 
 
-def _region_of(origin: str, dims: Sequence, region: tuple[slice, ...]) -> str:
-    return origin + "".join(
-        f", {dim} {at.start}:{at.stop}" for dim, at in zip(dims, region, strict=False)
-    )
+def require_few_chunks(array: zarr.Array) -> None:
+    count = count_chunks(array.shape, file_shape_of(array))
+    require_within_limit(count, "chunks", f"The array {array.basename}".rstrip())
 
 
-def _is_netcdf(array: Any) -> bool:
-    return hasattr(array, "set_auto_maskandscale")
+def _decoding(
+    about: Description,
+    shape: Sequence[int],
+    coords: Mapping[Hashable, xr.DataArray],
+    what: str,
+    outside: OutOfRange,
+) -> Decoding | BandDecoding | None:
+    """What is left to do to an array's values. One whose values cannot be fitted is refused."""
+    netcdf3.require_whole(about.encoding.get("source"))
+    genotypes.require_no_allele_indexes(about, len(shape), what)
+    if is_packed_by_band({**about.encoding, **about.attrs}):
+        return band_decoding(about, shape, coords, what, outside)
+    return decoding_for(about, what, outside)
 
 
-class _Undecoded:
-    """netCDF4 would mask values outside the valid range, where other ways in refuse them."""
+def _region_in_words(origin: str, dims: Sequence, region: Region) -> str:
+    ranges = [f"{dim} {at.start}:{at.stop}" for dim, at in zip(dims, region, strict=False)]
+    return ", ".join([origin, *ranges])
 
-    def __init__(self, variable: Any) -> None:
-        self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
 
-    def __getitem__(self, region: tuple[slice, ...]) -> np.ndarray:
-        variable = self._variable
+class _Hdf5Values:
+    """An array of h5py or h5netcdf, which may share its HDF5 library with netCDF4."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
         with NETCDF_LOCK:
-            mask, scale = (getattr(variable, name, True) for name in ("mask", "scale"))
+            self.shape = array.shape
+            self.dtype = array.dtype
+
+    def __getitem__(self, region: Region) -> np.ndarray:
+        with NETCDF_LOCK:
+            return self._array[region]
+
+
+class _Netcdf4Values(_Hdf5Values):
+    """A netCDF4 variable, without its own decoding, which masks what other ways in refuse."""
+
+    def __getitem__(self, region: Region) -> np.ndarray:
+        variable = self._array
+        with NETCDF_LOCK:
+            masks = getattr(variable, "mask", True)
+            scales = getattr(variable, "scale", True)
             variable.set_auto_maskandscale(False)
             try:
                 return variable[region]
             finally:
-                variable.set_auto_mask(mask)
-                variable.set_auto_scale(scale)
-
-
-class _Locked:
-    """An array of h5py or h5netcdf, which may share its HDF5 library with netCDF4."""
-
-    def __init__(self, array: Any) -> None:
-        self._array, self.shape, self.dtype = array, array.shape, array.dtype
-
-    def __getitem__(self, region: tuple[slice, ...]) -> np.ndarray:
-        with NETCDF_LOCK:
-            return self._array[region]
+                variable.set_auto_mask(masks)
+                variable.set_auto_scale(scales)

@@ -1,0 +1,52 @@
+"""How the bytes of one stored chunk become its values, wherever those bytes came from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskpca.numerics import buffers
+
+_SENTINEL = 0xA5  # a byte in which few numbers end, and no customary fill value
+
+
+@dataclass(frozen=True)
+class ChunkCoding:
+    """Values in C order that were perhaps shuffled, and then perhaps compressed."""
+
+    dtype: np.dtype
+    """With the byte order of the file."""
+    codec: Any = None
+    """A compressor of numcodecs."""
+    shuffled: bool = False
+    """Whether the first bytes of all the values come first, then their second bytes, and so on."""
+
+    def decode(self, content: np.ndarray, out: np.ndarray) -> None:
+        """Fill ``out``, a C-contiguous array of the chunk's shape and this type."""
+        out_bytes = out.reshape(-1).view(np.uint8)
+        if not self.shuffled:
+            self._decompress(content, out_bytes)
+            return
+        planes = buffers.empty((out.itemsize, out.size), np.uint8)
+        self._decompress(content, planes.reshape(-1))
+        for byte, plane in enumerate(planes):
+            out_bytes[byte :: out.itemsize] = plane
+
+    def _decompress(self, content: np.ndarray, out_bytes: np.ndarray) -> None:
+        if self.codec is None:
+            _require_size(len(content), len(out_bytes))
+            out_bytes[:] = content
+            return
+        # Codecs do not report short output, which would leave an earlier chunk's values behind.
+        out_bytes[-1] = _SENTINEL
+        self.codec.decode(content, out=out_bytes)
+        if out_bytes[-1] == _SENTINEL:  # the chunk is short, or happens to end in that byte
+            _require_size(memoryview(self.codec.decode(content)).nbytes, len(out_bytes))
+
+
+def _require_size(size: int, expected: int) -> None:
+    if size != expected:
+        raise OSError(
+            f"A stored chunk holds {size:,} bytes of values, and its shape needs {expected:,}. "
+            "The data is damaged: copy or write it again."
+        )

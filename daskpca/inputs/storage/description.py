@@ -1,0 +1,192 @@
+"""What is known of a stored array without reading it, and above all which format it came from."""
+
+import enum
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from daskpca.engine.sources.base import StoredChunk
+from daskpca.engine.sources.hdf5_files import fill_value_of
+from daskpca.engine.sources.zarr_files import stored_chunk_of
+from daskpca.inputs.storage.attributes import describes_storage
+from daskpca.inputs.storage.locks import NETCDF_LOCK
+
+FORMAT = "daskpca_format"
+"""The key in a variable's encoding under which daskpca's own openers name its format."""
+
+_CLASSIC_NETCDF_TYPES = ("i1", "i2", "i4", "f4", "f8")
+
+
+class Format(enum.StrEnum):
+    NETCDF = "NetCDF"
+    HDF5 = "HDF5"
+    ZARR = "Zarr"
+    RASTER = "raster"
+    OTHER = "other"
+    """One with no conventions of its own, such as a memory map."""
+
+
+@dataclass(frozen=True)
+class Description:
+    dtype: np.dtype
+    """Of the values as they are read."""
+    attrs: Mapping[Any, Any]
+    """With whatever is still to be decoded."""
+    format: Format | None = None
+    """None for values that were computed: arithmetic keeps the attributes, which may be stale."""
+    encoding: Mapping[Any, Any] = field(default_factory=dict)
+    """As xarray's: what has been decoded already, and Zarr's or HDF5's ``fill_value``."""
+    name: Hashable | None = None
+    dims: tuple[Hashable, ...] = ()
+    """Empty if the axes have no names."""
+    stored_chunk: StoredChunk | None = None
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return np.dtype(self.encoding.get("dtype", self.dtype))
+
+
+def of_labelled(array: xr.DataArray | xr.Variable) -> Description:
+    return Description(
+        array.dtype,
+        array.attrs,
+        _format_in_encoding(array),
+        array.encoding,
+        array.name if isinstance(array, xr.DataArray) else None,
+        array.dims,
+        _preferred_chunk(array),
+    )
+
+
+def of_bare(array: Any) -> Description:
+    """The description of an array of zarr, netCDF4, h5py or h5netcdf, or of anything sliceable."""
+    if isinstance(array, xr.Variable):
+        return of_labelled(array)
+    if isinstance(array, zarr.Array):
+        return _of_zarr(array)
+    if is_netcdf4_variable(array):
+        with NETCDF_LOCK:
+            return _of_netcdf4(array)
+    if is_from(array, "h5netcdf"):
+        with NETCDF_LOCK:
+            attrs = _storage_attrs(array)
+            dims = array.dimensions
+            return Description(array.dtype, attrs, Format.NETCDF, {}, None, dims, array.chunks)
+    if is_from(array, "h5py"):
+        with NETCDF_LOCK:
+            return _of_h5py(array)
+    chunks = getattr(array, "chunks", None)
+    stored_chunk = chunks if isinstance(chunks, tuple) else None
+    return Description(array.dtype, _storage_attrs(array), Format.OTHER, stored_chunk=stored_chunk)
+
+
+def is_netcdf4_variable(array: Any) -> bool:
+    """Whether this is a variable of a ``netCDF4.Dataset`` or of an ``MFDataset``."""
+    return hasattr(array, "set_auto_maskandscale")
+
+
+def is_from(array: Any, library: str) -> bool:
+    """Whether the array's class, or a base of it, belongs to this optional library."""
+    return any(kind.__module__.partition(".")[0] == library for kind in type(array).__mro__)
+
+
+def hdf5_encoding(dataset: Any) -> dict[str, Any]:
+    """The format and the fill value of an h5py dataset.
+
+    A file of netCDF before 4.4.1 counts as plain HDF5. Its fill value is still netCDF's default.
+    """
+    is_netcdf = "_NCProperties" in dataset.file.attrs
+    if is_netcdf:
+        return {FORMAT: Format.NETCDF}
+    return {FORMAT: Format.HDF5, "fill_value": fill_value_of(dataset)}
+
+
+def dimension_names(array: zarr.Array) -> tuple[str, ...]:
+    """The names of a Zarr array's axes, in either version of the format; empty if any lacks one."""
+    names: Any = getattr(array.metadata, "dimension_names", None)
+    names = names or array.attrs.get("_ARRAY_DIMENSIONS")
+    return tuple(names) if names and all(names) else ()
+
+
+def _format_in_encoding(array: xr.DataArray | xr.Variable) -> Format | None:
+    """The format that the variable's opener has recorded. Each engine leaves a key of its own."""
+    encoding = array.encoding
+    if FORMAT in encoding:
+        return Format(encoding[FORMAT])
+    if "rasterio_dtype" in encoding:
+        return Format.RASTER
+    if "dtype" not in encoding:
+        return None
+    if "compressors" in encoding:
+        return Format.ZARR
+    if "original_shape" in encoding:  # netcdf4 and h5netcdf, which make up names for HDF5's axes
+        is_plain_hdf5 = any(str(dim).startswith("phony_dim_") for dim in array.dims)
+        return Format.HDF5 if is_plain_hdf5 else Format.NETCDF
+    # The engines scipy and pydap, which read classic NetCDF, record only the type.
+    is_classic = np.dtype(encoding["dtype"]).str[1:] in _CLASSIC_NETCDF_TYPES
+    return Format.NETCDF if is_classic and "source" not in encoding else Format.OTHER
+
+
+def _preferred_chunk(array: xr.DataArray | xr.Variable) -> StoredChunk | None:
+    preferred = array.encoding.get("preferred_chunks")
+    if not preferred:
+        return None
+    chunk = []
+    for dim, size in array.sizes.items():
+        length = preferred.get(dim, 1)
+        if isinstance(length, tuple) and sum(length) != size:  # a part of a rectilinear grid
+            length = max(length)
+        chunk.append(length)
+    return chunk
+
+
+def _of_zarr(array: zarr.Array) -> Description:
+    attrs = _storage_attrs(array)
+    fill = array.metadata.fill_value
+    # xarray keeps _FillValue as the fill value of Zarr 2, and as an attribute in Zarr 3.
+    if "_ARRAY_DIMENSIONS" in array.attrs and array.metadata.zarr_format == 2 and fill is not None:
+        attrs.setdefault("_FillValue", fill)
+    return Description(
+        array.dtype,
+        attrs,
+        Format.ZARR,
+        {"fill_value": fill},
+        array.basename or None,
+        dimension_names(array),
+        stored_chunk_of(array),
+    )
+
+
+def _of_netcdf4(variable: Any) -> Description:
+    attrs = {key: getattr(variable, key) for key in variable.ncattrs()}
+    if not hasattr(variable, "group"):  # one of an MFDataset
+        return Description(variable.dtype, attrs, Format.NETCDF, dims=variable.dimensions)
+    chunking = variable.chunking()
+    return Description(
+        variable.dtype,
+        attrs,
+        Format.NETCDF,
+        {"source": variable.group().filepath()},
+        variable.name,
+        variable.dimensions,
+        chunking if isinstance(chunking, list) else None,
+    )
+
+
+def _of_h5py(dataset: Any) -> Description:
+    encoding = hdf5_encoding(dataset)
+    name = dataset.name and dataset.name.rpartition("/")[2]
+    attrs = _storage_attrs(dataset)
+    return Description(dataset.dtype, attrs, encoding[FORMAT], encoding, name, (), dataset.chunks)
+
+
+def _storage_attrs(array: Any) -> dict[Any, Any]:
+    """Only those that matter here: h5py cannot read every type of attribute."""
+    attrs = getattr(array, "attrs", None)
+    if not isinstance(attrs, Mapping):
+        return {}
+    return {key: attrs[key] for key in attrs if describes_storage(key)}
