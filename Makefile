@@ -5,6 +5,7 @@ PYTEST_ARGS ?= -n 2
 
 VENVS := .venvs/$(shell "$(PYTHON)" -c "import sys; print(sys.implementation.cache_tag)")
 TOOLS := .venvs/tools
+CONDA := .venvs/conda-forge
 
 # Runs a command in the environment that is the target's first prerequisite.
 IN_VENV = . $(<D)/bin/activate &&
@@ -12,13 +13,19 @@ IN_VENV = . $(<D)/bin/activate &&
 # uv installs no bytecode, so without a cache every process would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-oldest test-packaging test-deploy test-cdo test-xeofs lint lint-workflow demo bench bench-quick clean
+.PHONY: test test-oldest test-conda test-packaging test-deploy test-cdo test-xeofs lint lint-workflow demo bench bench-quick clean
 
 test: $(VENVS)/test/installed
 	$(IN_VENV) pytest tests $(PYTEST_ARGS)
 
 test-oldest: $(VENVS)/oldest/installed
 	$(IN_VENV) pytest tests $(PYTEST_ARGS)
+
+# There h5py and netCDF4 share one HDF5 library. Each wheel brings its own, which hides clashes.
+CONDA_TESTS = tests/engine/sources tests/inputs/storage tests/test_cells.py tests/test_cli.py \
+	tests/test_cli_sources.py tests/test_formats.py
+test-conda: $(CONDA)/installed
+	micromamba run --prefix "$$PWD/$(CONDA)" pytest $(CONDA_TESTS) $(PYTEST_ARGS)
 
 test-packaging: $(VENVS)/test/installed
 	$(IN_VENV) pytest .ci/test_packaging.py
@@ -63,4 +70,10 @@ $(VENVS)/%/installed: pyproject.toml
 # Programs that pip cannot install. The targets that use them need micromamba.
 $(TOOLS)/installed:
 	micromamba create --yes --prefix "$$PWD/$(@D)" --channel conda-forge actionlint cdo docker-compose
+	touch $@
+
+$(CONDA)/installed: .ci/conda-forge.yml pyproject.toml
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix "$$PWD/$(@D)" --file $<
+	$(@D)/bin/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
