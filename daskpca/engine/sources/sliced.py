@@ -34,7 +34,7 @@ class SlicedSource(Source):
         self._describe = describe
         self.shape = tuple(array.shape)
         self.stored_chunk = stored_chunk
-        self.dtype = decode.dtype if decode else array.dtype.newbyteorder("=")
+        self.dtype = decode.dtype if decode else _native(array.dtype)
         self.is_plain = memory_map_of(array) is not None or getattr(array, "is_plain", False)
 
     def __getitem__(self, region: Region) -> np.ndarray:
@@ -44,8 +44,7 @@ class SlicedSource(Source):
             if self._describe:
                 error.add_note(f"while reading {self._describe(region)}")
             raise
-        if not values.dtype.isnative:
-            values = values.astype(values.dtype.newbyteorder("="))
+        values = values.astype(_native(values.dtype), copy=False)
         return self._decode(values, region) if self._decode else values
 
     def _read(self, region: Region) -> np.ndarray:
@@ -61,6 +60,11 @@ class SlicedSource(Source):
         if mapped.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
             mapped.base.madvise(mmap.MADV_DONTNEED)
         return values
+
+
+def _native(dtype: np.dtype) -> np.dtype:
+    """The type in this machine's byte order. NumPy's text type has none."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def memory_map_of(array: Any) -> Any:

@@ -25,6 +25,7 @@ from daskpca.inputs.storage.locks import NETCDF_LOCK
 from daskpca.limits import require_within_limit
 
 _UNDECODED: dict[str, Any] = {"decode_cf": False, "create_default_indexes": False}
+_HDF_ERROR = -101  # netCDF's one code for every failure of HDF5
 
 
 def open_dataset(source: Location, kind: formats.Format, cftime: bool = False) -> xr.Dataset:
@@ -55,7 +56,15 @@ def open_subgroups(source: Location) -> dict[str, xr.Dataset]:
 def _open_netcdf(source: Location, cftime: bool) -> xr.Dataset:
     require("netCDF4", "netcdf")
     netcdf3.require_whole(source.root)
-    undecoded = xr.open_dataset(source.root, engine="netcdf4", cache=False, **_UNDECODED)
+    try:
+        undecoded = xr.open_dataset(source.root, engine="netcdf4", cache=False, **_UNDECODED)
+    except OSError as error:
+        if error.errno != _HDF_ERROR:
+            raise
+        raise OSError(
+            f"HDF5 cannot open {source}. If it is open elsewhere, for writing or without locking, "
+            "close it there. Otherwise it is damaged or cut short: copy it again."
+        ) from error
     return _netcdf_group(source, "/", undecoded, cftime)
 
 

@@ -55,10 +55,10 @@ def of_labelled(array: xr.DataArray | xr.Variable) -> Description:
         array.dtype,
         array.attrs,
         _format_in_encoding(array),
-        array.encoding,
-        array.name if isinstance(array, xr.DataArray) else None,
-        array.dims,
-        _preferred_chunk(array),
+        encoding=array.encoding,
+        name=array.name if isinstance(array, xr.DataArray) else None,
+        dims=array.dims,
+        stored_chunk=_preferred_chunk(array),
     )
 
 
@@ -73,9 +73,7 @@ def of_bare(array: Any) -> Description:
             return _of_netcdf4(array)
     if is_from(array, "h5netcdf"):
         with NETCDF_LOCK:
-            attrs = _storage_attrs(array)
-            dims = array.dimensions
-            return Description(array.dtype, attrs, Format.NETCDF, {}, None, dims, array.chunks)
+            return _of_h5netcdf(array)
     if is_from(array, "h5py"):
         with NETCDF_LOCK:
             return _of_h5py(array)
@@ -123,12 +121,17 @@ def _format_in_encoding(array: xr.DataArray | xr.Variable) -> Format | None:
         return None
     if "compressors" in encoding:
         return Format.ZARR
-    if "original_shape" in encoding:  # netcdf4 and h5netcdf, which make up names for HDF5's axes
-        is_plain_hdf5 = any(str(dim).startswith("phony_dim_") for dim in array.dims)
-        return Format.HDF5 if is_plain_hdf5 else Format.NETCDF
+    if "original_shape" in encoding:  # the engines netcdf4 and h5netcdf
+        return _netcdf_or_hdf5(array.dims)
     # The engines scipy and pydap, which read classic NetCDF, record only the type.
     is_classic = np.dtype(encoding["dtype"]).str[1:] in _CLASSIC_NETCDF_TYPES
     return Format.NETCDF if is_classic and "source" not in encoding else Format.OTHER
+
+
+def _netcdf_or_hdf5(dims: tuple[Hashable, ...]) -> Format:
+    """The format of what a netCDF library has opened. It makes up names for plain HDF5's axes."""
+    is_plain_hdf5 = any(str(dim).startswith("phony_dim_") for dim in dims)
+    return Format.HDF5 if is_plain_hdf5 else Format.NETCDF
 
 
 def _preferred_chunk(array: xr.DataArray | xr.Variable) -> StoredChunk | None:
@@ -154,10 +157,10 @@ def _of_zarr(array: zarr.Array) -> Description:
         array.dtype,
         attrs,
         Format.ZARR,
-        {"fill_value": fill},
-        array.basename or None,
-        dimension_names(array),
-        stored_chunk_of(array),
+        encoding={"fill_value": fill},
+        name=array.basename or None,
+        dims=dimension_names(array),
+        stored_chunk=stored_chunk_of(array),
     )
 
 
@@ -169,19 +172,34 @@ def _of_netcdf4(variable: Any) -> Description:
     return Description(
         variable.dtype,
         attrs,
-        Format.NETCDF,
-        {"source": variable.group().filepath()},
-        variable.name,
-        variable.dimensions,
-        chunking if isinstance(chunking, list) else None,
+        _netcdf_or_hdf5(variable.dimensions),
+        encoding={"source": variable.group().filepath()},
+        name=variable.name,
+        dims=variable.dimensions,
+        stored_chunk=chunking if isinstance(chunking, list) else None,
+    )
+
+
+def _of_h5netcdf(variable: Any) -> Description:
+    return Description(
+        variable.dtype,
+        _storage_attrs(variable),
+        _netcdf_or_hdf5(variable.dimensions),
+        dims=variable.dimensions,
+        stored_chunk=variable.chunks,
     )
 
 
 def _of_h5py(dataset: Any) -> Description:
     encoding = hdf5_encoding(dataset)
-    name = dataset.name and dataset.name.rpartition("/")[2]
-    attrs = _storage_attrs(dataset)
-    return Description(dataset.dtype, attrs, encoding[FORMAT], encoding, name, (), dataset.chunks)
+    return Description(
+        dataset.dtype,
+        _storage_attrs(dataset),
+        encoding[FORMAT],
+        encoding=encoding,
+        name=dataset.name and dataset.name.rpartition("/")[2],
+        stored_chunk=dataset.chunks,
+    )
 
 
 def _storage_attrs(array: Any) -> dict[Any, Any]:

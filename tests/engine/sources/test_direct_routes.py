@@ -239,6 +239,12 @@ def test_a_writers_unsaved_changes_are_seen(deflated):
         close(daskpca.open("x.nc"), 2 * deflated)
 
 
+def test_a_netcdf4_file_that_hdf5_cannot_open_gets_its_likely_causes(deflated):
+    Path("x.nc").write_bytes(Path("x.nc").read_bytes()[:5000])
+    with pytest.raises(OSError, match=r"x\.nc.*open elsewhere.*cut short"):
+        daskpca.open("x.nc")
+
+
 def test_a_deflated_variable_in_a_group_is_read_directly(direct_reads):
     field().to_netcdf("x.nc", group="ocean", encoding={"sst": {"zlib": True}})
     close(daskpca.open("x.nc", variables="sst"), field())

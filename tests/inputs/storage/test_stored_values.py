@@ -162,6 +162,7 @@ NOT_NETCDF = {
     "Zarr 2 opened": lambda values: daskpca.open(as_zarr(values, 2)),
     "Zarr 2 array": lambda values: zarr.open_array(as_zarr(values, 2), path="v"),
     "HDF5 in h5py": lambda values: h5py.File(as_hdf5(values))["v"],
+    "HDF5 in netCDF4": lambda values: netCDF4.Dataset(as_hdf5(values))["v"],
     "HDF5 in xarray": lambda values: xr.load_dataarray(as_hdf5(values), engine="netcdf4"),
     "HDF5 opened": lambda values: daskpca.open(as_hdf5(values)),
 }
@@ -289,3 +290,8 @@ def test_packed_areas_in_a_file_of_their_own_are_decoded():
     close(opened.coords["a"], sizes)
     expected = Reference(values, 2, np.sqrt(sizes / 3)).variances
     close(PCA(2, weights="area").fit(opened).explained_variance_, expected)
+
+
+def test_stored_text_is_refused_as_text():
+    with pytest.raises(ValueError, match="holds text"):
+        PCA(1).fit(zarr.create_array("x.zarr", shape=(3, 2), dtype=str))
