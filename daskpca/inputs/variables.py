@@ -12,6 +12,7 @@ from daskpca.inputs import cf, units
 from daskpca.inputs.coords import Labelled, attribute, with_plain_indexes
 from daskpca.inputs.grids import regions
 from daskpca.inputs.layout import SAMPLE, Field, Layout
+from daskpca.inputs.storage import bands
 from daskpca.inputs.wording import listing, number_type, title
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import float_type
@@ -85,7 +86,9 @@ def require_same_level(batch: Layout, layout: Layout) -> None:
 
 def _prepared(data: Labelled, wanted: tuple[Hashable, ...] = ()) -> Labelled:
     data = with_plain_indexes(data)  # type: ignore[type-var]
-    return cf.with_grid(data, wanted) if isinstance(data, xr.Dataset) else data
+    if isinstance(data, xr.DataArray):
+        return data
+    return cf.with_grid(bands.with_attributes_of_bands(data), wanted)
 
 
 def _require_like(array: xr.DataArray, field: Field) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from daskpca.engine.sources.base import Region
-from daskpca.inputs.storage.attributes import numbers_in
+from daskpca.inputs.storage.attributes import decoded_attrs, describes_storage, numbers_in
 from daskpca.inputs.storage.decoding import Decoding, OutOfRange, decoding_for
-from daskpca.inputs.storage.description import Description
+from daskpca.inputs.storage.description import Description, Format, of_labelled
 from daskpca.inputs.storage.packing import Packing
 
 _BAND = "band"
@@ -64,15 +64,47 @@ def band_decoding(
     if not any(decodings):
         return None
     unchanged = Decoding(Packing.of(about.dtype, {}))
-    axis, bands = _bands_held(about, shape, coords.get(_BAND), len(described), what)
+    labels = coords[_BAND] if _BAND in coords else None  # noqa: SIM401 (get would make some up)
+    axis, bands = _bands_held(about, shape, labels, len(described), what)
     held = tuple(decodings[band] or unchanged for band in bands)
     return held[0] if axis is None else BandDecoding(axis, held)
 
 
+def with_attributes_of_bands(dataset: xr.Dataset) -> xr.Dataset:
+    """A raster that ``to_dataset("band")`` has split, with its packing and markers on each band.
+
+    xarray leaves those attributes on the Dataset. Any other Dataset is returned as it is.
+    """
+    storage = {key: value for key, value in dataset.attrs.items() if describes_storage(key)}
+    names = [
+        name
+        for name, array in dataset.data_vars.items()
+        if of_labelled(array).format is Format.RASTER
+        and not any(map(describes_storage, array.attrs))
+    ]
+    if not (storage and names):
+        return dataset
+    count = _count_bands(storage)
+    if count is None:
+        own_attrs = [storage] * len(names)
+    else:
+        bands = _bands_labelled(names, dataset.attrs, count, "The Dataset")
+        own_attrs = [_of_band(storage, band) for band in bands]
+    mended = dataset.copy()
+    mended.attrs = decoded_attrs(dataset.attrs)
+    for name, attrs in zip(names, own_attrs, strict=True):
+        mended.variables[name].attrs.update(attrs)
+    return mended
+
+
+def _count_bands(attrs: Mapping) -> int | None:
+    """How many bands the attributes give a packing for; None if all share one."""
+    return min((len(numbers_in(attrs[key])) for key in _FOR_ONE_BAND if key in attrs), default=None)
+
+
 def _each_band(about: Description) -> list[Description]:
     """The description that each of the file's bands would have by itself."""
-    both = {**about.encoding, **about.attrs}
-    count = min(len(numbers_in(both[key])) for key in _FOR_ONE_BAND if key in both)
+    count = _count_bands({**about.encoding, **about.attrs}) or 0
     return [
         dataclasses.replace(
             about, attrs=_of_band(about.attrs, band), encoding=_of_band(about.encoding, band)
@@ -92,19 +124,35 @@ def _of_band(attrs: Mapping, band: int) -> dict:
 def _bands_held(
     about: Description, shape: Sequence[int], labels: xr.DataArray | None, count: int, what: str
 ) -> tuple[int | None, Sequence[int]]:
-    """The axis of the bands, if there is one, and the file's band at each place along it, from 0.
+    """The axis of the bands, if there is one, and the file's band at each place along it."""
+    if labels is None:
+        if _BAND in about.dims and shape[about.dims.index(_BAND)] == count:
+            return about.dims.index(_BAND), range(count)
+        raise _unknown_bands(count, what)
+    own = np.ravel(labels).tolist()
+    is_several_rasters = labels.dims == (_BAND,) and len(set(own)) < len(own)
+    if labels.ndim > 1 or is_several_rasters:
+        raise _unknown_bands(count, what)
+    axis = about.dims.index(labels.dims[0]) if labels.ndim else None
+    return axis, _bands_labelled(own, about.attrs, count, what)
 
-    Selecting bands leaves the attributes whole, so the labels, which count from 1, say which.
+
+def _bands_labelled(labels: Sequence[Hashable], attrs: Mapping, count: int, what: str) -> list[int]:
+    """Which of the file's bands, from 0, have these numbers or descriptions.
+
+    Selecting and reordering bands leave the attributes as they were, so position says nothing.
     """
-    if labels is not None and labels.ndim <= 1 and labels.dtype.kind in "iu":
-        bands = np.ravel(labels).astype(int) - 1
-        are_joined = labels.dims == (_BAND,) and len(set(bands)) < len(bands)
-        if ((bands >= 0) & (bands < count)).all() and not are_joined:
-            return (about.dims.index(labels.dims[0]) if labels.ndim else None), bands.tolist()
-    if _BAND in about.dims and shape[about.dims.index(_BAND)] == count:
-        return about.dims.index(_BAND), range(count)
-    raise ValueError(
+    numbers: list[Hashable] = list(range(1, count + 1))
+    descriptions = np.ravel(attrs.get("long_name", [])).tolist()
+    for known in (numbers, descriptions):
+        if len(set(known)) == count and set(known).issuperset(labels):
+            return [known.index(label) for label in labels]
+    raise _unknown_bands(count, what)
+
+
+def _unknown_bands(count: int, what: str) -> ValueError:
+    return ValueError(
         f"{what} has the attribute scales or offsets, with the packing of {count} bands, and no "
-        f"dimension {_BAND!r} whose labels say which of them it holds. Open the raster with "
-        "mask_and_scale=True. If its values are unpacked already, delete those attributes."
+        "band numbers that say which of them it holds. Open the raster with mask_and_scale=True. "
+        "If its values are unpacked already, delete those attributes."
     )

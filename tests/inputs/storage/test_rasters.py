@@ -57,14 +57,33 @@ def test_selected_reordered_and_renamed_bands_keep_their_scales():
     values = COUNTS * SCALES
     assert_fits(data.sel(band=[3, 1]), values[:, [2, 0]])
     assert_fits(data[::-1].transpose("y", "band", "x"), values[:, ::-1])
-    assert_fits(data.assign_coords(band=["red", "green", "blue"]), values)
+    named = data.assign_attrs(long_name=("r", "g", "b")).assign_coords(band=["r", "g", "b"])
+    assert_fits(named.sel(band=["b", "g", "r"]), values[:, ::-1])
+    assert_fits(data.drop_vars("band"), values)
     assert_fits(data.stack(pixel=PIXELS), values, "pixel")
     assert_fits(data.sel(band=3), values[:, 2].reshape(8, 5), "y")
 
 
+@pytest.mark.parametrize("options", [{}, {"masked": True}, {"mask_and_scale": True}])
+@pytest.mark.parametrize("scales", [SCALES, (0.5, 0.5, 0.5)])
+def test_a_raster_that_is_split_into_variables_keeps_its_packing_and_nodata(options, scales):
+    stored = COUNTS.copy()
+    stored[7] = -9999
+    split = raster(stored, scales=scales, nodata=-9999, **options).to_dataset("band")
+    values = np.delete(COUNTS, 7, axis=0) * scales
+    for data in (split, split[[3, 1]]):
+        model = PCA(2, sample_dims=PIXELS).fit(data)
+        reference = Reference(values if len(data) == 3 else values[:, [2, 0]], 2)
+        close(model.explained_variance_, reference.variances, 1e-6)
+    assert not split[1].attrs and "scales" not in model.denoise(data).attrs
+
+
 def test_bands_that_cannot_be_told_are_refused():
     data = raster(scales=SCALES)
-    for unclear in (data[1:].assign_coords(band=["a", "b"]), xr.concat([data, data], "band")):
+    for unclear in (
+        data[::-1].assign_coords(band=["b", "g", "r"]),
+        xr.concat([data, data], "band"),
+    ):
         with pytest.raises(ValueError, match="which of them it holds"):
             PCA(2, sample_dims=PIXELS).fit(unclear)
 
