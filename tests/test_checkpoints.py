@@ -193,7 +193,9 @@ def test_the_command_keeps_a_fit_whose_save_fails(monkeypatch, tmp_path):
     line = "fit x.npy out.nc -k 3 --no-scores --checkpoint work"
     write = Output.write
     with monkeypatch.context() as patch, dask.config.set(temporary_directory=str(tmp_path)):
-        patch.setattr(Output, "write", lambda o, *a: (full_disk if o.format else write)(o, *a))
+        patch.setattr(
+            Output, "write", lambda o, *a: (full_disk if o.format == ".nc" else write)(o, *a)
+        )
         failed = CliRunner().invoke(main, line.split())
     assert failed.exit_code == 1
     rescued = re.search(r"No space left.*its model is in (\S+)\)", failed.stderr)[1]

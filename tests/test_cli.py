@@ -19,8 +19,9 @@ from click.testing import CliRunner
 from commands import files, refusal, run
 from numpy.testing import assert_allclose
 
-from daskpca import PCA, store
+from daskpca import PCA
 from daskpca.cli import main
+from daskpca.store.formats import zarr_stores
 
 SAMPLES = Path(iris_sample_data.path)
 X = np.random.default_rng(0).normal(size=(60, 5)) * [5, 4, 3, 2, 1] + 100
@@ -340,7 +341,7 @@ def test_no_credential_is_shown(monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_the_write_leaves_the_earlier_result(monkeypatch, number):
-    monkeypatch.setattr(store.checks, "check_arrived", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(zarr_stores, "seal_of", lambda *_: signal.raise_signal(number))
     earlier = signal.signal(
         signal.SIGINT, signal.default_int_handler
     )  # ignored in a background job

@@ -29,11 +29,14 @@ from clusters import (  # noqa: F401
 from dask.utils import key_split
 from numpy.testing import assert_allclose
 from scipy import sparse
+from zarr.storage import LocalStore
 
+import daskpca
 from daskpca import PCA
 from daskpca.cli import main
 from daskpca.engine import Machine
 from daskpca.solvers.auto import SOLVERS
+from daskpca.store.outputs import Output
 
 VALUES = planted(600, 60)
 
@@ -375,3 +378,24 @@ def test_slow_work_shows_a_bar_only_on_a_terminal(terminal, capsys, monkeypatch,
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     PCA(3).fit(da.from_array(VALUES, (100, -1)))
     assert ("pass 1" in capsys.readouterr().err) == terminal
+
+
+def test_the_workers_write_shards_and_store_objects(client, tmp_path, monkeypatch):
+    def passes_through_the_client(*_):
+        raise AssertionError
+
+    monkeypatch.setattr("daskpca.engine.writing.blocks", passes_through_the_client)
+    monkeypatch.setattr("daskpca.store.formats.rows._PART_BYTES", 1)
+    model, X = PCA(3).fit(VALUES), da.from_array(VALUES, (200, -1))
+    expected = model.transform(VALUES)
+    model.to_zarr(LocalStore(tmp_path / "store"), X, group="eof")
+    assert_allclose(zarr.open_array(tmp_path / "store/eof/scores"), expected, atol=1e-9)
+    Output(f"{tmp_path}/array.parquet/").write_scores(model.transform(X))
+    assert_allclose(pd.read_parquet(tmp_path / "array.parquet"), expected, atol=1e-9)
+    table = daskpca.open(tmp_path / "array.parquet")
+    again = PCA(2).fit(pd.read_parquet(tmp_path / "array.parquet"))
+    Output(f"{tmp_path}/table.parquet/").write_scores(again.transform(table))
+    assert len(list((tmp_path / "table.parquet").iterdir())) == X.npartitions
+    assert_allclose(
+        abs(pd.read_parquet(tmp_path / "table.parquet")), abs(expected[:, :2]), atol=1e-6
+    )

@@ -78,7 +78,7 @@ def test_only_a_result_is_loaded_or_replaced():
     SST.to_netcdf("sst.nc")
     model = PCA(2).fit(SST)
     model.to_netcdf("eof.nc")
-    xr.load_dataset("eof.nc").to_netcdf("root.nc")
+    xr.load_dataset("eof.nc")[["patterns"]].to_netcdf("root.nc")
     before = files()
     refusals = {
         "is not a result": lambda: PCA.from_netcdf("sst.nc"),

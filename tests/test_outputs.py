@@ -7,8 +7,7 @@ import xarray as xr
 from labelled import Reference, close, correlated, field
 
 from daskpca import PCA
-from daskpca.store import netcdf
-from daskpca.store.outputs import read_netcdf
+from daskpca.store.formats import netcdf
 
 
 def results(model, data):
@@ -150,8 +149,8 @@ def test_large_scores_in_a_netcdf_result_are_read_only_when_used(monkeypatch, tm
     monkeypatch.setattr(netcdf, "_LAZY_VALUES", 0)
     values = np.random.default_rng(0).normal(size=(30, 4))
     (model := PCA(2).fit(values)).to_netcdf(tmp_path / "pca.nc", values)
-    scores = read_netcdf(tmp_path / "pca.nc")[0]["scores"]
+    scores = netcdf.read(tmp_path / "pca.nc", "pca.nc")[0]["scores"]
     assert scores.chunks
     np.testing.assert_allclose(scores, model.transform(values))
     model.truncate(1).to_netcdf(tmp_path / "pca.nc", values, overwrite=True)
-    assert read_netcdf(tmp_path / "pca.nc")[0]["scores"].shape == (30, 1)
+    assert netcdf.read(tmp_path / "pca.nc", "pca.nc")[0]["scores"].shape == (30, 1)

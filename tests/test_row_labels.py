@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+import stores
 import xarray as xr
 from commands import in_an_empty_folder, refusal, run  # noqa: F401
 from labelled import Reference, close, correlated, field
 from numerics import scratch_files
 
-from daskpca import PCA, plotting, store
+from daskpca import PCA, plotting
 
 TABLE = pd.DataFrame(correlated(400, 4), pd.Index(np.arange(400) * 7, name="id"), list("abcd"))
 REFERENCE = Reference(TABLE, 2)
@@ -109,7 +110,7 @@ def test_files_on_both_sides_of_the_year_2262(calendar):
     data = field().assign_coords(time=times)
     data[:10].to_netcdf("early.nc"), data[10:].to_netcdf("late.nc")
     assert run("fit late.nc early.nc pca.zarr -k 2").stderr == ""
-    scores = store.read("pca.zarr")[0].scores
+    scores = stores.read("pca.zarr")[0].scores
     assert list(scores.indexes["time"]) == list(times)
     close(scores, Reference(data, 2).scores(data))
 

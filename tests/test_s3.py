@@ -25,23 +25,23 @@ import numpy as np
 import pandas as pd
 import pytest
 import s3fs
+import stores
 import xarray as xr
 from clusters import Logged, die_once, planted, processes
 from commands import in_an_empty_folder, run  # noqa: F401
+from labelled import Reference, close, field
 from numerics import assert_right, reference
+from obstore.store import S3Store
 from resuming import eager, interrupt_at, save_scores
+from stores import check_target
+from zarr.storage import ObjectStore
 
 import daskpca
-from daskpca import PCA, store
-from daskpca.store import commit
+from daskpca import PCA
 from daskpca.store.outputs import Output
 
 X = planted(60, 6)
 KEY, SECRET = "dummy-access-key", "dummy/secret+value"
-
-
-def check_target(path, **options):
-    Output(path, **options).check()
 
 
 @pytest.fixture(scope="module")
@@ -94,14 +94,14 @@ def result(value, before_block=lambda: None):
 
 
 def assert_holds(url, options, value):
-    xr.testing.assert_equal(store.read(url, storage_options=options)[0], result(value))
+    xr.testing.assert_equal(stores.read(url, storage_options=options)[0], result(value))
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 def test_round_trip_with_no_credential_stored_or_logged(url, options, s3, caplog):
     caplog.set_level(logging.INFO)
-    store.write(url, result(1.0), {"summary": result(2.0)}, storage_options=options)
-    root, groups = store.read(url, storage_options=options)
+    stores.write(url, result(1.0), {"summary": result(2.0)}, storage_options=options)
+    root, groups = stores.read(url, storage_options=options)
     xr.testing.assert_equal(root, result(1.0))
     xr.testing.assert_equal(groups["summary"], result(2.0))
     xr.testing.assert_equal(xr.open_zarr(url, storage_options=options), result(1.0))
@@ -125,9 +125,9 @@ def test_from_s3_to_s3(url, options, bucket):
 
 
 def test_an_existing_result_is_never_replaced(url, options):
-    store.write(url, result(1.0), storage_options=options)
+    stores.write(url, result(1.0), storage_options=options)
     with pytest.raises(FileExistsError, match="overwrite is refused on an object store"):
-        store.write(url, result(2.0), overwrite=True, storage_options=options)
+        stores.write(url, result(2.0), overwrite=True, storage_options=options)
     assert_holds(url, options, 1.0)
 
 
@@ -135,13 +135,13 @@ def test_an_existing_result_is_never_replaced(url, options):
 def test_other_objects_are_left_alone(url, options, s3, key):
     s3.pipe_file(url + key, b"mine")
     with pytest.raises(FileExistsError, match="not a daskpca store"):
-        store.write(url, result(1.0), overwrite=True, storage_options=options)
+        stores.write(url, result(1.0), overwrite=True, storage_options=options)
     assert [s3.cat_file(path) for path in s3.find(url)] == [b"mine"]
 
 
 def test_a_folder_marker_is_a_free_path(url, options, s3, bucket):
     s3.call_s3("put_object", Bucket=bucket, Key="results/eof.zarr/")
-    store.write(url, result(1.0), storage_options=options)
+    stores.write(url, result(1.0), storage_options=options)
     assert_holds(url, options, 1.0)
 
 
@@ -150,20 +150,20 @@ def test_a_write_under_way_does_not_open_and_shuts_out_a_second_writer(url, opti
 
     def meanwhile():
         with pytest.raises(ValueError, match="is incomplete"):
-            store.read(url, storage_options=options)
+            stores.read(url, storage_options=options)
         with pytest.raises(FileNotFoundError):
             xr.open_zarr(url, storage_options=options)
         with pytest.raises(FileExistsError, match="another process is writing"):
             check_target(url, storage_options=options)
-        monkeypatch.setattr(commit, "check_writable", lambda *_: None)  # as if it had been earlier
+        monkeypatch.setattr(Output, "check", lambda *_: None)  # as if it had been earlier
         with pytest.raises(FileExistsError, match="another process is writing"):
-            store.write(url, xr.Dataset({"rival": 2.0}), storage_options=options)
+            stores.write(url, xr.Dataset({"rival": 2.0}), storage_options=options)
         visits.append(True)
 
-    store.write(url, result(1.0, meanwhile), storage_options=options)
+    stores.write(url, result(1.0, meanwhile), storage_options=options)
     assert visits == [True]
     with pytest.raises(FileExistsError, match="another writer got there first"):
-        store.write(url, xr.Dataset({"rival": 2.0}), storage_options=options)
+        stores.write(url, xr.Dataset({"rival": 2.0}), storage_options=options)
     assert_holds(url, options, 1.0)
 
 
@@ -174,17 +174,17 @@ def test_a_failed_write_removes_its_own_objects_only(url, options, s3, bucket, f
 
     s3.pipe_file(f"{url}2/neighbour", b"mine")
     with pytest.raises(failure):
-        store.write(url, result(1.0, fail), storage_options=options)
+        stores.write(url, result(1.0, fail), storage_options=options)
     assert s3.find(bucket) == [f"{bucket}/results/eof.zarr2/neighbour"]
     with pytest.raises(FileNotFoundError, match="no store at s3://"):
-        store.read(url, storage_options=options)
+        stores.read(url, storage_options=options)
 
 
 def test_a_lost_chunk_is_noticed(url, options, s3):
-    store.write(url, result(1.0), storage_options=options)
+    stores.write(url, result(1.0), storage_options=options)
     s3.rm_file(f"{url}/x/c/0")
     with pytest.raises(ValueError, match="incomplete: x/c/0 is missing"):
-        store.read(url, storage_options=options)
+        stores.read(url, storage_options=options)
 
 
 def test_a_missing_bucket_is_refused_early(options):
@@ -214,13 +214,13 @@ def test_a_secret_is_removed_from_an_error_and_from_its_causes(url, options):
         raise PermissionError(f"Access denied to {KEY}") from ValueError(SECRET)
 
     with pytest.raises(PermissionError, match=r"Access denied to \*\*\*") as caught:
-        store.write(url, result(1.0, fail), storage_options=options)
+        stores.write(url, result(1.0, fail), storage_options=options)
     assert "dummy" not in all_text(caught.value)
 
 
 def test_credentials_in_a_url_are_not_repeated(options, bucket):
     url = f"s3://someone:{uuid.uuid4().hex}dummy/dummy@{bucket}/eof.zarr"
-    for call in (store.read, check_target):
+    for call in (stores.read, check_target):
         with pytest.raises(OSError, match=r"\*\*\*") as caught:
             call(url, storage_options=options)
         assert not re.search("dummy|someone", all_text(caught.value))
@@ -232,14 +232,14 @@ class WithoutListings(SimpleHTTPRequestHandler):
 
 
 def test_a_web_server_can_be_read_and_not_written(tmp_path):
-    store.write(tmp_path / "eof.zarr", result(1.0))
+    stores.write(tmp_path / "eof.zarr", result(1.0))
     with serving(partial(WithoutListings, directory=tmp_path)) as host:
         url = f"{host}/eof.zarr"
         assert_holds(url, None, 1.0)
         with pytest.raises(ValueError, match="can only be read"):
             check_target(url)
         with pytest.raises(FileNotFoundError, match="no store at"):
-            store.read(f"{url}2")
+            stores.read(f"{url}2")
 
 
 @contextmanager
@@ -291,7 +291,7 @@ def only_under_results(request, _forward):
 
 def test_a_policy_for_one_prefix(url, options):
     with behind_a_gate(options, only_under_results) as limited:
-        store.write(url, result(1.0), storage_options=limited)
+        stores.write(url, result(1.0), storage_options=limited)
         assert_holds(url, limited, 1.0)
 
 
@@ -317,7 +317,7 @@ def test_a_lost_reply_to_the_claim(url, options):
         return None
 
     with behind_a_gate(options, lose_one) as flaky:
-        store.write(url, result(1.0), storage_options=flaky)
+        stores.write(url, result(1.0), storage_options=flaky)
     assert lost
     assert_holds(url, options, 1.0)
 
@@ -402,3 +402,63 @@ def test_options_pass_through_a_cache(bucket, options, s3, monkeypatch, keyed):
         run(f"fit {cached}/x.zarr {cached}/eof.zarr -k 2 --storage-options", json.dumps(given))
         assert_right(PCA.from_zarr(f"{cached}/eof.zarr", storage_options=given), reference(X))
     assert not strays
+
+
+def obstore_at(bucket, options):
+    given = {"access_key_id": KEY, "secret_access_key": SECRET, "endpoint": options["endpoint_url"]}
+    return ObjectStore(S3Store(bucket, **given, client_options={"allow_http": True}))
+
+
+@pytest.mark.parametrize("as_object", [True, False])
+def test_a_model_beside_its_data(bucket, options, s3, as_object):
+    s3.pipe_file(f"{bucket}/sst.zarr/.zgroup", b'{"zarr_format": 2}')
+    target = obstore_at(bucket, options) if as_object else f"s3://{bucket}"
+    how = {} if as_object else {"storage_options": options}
+    model = PCA(2).fit(X).truncate(1)
+    with pytest.raises(FileExistsError, match="left alone"):
+        model.to_zarr(target, overwrite=True, **how)
+    assert s3.find(bucket) == [f"{bucket}/sst.zarr/.zgroup"]
+    model.to_zarr(target, da.from_array(X), group="eof", **how)
+    assert PCA.from_zarr(target, group="eof", **how).to_dataset().equals(model.to_dataset())
+    scores = xr.open_zarr(target, group="eof", consolidated=False, **how).scores
+    np.testing.assert_allclose(scores, model.transform(X))
+    assert s3.exists(f"{bucket}/sst.zarr/.zgroup")
+
+
+@pytest.mark.parametrize("name", ["index.zarr", "index.nc", "index.csv", "index.parquet/"])
+def test_months_are_appended_in_a_bucket(bucket, options, s3, name):
+    sst = field()
+    sst.to_netcdf("sst.nc")
+    PCA(2).fit(sst).to_netcdf("eof.nc")
+    line = f"transform eof.nc sst.nc s3://{bucket}/{name} --append"
+    run(f"{line} --sel time=:2000-10 --storage-options", json.dumps(options))
+    run(f"{line} --storage-options", json.dumps(options))
+    s3.get(f"{bucket}/{name.rstrip('/')}", name.rstrip("/"), recursive=True)
+    if name == "index.csv":
+        found = pd.read_csv(name, index_col="time")
+    elif name == "index.parquet/":
+        found = pd.read_parquet(name).set_index("time")
+    else:
+        found = xr.load_dataset(name, engine="zarr" if "zarr" in name else None).scores
+    close(found, Reference(sst, 2).scores(sst))
+
+
+def test_shards_do_not_open_until_all_are_written(bucket, options, s3, monkeypatch):
+    monkeypatch.setattr("daskpca.store.formats.rows._PART_BYTES", 1)
+    url, seen = f"s3://{bucket}/scores.parquet/", []
+
+    def meanwhile(block):
+        with pytest.raises(ValueError, match=r"incomplete\.parquet"):
+            pd.read_parquet(url, storage_options=options)
+        seen.append(len(s3.find(url)))
+        if len(seen) == 3:
+            raise KeyError
+        return block
+
+    output = Output(url, storage_options=options)
+    with dask.config.set(scheduler="sync"), pytest.raises(KeyError):
+        output.write_scores(da.from_array(X, (20, -1)).map_blocks(meanwhile, meta=X[:0]))
+    assert seen == [1, 2, 3]
+    assert not s3.find(bucket)
+    output.write_scores(da.from_array(X, (20, -1)))
+    np.testing.assert_array_equal(pd.read_parquet(url, storage_options=options), X)

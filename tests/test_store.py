@@ -8,17 +8,15 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import stores
 import xarray as xr
 import zarr
+from stores import check_target
 
-from daskpca import store
-from daskpca.store.outputs import Output
+from daskpca.credentials import redact
+from daskpca.store.checks import FORMAT
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def check_target(path, **options):
-    Output(path, **options).check()
 
 
 def result(value=1.0):
@@ -26,7 +24,7 @@ def result(value=1.0):
 
 
 def value_at(path):
-    return store.read(path)[0].v.values[0]
+    return stores.read(path)[0].v.values[0]
 
 
 def snapshot(folder):
@@ -40,7 +38,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def written(path):
-    store.write(path, result(), {"summary": result(5.0)})
+    stores.write(path, result(), {"summary": result(5.0)})
     return path
 
 
@@ -53,9 +51,9 @@ def edit_root(path, edit):
 def test_groups_come_back_and_open_in_plain_xarray(path):
     summary = xr.Dataset({"r": (("x", "y"), np.eye(2)), "n": 7}, attrs={"kind": "tsqr"})
     dataset = result()
-    store.write(path, dataset, {"summary": summary})
-    root, groups = store.read(path)
-    xr.testing.assert_identical(root, dataset.assign_attrs(daskpca_format=store.FORMAT))
+    stores.write(path, dataset, {"summary": summary})
+    root, groups = stores.read(path)
+    xr.testing.assert_identical(root, dataset.assign_attrs(daskpca_format=FORMAT))
     assert list(groups) == ["summary"]
     xr.testing.assert_identical(groups["summary"], summary)
     xr.testing.assert_equal(xr.open_zarr(path), dataset)
@@ -67,7 +65,7 @@ def test_groups_come_back_and_open_in_plain_xarray(path):
 def test_reading_loads_no_values_and_a_damaged_chunk_is_an_error(written):
     chunk = written / "v/c/0"
     chunk.write_bytes(chunk.read_bytes()[:-1] + b"?")
-    root, _ = store.read(written)
+    root, _ = stores.read(written)
     assert root.v.chunks is None
     with pytest.raises(RuntimeError, match="checksum"):
         root.load()
@@ -82,9 +80,9 @@ def test_lazy_variables_share_one_read_of_their_source(path):
 
     source = da.arange(40.0, chunks=10).map_blocks(read, meta=np.empty(0))
     dataset = xr.Dataset({"a": ("x", source + 1), "b": ("x", source * 2)})
-    store.write(path, dataset, {"more": xr.Dataset({"c": ("x", -source)})})
+    stores.write(path, dataset, {"more": xr.Dataset({"c": ("x", -source)})})
     assert sorted(reads) == [0, 10, 20, 30]
-    root, groups = store.read(path)
+    root, groups = stores.read(path)
     x = np.arange(40.0)
     np.testing.assert_array_equal([root.a, root.b, groups["more"].c], [x + 1, x * 2, -x])
 
@@ -92,7 +90,7 @@ def test_lazy_variables_share_one_read_of_their_source(path):
 @pytest.mark.parametrize("chunks", [((3, 0, 9, 1, 7), (1, 4)), (1, 5), (20, 1)])
 def test_any_chunking_gives_the_same_single_file(path, chunks):
     numbers = np.arange(100, dtype="float32").reshape(20, 5)
-    store.write(path, xr.Dataset({"v": (("t", "x"), da.from_array(numbers, chunks))}))
+    stores.write(path, xr.Dataset({"v": (("t", "x"), da.from_array(numbers, chunks))}))
     np.testing.assert_array_equal(xr.open_zarr(path).v.values, numbers, strict=True)
     assert [chunk.name for chunk in path.glob("v/c/*/*")] == ["0"]
 
@@ -100,7 +98,7 @@ def test_any_chunking_gives_the_same_single_file(path, chunks):
 def test_time_steps_merge_into_chunks_of_a_few_megabytes(path):
     steps = da.arange(40.0, chunks=1)[:, None] * np.ones(2**15)  # a quarter MiB each
     eager = np.arange(40.0)[:, None] * np.ones(2**15)
-    store.write(path, xr.Dataset({"lazy": (("t", "x"), steps), "eager": (("t", "x"), eager)}))
+    stores.write(path, xr.Dataset({"lazy": (("t", "x"), steps), "eager": (("t", "x"), eager)}))
     for array in xr.open_zarr(path).values():
         assert array.chunks == ((16, 16, 8), (2**15,))
         np.testing.assert_array_equal(array, eager)
@@ -108,15 +106,15 @@ def test_time_steps_merge_into_chunks_of_a_few_megabytes(path):
 
 def test_a_huge_chunk_is_split(path):
     zeros = da.zeros((3, 2**23), chunks=-1)  # 192 MiB
-    store.write(path, xr.Dataset({"v": (("t", "x"), zeros)}))
+    stores.write(path, xr.Dataset({"v": (("t", "x"), zeros)}))
     assert xr.open_zarr(path).v.chunks == ((2, 1), (2**23,))
 
 
 def test_all_missing_and_empty_variables_are_whole(path):
     dataset = xr.Dataset({"nan": ("x", da.full(3, np.nan)), "zero": ("x", [0, 0, 0])})
     dataset["none"] = (("t", "x"), da.zeros((0, 3)))
-    store.write(path, dataset)
-    xr.testing.assert_equal(store.read(path)[0], dataset)
+    stores.write(path, dataset)
+    xr.testing.assert_equal(stores.read(path)[0], dataset)
 
 
 def test_chunks_written_to_another_machine_are_noticed(path, tmp_path_factory, monkeypatch):
@@ -125,9 +123,9 @@ def test_chunks_written_to_another_machine_are_noticed(path, tmp_path_factory, m
     def stream_elsewhere(sources, targets, progress):
         dask.compute(sources[0].to_zarr(elsewhere, compute=False))
 
-    monkeypatch.setattr("daskpca.store.arrays.stream_to", stream_elsewhere)
+    monkeypatch.setattr("daskpca.engine.writing.stream_to", stream_elsewhere)
     with pytest.raises(OSError, match=r"v/c/0 .*did not arrive.*every worker shares"):
-        store.write(path, result().chunk())
+        stores.write(path, result().chunk())
     assert not list(path.parent.iterdir())
 
 
@@ -135,17 +133,17 @@ def test_ways_to_name_a_local_path(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     name = "new/a [1] *?#::b.zarr"
-    store.write(f"~/{name}", result())
+    stores.write(f"~/{name}", result())
     (tmp_path / "link").symlink_to(tmp_path / name)
-    store.write("link", result(2.0), overwrite=True)
+    stores.write("link", result(2.0), overwrite=True)
     assert (tmp_path / "link").is_symlink()
     for path in (name, f"{name}/", tmp_path / name, f"file://{tmp_path}/{name}"):
         assert value_at(path) == 2.0
 
 
-@pytest.mark.parametrize("path", [{}, zarr.storage.MemoryStore(), None, b"result.zarr"])
+@pytest.mark.parametrize("path", [{}, None, b"result.zarr"])
 def test_other_kinds_of_path_are_refused(path):
-    for call in (store.read, check_target, lambda path: store.write(path, result())):
+    for call in (stores.read, check_target, lambda path: stores.write(path, result())):
         with pytest.raises(TypeError, match=r"str, an os\.PathLike or a URL"):
             call(path)
 
@@ -158,7 +156,7 @@ def test_the_store_gets_ordinary_permissions(written):
 def test_an_empty_folder_is_a_free_path(path):
     path.mkdir()
     (path / ".DS_Store").touch()
-    store.write(path, result())
+    stores.write(path, result())
     assert value_at(path) == 1.0
 
 
@@ -184,21 +182,21 @@ def assert_left_alone(path, message, overwrite=True):
     with pytest.raises(FileExistsError, match=message):
         check_target(path, overwrite=overwrite)
     with pytest.raises(FileExistsError, match=message):
-        store.write(path, result(9.0), overwrite=overwrite)
+        stores.write(path, result(9.0), overwrite=overwrite)
     assert snapshot(path.parent) == before
 
 
 def test_replacing_a_result_takes_overwrite(written):
     assert_left_alone(written, "already exists.*overwrite=True", overwrite=False)
     (written / "v/.DS_Store").touch()
-    store.write(written, result(2.0), overwrite=True)
+    stores.write(written, result(2.0), overwrite=True)
     assert value_at(written) == 2.0
     assert not (written / "summary").exists()
     assert list(written.parent.iterdir()) == [written]
 
 
 def test_a_store_can_be_written_over_itself_from_a_lazy_read(written):
-    store.write(written, xr.open_zarr(written) + 1, overwrite=True)
+    stores.write(written, xr.open_zarr(written) + 1, overwrite=True)
     assert value_at(written) == 2.0
 
 
@@ -227,21 +225,21 @@ FOREIGN = {
 def test_something_else_is_neither_read_nor_replaced(path, make):
     make(path)
     with pytest.raises(ValueError, match="not a daskpca store"):
-        store.read(path)
+        stores.read(path)
     assert_left_alone(path, "not a daskpca store")
 
 
 def test_a_newer_format_is_neither_read_nor_replaced(written):
-    edit_root(written, lambda root: root["attributes"].update(daskpca_format=store.FORMAT + 1))
-    with pytest.raises(ValueError, match=rf"newer store format {store.FORMAT + 1}.*Upgrade"):
-        store.read(written)
+    edit_root(written, lambda root: root["attributes"].update(daskpca_format=FORMAT + 1))
+    with pytest.raises(ValueError, match=rf"newer store format {FORMAT + 1}.*Upgrade"):
+        stores.read(written)
     assert_left_alone(written, "newer store format")
 
 
 DAMAGE = {
     "no root": lambda path: (path / "zarr.json").unlink(),
     "half a root": lambda path: (path / "zarr.json").write_text('{"attrib'),
-    "not consolidated": lambda path: edit_root(path, lambda r: r.pop("consolidated_metadata")),
+    "no recipe": lambda path: edit_root(path, lambda r: r["attributes"].pop("daskpca_labels")),
     "no chunk": lambda path: (path / "v/c/0").unlink(),
     "no chunk in a group": lambda path: (path / "summary/v/c/0").unlink(),
     "no variable": lambda path: shutil.rmtree(path / "v"),
@@ -252,18 +250,18 @@ DAMAGE = {
 def test_an_incomplete_store_is_not_read(written, damage):
     damage(written)
     with pytest.raises(ValueError, match="is incomplete"):
-        store.read(written)
+        stores.read(written)
 
 
 def test_a_store_that_lost_a_chunk_can_be_replaced(written):
     (written / "v/c/0").unlink()
-    store.write(written, result(2.0), overwrite=True)
+    stores.write(written, result(2.0), overwrite=True)
     assert value_at(written) == 2.0
 
 
 def test_nothing_there(path):
     with pytest.raises(FileNotFoundError, match=r"no store at .*result\.zarr\.$"):
-        store.read(path)
+        stores.read(path)
 
 
 @pytest.mark.parametrize(
@@ -281,4 +279,4 @@ def test_nothing_there(path):
     ],
 )
 def test_redact(text, options, expected):
-    assert store.redact(text, options) == expected
+    assert redact(text, options) == expected

@@ -13,11 +13,12 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 import pytest
+import stores
 import xarray as xr
 from clusters import processes
 from zarr.storage import LocalStore
 
-from daskpca import PCA, store
+from daskpca import PCA
 
 
 def result(value, before_block=lambda: None):
@@ -33,7 +34,7 @@ def result(value, before_block=lambda: None):
 
 def value_at(path):
     """The one value in a store, as both daskpca and plain xarray read it."""
-    both = store.read(path)[0], xr.open_zarr(path, chunks=None)
+    both = stores.read(path)[0], xr.open_zarr(path, chunks=None)
     (value,) = np.unique([dataset.to_dataarray() for dataset in both])
     return value
 
@@ -67,7 +68,7 @@ def overwrite_until(step, number, path):
     dataset = result(2.0)
     signal_at(step, number)
     try:
-        store.write(path, dataset, overwrite=True)
+        stores.write(path, dataset, overwrite=True)
     except KeyboardInterrupt:
         os._exit(130)
     os._exit(0)
@@ -75,7 +76,7 @@ def overwrite_until(step, number, path):
 
 def interrupted_overwrites(tmp_path, number):
     """The path after an overwrite was stopped at each of its steps in turn."""
-    store.write(tmp_path / "earlier", result(1.0))
+    stores.write(tmp_path / "earlier", result(1.0))
     for step in itertools.count():
         path = tmp_path / str(step) / "result.zarr"
         shutil.copytree(tmp_path / "earlier", path)
@@ -100,7 +101,7 @@ def test_a_kill_at_any_step_loses_nothing_and_leaves_nothing_that_looks_whole(tm
             continue
         (survivor,) = path.parent.glob(".result.zarr.previous-*")
         with pytest.raises(FileNotFoundError, match=f"survives at .*{survivor.name}"):
-            store.read(path)
+            stores.read(path)
         assert value_at(survivor) == 1.0
         outcomes.append("aside")
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [1.0, "aside", 2.0]
@@ -139,12 +140,12 @@ def unreadable():
 
 def test_a_failing_source_leaves_not_even_new_folders(tmp_path):
     with pytest.raises(OSError, match="unreadable chunk"):
-        store.write(tmp_path / "new/folders/result.zarr", result(1.0, unreadable))
+        stores.write(tmp_path / "new/folders/result.zarr", result(1.0, unreadable))
     assert not list(tmp_path.iterdir())
 
 
 def test_a_failed_swap_is_rolled_back(path, monkeypatch):
-    store.write(path, result(1.0))
+    stores.write(path, result(1.0))
     rename = Path.rename
 
     def failing_rename(source, target):
@@ -154,24 +155,24 @@ def test_a_failed_swap_is_rolled_back(path, monkeypatch):
 
     monkeypatch.setattr(Path, "rename", failing_rename)
     with pytest.raises(OSError, match="Input/output error"):
-        store.write(path, result(2.0), overwrite=True)
+        stores.write(path, result(2.0), overwrite=True)
     assert value_at(path) == 1.0
     assert list(path.parent.iterdir()) == [path]
 
 
 @pytest.mark.parametrize("variable", ["eager", "lazy"])
 def test_a_full_disk_is_named_and_the_earlier_result_kept(path, monkeypatch, variable):
-    store.write(path, result(1.0))
+    stores.write(path, result(1.0))
     write_key = LocalStore.set
 
     async def write_to_full_disk(self, key, value):
-        if self.root.name == variable and key.startswith("c/"):
+        if key.startswith(f"{variable}/c/"):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         await write_key(self, key, value)
 
     monkeypatch.setattr(LocalStore, "set", write_to_full_disk)
     with pytest.raises(OSError, match=r"No space left on device while writing .*result\.zarr"):
-        store.write(path, result(2.0), overwrite=True)
+        stores.write(path, result(2.0), overwrite=True)
     assert value_at(path) == 1.0
     assert list(path.parent.iterdir()) == [path]
 
@@ -180,11 +181,11 @@ def overwrite_under_a_size_limit(path):
     noise = xr.Dataset({"v": ("x", da.random.default_rng(0).random(10**5))})
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
     with pytest.raises(OSError, match="File too large while writing"):
-        store.write(path, noise, overwrite=True)
+        stores.write(path, noise, overwrite=True)
 
 
 def test_a_chunk_that_the_system_cuts_off_halfway(path):
-    store.write(path, result(1.0))
+    stores.write(path, result(1.0))
     assert exit_code(overwrite_under_a_size_limit, path) == 0
     assert value_at(path) == 1.0
     assert list(path.parent.iterdir()) == [path]
@@ -192,18 +193,18 @@ def test_a_chunk_that_the_system_cuts_off_halfway(path):
 
 def overtaking(path):
     """A result during whose write a second writer starts and finishes."""
-    return result(1.0, lambda: store.write(path, result(2.0).compute(scheduler="sync")))
+    return result(1.0, lambda: stores.write(path, result(2.0).compute(scheduler="sync")))
 
 
 def test_the_slower_of_two_writers_is_refused(path):
     with pytest.raises(FileExistsError, match="already exists"):
-        store.write(path, overtaking(path))
+        stores.write(path, overtaking(path))
     assert value_at(path) == 2.0
     assert list(path.parent.iterdir()) == [path]
 
 
 def test_with_overwrite_the_slower_of_two_writers_wins(path):
-    store.write(path, overtaking(path), overwrite=True)
+    stores.write(path, overtaking(path), overwrite=True)
     assert value_at(path) == 1.0
     assert list(path.parent.iterdir()) == [path]
 
@@ -213,20 +214,20 @@ def test_a_writer_overtaken_just_before_its_rename_is_refused(path, monkeypatch)
 
     def overtaken_rename(source, target):
         monkeypatch.undo()
-        store.write(path, result(2.0))
+        stores.write(path, result(2.0))
         return rename(source, target)
 
     monkeypatch.setattr(Path, "rename", overtaken_rename)
     with pytest.raises(FileExistsError, match="another writer got there first"):
-        store.write(path, result(1.0))
+        stores.write(path, result(1.0))
     assert value_at(path) == 2.0
     assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_file_put_there_during_the_write_is_spared(path):
-    store.write(path, result(1.0))
+    stores.write(path, result(1.0))
     with pytest.raises(FileExistsError, match=r"notes\.txt"):
-        store.write(path, result(2.0, (path / "notes.txt").touch), overwrite=True)
+        stores.write(path, result(2.0, (path / "notes.txt").touch), overwrite=True)
     assert (path / "notes.txt").exists()
     assert value_at(path) == 1.0
 
@@ -234,10 +235,10 @@ def test_a_file_put_there_during_the_write_is_spared(path):
 def test_a_killed_workers_temporary_file_does_not_reach_the_result(path):
     def leave_half_a_chunk():
         (draft,) = path.parent.iterdir()
-        (draft / "lazy" / "0.1f3a.partial").write_bytes(b"half")
+        (draft / "lazy" / f"0.{'1f3a' * 8}.partial").write_bytes(b"half")
 
-    store.write(path, result(1.0, leave_half_a_chunk))
-    store.write(path, result(2.0), overwrite=True)
+    stores.write(path, result(1.0, leave_half_a_chunk))
+    stores.write(path, result(2.0), overwrite=True)
     assert value_at(path) == 2
 
 
@@ -248,9 +249,9 @@ def test_a_task_that_outlives_its_save_writes_nothing(path, monkeypatch):
         late.append(da.store(sources, targets, lock=False, compute=False))
         raise ConnectionError
 
-    monkeypatch.setattr("daskpca.store.arrays.stream_to", lose_the_scheduler)
+    monkeypatch.setattr("daskpca.engine.writing.stream_to", lose_the_scheduler)
     with pytest.raises(ConnectionError):
-        store.write(path, result(1.0))
+        stores.write(path, result(1.0))
     with pytest.raises(OSError, match="not there to write to"):
         late[0].compute()
     assert not list(path.parent.iterdir())

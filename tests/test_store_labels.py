@@ -13,9 +13,10 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import stores
 import xarray as xr
 
-from daskpca import store
+from daskpca.store.checks import FORMAT
 from daskpca.store.groups import to_plain
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -27,9 +28,9 @@ def round_trip(tmp_path):
 
     def write_and_open(dataset, groups=None):
         path = tmp_path / "result.zarr"
-        store.write(path, dataset, groups or {})
-        loaded, _ = store.read(path)
-        assert loaded.attrs.pop("daskpca_format") == store.FORMAT
+        stores.write(path, dataset, groups or {})
+        loaded, _ = stores.read(path)
+        assert loaded.attrs.pop("daskpca_format") == FORMAT
         return loaded.load(), xr.open_zarr(path).load()
 
     return write_and_open
@@ -228,7 +229,7 @@ def test_an_attribute_of_an_unknown_type_becomes_text(round_trip):
 
 def test_a_label_of_an_unknown_type_is_refused_with_nothing_written(tmp_path):
     with pytest.raises(TypeError, match=r"Colour\.RED.*cannot be stored"):
-        store.write(tmp_path / "result.zarr", along(objects(Colour.RED)))
+        stores.write(tmp_path / "result.zarr", along(objects(Colour.RED)))
     assert not list(tmp_path.iterdir())
 
 

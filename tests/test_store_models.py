@@ -7,9 +7,10 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import stores
 import xarray as xr
 
-from daskpca import PCA, store
+from daskpca import PCA
 from daskpca.solvers.auto import SOLVERS, STREAMS
 
 FORMAT_1 = Path(__file__).parent / "data" / "format1.zarr"
@@ -168,7 +169,7 @@ def test_scores_of_a_dask_frame_keep_its_index(path):
     model = PCA(2).fit(frame)
     model.to_zarr(path, lazy[lazy.a > 280])
     kept = frame[frame.a > 280]
-    scores = store.read(path)[0].scores
+    scores = stores.read(path)[0].scores
     assert list(scores.indexes["day"]) == list(kept.index)
     assert_same(scores.values, model.transform(kept).to_numpy())
 
@@ -193,7 +194,7 @@ def test_a_loaded_model_no_longer_needs_its_store(path):
 
 
 def test_transformed_data_is_not_a_model(path):
-    store.write(path, sea(range(2)).to_dataset())
+    stores.write(path, sea(range(2)).to_dataset())
     with pytest.raises(ValueError, match="no model"):
         PCA.from_zarr(path)
 

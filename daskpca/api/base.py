@@ -14,7 +14,7 @@ from zarr.abc.store import Store
 from daskpca.api import parameters, report
 from daskpca.api.applying import Model
 from daskpca.api.resuming import resuming
-from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
+from daskpca.api.saving import Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError
 from daskpca.inputs import Input, Layout, kind_of, sample_weights, weights
@@ -32,6 +32,7 @@ from daskpca.solvers.plan import Plan, describe
 from daskpca.solvers.samples import EQUAL, Samples
 from daskpca.store import schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
+from daskpca.store.outputs import Output
 
 T = TypeVar("T")
 
@@ -116,6 +117,7 @@ class Estimator(Saved):
         store: str | os.PathLike | Store,
         X: Any = None,
         *,
+        group: str | None = None,
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -126,12 +128,14 @@ class Estimator(Saved):
         store : path, URL or Zarr store object
         X : array, DataFrame, DataArray or Dataset, optional
             Data whose scores are streamed into the store.
+        group : str, optional
+            A path within the store, such as "eof", for a model beside its data.
         overwrite : bool
             Replace an earlier daskpca store, once the new one is complete.
         storage_options : mapping, optional
             fsspec's options for a URL.
         """
-        self._save_with(zarr_output(store, overwrite, storage_options), X)
+        self._save_with(zarr_output(store, overwrite, storage_options, group), X)
 
     def to_netcdf(self, path: str | os.PathLike, X: Any = None, *, overwrite: bool = False) -> None:
         """Save what ``to_zarr`` does as one file, which CDO reads. It is whole or absent.
@@ -251,7 +255,7 @@ class Estimator(Saved):
         labelled = None if scores is None else model.labelled(scores)
         return schema.to_root(model.fitted, self._layout, self._plain_parameters, labelled)
 
-    def _save_with(self, output: AnyOutput, X: Any) -> None:
+    def _save_with(self, output: Output, X: Any) -> None:
         with self._model.within_memory(X):
             self._save(output, lambda: self._scores_of(X))
 

@@ -18,7 +18,7 @@ from daskpca.api.base import detached
 from daskpca.api.maps import Maps
 from daskpca.api.pca import PCA
 from daskpca.api.resuming import resuming
-from daskpca.api.saving import AnyOutput, Saved, netcdf_output, zarr_output
+from daskpca.api.saving import Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.engine.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
@@ -33,6 +33,7 @@ from daskpca.solvers.plan import Plan, describe
 from daskpca.store import coupled as stored
 from daskpca.store import schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
+from daskpca.store.outputs import Output
 
 _COMMON = ("n_components", "solver", "tol", "max_passes", "random_state", "progress")
 
@@ -192,6 +193,7 @@ class TwoFields(Maps, Saved):
         X: Any = None,
         Y: Any = None,
         *,
+        group: str | None = None,
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
@@ -199,12 +201,12 @@ class TwoFields(Maps, Saved):
 
         Parameters
         ----------
-        store, overwrite, storage_options
+        store, group, overwrite, storage_options
             As there.
         X, Y : optional
             Both fields, whose scores are streamed into the store.
         """
-        self._save_with(zarr_output(store, overwrite, storage_options), X, Y)
+        self._save_with(zarr_output(store, overwrite, storage_options, group), X, Y)
 
     def to_netcdf(
         self, path: str | os.PathLike, X: Any = None, Y: Any = None, *, overwrite: bool = False
@@ -278,7 +280,7 @@ class TwoFields(Maps, Saved):
             raise ValueError("Give both X and Y for their scores, or neither.")
         return () if X is None else self.transform(X, Y)
 
-    def _save_with(self, output: AnyOutput, X: Any, Y: Any) -> None:
+    def _save_with(self, output: Output, X: Any, Y: Any) -> None:
         with ExitStack() as limits:
             for field, data in zip(self._checked._fields, (X, Y), strict=True):
                 limits.enter_context(field._model.within_memory(_as_table(data)))

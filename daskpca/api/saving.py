@@ -9,23 +9,21 @@ import xarray as xr
 from sklearn.base import BaseEstimator
 from zarr.abc.store import Store
 
-from daskpca import store as stores
 from daskpca.credentials import guarded
 from daskpca.engine.machine import despite_lost_operands
-from daskpca.store import objects
-from daskpca.store.files import NETCDF
-from daskpca.store.outputs import Output, read_netcdf
+from daskpca.store import results
+from daskpca.store.outputs import NETCDF, ZARR, Output
 from daskpca.store.schema import Groups
-
-AnyOutput = Output | objects.ObjectOutput
 
 
 def zarr_output(
-    store: str | os.PathLike | Store, overwrite: bool, storage_options: Mapping[str, Any] | None
-) -> AnyOutput:
-    if isinstance(store, Store):
-        return objects.ObjectOutput(store, overwrite)
-    if (output := Output(store, overwrite, storage_options)).format is not None:
+    store: str | os.PathLike | Store,
+    overwrite: bool,
+    storage_options: Mapping[str, Any] | None,
+    group: str | None,
+) -> Output:
+    output = Output(store, overwrite, storage_options, group=group)
+    if output.format != ZARR:
         raise ValueError(
             f"{output.location} is named as a {output.format} file, and this writes a Zarr "
             "store. End the name in .zarr, or use to_netcdf."
@@ -34,7 +32,8 @@ def zarr_output(
 
 
 def netcdf_output(path: str | os.PathLike, overwrite: bool) -> Output:
-    if (output := Output(path, overwrite)).format != NETCDF:
+    output = Output(path, overwrite)
+    if output.format != NETCDF:
         raise ValueError(f"{output.location} is not named as a NetCDF file. End it in .nc.")
     return output
 
@@ -65,17 +64,24 @@ class Saved(BaseEstimator, abc.ABC):
         -------
         model
         """
-        return cls._restored(*read_netcdf(path))
+        with results.reading_netcdf(path) as contents:
+            return cls._restored(*contents)
 
     @classmethod
     def from_zarr(
-        cls, store: str | os.PathLike | Store, *, storage_options: Mapping[str, Any] | None = None
+        cls,
+        store: str | os.PathLike | Store,
+        *,
+        group: str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> Self:
         """Load a saved model.
 
         Parameters
         ----------
         store : path, URL or Zarr store object
+        group : str, optional
+            The path of the model within the store.
         storage_options : mapping, optional
             fsspec's options for a URL.
 
@@ -84,11 +90,7 @@ class Saved(BaseEstimator, abc.ABC):
         model
             It does everything that the saved one did, and no longer needs the store.
         """
-        with (
-            objects.reading(store)
-            if isinstance(store, Store)
-            else stores.reading(store, storage_options)
-        ) as contents:
+        with results.reading_zarr(store, storage_options, group) as contents:
             return cls._restored(*contents)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -101,7 +103,7 @@ class Saved(BaseEstimator, abc.ABC):
         except ValueError:  # not fitted, or a stream that cannot be decomposed yet
             return repr(self)
 
-    def _save(self, output: AnyOutput, scores: Callable[[], Any]) -> None:
+    def _save(self, output: Output, scores: Callable[[], Any]) -> None:
         """The scores are made anew if a worker is lost with the model that they need."""
         groups = self._to_groups()
         output = output._replace(progress=getattr(self, "progress", None))

@@ -1,25 +1,30 @@
 """The commands that put a stored model to work on data: transform and map."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import click
 import numpy as np
 import xarray as xr
 
-from daskpca import PCA, store
+from daskpca import PCA
 from daskpca.cli import reports
-from daskpca.cli.places import check_npy_is_scores
+from daskpca.cli.places import check_apart, is_same_place
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.showing import stored_result
+from daskpca.credentials import redact
 from daskpca.inputs import kind_of
 from daskpca.inputs.coords import COMPONENT, component_coords, index_coords, make_way
-from daskpca.inputs.layout import FEATURE
+from daskpca.inputs.layout import FEATURE, Layout
 from daskpca.inputs.time.series import of_unknown_stamping
 from daskpca.model.maps import Statistic
+from daskpca.store.appending import earlier_output, origin_of
 from daskpca.store.checks import FORMAT_ATTRIBUTE
-from daskpca.store.outputs import sizes_in
+from daskpca.store.new_samples import new_samples
+from daskpca.store.outputs import Output, Sizes, sizes_in
 
+_METHODS = {"scores": "transform", "denoised": "denoise", "filled": "fill"}
 _MAPS: dict[Statistic, str] = {
     "regression": "regression",
     "correlation": "correlation",
@@ -29,25 +34,39 @@ _MAPS: dict[Statistic, str] = {
 
 @with_setting
 def transform(
-    result: str, sources: tuple[str, ...], output: str, denoise: bool, fill: bool, setting: Setting
+    result: str,
+    sources: tuple[str, ...],
+    output: str,
+    denoise: bool,
+    fill: bool,
+    append: bool,
+    setting: Setting,
 ) -> None:
     """Write the scores, or the denoised or filled values, of the sources."""
     if denoise and fill:
         raise click.UsageError("Give only one of --denoise and --fill.")
-    target = setting.output(output, [result, *sources], only_scores=not (denoise or fill))
-    with stored_result(result, setting.storage_options) as (model, _):
+    if append and setting.overwrite:
+        raise click.UsageError("Give only one of --append and --overwrite.")
+    product = _product(denoise, fill)
+    if append:
+        target = _output_to_extend(output, result, sources, product, setting)
+    else:
+        target = setting.output(output, [result, *sources], only_scores=product == "scores")
+    with stored_result(result, setting.storage_options) as (model, root):
+        target = target._replace(origin=origin_of(root, product))
+    with earlier_output(target) if append else nullcontext() as earlier:
         data = setting.open(sources, model.variables_, _sample_dims(model), allow_nameless=True)
-    check_npy_is_scores(target, model.n_components_)
-    with setting.running(), model._model.within_memory(data, denoise or fill):
-        if denoise or fill:
-            values = model.denoise(data) if denoise else model.fill(data)
-            target.write(
-                dataset := kind_of(values).to_xarray(values, "denoised" if denoise else "filled")
-            )
-            sizes = sizes_in(dataset)
-        else:
-            sizes = target.write_scores(model.transform(data), _vector_name(data, model))
-    _report(output, sizes, setting)
+        layout = kind_of(data).match(data, model._layout)[0].layout
+        with setting.running(), model._model.within_memory(data, product != "scores"):
+            apply = getattr(model, _METHODS[product])
+            if earlier is None:
+                sizes = _write(target, apply(data), product, _vector_name(layout))
+                _report("Wrote", output, sizes, setting)
+            elif new := new_samples(data, layout.sample_dims, earlier):
+                sizes = earlier.append(apply(new.data), product, new.dim, _vector_name(layout))
+                _report("Appended to", output, sizes, setting)
+            else:
+                _report("There are no new samples for", output, {}, setting)
 
 
 @with_setting
@@ -58,7 +77,7 @@ def map_field(
     target = setting.output(output, [result, *sources])
     with stored_result(result, setting.storage_options) as (model, stored):
         if "scores" not in stored:
-            raise ValueError(f"{store.redact(result)} holds no scores. Fit it without --no-scores.")
+            raise ValueError(f"{redact(result)} holds no scores. Fit it without --no-scores.")
         scores = _own_coords(stored["scores"]).load()
         predates_periods = stored.attrs[FORMAT_ATTRIBUTE] < 3
     data = setting.open(sources, variables, [])
@@ -67,7 +86,35 @@ def map_field(
     with setting.running():
         maps = model._maps(data, scores, list(_MAPS))
         target.write(dataset := _as_dataset(maps))
-    _report(output, sizes_in(dataset), setting)
+    _report("Wrote", output, sizes_in(dataset), setting)
+
+
+def _product(denoise: bool, fill: bool) -> str:
+    """What `transform` makes, by the name that it has in an output."""
+    if denoise:
+        return "denoised"
+    return "filled" if fill else "scores"
+
+
+def _output_to_extend(
+    output: str, result: str, sources: Sequence[str], product: str, setting: Setting
+) -> Output:
+    """It may be the result itself, whose own scores then go on."""
+    options = setting.storage_options
+    check_apart(output, sources, options)
+    if not is_same_place(output, result, options):
+        check_apart(output, [result], options)
+    target = Output(output, storage_options=options)
+    target.check_format(only_scores=product == "scores")
+    return target
+
+
+def _write(target: Output, values: Any, product: str, vector: str | None) -> Sizes:
+    if product == "scores":
+        return target.write_scores(values, vector)
+    dataset = kind_of(values).to_xarray(values, product)
+    target.write(dataset)
+    return sizes_in(dataset)
 
 
 def _sample_dims(model: PCA) -> Sequence:
@@ -75,9 +122,8 @@ def _sample_dims(model: PCA) -> Sequence:
     return list(dims) if isinstance(dims, list | tuple) else [dims]
 
 
-def _vector_name(data: Any, model: PCA) -> str | None:
+def _vector_name(layout: Layout) -> str | None:
     """The name of the input's column, if that is one of vectors."""
-    layout = kind_of(data).match(data, model._layout)[0].layout
     return str(layout.variables[0]) if len(layout.variables) == len(layout.widths) == 1 else None
 
 
@@ -102,7 +148,7 @@ def _of_matrix(values: Any) -> xr.DataArray:
     return array if columns is None else array.assign_coords(index_coords(columns, FEATURE))
 
 
-def _report(output: str, sizes: dict, setting: Setting) -> None:
-    shown = store.redact(output)
-    text = f"Wrote {shown}\n{reports.contents_text(sizes)}"
+def _report(deed: str, output: str, sizes: Sizes, setting: Setting) -> None:
+    shown = redact(output)
+    text = f"{deed} {shown}\n{reports.contents_text(sizes)}".rstrip()
     reports.show(text, {"output": shown, "contents": sizes}, setting.as_json)

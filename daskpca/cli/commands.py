@@ -4,7 +4,6 @@ Each imports what does its work only when it runs, since NumPy, xarray, Dask and
 seconds to load, and ``--help`` and a wrong option need none of them.
 """
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -85,18 +84,20 @@ def mca(**given: Any) -> None:
 @click.argument("output")
 @click.option("--denoise", is_flag=True, help="Write the reconstructed data instead of scores.")
 @click.option("--fill", is_flag=True, help="Write the data with its gaps estimated instead.")
+@click.option("--append", is_flag=True, help="Add only the samples that OUTPUT does not have yet.")
 @options.of_setting
 def transform(**given: Any) -> None:
     """Project new data on a stored model.
 
     The model's variables or columns, and its region, are taken from SOURCE and matched by label.
-    The suffix of OUTPUT sets its format: .nc, for scores also .csv, .parquet and .npy, and
-    otherwise Zarr.
+    The suffix of OUTPUT sets its format: .nc, for scores also .csv, .npy, .parquet and, for a
+    folder of shards, .parquet/, and otherwise Zarr.
 
     \b
     Examples:
       daskpca transform eof.nc 2024/*.nc index.csv
-      daskpca transform pca.zarr shards/ reduced.parquet --keep id
+      daskpca transform pca.zarr shards/ reduced.parquet/ --keep id
+      daskpca transform eof.zarr s3://bucket/sst.zarr s3://bucket/index.zarr --append
       daskpca transform eof.zarr sst.zarr smooth.zarr --denoise
     """
     from daskpca.cli import applying
@@ -144,12 +145,12 @@ def info(**given: Any) -> None:
 
 @click.command()
 @click.argument("result")
-@click.argument("picture", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("picture")
 @options.storage_options
 def plot(**given: Any) -> None:
     """Draw a stored model and its scores on one page.
 
-    The suffix of PICTURE sets its format. An earlier picture of that name is replaced.
+    The suffix of PICTURE sets its format. A picture that daskpca drew earlier is replaced.
 
     \b
     Examples:

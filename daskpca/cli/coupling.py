@@ -3,13 +3,14 @@
 import dataclasses
 from typing import Any
 
-from daskpca import MCA, store
+from daskpca import MCA
 from daskpca.api.opening import matches
 from daskpca.cli import reports
 from daskpca.cli.fitting import samples_of
 from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
+from daskpca.credentials import redact
 from daskpca.inputs.files import holds_table
 
 
@@ -46,6 +47,6 @@ def mca(
         model.fit(*fields)
         with rescuing(model):
             model._save_with(output, *([None, None] if no_scores else fields))
-    shown = store.redact(result)
+    shown = redact(result)
     facts = {"result": shown, **reports.model_facts(model)}
     return reports.show(f"{model.summary()}\nWrote {shown}", facts, setting.as_json)

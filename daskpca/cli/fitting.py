@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from daskpca import PCA, store
+from daskpca import PCA
 from daskpca.api import signs
 from daskpca.cli import reports
 from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
+from daskpca.credentials import redact
 from daskpca.inputs import cf
 from daskpca.inputs.grids.feature_lookup import feature_at
 from daskpca.store.outputs import Output
@@ -51,7 +52,7 @@ def fit(
             return reports.show(str(plan), asdict(plan), setting.as_json)
         finish = functools.partial(_finish, model, wanted, output)
         model._fit(data, with_scores=not no_scores, then=finish)
-    shown = store.redact(result)
+    shown = redact(result)
     facts = {"result": shown, **reports.model_facts(model)}
     return reports.show(f"{model.summary()}\nWrote {shown}", facts, setting.as_json)
 

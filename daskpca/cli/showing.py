@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,9 +10,13 @@ import xarray as xr
 from daskpca import CCA, MCA, PCA, plotting
 from daskpca.cli import reports
 from daskpca.cli.places import check_apart
-from daskpca.credentials import StorageOptions
+from daskpca.credentials import StorageOptions, redact
 from daskpca.errors import require
-from daskpca.store.outputs import reading, sizes_in
+from daskpca.inputs.files.location import locate
+from daskpca.store import commit
+from daskpca.store.formats import pictures
+from daskpca.store.outputs import sizes_in
+from daskpca.store.results import reading
 from daskpca.store.schema import ESTIMATOR
 
 
@@ -25,18 +28,20 @@ def info(result: str, storage_options: StorageOptions, as_json: bool) -> None:
     reports.show(f"{model.summary()}\nStored:\n{reports.contents_text(sizes)}", facts, as_json)
 
 
-def plot(result: str, picture: Path, storage_options: StorageOptions) -> None:
+def plot(result: str, picture: str, storage_options: StorageOptions) -> None:
     """Draw the summary page of a stored model."""
-    check_apart(str(picture), [result], storage_options)
+    check_apart(picture, [result], storage_options)
+    location = locate(picture, storage_options).uncached()
     figure = require("matplotlib.figure", "plot").Figure()  # not pyplot's, which seeks a display
-    if picture.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+    if pictures.format_of(location) not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"{picture} names no picture format. End it in .png, .pdf or .svg.")
+    commit.check_reachable(location)
+    pictures.check(location)
     with any_result(result, storage_options) as (model, stored):
         pair = [stored[name] for name in ("x_scores", "y_scores") if name in stored]
         plotting.summary(model, stored.get("scores", pair or None), figure=figure)
-    picture.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(picture, dpi=120)
-    click.echo(f"Wrote {picture}")
+    pictures.write(location, figure)
+    click.echo(f"Wrote {redact(picture)}")
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from daskpca.errors import InputChangedError, Message, Option
 from daskpca.inputs.files.location import Location
 from daskpca.numerics.packing import digest
 from daskpca.solvers.job import Job
-from daskpca.store import commit, files
+from daskpca.store import commit
 
 _OWNER = "daskpca-checkpoint.json"
 _OWN_NAME = re.compile(rf"\.?([0-9a-f]{{40}}\.npz|{re.escape(_OWNER)})(\.partial-[0-9a-f]+)?")
@@ -108,8 +108,7 @@ class Checkpoint:
         )
 
     def _write(self, name: str, content: bytes) -> None:
-        with files.transaction(self._location / name, lambda: None) as draft:
-            draft.write_bytes(content)
+        commit.put(self._location, name, content)
         self._names.add(name)
 
     def _remove(self, names: set[str]) -> None:

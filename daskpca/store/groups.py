@@ -18,6 +18,7 @@ import xarray as xr
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
 from daskpca.store import attributes, values
+from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
 from daskpca.store.tagged import tag, untag
 
 RECIPE = "daskpca_labels"
@@ -36,6 +37,17 @@ class PlainArray(NamedTuple):
 class PlainGroup(NamedTuple):
     arrays: dict[str, PlainArray]
     attrs: dict[str, Any]
+
+
+Contents = tuple[xr.Dataset, dict[str, xr.Dataset]]
+"""The root of a result, and its subgroups by their names."""
+
+
+def plain_groups(root: xr.Dataset, groups: Mapping[str, xr.Dataset]) -> dict[str, PlainGroup]:
+    """A whole result as numbers, text and JSON, by the names of its groups. The root's is ""."""
+    stamped = root.assign_attrs({FORMAT_ATTRIBUTE: FORMAT})
+    others = {name: to_plain(group) for name, group in groups.items()}
+    return {"": to_plain(stamped, list(groups)), **others}
 
 
 def to_plain(dataset: xr.Dataset, subgroups: Collection[str] = ()) -> PlainGroup:
@@ -80,10 +92,12 @@ def from_plain(plain: xr.Dataset) -> xr.Dataset:
     variables = {
         key: _restored(plain.variables[key], recipe["variables"][key], names)
         for key in recipe["variables"]
+        if key in plain.variables
     }
     stacked = [
         _stacked(names[dim], {names[key]: variables.pop(key) for key in levels}, levels.values())
         for dim, levels in recipe["stacked"].items()
+        if dim in plain.dims
     ]
     dataset = xr.Dataset(
         {names[key]: v for key, v in variables.items() if key not in recipe["coords"]},

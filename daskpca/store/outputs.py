@@ -1,138 +1,198 @@
-"""Writes and reads a result in the format that its name asks for."""
+"""Writes a result in the format that its name asks for."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+import os
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path, PurePosixPath
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import xarray as xr
+from zarr.abc.store import Store
 
-from daskpca import store
 from daskpca.credentials import StorageOptions, redacting
 from daskpca.errors import require
 from daskpca.inputs import kind_of
 from daskpca.inputs.files.location import Location, StorePath, locate
-from daskpca.store import checks, commit, files, netcdf, tables
-from daskpca.store.groups import from_plain, recipe_of
+from daskpca.store import commit, refusals
+from daskpca.store.formats import (
+    csv_files,
+    netcdf,
+    npy_files,
+    parquet_files,
+    parquet_shards,
+    single_files,
+    zarr_parents,
+    zarr_stores,
+)
+from daskpca.store.formats.rows import Rows
+from daskpca.store.groups import plain_groups
+from daskpca.store.places import Place, StorePrefix
 
-_IS_OURS = {
-    files.NETCDF: netcdf.is_ours,
-    files.CSV: tables.is_our_csv,
-    files.PARQUET: tables.is_our_parquet,
-    files.NPY: tables.is_our_npy,
+ZARR = ".zarr"
+NETCDF = ".nc"
+CSV = ".csv"
+PARQUET = ".parquet"
+SHARDS = ".parquet/"
+NPY = ".npy"
+
+FILE_FORMATS: dict[str, single_files.FileFormat] = {
+    NETCDF: netcdf,
+    CSV: csv_files,
+    PARQUET: parquet_files,
+    NPY: npy_files,
 }
-_NEEDS = {files.NETCDF: ("netCDF4", "netcdf"), files.PARQUET: ("pyarrow", "parquet")}
-Contents = tuple[xr.Dataset, dict[str, xr.Dataset]]
+_SYNONYMS = {".nc4": NETCDF, ".parq": PARQUET, ".pq": PARQUET}
+_NOT_WRITTEN = re.compile(
+    r"\.(cdf|netcdf|h5|h5ad|hdf[45]?|gri?b2?|tiff?|tsv|txt|json|xlsx?|arrow|feather|npz|mat|pkl"
+    r"|pickle|joblib|png|pdf|svg|jpe?g|zip|gz|tar)"
+)
+_NEEDS = {
+    NETCDF: ("netCDF4", "netcdf"),
+    PARQUET: ("pyarrow", "parquet"),
+    SHARDS: ("pyarrow", "parquet"),
+}
+
+Sizes = dict[str, dict[str, int]]
+"""The size along each dimension, for each variable."""
 
 
 class Output(NamedTuple):
-    """A place to write to, whole or not at all."""
+    """A place to write to, whole or not at all.
 
-    path: StorePath
+    Call `check` before the work that leads to a write. The write itself looks again at what is
+    there only when it is about to take its place.
+    """
+
+    path: StorePath | Store
     overwrite: bool = False
     storage_options: StorageOptions = None
     progress: bool | None = None
+    group: str | None = None
+    """The path of a Zarr result within its store."""
+    origin: int = 0
+    """Which model makes the values, and how, for a later append to compare."""
 
     @property
     def location(self) -> Location:
-        with redacting(self.path, self.storage_options):
-            return locate(self.path, self.storage_options).uncached()
+        with self.redacting():
+            return locate(self.path, self.storage_options).uncached()  # type: ignore[arg-type]
 
     @property
-    def format(self) -> str | None:
-        """A suffix, or None for Zarr."""
-        return files.format_of(self.location)
+    def format(self) -> str:
+        """One of the suffixes above. A name that is of no known format means Zarr."""
+        if isinstance(self.path, Store):
+            return ZARR
+        suffix = suffix_of(self.location)
+        if _NOT_WRITTEN.fullmatch(suffix):
+            raise ValueError(
+                f"{self.location} is named as a {suffix} file, which daskpca does not write. End "
+                "the name in .zarr or .nc, or for scores in .parquet, .csv or .npy."
+            )
+        if suffix == PARQUET and os.fspath(self.path).endswith(("/", os.sep)):
+            return SHARDS
+        return suffix if suffix in FILE_FORMATS else ZARR
+
+    def redacting(self) -> AbstractContextManager:
+        return redacting(self.path, self.storage_options)
 
     def check(self, only_scores: bool = False) -> None:
         """Refuse now what would otherwise be refused when the work is done."""
-        location, suffix = self.location, self.format
-        if suffix not in (None, files.NETCDF) and not only_scores:
+        self.check_format(only_scores)
+        form = self.format
+        with self.redacting():
+            place = self._lineage[-1]
+            commit.check_writable(place)
+            if form == ZARR:
+                zarr_parents.zarr_format_within(self._lineage)
+                zarr_stores.check(place, self.overwrite)
+            elif form == SHARDS:
+                parquet_shards.check(self.location, self.overwrite)
+            else:
+                single_files.check(self.location, FILE_FORMATS[form], self.overwrite)
+            commit.check_reachable(place)
+
+    def check_format(self, only_scores: bool) -> None:
+        form = self.format
+        if form not in (ZARR, NETCDF) and not only_scores:
             raise ValueError(
-                f"{location} is named as a {suffix} file, which can hold only scores. End the name "
-                "in .zarr or .nc; `daskpca transform` then writes the scores in any format."
+                f"{self.location} is named as a {form} file, which can hold only scores. End the "
+                "name in .zarr or .nc; `daskpca transform` then writes the scores in any format."
             )
-        if suffix in _NEEDS:
-            require(*_NEEDS[suffix])
-        with redacting(self.path, self.storage_options):
-            if suffix is None:
-                return commit.check_writable(location, self.overwrite)
-            return files.check_writable(location, self.overwrite, _IS_OURS[suffix])
+        if form in _NEEDS:
+            require(*_NEEDS[form])
 
     def write(
         self, dataset: xr.Dataset, groups: Mapping[str, xr.Dataset] = MappingProxyType({})
     ) -> None:
-        self.check()
-        if self.format is None:
-            options = self._asdict()
-            return store.write(options.pop("path"), dataset, groups, **options)
-        with self._file() as draft:
-            return netcdf.write(draft, store.plain_groups(dataset, groups), self.progress)
+        """Write a Dataset and its subgroups as Zarr or NetCDF, streaming the lazy variables."""
+        with self.redacting():
+            plain = plain_groups(dataset, groups)
+            if self.format == NETCDF:
+                with self._sealed_file() as path:
+                    netcdf.write(path, plain, self.progress)
+                return
+            lineage = self._lineage
+            zarr_format = zarr_parents.zarr_format_within(lineage)
+            documents = zarr_stores.write(
+                lineage[-1],
+                plain,
+                overwrite=self.overwrite,
+                origin=self.origin,
+                zarr_format=zarr_format,
+                progress=self.progress,
+            )
+            zarr_parents.enlist(lineage, zarr_parents.names_in(self.group), documents, zarr_format)
 
-    def write_scores(self, scores: Any, vector: str | None = None) -> dict[str, dict]:
-        """Of any kind. Returns the sizes of what was written.
-
-        In Parquet they are one column of this ``vector``'s name, if one is given.
-        """
-        kind = kind_of(scores)
-        if self.format in (None, files.NETCDF):
-            self.write(dataset := kind.to_xarray(scores, "scores"))
+    def write_scores(self, scores: Any, vector: str | None = None) -> Sizes:
+        """Write scores of any kind. In Parquet they are one column named `vector`, if given."""
+        form = self.format
+        if form in (ZARR, NETCDF):
+            dataset = kind_of(scores).to_xarray(scores, "scores")
+            self.write(dataset)
             return sizes_in(dataset)
-        self.check(only_scores=True)
-        if (parts := kind.to_tables(scores)) is None:
-            rows = tables.Rows.of_array(kind.to_xarray(scores, "scores")["scores"], self.progress)
-        else:
-            rows = tables.Rows.of_tables(parts, len(scores.columns))
-        with self._file() as draft:
-            if self.format == files.PARQUET:
-                tables.write_parquet(draft, rows, vector)
+        with self.redacting():
+            rows = Rows.of(scores, self.progress)
+            if form == SHARDS:
+                parquet_shards.write(self.location, rows, vector, self.overwrite, self.origin)
             else:
-                (tables.write_csv if self.format == files.CSV else tables.write_npy)(draft, rows)
+                self._write_table(rows, vector)
         return {"scores": rows.sizes}
 
-    @contextmanager
-    def _file(self) -> Iterator[Path]:
-        check = functools.partial(self.check, only_scores=True)
-        with (
-            redacting(self.path, self.storage_options),
-            files.transaction(self.location, check) as draft,
-        ):
-            yield draft
+    def _write_table(self, rows: Rows, vector: str | None) -> None:
+        form, location = self.format, self.location
+        if form == NPY and location.is_file() and not npy_files.may_hold_scores(location, rows.k):
+            raise refusals.left_alone(location, refusals.NOT_OURS)
+        with self._sealed_file() as path:
+            if form == CSV:
+                csv_files.write(path, rows.tables(), rows.k, earlier=None)
+            elif form == NPY:
+                npy_files.write(path, rows.tables(), rows.sizes)
+            else:
+                tables = (parquet_files.as_arrow(table, rows.k, vector) for table in rows.tables())
+                parquet_files.write(path, tables)
+
+    def _sealed_file(self) -> AbstractContextManager[Path]:
+        form = FILE_FORMATS[self.format]
+        check = functools.partial(single_files.check, self.location, form, self.overwrite)
+        return single_files.sealed(self.location, form, self.origin, check)
+
+    @property
+    def _lineage(self) -> list[Place]:
+        """The store, and each group within it down to the one that is written."""
+        store = StorePrefix(self.path) if isinstance(self.path, Store) else self.location
+        return zarr_parents.lineage(store, zarr_parents.names_in(self.group))
 
 
-def sizes_in(dataset: xr.Dataset) -> dict[str, dict[str, int]]:
-    """The dimensions and sizes of each variable."""
+def suffix_of(location: Location) -> str:
+    suffix = PurePosixPath(location.root).suffix.lower()
+    return _SYNONYMS.get(suffix, suffix)
+
+
+def sizes_in(dataset: xr.Dataset) -> Sizes:
     return {
         str(name): {str(dim): size for dim, size in variable.sizes.items()}
         for name, variable in dataset.data_vars.items()
     }
-
-
-def read_netcdf(path: StorePath) -> Contents:
-    location = locate(path, None)
-    if location.url is not None:
-        raise ValueError(
-            f"{location} is NetCDF, which is read from a file system only. Download it."
-        )
-    if not location.is_file():
-        raise FileNotFoundError(f"There is no file at {location}. A folder is for PCA.from_zarr.")
-    plain = netcdf.read(Path(location.root))
-    checks.require_known_format(location, plain[""].attrs[checks.FORMAT_ATTRIBUTE])
-    if lacking := set(recipe_of(plain[""].attrs)["groups"]) - set(plain):
-        raise ValueError(
-            f"{location} has lost its group {min(lacking)!r}, as a file that CDO has rewritten "
-            "does. Give the file that daskpca wrote."
-        )
-    return from_plain(plain.pop("")), {name: from_plain(group) for name, group in plain.items()}
-
-
-@contextmanager
-def reading(path: StorePath, storage_options: StorageOptions = None) -> Iterator[Contents]:
-    """A result of either format."""
-    location = Output(path, storage_options=storage_options).location
-    if location.is_file() if location.url is None else location.root.endswith(files.NETCDF):
-        yield read_netcdf(path)
-    else:
-        with store.reading(path, storage_options) as contents:
-            yield contents

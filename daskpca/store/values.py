@@ -39,8 +39,7 @@ def to_plain(values: Values) -> Plain:
     if values.dtype.kind in "mM":
         return _times_to_plain(values)
     if _is_one_calendar(values):
-        counts = xr.coders.CFDatetimeCoder().encode(xr.Variable("date", values.ravel()))
-        return Plain(counts.values.reshape(values.shape), counts.attrs, {"cftime": counts.attrs})
+        return _cftime_to_plain(values)
     return _objects_to_plain(values)
 
 
@@ -71,6 +70,16 @@ def _times_to_plain(values: np.ndarray) -> Plain:
     else:
         attrs = {"units": units, "dtype": values.dtype.name}
     return Plain(values.astype("int64"), attrs, {"dtype": values.dtype.name})
+
+
+def _cftime_to_plain(values: np.ndarray) -> Plain:
+    """Seconds since the first day, which will also count any dates that are appended later."""
+    first = values.flat[0]
+    step = "microseconds" if any(date.microsecond for date in values.flat) else "seconds"
+    units = f"{step} since {first.year:04}-{first.month:02}-{first.day:02}"
+    dates = xr.Variable("date", values.ravel(), encoding={"units": units, "dtype": np.int64})
+    counts = xr.coders.CFDatetimeCoder().encode(dates)
+    return Plain(counts.values.reshape(values.shape), counts.attrs, {"cftime": counts.attrs})
 
 
 def _is_one_calendar(values: np.ndarray) -> bool:

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import re
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from urllib.parse import parse_qsl
 
 import fsspec
@@ -14,6 +16,7 @@ from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import StorePath as ZarrPath
 
 from daskpca.credentials import StorageOptions, redact, require_unmasked
 from daskpca.engine.retries import waits
@@ -40,6 +43,9 @@ class Location:
     url: str | None = None  # None on the local file system
     options: dict = field(default_factory=dict)
 
+    is_shared: ClassVar[bool] = True
+    """The workers of a cluster are taken to reach it too."""
+
     def __str__(self) -> str:
         return self.root if self.url is None else redact(self.url)
 
@@ -61,6 +67,33 @@ class Location:
             threaded = AsyncFileSystemWrapper(self.fs, asynchronous=True)
             return FsspecStore(threaded, read_only=read_only, path=self.root)
         return FsspecStore.from_url(self.url, self.options, read_only=read_only)
+
+    def zarr_path(self, *, read_only: bool = False) -> ZarrPath:
+        return ZarrPath(self.zarr_store(read_only=read_only))
+
+    @contextmanager
+    def downloaded(self) -> Iterator[Path]:
+        """The path of this file or, if it lies behind a URL, of a temporary copy."""
+        if self.url is None:
+            yield Path(self.root)
+            return
+        with tempfile.TemporaryDirectory(prefix="daskpca-") as parent:
+            copy = Path(parent, "copy")
+            self.fs.get_file(self.root, str(copy))
+            yield copy
+
+    def exists(self) -> bool:
+        self.fs.invalidate_cache()
+        return self.fs.exists(self.root)
+
+    def version(self, key: str) -> object:
+        """What changes when the key is written anew; None if it is absent."""
+        self.fs.invalidate_cache()
+        try:
+            facts = self.fs.info((self / key).root)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return tuple(facts.get(name) for name in ("size", "ino", "mtime", "ETag", "LastModified"))
 
     def has(self, key: str) -> bool:
         with suppress(PermissionError):  # how a bucket that hides its listing says no

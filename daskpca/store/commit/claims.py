@@ -1,0 +1,89 @@
+"""The commit of a place that has no rename: a prefix on an object store, or a store object.
+
+The writer creates a claim on condition that there is none, which shuts out a second writer. The
+format must then keep a partial write from opening, as Zarr does until its root is written.
+"""
+
+import json
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from daskpca.inputs.files.location import Location
+from daskpca.store import refusals
+from daskpca.store.commit.drafts import Draft, in_threads
+from daskpca.store.places import Place, StorePrefix
+
+_ROOT = "zarr.json"
+
+
+@contextmanager
+def claimed(place: Place, is_own: Callable[[str], bool], claim: str) -> Iterator[Draft]:
+    """The place itself as a draft. It must be vacant, but for an empty Zarr group."""
+    draft = Draft(place, claim)
+    with suppress(FileExistsError):  # it may be its own, sent again after a lost reply
+        place.put(claim, draft.token, mode="create")
+    if not draft.is_held():
+        raise refusals.claimed(place)
+    group = empty_group(place)
+    if place.entries() - {claim} != (set() if group is None else {_ROOT}):
+        draft.release()  # another writer came and went since the first check
+        raise refusals.overtaken(place)
+    try:
+        if group is not None:
+            place.delete(_ROOT)  # with it, a partial write would open
+        yield draft
+    except BaseException:
+        with suppress(Exception):  # the store may be out of reach: the first error says why
+            _remove_entries(place, is_own)
+            if group is not None:
+                place.put(_ROOT, group)
+            draft.release()
+        raise
+    with suppress(OSError):  # the result is whole, even for a writer who may not delete
+        draft.release()
+
+
+def empty_group(place: Place) -> bytes | None:
+    """The metadata of a Zarr group at this place, if that has no attributes."""
+    document = place.get(_ROOT)
+    with suppress(TypeError, ValueError):  # there is none, or it is not Zarr's
+        metadata = dict(json.loads(document))  # type: ignore[arg-type]
+        if metadata.get("node_type") == "group" and not metadata.get("attributes"):
+            return document
+    return None
+
+
+def _remove_entries(place: Place, is_own: Callable[[str], bool]) -> None:
+    """Delete what the write has made, and nothing that somebody has put beside it meanwhile."""
+    names = set(filter(is_own, place.entries()))
+    keys = [key for key in place.files() if key.partition("/")[0] in names]
+    for key in names.intersection(keys):  # the root first, so that nothing opens half deleted
+        place.delete(key)
+    in_threads(place.delete, [key for key in keys if key not in names])
+    if isinstance(place, StorePrefix):
+        for name in names.difference(keys):
+            (place / name).clear()  # a store on a file system would keep the empty folders
+
+
+def probe(location: Location) -> None:
+    """Write an object and delete it: a policy may hide the bucket, or allow only reads."""
+    key = f".daskpca-probe-{secrets.token_hex(6)}"
+    try:
+        with suppress(FileExistsError):  # its own, sent again after a lost reply
+            location.put(key, b"", mode="create")
+    except FileNotFoundError:
+        raise FileNotFoundError(
+            f"Cannot write {location}: there is no such bucket. Create it."
+        ) from None
+    except PermissionError as error:
+        raise PermissionError(
+            f"Cannot write {location}: {error}. Use credentials that may write there."
+        ) from error
+    except OSError as error:
+        raise OSError(
+            f"Cannot write {location}: {error}. A store must take conditional writes "
+            "(If-None-Match), which keep two writers apart. Write to a folder, and copy that."
+        ) from error
+    with suppress(OSError):
+        location.delete(key)

@@ -1,0 +1,1 @@
+"""The formats of an output: how each is written, read, and known again as untouched."""

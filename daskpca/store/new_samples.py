@@ -1,0 +1,144 @@
+"""Which samples of a source an earlier output lacks. Only labels are read for that."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.engine.writing import cut_before
+from daskpca.errors import Message, Option
+from daskpca.inputs import kind_of
+from daskpca.inputs.coords import taken
+from daskpca.store.appending import Earlier
+from daskpca.store.tagged import is_cftime
+
+_MONTH_LENGTH = len("2000-01")
+_SURELY_MONTHLY = 2  # two days in a row may lie in two months
+
+
+class NewSamples(NamedTuple):
+    data: Any
+    dim: str
+    """Along which they follow the earlier ones."""
+
+
+def new_samples(data: Any, sample_dims: Sequence[Hashable], earlier: Earlier) -> NewSamples | None:
+    """The part of the data whose labels the earlier output lacks; None if it has them all."""
+    if isinstance(data, xr.DataArray | xr.Dataset):
+        return _of_field(data, sample_dims, earlier)
+    if hasattr(data, "map_partitions") and data.index.name is not None:
+        return _of_table(data, earlier)
+    raise _unlabelled()
+
+
+def _of_field(data: Any, sample_dims: Sequence[Hashable], earlier: Earlier) -> NewSamples | None:
+    places = {}
+    for dim in sample_dims:
+        if dim in data.indexes:
+            earlier.require_comparable(data[dim])
+            places[dim] = np.flatnonzero(_are_new(data.indexes[dim], str(dim), earlier))
+    if not places:
+        raise _unlabelled()
+    longer = [dim for dim in places if len(places[dim])]
+    if not longer:
+        return None
+    dim, *others = longer
+    for other in places.keys() - {dim}:
+        stored = earlier.labels(str(other))
+        if other in others or stored is None or stored.nunique() != data.sizes[other]:
+            raise ValueError(
+                f"The source differs from {earlier.location} along both {dim!r} and {other!r}, "
+                "and samples are appended along one dimension. Select the labels that the output "
+                "has along the other."
+            )
+    return NewSamples(_taken(data, dim, places[dim]), str(dim))
+
+
+def _taken(data: Any, dim: Hashable, places: np.ndarray) -> Any:
+    """The samples at these places, in chunks that need none of the samples before them."""
+
+    def cut(field: xr.DataArray) -> xr.DataArray:
+        if dim not in field.dims or not isinstance(field.data, da.Array):
+            return field
+        values = cut_before(field.data, field.dims.index(dim), int(places[0]))
+        return field.copy(deep=False, data=values)
+
+    if isinstance(data, xr.Dataset):
+        data = data.assign({name: cut(field).variable for name, field in data.items()})
+    else:
+        data = cut(data)
+    return taken(data, {dim: places})
+
+
+def _of_table(table: Any, earlier: Earlier) -> NewSamples | None:
+    labels, name = table.index.compute(), str(table.index.name)
+    new = labels[_are_new(labels, name, earlier)]
+    if new.empty:
+        return None
+    return NewSamples(kind_of(table).map(functools.partial(_rows_among, new), table), name)
+
+
+def _rows_among(labels: pd.Index, table: pd.DataFrame) -> pd.DataFrame:
+    return table[labels.get_indexer(table.index) >= 0]
+
+
+def _are_new(labels: pd.Index, name: str, earlier: Earlier) -> np.ndarray:
+    """For each label, whether the output lacks it. New dates must all follow the stored ones."""
+    stored = earlier.labels(name)
+    if stored is None:
+        raise ValueError(
+            f"{earlier.location} has no labels named {name!r}, by which new samples are told. Give "
+            "the sources and options that made it, or choose another path."
+        )
+    if not labels.is_unique:
+        raise ValueError(
+            f"The source's {name!r} repeats {labels[labels.duplicated()][0]}, so it does not tell "
+            "which samples are new. Write all of the output again."
+        )
+    own, stored = _comparable(labels, like=labels), _comparable(stored, like=labels)
+    is_new = ~own.isin(stored)
+    if is_new.any() and (labels.dtype.kind == "M" or is_cftime(labels[0])):
+        _require_later(own[is_new].min(), stored, earlier.location)
+    return is_new
+
+
+def _require_later(first: Any, stored: pd.Index, output: object) -> None:
+    """Refuse new dates that do not go on from the stored ones."""
+    new, last = (str(date).removesuffix("+00:00") for date in (first, stored.max()))
+    if first < stored.max():
+        raise ValueError(
+            f"The source has a sample at {new}, which {output} lacks, though it goes on to {last}. "
+            "Samples are appended only at the end: select those that come later, or write all of "
+            "it again."
+        )
+    months = stored.unique().astype(str).str[:_MONTH_LENGTH]
+    if len(months) > _SURELY_MONTHLY and months.is_unique and new[:_MONTH_LENGTH] in months:
+        raise ValueError(
+            f"{output} has one sample for a month, and that of {new} already, dated {last}. Select "
+            "the months that come later, or write all of it again."
+        )
+
+
+def _comparable(labels: pd.Index, like: pd.Index) -> pd.Index:
+    """Labels in a form that is the same whether they come from a source, a store or CSV's text."""
+    if like.dtype.kind == "M":
+        return pd.to_datetime(labels.astype(str), format="ISO8601", utc=True)
+    if like.dtype.kind in "iuf":
+        numbers = pd.Index(pd.to_numeric(labels.to_numpy()))
+        return numbers.astype(np.float32) if like.dtype == np.float32 else numbers
+    return pd.Index(list(map(str, labels)), dtype=object)
+
+
+def _unlabelled() -> ValueError:
+    return ValueError(
+        Message(
+            "The samples have no labels that tell which of them are new. Give a source with a time "
+            "coordinate, or a table with one column of dates or ids for ",
+            Option("keep"),
+            ".",
+        )
+    )

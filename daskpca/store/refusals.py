@@ -1,0 +1,69 @@
+"""The errors of the one rule for every destination.
+
+daskpca replaces only what it wrote and what is still as it wrote it, and only when it is asked to.
+"""
+
+from daskpca.errors import Message, Option
+from daskpca.store.places import Place, StorePrefix
+
+NOT_OURS = "daskpca did not write it, or it has been changed since"
+CHANGED = "it has been changed since daskpca wrote it"
+NOT_SHARED = "On a cluster, choose a file system or object store that every worker shares."
+
+
+def left_alone(place: Place, why: str) -> FileExistsError:
+    """For what may be the user's own work, which no option replaces."""
+    return FileExistsError(
+        f"{place} already exists and is left alone, whatever the options say: {why}. Choose "
+        "another path, or move away what is there."
+    )
+
+
+def needs_overwrite(place: Place) -> FileExistsError:
+    advice = f"{_taken(place)}. Choose another path, or replace it with "
+    return FileExistsError(Message(advice, Option("overwrite", True), "."))
+
+
+def cannot_swap(place: Place) -> FileExistsError:
+    advice = "Write to a new path, then delete the old one."
+    if isinstance(place, StorePrefix):
+        advice += " To overwrite a folder, give its path."
+    return FileExistsError(
+        f"{_taken(place)}, and overwrite is refused on an object store, which cannot swap one "
+        f"result for another. {advice}"
+    )
+
+
+def claimed(place: Place) -> FileExistsError:
+    return FileExistsError(
+        f"{place} already exists: another process is writing there, or was killed doing so. "
+        "Choose another path, or delete everything under this one once no writer is running."
+    )
+
+
+def overtaken(place: Place) -> FileExistsError:
+    return FileExistsError(f"{place} already exists: another writer got there first.")
+
+
+def written_meanwhile(place: Place) -> OSError:
+    return OSError(f"Another process wrote to {place} meanwhile. Run the command again.")
+
+
+def other_columns(place: Place | None, stored: list[str], new: list[str]) -> ValueError:
+    return ValueError(
+        f"{place or 'The output'} has the columns {', '.join(stored)}, and the new rows have "
+        f"{', '.join(new)}. Give sources and options like the earlier ones, or choose another path."
+    )
+
+
+def not_arrived(what: str, place: Place) -> OSError:
+    return OSError(
+        f"{what} was written but did not arrive in {place}, so the write was abandoned. "
+        + NOT_SHARED
+    )
+
+
+def _taken(place: Place) -> str:
+    if isinstance(place, StorePrefix):
+        return f"{place} holds a result already"
+    return f"{place} already exists"
