@@ -9,7 +9,7 @@ from daskpca.api.old_pickles import old_pickles
 from daskpca.api.opening import open
 from daskpca.api.pca import PCA
 from daskpca.errors import InputChangedError, ToleranceError, TooLargeError
-from daskpca.solvers.plan import Plan
+from daskpca.fitting.plan import Plan
 
 __all__ = [
     "CCA",

@@ -17,6 +17,8 @@ class Thresholds:
     """Stored chunks are joined along the samples until a strip of all features is this large."""
     most_strip_bytes: float = math.inf
     """A larger strip is read in slices, however much memory there is."""
+    most_block_bytes: int = 128 * MIB
+    """Of the lines that an exchange turns at once."""
     most_tile_rows: int = 2**19
     threaded_values: int = 2**21
     """A smaller array in memory is not split, because threads would cost more than they gain."""
@@ -36,10 +38,8 @@ class Thresholds:
     few_samples: int = 2048
     """Up to either, MCA is solved directly, and its fractions are exact."""
     small_factor_values: int = 2**22
-    float32_flops: float = 1e10
-    """From this much arithmetic, the covariance is multiplied in float32 where that suffices."""
     float32_values: float = 2e7
-    """From this many values, so are an iteration's products."""
+    """From this many values, products are made in float32 where that suffices."""
     least_patience: int = 10
     """An iteration that ``auto`` chose gets this many passes before a direct solver takes over."""
     basis_bytes: int = 400 * MIB
@@ -59,8 +59,8 @@ class Thresholds:
     """Of the machine's memory: nothing more is kept once less than this is free."""
     kept_for_scores_bytes: int = 256 * MIB
     """Data that is kept only to be read once more goes to disk beyond this."""
-    trial_bytes: int = 256 * MIB
-    """After this much, a scratch disk is given up if it is slower than the source."""
+    unreturned_bytes: float = 64e6
+    """What the allocator may hold on to, of the memory that one thread has freed."""
 
     # Waiting
     slow_seconds: float = 2.0

@@ -7,7 +7,7 @@ from unittest import mock
 import dask
 
 from daskpca import PCA
-from daskpca.engine import running
+from daskpca.engine import Reader
 from daskpca.thresholds import thresholds
 
 eager = {"checkpoint_seconds": (0, 0)}
@@ -16,7 +16,7 @@ eager = {"checkpoint_seconds": (0, 0)}
 @contextlib.contextmanager
 def interrupt_at(stretches):
     """Ctrl-C after so many stretches of strips. Gives a list with an item for each that ran."""
-    count, one_pass = [], running.one_pass
+    count, one_pass = [], Reader._fold
 
     def counted(*arguments):
         if len(count) == stretches:
@@ -24,7 +24,7 @@ def interrupt_at(stretches):
         count.append(None)
         return one_pass(*arguments)
 
-    with mock.patch.object(running, "one_pass", counted):
+    with mock.patch.object(Reader, "_fold", counted):
         yield count
 
 

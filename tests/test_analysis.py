@@ -8,7 +8,7 @@ from numerics import planted
 from scipy import sparse
 
 from daskpca import PCA
-from daskpca.solvers.auto import SOLVERS
+from daskpca.solvers.registry import SOLVERS
 
 
 def expected_maps(data, scores):

@@ -100,7 +100,7 @@ def test_layers_masks_keys_and_copies():
 
 
 def test_standardising_makes_no_more_than_a_tile_dense(monkeypatch, set_thresholds):
-    set_thresholds(most_tile_rows=8, float32_flops=0)
+    set_thresholds(most_tile_rows=8, float32_values=0)
     heights, toarray = [0], sparse.csr_array.toarray
     monkeypatch.setattr(
         sparse.csr_array, "toarray", lambda m, **o: (heights.append(m.shape[0]), toarray(m, **o))[1]

@@ -20,7 +20,7 @@ from numerics import SOLVERS, assert_right, reference
 from resuming import eager, fit_until_killed, interrupt_at
 
 from daskpca import PCA
-from daskpca.engine import running
+from daskpca.engine import Reader
 from daskpca.numerics import packing
 from daskpca.store.outputs import Output
 
@@ -200,7 +200,7 @@ def test_the_command_keeps_a_fit_whose_save_fails(monkeypatch, tmp_path):
     assert failed.exit_code == 1
     rescued = re.search(r"No space left.*its model is in (\S+)\)", failed.stderr)[1]
     assert_right(PCA.from_zarr(rescued), reference(X))
-    monkeypatch.setattr(running, "one_pass", full_disk)
+    monkeypatch.setattr(Reader, "_fold", full_disk)
     run(line)
     assert_right(PCA.from_netcdf("out.nc"), reference(X))
     assert not Path("work").exists()

@@ -230,7 +230,7 @@ def test_a_stream_never_ends():
 @pytest.mark.parametrize("chunks", [(5_000, 20_000), (100, 20_000), (100_000, 2_000)])
 def test_advice_on_memory_works(chunks):
     shape = (100_000, 20_000)
-    with dask.config.set({"daskpca.memory": "400 MB", "num_workers": 2}):
+    with dask.config.set({"daskpca.memory": "450 MB", "num_workers": 2}):
         with pytest.raises(TooLargeError) as caught:
             PCA(2_000).plan(da.empty(shape, chunks=chunks, dtype="f4"))
         advice = str(caught.value).replace(",", "")

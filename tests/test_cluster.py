@@ -35,7 +35,7 @@ import daskpca
 from daskpca import PCA
 from daskpca.cli import main
 from daskpca.engine import Machine
-from daskpca.solvers.auto import SOLVERS
+from daskpca.solvers.registry import SOLVERS
 from daskpca.store.outputs import Output
 
 VALUES = planted(600, 60)
@@ -341,7 +341,7 @@ def test_tasks_have_readable_names(client):
     with distributed.get_task_stream() as stream:
         PCA(3).fit(X).transform(X).compute()
     names = {key_split(task["key"]) for task in stream.data}
-    assert {"daskpca-covariance", "daskpca-merge", "daskpca-operand"} <= names
+    assert {"daskpca-covariance", "daskpca-operand"} <= names
     assert any("daskpca-project" in name for name in names)
 
 

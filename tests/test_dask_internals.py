@@ -14,10 +14,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from clusters import assert_is_the_svd, planted, until
+from clusters import until
 
 import daskpca
-from daskpca import PCA
 from daskpca.engine import dask_internals as internals
 
 STARTED, RELEASED = threading.Event(), threading.Event()
@@ -68,7 +67,7 @@ def test_tasks_can_be_built_culled_and_run():
     tasks["both"] = internals.task_with_inputs(
         "both", lambda size, inputs: (size, dict(inputs)), ["two"], "size"
     )
-    graph, expected = internals.as_delayed("both", tasks), (2, {"two": (len, "not a task")})
+    graph, expected = internals.as_delayed(["both"], tasks)[0], (2, {"two": (len, "not a task")})
     assert set(graph.dask) == {"two", "size", "both"}
     assert graph.compute() == expected
     assert internals.run({"size": tasks["size"]}, "size", {"two": "abc"}) == 3
@@ -178,11 +177,22 @@ def test_the_reasons_for_a_cancellation(client):
     assert '"scheduler-connection-lost"' in inspect.getsource(distributed.Client)
 
 
-def test_a_graph_that_is_not_understood_is_left_to_dask(monkeypatch):
-    monkeypatch.setattr(internals, "optimised", lambda *_: {}["a layer of a new kind"])
-    values = planted(200, 20)
-    lazy = da.from_array(values, (50, 7))
-    assert_is_the_svd(PCA(3).fit(lazy - lazy.mean(axis=0)), values)
+def test_tasks_run_where_they_are_placed(client):
+    (address,) = list(client.nthreads())[:1]
+    tasks = {name: internals.task(name, int) for name in ("loose", "pinned", "free", "unused")}
+    places = {"loose": (address, False), "pinned": (address, True)}
+    graph = internals.placed_graph(keys := ["loose", "pinned", "free"], tasks, places)
+    futures = client.get(graph, keys, sync=False)
+    client.gather(futures)
+
+    def restrictions(dask_scheduler):
+        known = {key: dask_scheduler.tasks[key] for key in keys}
+        return {key: (t.worker_restrictions, t.loose_restrictions) for key, t in known.items()}
+
+    expected = {"loose": ({address}, True), "pinned": ({address}, False), "free": (None, False)}
+    assert client.run_on_scheduler(restrictions) == expected
+    assert internals.future_of({"free": futures[2]}, "free") is futures[2]
+    assert internals.future_of(tasks, "free") is None
 
 
 def test_only_an_untouched_from_map_shows_its_function():

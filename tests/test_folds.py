@@ -11,6 +11,10 @@ from hypothesis import strategies as st
 from numerics import planted
 
 from daskpca import PCA
+from daskpca.engine.keeping.rows import RowSumsFold
+from daskpca.fitting.baselines import GroupFold
+from daskpca.fitting.dropping import PresenceFold
+from daskpca.fitting.gaps.validation import ErrorFold, Hiding
 from daskpca.model.baseline import Timing
 from daskpca.model.maps import MapFold
 from daskpca.model.projection import Projector
@@ -20,9 +24,7 @@ from daskpca.numerics.fold import Collect, CollectColumns, Fold
 from daskpca.numerics.observed import CountFold, ObservedFold
 from daskpca.numerics.tiles import Tile
 from daskpca.solvers import columns, covariance, gram, implicit, sketch, tsqr
-from daskpca.solvers.climatology import GroupFold
 from daskpca.solvers.cross.links import ScoresFold
-from daskpca.solvers.validation import ErrorFold, Hiding
 
 N, P = 40, 12
 X = planted(N, P, dtype=np.float64)
@@ -72,8 +74,20 @@ FOLDS = {
     gram.GramFold: ((REQUEST,), by_column),
     gram.GramFactorFold: ((REQUEST,), lambda sums: [sums.total.T @ sums.total]),
     columns.GramProductFold: ((REQUEST, COLUMNS), by_column),
-    columns.LoadingsFold: ((REQUEST, COLUMNS), lambda sums: [sums.in_order(sums.loadings)]),
-    ScoresFold: ((REQUEST, ROWS, KNOWN), lambda sums: [sums.total]),
+    columns.LoadingsFold: ((REQUEST, COLUMNS), lambda sums: [sums.joined_loadings()]),
+    columns.LoadingsAndScoresFold: (
+        (REQUEST, COLUMNS),
+        lambda sums: [sums.joined_loadings(), sums.total],
+    ),
+    PresenceFold: (
+        (),
+        lambda found: [found.samples, *map(np.hstack, zip(*found.counts, strict=True))],
+    ),
+    RowSumsFold: (
+        (Projector(PCA(2).fit(X[:20])._decomposition),),
+        lambda found: [found[0], found[1].coordinates],
+    ),
+    ScoresFold: ((KNOWN, ROWS), lambda sums: [sums.total]),
     ErrorFold: ((HIDING, RowFiller(PCA(2).fit(X[:20])._decomposition), np.ones(P)), list),
     ObservedFold: ((), list),
     GroupFold: ((TIMING, True), lambda sums: [sums.baseline(TIMING).values]),

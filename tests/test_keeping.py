@@ -21,10 +21,10 @@ from scipy import sparse
 
 from daskpca import PCA, InputChangedError
 from daskpca.engine import resources
-from daskpca.engine.budget import Budget, Room
+from daskpca.engine.keeping.scratch import ScratchFile
+from daskpca.engine.machine import Room
 from daskpca.engine.reader import Reader
-from daskpca.engine.scratch import ScratchFile
-from daskpca.solvers.choice import Choice
+from daskpca.fitting.estimates import Estimate
 
 X = planted(120, 400)
 MASKED = X.copy()
@@ -44,7 +44,10 @@ def small_parts(set_thresholds, tmp_path, monkeypatch):
 @pytest.fixture
 def give(monkeypatch):
     def room(given):
-        monkeypatch.setattr(Choice, "room", property(lambda own: given if own.keeping else Room()))
+        def allowed(estimate):
+            return Room() if estimate.read_by_feature is None else given
+
+        monkeypatch.setattr(Estimate, "room", property(allowed))
 
     return room
 
@@ -122,7 +125,7 @@ def test_a_shortage_on_the_way_costs_only_speed(
         monkeypatch.setattr(os, "pwrite", filling)
     else:
         give(ROOMS["memory"])
-        monkeypatch.setattr(resources, "free_memory", lambda: 1e12 if next(calls) < 9 else 1e6)
+        monkeypatch.setattr(resources, "free_memory", lambda: 1e12 if next(calls) < 1 else 1e6)
     data, reads = counted(MASKED, (2, 400))
     model = PCA(3, solver=solver).fit(data)
     assert_right(model, reference(LIVE))
@@ -246,10 +249,8 @@ def test_a_local_fit_does_not_import_distributed():
 @pytest.mark.parametrize("solver", ["covariance", "krylov"])
 def test_no_pass_reads_the_scratch_file_more_than_once(solver, chunks, monkeypatch, set_thresholds):
     """Not even one that goes across the strips, as for a baseline or for scores."""
-    set_thresholds(threaded_values=0, most_tile_rows=8, strip_bytes=1, trial_bytes=10**9)
-    monkeypatch.setattr(resources, "free_memory", lambda: 10**9)
-    monkeypatch.setattr(Budget, "_fits_in_memory", lambda *_: False)
-    monkeypatch.setattr(Choice, "room", Room(0, 10**9))
+    set_thresholds(threaded_values=0, most_tile_rows=8, strip_bytes=1)
+    monkeypatch.setattr(Estimate, "room", Room(0, 10**9))
     sizes, read_into = [], ScratchFile.read_into
     monkeypatch.setattr(
         ScratchFile,
@@ -262,4 +263,5 @@ def test_no_pass_reads_the_scratch_file_more_than_once(solver, chunks, monkeypat
     )
     model = PCA(3, solver=solver, anomalies="month")
     model.fit_transform(field)
-    assert values.nbytes < sum(sizes) <= (model._fitted.kept_passes + 2) * values.nbytes
+    # Beside the passes: subtracting the baseline, the scores, and four steps on an eighth.
+    assert values.nbytes < sum(sizes) <= (model._fitted.kept_passes + 2.5) * values.nbytes

@@ -6,7 +6,7 @@ from numerics import assert_right, planted, reference, with_spectrum
 from sklearn.exceptions import NotFittedError
 
 from daskpca import PCA, ToleranceError, TooLargeError
-from daskpca.solvers import streaming
+from daskpca.fitting import streams
 
 X = planted(200, 30, dtype=np.float64)
 
@@ -89,10 +89,8 @@ def test_gradient_streams_one_row_at_a_time(k):
 
 def test_many_batches_cost_one_decomposition(monkeypatch):
     solved = []
-    assemble = streaming.assemble
-    monkeypatch.setattr(
-        streaming, "assemble", lambda *a, **k: solved.append(1) or assemble(*a, **k)
-    )
+    assemble = streams.assemble
+    monkeypatch.setattr(streams, "assemble", lambda *a, **k: solved.append(1) or assemble(*a, **k))
     model = streamed(PCA(3), np.split(X, 50))
     assert not solved
     model.transform(X), model.components_

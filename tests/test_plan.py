@@ -16,8 +16,8 @@ from numerics import (
 from sklearn.exceptions import ConvergenceWarning
 
 from daskpca import PCA, TooLargeError
-from daskpca.solvers import choice
-from daskpca.solvers.problem import Cost
+from daskpca.fitting import estimates
+from daskpca.solvers.base import Cost
 from daskpca.solvers.tsqr import TSQR
 
 
@@ -157,7 +157,9 @@ def test_krylov_with_one_pass_says_what_ran():
 def test_an_iteration_on_a_flat_spectrum_gives_way(set_thresholds, monkeypatch):
     set_thresholds(small_factor_values=0, least_patience=3)
     X = np.random.default_rng(0).standard_normal((900, 2_000))
-    monkeypatch.setattr(choice.Choice, "work", property(lambda self: 2 - self.solver.iterative))
+    monkeypatch.setattr(
+        estimates.Estimate, "seconds", property(lambda self: 2 - self.strategy.solver.iterative)
+    )
     assert PCA(5).plan(X).solver == "krylov"
     model = PCA(5).fit(X)
     assert model.solver_ in ("gram", "tsqr")

@@ -59,7 +59,7 @@ def test_every_solver(solver, options, chunks, set_thresholds):
 
 @pytest.mark.parametrize("solver", ["auto", "krylov", "gram"])
 def test_wide_float32_and_sparse_data(solver, set_thresholds):
-    set_thresholds(float32_values=0, float32_flops=0, most_tile_rows=300)
+    set_thresholds(float32_values=0, most_tile_rows=300)
     wide, tall = planted(40, 300), planted(4000, 12)
     for data, dense in (
         (wide, wide),

@@ -20,7 +20,8 @@ from daskpca.inputs import kinds
 from daskpca.inputs.kinds.arrays import ArrayInput
 from daskpca.model.decomposition import assemble
 from daskpca.model.request import Request
-from daskpca.solvers import auto
+from daskpca.solvers import registry
+from daskpca.solvers.base import Strategy
 from daskpca.solvers.problem import Problem
 from daskpca.solvers.tsqr import TSQR
 
@@ -34,7 +35,7 @@ def test_a_new_solver(monkeypatch, tmp_path):
         def preferred(self, problem):
             return "there are twelve features" if problem.p == 12 else None
 
-    monkeypatch.setattr(auto, "SOLVERS", {"dozen": Dozen(), **auto.SOLVERS})
+    monkeypatch.setattr(registry, "SOLVERS", {"dozen": Dozen(), **registry.SOLVERS})
     assert "dozen: there are twelve features" in str(PCA(3).plan(X))
     assert PCA(3).fit(X).solver_ == "dozen"
     assert_right(PCA(3).fit(X), reference(X))
@@ -59,17 +60,16 @@ def test_a_new_source_and_a_new_kind_of_input(monkeypatch):
     close(PCA(2).fit_transform(Ramp), Reference(Ramp()[:], 2).scores(Ramp()[:]))
 
 
-@pytest.mark.parametrize("solver", auto.SOLVERS.values(), ids=auto.SOLVERS)
+@pytest.mark.parametrize("solver", registry.SOLVERS.values(), ids=registry.SOLVERS)
 def test_a_stage_reaches_every_solver(solver):
     def root(tile):
         yield tile.with_values(np.sqrt(tile.values))
 
     values, request, machine = Matrix.of([Ramp()]), Request(np.ones(6), 2), Machine.detect(False)
-    for by_feature in solver.directions(Problem(values, request, machine)):
-        found = solver.solve(
-            Reader.of(values, machine).with_stage(root),
-            Problem(values, request, machine, by_feature),
-        )
+    problem = Problem(values, request)
+    for by_feature in solver.directions(problem):
+        reader = Reader.of(values, machine).with_stage(root)
+        found = solver.solve(reader, problem, Strategy(solver, machine, by_feature))
         variances = assemble(found.spectrum, found.moments, request).variances
         close(variances, Reference(np.sqrt(Ramp()[:]), 2).variances)
 

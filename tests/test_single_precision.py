@@ -15,7 +15,7 @@ N, P = 120_000, 48
 
 @pytest.fixture(autouse=True)
 def small_jobs_count_as_large(set_thresholds):
-    set_thresholds(float32_flops=0, float32_values=0, most_tile_rows=1024)
+    set_thresholds(float32_values=0, most_tile_rows=1024)
 
 
 def few_values():

@@ -11,7 +11,7 @@ import stores
 import xarray as xr
 
 from daskpca import PCA
-from daskpca.solvers.auto import SOLVERS, STREAMS
+from daskpca.solvers.registry import SOLVERS, STREAMS
 
 FORMAT_1 = Path(__file__).parent / "data" / "format1.zarr"
 

@@ -11,7 +11,10 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskpca.engine import Machine, Reader, collections, kept_rows, rowwise
+from daskpca.engine import Machine, collections, rowwise
+from daskpca.errors import explaining
+from daskpca.fitting.memory import Demand, within_memory
+from daskpca.fitting.outcome import Outcome
 from daskpca.inputs import Input, Layout, kind_of, units
 from daskpca.inputs.coords import COMPONENT, component_coords, described
 from daskpca.inputs.layout import Order
@@ -24,7 +27,6 @@ from daskpca.model.fitted import Fitted
 from daskpca.model.projection import Projector, Quantity, values_for_gaps
 from daskpca.model.reconstruction import Patterns
 from daskpca.numerics.arrays import Array
-from daskpca.solvers.rationing import ration
 from daskpca.thresholds import thresholds
 
 _VALUES_FOR_THE_TASKS_OF_A_CHUNK = 1_500
@@ -79,11 +81,14 @@ class Model:
         new, values = self._computed(data, "scores")
         return new.scores(values, self.score_attrs)
 
-    def scores_of_kept(self, data: Input, reader: Reader) -> Any:
-        """Of the data of the fit, from what the fit has kept."""
-        projector, machine = self._projector(data, None, "scores", self.whiten), reader.machine
-        values = kept_rows.scores(reader, projector, data.places)
-        values = values if data.matrix.lazy else collections.loaded([values], machine)[0]
+    def scores_of_fit(self, data: Input, outcome: Outcome) -> Any:
+        """The scores of the data of a fit, from what it has kept; None if that is not enough."""
+        with explaining(data.places):
+            values = outcome.oriented_as(self.fitted).scores(self.whiten, data.matrix.dtype)
+        if values is None:
+            return None
+        if not data.matrix.lazy:
+            (values,) = collections.loaded([values], outcome.run.strategy.machine)
         return data.scores(values, self.score_attrs)
 
     def labelled(self, scores: Any) -> xr.DataArray:
@@ -150,10 +155,14 @@ class Model:
         k, (rows, columns) = len(self.decomposition.axes), matrix.chunk_shape
         gaps = values_for_gaps(k, rows, columns) * self.fitted.request.impute
         per_task = 2 * k * (rows + columns) + gaps + 2 * rows * columns * expands
-        held = 8 * k * matrix.p + _VALUES_FOR_THE_TASKS_OF_A_CHUNK * matrix.n_chunks
-        # Its threads count on more copies of the model than there may be, which refuses nothing.
-        ration("Writing this", matrix, per_task, held / 4)
-        return ration(None, matrix, per_task, held).machine.as_default()
+        graph = _VALUES_FOR_THE_TASKS_OF_A_CHUNK * matrix.n_chunks
+        baseline = self.fitted.baseline
+        # The axes, and a copy for projecting. Expanding takes one of them and of the baseline.
+        shared = (2 + 2 * expands) * k * matrix.p + (baseline.means.size if baseline else 0) * (
+            1 + expands
+        )
+        demand = Demand(per_task, graph, graph, shared, tile_copies=1 + bool(baseline))
+        return within_memory("Writing this", matrix, demand)[0].as_default()
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         sizes = north.effective_sizes(self.decomposition, n_effective)
@@ -195,7 +204,8 @@ class Model:
         baseline, grouping = self.fitted.baseline, self.layout.grouping
         if baseline is None or grouping is None:
             return None
-        return Anomalies(baseline.select(order), grouping.timing(new.samples), lenient=self.lenient)
+        timing = grouping.timing(new.samples)
+        return Anomalies(baseline, timing, lenient=self.lenient, order=order)
 
     def _with_baseline(
         self, scores: Array, patterns: Patterns, samples: Callable[[], SampleAxis | None]

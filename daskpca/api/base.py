@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -17,6 +17,10 @@ from daskpca.api.resuming import resuming
 from daskpca.api.saving import Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError
+from daskpca.fitting import one_field, streams
+from daskpca.fitting.dropping import advice_on_gaps
+from daskpca.fitting.plan import Plan, describe
+from daskpca.fitting.planner import estimate_of
 from daskpca.inputs import Input, Layout, kind_of, sample_weights, weights
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.grouping import Grouping
@@ -25,10 +29,7 @@ from daskpca.model.baseline import Timing
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
-from daskpca.solvers import fitting, streaming
-from daskpca.solvers.dropping import advice_on_gaps
-from daskpca.solvers.job import Job
-from daskpca.solvers.plan import Plan, describe
+from daskpca.solvers.problem import Problem
 from daskpca.solvers.samples import EQUAL, Samples
 from daskpca.store import schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
@@ -167,7 +168,7 @@ class Estimator(Saved):
         }
         if not self.__sklearn_is_fitted__():
             return state
-        fitted = streaming.without_samples(self._fitted)
+        fitted = streams.without_samples(self._fitted)
         root = schema.to_root(fitted, self._layout, self._plain_parameters)
         return state | {"root": root, "groups": schema.to_groups(fitted, self._layout)}
 
@@ -183,10 +184,12 @@ class Estimator(Saved):
         return "_fitted" in vars(self)
 
     def _plan(self, X: Any, with_scores: bool = False) -> Plan:
-        job, _ = self._job(self._read(X), with_scores)
-        return describe(job.choose(Machine.detect(job.matrix.lazy)))
+        problem, _ = self._problem(self._read(X), with_scores)
+        return describe(estimate_of(problem, Machine.detect(problem.matrix.lazy)))
 
-    def _job(self, data: Input, with_scores: bool, samples: Samples = EQUAL) -> tuple[Job, Layout]:
+    def _problem(
+        self, data: Input, with_scores: bool, samples: Samples = EQUAL
+    ) -> tuple[Problem, Layout]:
         own, dated = self._parameters, None
         layout, timing = self._timed(data.layout, lambda: data.samples)
         if (runs := data.runs) is not None and runs.size and not own["anomalies"]:
@@ -194,7 +197,7 @@ class Estimator(Saved):
                 serial.scattered_rows(data.matrix.nominal_n)
             )
         how = own["solver"], own["progress"], runs, timing, with_scores, dated, samples
-        return Job(data.matrix, self._request(data), *how), layout
+        return Problem(data.matrix, self._request(data), *how), layout
 
     def _timed(
         self, layout: Layout, samples: Callable[[], SampleAxis | None]
@@ -223,23 +226,33 @@ class Estimator(Saved):
         data, samples = weighed(data, sample_weight)
         if samples.weights is not None and not samples.unit:
             raise ValueError("Every sample_weight is zero. Give some samples a weight above zero.")
-        job, layout = self._job(data, with_scores and self._scores_from_kept(X, data), samples)
-        with resuming(self._parameters, [job]) as ((job,), journal):
-            with explaining_gaps(data, job.progress):
-                fitted, reader = fitting.fit(job, journal)
+        problem, layout = self._problem(
+            data, with_scores and self._scores_from_kept(X, data), samples
+        )
+        with resuming(self._parameters, [problem]) as ((problem,), journal), ExitStack() as kept:
+            with explaining_gaps(data, problem.progress):
+                outcomes = [kept.enter_context(one_field.fit(problem, journal))]
+            fitted, machine = outcomes[0].fitted, outcomes[0].run.strategy.machine
             assert fitted.decomposition is not None
             data.require_no_fill_left(fitted.decomposition.leading_spreads)
             self._adopt(fitted, layout)
-            kept, machine = [reader] * (job.with_scores and reader.has_kept), reader.machine
-            del reader  # so that what was kept is freed before the scores are written
 
             def scores() -> Any:
+                # What the fit has kept serves once, and is freed before the scores are written.
+                # A second call is for a lost worker.
+                found = None
+                if outcomes and problem.with_scores:
+                    found = self._model.scores_of_fit(data, outcomes[0])
+                outcomes.clear()
+                kept.close()
+                if found is not None or not with_scores:
+                    return found
                 # The fit has refused every gap but those in samples of weight 0.
-                model = dataclasses.replace(self._model, lenient=samples.n_absent > 0)
-                if kept:  # only once: a second call is for a lost worker
-                    return model.scores_of_kept(data, kept.pop())
-                return model.transform(X) if with_scores else None
+                return dataclasses.replace(self._model, lenient=samples.n_absent > 0).transform(X)
 
+            if not problem.with_scores:
+                outcomes.clear()
+                kept.close()
             with machine.as_default():
                 return then(scores)
 
@@ -260,7 +273,7 @@ class Estimator(Saved):
             self._save(output, lambda: self._scores_of(X))
 
     def _to_groups(self) -> schema.Groups:
-        return schema.to_groups(streaming.without_samples(self._decomposed), self._layout)
+        return schema.to_groups(streams.without_samples(self._decomposed), self._layout)
 
     @property
     def _parameters(self) -> dict[str, Any]:
@@ -282,7 +295,7 @@ class Estimator(Saved):
                 f"This {name} has seen only {self.n_samples_} sample(s), too few for "
                 f"n_components={self._fitted.request.n_components}. Call partial_fit with more."
             )
-        self._fitted = streaming.decomposed(self._fitted)
+        self._fitted = streams.decomposed(self._fitted)
         return self._fitted
 
     @property

@@ -22,14 +22,15 @@ from daskpca.api.saving import Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
 from daskpca.engine.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
+from daskpca.fitting.dropping import advice_on_gaps
+from daskpca.fitting.plan import Plan, describe
+from daskpca.fitting.planner import estimate_of
 from daskpca.inputs import Input, Layout, kind_of
 from daskpca.inputs.coords import Indexers, Labelled
 from daskpca.inputs.time.pairing import Shared, paired, rows_of, shared_places, within
 from daskpca.model.coupled import Coupled
 from daskpca.model.maps import Statistic
-from daskpca.solvers.dropping import advice_on_gaps
-from daskpca.solvers.job import Job
-from daskpca.solvers.plan import Plan, describe
+from daskpca.solvers.problem import Problem
 from daskpca.store import coupled as stored
 from daskpca.store import schema
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
@@ -47,7 +48,7 @@ def _of_field(side: int, name: str) -> Any:
 
 
 class TwoFields(Maps, Saved):
-    """A subclass says which jobs it makes of the two fields' own, and runs those."""
+    """A subclass says which problems it makes of the two fields' own, and runs those."""
 
     _measure: ClassVar[str]
     """What the modes maximise."""
@@ -66,10 +67,10 @@ class TwoFields(Maps, Saved):
     x_components_, y_components_ = _of_field(0, "components_"), _of_field(1, "components_")
 
     @abc.abstractmethod
-    def _jobs(self, of_fields: Sequence[Job]) -> list[Job]: ...
+    def _problems(self, of_fields: Sequence[Problem]) -> list[Problem]: ...
 
     @abc.abstractmethod
-    def _run(self, jobs: Sequence[Job], journal: Journal | None) -> Coupled: ...
+    def _run(self, problems: Sequence[Problem], journal: Journal | None) -> Coupled: ...
 
     def fit(self, X: Any, Y: Any) -> Self:
         """Find the modes.
@@ -86,11 +87,14 @@ class TwoFields(Maps, Saved):
         X, Y = _as_table(X), _as_table(Y)
         fields = self._blank_fields(X, Y)
         fillers = [_filler(field, data) for field, data in zip(fields, (X, Y), strict=True)]
-        shared, layouts, jobs = self._prepared(fields, *map(_filled, fillers, (X, Y)))
-        asked = {"the options of a field": [job.sides for job in jobs], "the method": type(self)}
-        with resuming(self.get_params(), jobs, **asked) as (same_jobs, journal):
+        shared, layouts, problems = self._prepared(fields, *map(_filled, fillers, (X, Y)))
+        asked = {
+            "the options of a field": [problem.sides for problem in problems],
+            "the method": type(self),
+        }
+        with resuming(self.get_params(), problems, **asked) as (same_problems, journal):
             try:
-                found = self._run(same_jobs, journal)
+                found = self._run(same_problems, journal)
             except BadValueError as error:
                 raise _explained(error, shared, fields[0].progress) from None
         for field, fitted, layout, own in zip(fields, found.fields, layouts, shared, strict=True):
@@ -112,8 +116,11 @@ class TwoFields(Maps, Saved):
         Plan
             Where each field is fitted by itself, that of the one that needs more memory.
         """
-        jobs = self._prepared(self._blank_fields(X, Y), _as_table(X), _as_table(Y))[-1]
-        plans = [describe(job.choose(Machine.detect(job.matrix.lazy))) for job in jobs]
+        problems = self._prepared(self._blank_fields(X, Y), _as_table(X), _as_table(Y))[-1]
+        plans = [
+            describe(estimate_of(problem, Machine.detect(problem.matrix.lazy)))
+            for problem in problems
+        ]
         return max(plans, key=lambda plan: plan.peak_memory)
 
     def transform(self, X: Any = None, Y: Any = None) -> Any:
@@ -245,16 +252,18 @@ class TwoFields(Maps, Saved):
 
     def _prepared(
         self, fields: list[PCA], X: Any, Y: Any
-    ) -> tuple[list[Shared], list[Layout], list[Job]]:
-        shared, layouts, jobs = paired(fields[0]._read(X), fields[1]._read(Y)), [], []
+    ) -> tuple[list[Shared], list[Layout], list[Problem]]:
+        shared, layouts, problems = paired(fields[0]._read(X), fields[1]._read(Y)), [], []
         for field, own in zip(fields, shared, strict=True):
             layout, timing = field._timed(own.data.layout, lambda own=own: own.samples)  # type: ignore[misc]
             _require_base_period(field, own)
             request = field._request(own.data)
             request = request._replace(missing="mask") if request.impute else request
             layouts.append(layout)
-            jobs.append(Job(own.matrix, request, field.solver, field.progress, timing=timing))
-        return shared, layouts, self._jobs(jobs)
+            problems.append(
+                Problem(own.matrix, request, field.solver, field.progress, timing=timing)
+            )
+        return shared, layouts, self._problems(problems)
 
     def _scores(self, side: int, data: Any) -> Any:
         field = self._checked._fields[side]

@@ -27,7 +27,7 @@ def to_gpu(data: Any) -> Any:
     The same kind, with CuPy chunks. A Dask DataFrame cannot hold those. It is marked instead,
     so that ``fit`` moves its values.
     """
-    return moved(data, Machine.detect().is_cluster)
+    return moved(data, not Machine.detect().shares_this_gpu)
 
 
 def moved(data: Any, to_workers: bool) -> Any:

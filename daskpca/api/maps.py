@@ -11,6 +11,7 @@ import xarray as xr
 
 from daskpca.api.applying import Model
 from daskpca.engine import collections
+from daskpca.fitting.map_passes import Mapped, Mapping, map_field
 from daskpca.inputs import Input, Layout, kind_of, units
 from daskpca.inputs.coords import COMPONENT, component_coords, described, names_in
 from daskpca.inputs.export import labelled_maps, score_names
@@ -20,7 +21,6 @@ from daskpca.inputs.time.series import Paired, labelled_series, pair
 from daskpca.model import maps
 from daskpca.model.baseline import Timing
 from daskpca.model.projection import Projector
-from daskpca.solvers.mapping import Mapped, Mapping, map_field
 
 
 class Maps:
@@ -139,6 +139,7 @@ def on_series(
             progress,
             timing,
             runs,
+            series_values=columns.size,
         )
     )
     found = []
@@ -167,8 +168,9 @@ def _on_own_scores(model: Model, new: Input, order: Order, whiten: bool) -> Mapp
         new.places,
         model.progress,
         model.anomalies(new, order),
+        series_values=1.5 * model.decomposition.axes.size,
     )
-    in_float32 = job.operands()[-1]
+    in_float32 = job.in_float32
     return (
         job if in_float32 else job._replace(series=Projector(model.decomposition, **options).whole)
     )

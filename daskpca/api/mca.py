@@ -11,10 +11,10 @@ from daskpca.api import pairs
 from daskpca.api.coupled import TwoFields
 from daskpca.engine.journal import Journal
 from daskpca.errors import Message, Option
+from daskpca.fitting import canonical, two_fields
 from daskpca.model.coupled import Coupled
-from daskpca.solvers.auto import CROSS_SOLVERS
-from daskpca.solvers.cross import canonical, fitting
-from daskpca.solvers.job import Job
+from daskpca.solvers.problem import Problem
+from daskpca.solvers.registry import CROSS_SOLVERS
 
 _USUAL_PCA = 20
 
@@ -92,14 +92,14 @@ class MCA(TwoFields):
         self.max_passes, self.random_state = max_passes, random_state
         self.progress, self.checkpoint = progress, checkpoint
 
-    def _jobs(self, of_fields: Sequence[Job]) -> list[Job]:
+    def _problems(self, of_fields: Sequence[Problem]) -> list[Problem]:
         if self.solver not in ("auto", *CROSS_SOLVERS):
             known = ", ".join(f'"{name}"' for name in ("auto", *CROSS_SOLVERS))
             raise ValueError(Message(Option("solver", self.solver), f" is not one of {known}."))
-        return [fitting.side_by_side(*of_fields)]
+        return [two_fields.side_by_side(*of_fields)]
 
-    def _run(self, jobs: Sequence[Job], journal: Journal | None) -> Coupled:
-        return fitting.fit(jobs[0], journal)
+    def _run(self, problems: Sequence[Problem], journal: Journal | None) -> Coupled:
+        return two_fields.fit(problems[0], journal)
 
 
 class CCA(TwoFields):
@@ -163,16 +163,16 @@ class CCA(TwoFields):
         self.max_passes, self.random_state = max_passes, random_state
         self.progress, self.checkpoint = progress, checkpoint
 
-    def _jobs(self, of_fields: Sequence[Job]) -> list[Job]:
-        jobs = []
-        for job, count in zip(of_fields, pairs.as_pair("n_pca", self.n_pca), strict=True):
-            request = job.request._replace(n_components=self._count(count, job))
-            jobs.append(dataclasses.replace(job, request=request, with_scores=True))
-        return jobs
+    def _problems(self, of_fields: Sequence[Problem]) -> list[Problem]:
+        problems = []
+        for problem, count in zip(of_fields, pairs.as_pair("n_pca", self.n_pca), strict=True):
+            request = problem.request._replace(n_components=self._count(count, problem))
+            problems.append(dataclasses.replace(problem, request=request, with_scores=True))
+        return problems
 
-    def _count(self, asked: Any, job: Job) -> int | float:
+    def _count(self, asked: Any, problem: Problem) -> int | float:
         """A count yields to a field with fewer features or samples."""
-        n, p = job.matrix.nominal_n, job.matrix.p
+        n, p = problem.matrix.nominal_n, problem.matrix.p
         if asked is None:
             return min(max(min(_USUAL_PCA, n // 10), int(self.n_components)), n, p)
         if isinstance(asked, int | np.integer) and asked >= 1:
@@ -182,5 +182,5 @@ class CCA(TwoFields):
         allowed = " is not possible. Give a count, a fraction between 0 and 1, or a pair of these."
         raise ValueError(Message(Option("n_pca", self.n_pca), allowed))
 
-    def _run(self, jobs: Sequence[Job], journal: Journal | None) -> Coupled:
-        return canonical.fit(jobs, int(self.n_components), journal)
+    def _run(self, problems: Sequence[Problem], journal: Journal | None) -> Coupled:
+        return canonical.fit(problems, int(self.n_components), journal)

@@ -12,7 +12,7 @@ from daskpca.errors import Message, Option
 from daskpca.inputs import Layout, weights
 from daskpca.inputs.files.location import Location
 from daskpca.model.request import ComponentCount, Request
-from daskpca.solvers.auto import EXACT_STREAM, LEAN_STREAM, SOLVERS, STREAMS
+from daskpca.solvers.registry import EXACT_STREAM, LEAN_STREAM, SOLVERS, STREAMS
 
 DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(

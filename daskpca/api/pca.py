@@ -17,6 +17,7 @@ from daskpca.api.base import Estimator, detached, weighed
 from daskpca.api.maps import Maps
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError, require_memory
+from daskpca.fitting import streams
 from daskpca.inputs import kind_of, variables
 from daskpca.inputs.export import score_names
 from daskpca.model import likelihood
@@ -27,7 +28,6 @@ from daskpca.model.gaps import as_if_complete
 from daskpca.model.maps import Statistic
 from daskpca.model.request import ComponentCount, Missing
 from daskpca.model.rotation import Loadings, Method, rotated
-from daskpca.solvers import streaming
 
 T = TypeVar("T")
 
@@ -264,7 +264,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         data, samples = weighed(data, sample_weight, _unit_of(before))
         batch = data.matrix, order, request
         try:
-            fitted = streaming.extend(
+            fitted = streams.extend(
                 before, *batch, self.solver, self.progress, data.runs is not None, samples
             )
         except BadValueError as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskpca.engine.budget import Room
+from daskpca.engine.machine import Room
 from daskpca.inputs import Layout
 from daskpca.inputs.time.grouping import Grouping
 from daskpca.model.fitted import Fitted

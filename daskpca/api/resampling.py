@@ -1,6 +1,7 @@
 """``PCA.bootstrap``: a rough fit of more components, and the scores from the same read."""
 
 import math
+from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,18 +9,17 @@ import numpy as np
 import xarray as xr
 
 from daskpca.api.base import Estimator, explaining_gaps
-from daskpca.engine import Reader
+from daskpca.engine.keeping.rows import row_sums
+from daskpca.fitting import one_field
+from daskpca.fitting.outcome import Outcome
 from daskpca.inputs import Input, kind_of
 from daskpca.inputs.coords import COMPONENT, component_coords, described
-from daskpca.model.baseline import Anomalies
-from daskpca.model.bootstrap import Reduction, Resampler, block_length, interval
+from daskpca.model.bootstrap import SKETCH, Reduction, Resampler, block_length, interval
 from daskpca.model.decomposition import Decomposition
-from daskpca.model.fitted import Fitted
 from daskpca.numerics.fold import Collect
+from daskpca.numerics.tiles import Tile, complete_tiles
 from daskpca.numerics.weighing import OnlyRows
-from daskpca.solvers import fitting
-from daskpca.solvers.dropping import OnlyColumns
-from daskpca.solvers.job import Job
+from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
 
 _SPARE, _ALL_OF = 20, 100  # further components; and up to how many, all are taken
@@ -31,17 +31,17 @@ def bootstrap(model: Estimator, X: Any, n: int, block: int | None, level: float)
     _check(own, n, block, level)
     X = model._model.fill(X) if request.impute else X
     data, order = kind_of(X).match(X, model._layout)
-    job = _wider_job(model, data := data.with_known_rows(), order)
-    with explaining_gaps(data, job.progress):
-        fitted, reader = fitting.fit(job)
-    wide, k = fitted.decomposition, len(own.axes)
-    assert wide is not None
-    length = block or block_length(fitted.n_samples, wide.autocorrelation[:k])
-    if 2 * length > fitted.n_samples:
-        raise ValueError(
-            f"block={block} is too long for {fitted.n_samples} samples. Give a shorter one."
-        )
-    rows = _reduced(reader, job, fitted, _some(_in_time_order(data), length), k)
+    problem = _wider_problem(model, data := data.with_known_rows(), order)
+    k = len(own.axes)
+    with explaining_gaps(data, problem.progress), one_field.fit(problem) as outcome:
+        fitted, wide = outcome.fitted, outcome.fitted.decomposition
+        assert wide is not None
+        length = block or block_length(fitted.n_samples, wide.autocorrelation[:k])
+        if 2 * length > fitted.n_samples:
+            raise ValueError(
+                f"block={block} is too long for {fitted.n_samples} samples. Give a shorter one."
+            )
+        rows = _reduced(outcome, _some(_in_time_order(data), length), k)
     targets = (own.components if order is None else own.components[:, order]) @ wide.components.T
     resampler = Resampler(rows, wide, targets, request.center)
     shares, congruences = resampler.members(n, length, request.seed)
@@ -76,7 +76,7 @@ def _check(model: Decomposition, n: Any, block: Any, level: Any) -> None:
         raise ValueError(f"level={level!r} is not possible. Give a share, such as 0.95.")
 
 
-def _wider_job(model: Estimator, data: Input, order: np.ndarray | None) -> Job:
+def _wider_problem(model: Estimator, data: Input, order: np.ndarray | None) -> Problem:
     own, request, grouping = model._decomposition, model._fitted.request, model._layout.grouping
     k, rank = len(own.axes), min(own.preprocessing.n_samples, len(own.preprocessing.columns))
     request = request._replace(
@@ -88,7 +88,11 @@ def _wider_job(model: Estimator, data: Input, order: np.ndarray | None) -> Job:
     )
     timing = grouping.timing_of_fit(grouping.required(data.samples)) if grouping else None
     progress = model._model.progress
-    return Job(data.matrix, request, "auto", progress, data.runs, timing, with_scores=True)
+    # The sketch and the totals of a ``Reduction``, and the components over all the features.
+    after = SKETCH + 2 * k + (request.k or 0) * (len(own.preprocessing.columns) < data.matrix.p)
+    return Problem(
+        data.matrix, request, "auto", progress, data.runs, timing, True, vectors_after=after
+    )
 
 
 def _in_time_order(data: Input) -> np.ndarray:
@@ -106,18 +110,24 @@ def _some(rows: np.ndarray, block: int) -> np.ndarray:
     return rows[(run * np.sort(starts)[:, None] + np.arange(run)).ravel()]
 
 
-def _reduced(reader: Reader, job: Job, fitted: Fitted, rows: np.ndarray, k: int) -> np.ndarray:
-    """A line for each of these rows that has data."""
-    assert fitted.decomposition is not None
-    n, own = job.matrix.nominal_n, fitted.decomposition.preprocessing
-    staged = reader.uncapped().with_stage(OnlyRows(np.bincount(rows, minlength=n) > 0))
-    staged = staged.with_stage(OnlyColumns(np.bincount(own.columns, minlength=own.n_features) > 0))
-    if fitted.baseline and job.timing:
-        staged = staged.with_stage(Anomalies(fitted.baseline, job.timing))
-    reduction = Reduction(fitted.decomposition, k, job.request.standardize, job.request.seed)
-    tiles = staged.read(Collect, reduction) or ()
-    reader.release()
+def _reduced(outcome: Outcome, rows: np.ndarray, k: int) -> np.ndarray:
+    """A line for each of these rows that has data, in their order."""
+    problem, reader = outcome.run.problem, outcome.run.reader
+    by_feature = reader.has_all and reader.kept is not None and reader.kept.by_feature
+    wide, n = outcome.model_of_tiles, problem.matrix.nominal_n
+    reduction = Reduction(wide, k, problem.request.standardize, problem.request.seed)
+    staged = outcome.prepared.reader(by_feature).uncapped()
+    staged = staged.with_stage(OnlyRows(np.bincount(rows, minlength=n) > 0))
+    if by_feature:
+        found, values = row_sums(staged.with_stage(_complete_columns), reduction)
+    else:
+        tiles = staged.read(Collect, reduction) or ()
+        found = np.concatenate([tile.rows for tile in tiles])
+        values = np.concatenate([tile.values for tile in tiles])
     places = np.empty(n, dtype=int)
     places[rows] = np.arange(len(rows))
-    order = np.argsort(places[np.concatenate([tile.rows for tile in tiles])])
-    return np.concatenate([tile.values for tile in tiles])[order]
+    return values[np.argsort(places[found])]
+
+
+def _complete_columns(tile: Tile) -> Iterator[Tile]:
+    return complete_tiles(tile, dense=True, by_feature=True)

@@ -16,7 +16,7 @@ from dask._task_spec import convert_legacy_graph
 from dask.base import get_scheduler
 from dask.callbacks import local_callbacks
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.typing import Key
 
@@ -51,14 +51,45 @@ def aliased(value: Delayed) -> Delayed:
     return Delayed(key, {**value.dask, key: value.key})
 
 
-def as_delayed(root: Key, tasks: Tasks, arrays: Sequence[Any] = ()) -> Delayed:
-    """The tasks of the ``arrays`` stay in their layers, which hold their annotations."""
-    needed = reachable([root], lambda key: dependencies(tasks, key))
-    theirs = {key for array in arrays for key in array.__dask_graph__()}
+def placed_graph(
+    keys: Sequence[Key],
+    tasks: Tasks,
+    places: Mapping[Key, tuple[str, bool]] = {},
+    arrays: Sequence[Any] = (),
+) -> HighLevelGraph:
+    """The tasks that these keys need, as a graph with annotations.
+
+    ``places`` gives some tasks a worker, and says whether they may run nowhere else. The tasks of
+    the ``arrays`` stay in their own layers, which hold their annotations.
+    """
+    layers = {name: layer for array in arrays for name, layer in array.dask.layers.items()}
+    below = {name: set(own) for array in arrays for name, own in array.dask.dependencies.items()}
+    theirs = {key for layer in layers.values() for key in layer}
+    needed = reachable(keys, lambda key: dependencies(tasks, key))
     own = {key: tasks[key] for key in needed if key in tasks and key not in theirs}
-    if not arrays:
-        return Delayed(root, own)
-    return Delayed(root, HighLevelGraph.from_collections(str(root), own, arrays), layer=str(root))
+    where = {
+        "workers": functools.partial(_entry, {key: [at] for key, (at, _) in places.items()}),
+        "allow_other_workers": functools.partial(
+            _entry, {key: not is_pinned for key, (_, is_pinned) in places.items()}
+        ),
+    }
+    name = str(keys[0])
+    below[name] = set(layers)
+    layers[name] = MaterializedLayer(own, annotations=where if places else None)
+    return (
+        HighLevelGraph(layers, below).cull(set(keys)) if arrays else HighLevelGraph(layers, below)
+    )
+
+
+def _entry(values: Mapping[Key, Any], key: Key) -> Any:
+    return values.get(key)
+
+
+def as_delayed(keys: Sequence[Key], tasks: Tasks, arrays: Sequence[Any] = ()) -> list[Delayed]:
+    """The values of these keys, which share one graph."""
+    graph = placed_graph(keys, tasks, arrays=arrays)
+    layer = next(name for name, tasks in graph.layers.items() if keys[0] in tasks)
+    return [Delayed(key, graph, layer=layer) for key in keys]
 
 
 def with_tasks_wrapped(get: Callable, wrapper: Callable) -> Callable:
@@ -111,6 +142,12 @@ def dependencies(tasks: Mapping[Key, Any], key: Key) -> Collection[Key]:
 def is_remote(tasks: Tasks, key: Key) -> bool:
     """Whether this is the future of a persisted or scattered value."""
     return key not in tasks or isinstance(tasks[key], TaskRef)
+
+
+def future_of(tasks: Mapping[Key, Any], key: Key) -> Any:
+    """The future that stands for this key, or None."""
+    found = tasks.get(key)
+    return found if isinstance(found, TaskRef) and found.key == key else None
 
 
 def is_computed(tasks: Tasks, key: Key) -> bool:

@@ -5,13 +5,15 @@ starts from the top, and is handed the outcome of every pass that it asks for in
 A pass that was cut short goes on from the last strip that was written down.
 """
 
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
-from daskpca.engine import task
-from daskpca.engine.strips import Strips
+from daskpca.engine.reading import folding
+from daskpca.engine.reading.dealing import Strips
 from daskpca.numerics.packing import digest, pack, unpack
 from daskpca.thresholds import thresholds
 
@@ -32,7 +34,7 @@ class Shelf(Protocol):
 
 
 class Entry(NamedTuple):
-    outcome: task.Partial
+    outcome: folding.Partial
     done: int
     """How many strips it covers."""
     layout: tuple[int, float]
@@ -56,36 +58,39 @@ class Journal:
         self,
         asked: Any,
         strips: Strips,
-        work: task.Work,
+        work: folding.Work,
         threads: int,
-        run: Callable[[Strips], task.Partial],
-    ) -> task.Partial:
+        run: Callable[[Strips], folding.Partial],
+    ) -> folding.Partial:
         """As ``run(strips)``, in stretches. ``asked`` tells the pass from others of this work."""
-        name = digest((self._part, asked, work))
+        name = digest((self._part, asked, work.with_values()))
+        merge = functools.partial(folding.merge, work.with_values())
         layout, entry = (len(strips.strips), float(strips.strip_bytes)), self._entry(name)
         if entry and entry.done == entry.layout[0]:
             return entry.outcome
-        outcome, done = entry[:2] if entry and entry.layout == layout else (task.Partial(), 0)
+        outcome, done = entry[:2] if entry and entry.layout == layout else (folding.Partial(), 0)
         for stretch in self._stretches(strips, done, threads):
-            outcome, done = task.merge(work, outcome, run(stretch)), done + len(stretch.strips)
+            outcome, done = merge(outcome, run(stretch)), done + len(stretch.strips)
             if done == layout[0] or self._seconds_left() <= 0:
                 self._note(name, Entry(outcome, done, layout))
         return outcome
 
     @property
     def may_keep(self) -> bool:
-        """What is kept dies with the process. Runs too short to read it all would get nowhere."""
+        """False after two runs were killed while they read the data to keep it."""
         return self._lost_reads() < _MOST_LOST_READS
 
-    def while_keeping(self, strips: Strips, threads: int) -> Iterator[Strips]:
-        """The strips in stretches, counted as a lost read until the last is done."""
+    @contextmanager
+    def while_keeping(self) -> Iterator[None]:
+        """Count the reading in this block as lost, until it is done."""
         name = digest((self._part, "lost reads"))
         self._note(name, self._lost_reads() + 1)
-        for stretch in self._stretches(strips, 0, threads):
-            yield stretch
-            if self._seconds_left() <= 0:
-                self.flush()
+        yield
         self._note(name, 0)
+
+    def flush_if_due(self) -> None:
+        if self._unwritten and self._seconds_left() <= 0:
+            self.flush()
 
     def confirm(self, checksum: int) -> None:
         """Refuse the entries if an earlier run found another checksum of all the data."""

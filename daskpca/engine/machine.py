@@ -5,34 +5,89 @@ import contextvars
 import dataclasses
 import functools
 import importlib
-import pickle
-import sys
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import cloudpickle
 import dask
 import dask.array as da
 import dask.threaded
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from threadpoolctl import ThreadpoolController
 
-from daskpca.engine import dask_internals, local, resources
-from daskpca.engine.watch import Watch
-from daskpca.errors import LostDataError
+from daskpca.engine import dask_internals, resources
+from daskpca.engine.executors import Executor, Held
+from daskpca.engine.executors.threads import Threads
+from daskpca.engine.progress import Progress
+from daskpca.errors import LostDataError, format_size
 from daskpca.thresholds import thresholds
 
 T = TypeVar("T")
 
-_ATTEMPTS = 4
-_AMPLE_BYTES = 2**32
+ATTEMPTS = 4
+"""At work that a lost worker has spoilt."""
 
-_sent: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("operands")
+_AMPLE_BYTES = 2**32
+# Shares of a worker's limit. It pauses at 80%, spills at 70%, and at 60% if that is Dask's values.
+_USABLE, _UNSPILLED, _KEEPABLE = 0.8, 0.67, 0.45
+_LINES_OF_A_BLOCK, _BLOCKS_IN_MEMORY = 32, 24
+_PARCEL_BYTES = 4 * 2**20
+
+_sent: contextvars.ContextVar[list[Held]] = contextvars.ContextVar("operands")
+
+
+class Room(NamedTuple):
+    """In bytes."""
+
+    memory: float = 0.0
+    disk: float = 0.0
+
+    def filled_by(self, size: float) -> "Room":
+        """How much of each this many bytes take."""
+        memory = min(size, self.memory)
+        return Room(memory, min(size - memory, self.disk))
+
+    def without(self, used: "Room") -> "Room":
+        return Room(max(self.memory - used.memory, 0), max(self.disk - used.disk, 0))
+
+    def __add__(self, other: Any) -> "Room":
+        return Room(self.memory + other.memory, self.disk + other.disk)
+
+    def __str__(self) -> str:
+        places = zip(self, ("in memory", "on disk"), strict=True)
+        return " and ".join(f"{format_size(n)} {place}" for n, place in places if n) or "nothing"
+
+
+class Needs(NamedTuple):
+    """The bytes that some work needs, beside what it keeps."""
+
+    per_thread: float
+    shared: float
+    """What the calling process holds throughout, and each worker has one copy of."""
+    summary: float
+    """What one task gives."""
+    while_passing: float
+    """In the calling process, while a pass runs."""
+    between_passes: float
+    throughout: float
+    """In the calling process: the graph and the labels."""
+    input: float
+    """What that process holds of the input already."""
+
+
+class Footprint(NamedTuple):
+    """The bytes that are needed and the bytes that there are, in the tightest process."""
+
+    needed: float
+    available: float
+    working: float
+    """What each process that summarises tiles needs, beyond what it held before."""
+
+    @property
+    def fits(self) -> bool:
+        return self.needed <= self.available
 
 
 @dataclass(frozen=True)
@@ -53,6 +108,8 @@ class Machine:
     """What the job may still take, in all processes together."""
     keep_share: float = 0.5
     """How much of that a fit may fill with its data."""
+    processes: int = 1
+    """How many summarise chunks."""
     used: float = 0.0
     """What this process holds already."""
     is_capped: bool = False
@@ -71,14 +128,22 @@ class Machine:
         used, free = resources.used_memory(), resources.free_memory()
         memory = parse_bytes(limit) if limit else used + free
         if lazy and client:
-            own: dict[str, Any] = {"used": used, "is_capped": bool(limit)}
-            return dataclasses.replace(cls._of_cluster(client, memory), **own)
+            return dataclasses.replace(
+                cls._of_cluster(client, memory), used=used, is_capped=bool(limit)
+            )
         threads = 1 if get is dask.get else dask.config.get("num_workers", None) or CPU_COUNT
-        # A limit says that the memory is there to be used.
         left = max(memory - max(used + thresholds.import_bytes, thresholds.interpreter_bytes), 0)
-        spare = min(left, free), 1.0 if limit else 0.5
-        get = get if lazy else dask.threaded.get
-        return cls(get, threads, threads, memory, memory, None, None, *spare, used, bool(limit))
+        return cls(
+            get if lazy else dask.threaded.get,
+            threads,
+            threads,
+            memory,
+            memory,
+            free_memory=min(left, free),
+            keep_share=1.0 if limit else 0.5,  # a limit says that the memory is there to be used
+            used=used,
+            is_capped=bool(limit),
+        )
 
     @classmethod
     def for_small_work(cls) -> "Machine":
@@ -89,44 +154,119 @@ class Machine:
 
     @classmethod
     def _of_cluster(cls, client: Any, memory: float) -> "Machine":
-        workers = _cluster().workers(client)
+        workers = list(_connection().workers(client).values())
         if not workers:
             note = "the cluster has no workers yet; they are taken to have this machine's memory"
-            return cls(client.get, CPU_COUNT, 1, memory, memory, client, note)
-        tightest = min(workers, key=lambda w: (w["memory_limit"] or memory) / w["nthreads"])
-        # Workers pause at 80% of their limit.
-        usable = 0.8 * (tightest["memory_limit"] or memory)
-        threads = sum(worker["nthreads"] for worker in workers)
-        limits = sum(worker["memory_limit"] or memory / len(workers) for worker in workers)
-        spare = limits - sum(worker["metrics"]["memory"] for worker in workers)
-        return cls(client.get, threads, tightest["nthreads"], usable, memory, client, None, spare)
+            return cls(client.get, CPU_COUNT, 1, memory, memory, client, note, processes=CPU_COUNT)
+
+        def limit(worker: dict) -> float:
+            return worker["memory_limit"] or memory / len(workers)
+
+        tightest = min(workers, key=lambda worker: limit(worker) / worker["nthreads"])
+        free = min(_UNSPILLED * limit(worker) - worker["metrics"]["memory"] for worker in workers)
+        return cls(
+            client.get,
+            sum(worker["nthreads"] for worker in workers),
+            tightest["nthreads"],
+            _USABLE * (tightest["memory_limit"] or memory),
+            memory,
+            client,
+            free_memory=max(free, 0) * len(workers),
+            keep_share=_KEEPABLE / _UNSPILLED,
+            processes=len(workers),
+        )
+
+    def executor(self) -> Executor:
+        if self.client:
+            return importlib.import_module("daskpca.engine.executors.workers").Workers(self.client)
+        return Threads(self.get, self.threads)
 
     @property
-    def is_cluster(self) -> bool:
+    def can_keep(self) -> bool:
+        """False on a scheduler whose processes end with each computation."""
+        return self.executor().can_hold
+
+    @property
+    def shares_this_gpu(self) -> bool:
+        """Whether tasks use the GPU of this process, which must then have one."""
+        return self.client is None
+
+    @property
+    def spills(self) -> bool:
+        """Whether Dask puts the results of tasks on disk when memory is short."""
         return self.client is not None
-
-    @property
-    def is_this_process(self) -> bool:
-        return self.get is dask.threaded.get or self.get is dask.get
 
     @functools.cached_property
     def scratch_room(self) -> float:
         """How many bytes may be kept on disk."""
         if self.client:
-            return _cluster().spill_room(self.client)
+            return _connection().scratch_room(self.client)
         return resources.scratch_room(resources.scratch_folder())
+
+    def memory_to_keep(self, working: float) -> float:
+        """How many bytes all processes may keep in memory, if each needs so many to work in."""
+        free = self.free_memory
+        return max(min(self.keep_share * free, free - working * self.processes), 0)
+
+    def modest_room(self, share: float = 1.0) -> Room:
+        """For what is used only once more, and so is not worth much memory if there is a disk."""
+        memory = share * self.keep_share * self.free_memory
+        if not self.can_keep:
+            return Room()
+        if self.scratch_room:
+            memory = min(memory / 2, thresholds.kept_for_scores_bytes * self.processes)
+        return Room(memory, self.scratch_room)
+
+    def footprint(self, needs: Needs) -> Footprint:
+        """The memory that some work takes here."""
+        passing = self.threads_per_process * needs.per_thread
+        throughout = needs.throughout + needs.shared
+        given = thresholds.interpreter_bytes + needs.input
+        if not self.is_capped:
+            given = max(given, self.used + thresholds.import_bytes)
+        if self.client is None:
+            # The allocator holds on to some of what the threads of a pass have freed.
+            unreturned = min(passing, self.threads * thresholds.unreturned_bytes)
+            working = max(passing + needs.while_passing, needs.between_passes + unreturned)
+            return Footprint(given + throughout + working, self.memory, throughout + working)
+
+        # A summary waits on its worker for the next, and then for its turn at the client.
+        working = passing + needs.shared + 2 * needs.summary
+        gathered = min(self.processes, 8) * needs.summary
+        client = given + throughout + max(needs.while_passing + gathered, needs.between_passes)
+        both = (
+            Footprint(thresholds.interpreter_bytes + working, self.memory, working),
+            Footprint(client, self.client_memory, working),
+        )
+        return max(both, key=lambda own: own.needed / own.available)
+
+    @property
+    def _spare_per_thread(self) -> float:
+        return max(self.memory - thresholds.interpreter_bytes, 1) / self.threads_per_process
 
     @property
     def strip_limit(self) -> int:
         """The largest strip of chunks that each thread may hold."""
-        room = max(self.memory - thresholds.interpreter_bytes, 1) / 3 / self.threads_per_process
-        return int(min(room, thresholds.most_strip_bytes))
+        return int(min(self._spare_per_thread / 3, thresholds.most_strip_bytes))
+
+    @property
+    def movable_bytes(self) -> float:
+        """How much kept data one task may leave, so that another worker can take it over."""
+        return min(thresholds.task_bytes, max(self.memory / 32, thresholds.strip_bytes))
+
+    def block_bytes(self, line_bytes: float) -> float:
+        """How much an exchange turns at once. Less would make its writes and its parcels small."""
+        wanted = max(thresholds.strip_bytes, _LINES_OF_A_BLOCK * line_bytes)
+        if self.processes > 1:
+            wanted = max(wanted, 2 * thresholds.strip_bytes, self.processes * _PARCEL_BYTES)
+        room = max(self._spare_per_thread / _BLOCKS_IN_MEMORY, thresholds.strip_bytes / 4)
+        return min(wanted, room, thresholds.most_block_bytes)
 
     def with_workers(self, arrays: Callable[[], list]) -> "Machine":
-        """Once a cluster that has none has got some, so that a job is planned for their memory."""
-        if not (self.client and self.assumption) or _cluster().holds_futures(arrays()):
+        """Wait until a cluster without workers has some, so that a job is planned for those."""
+        if not (self.client and self.assumption) or _connection().holds_futures(arrays()):
             return self  # data that was on the workers went with them, which the first pass tells
-        with _cluster().one_worker(self.client):
+        with _connection().one_worker(self.client):
             return self.detect()
 
     def with_gpu_memory(self) -> "Machine":
@@ -135,87 +275,40 @@ class Machine:
             memory = min(self.client.run(resources.gpu_memory).values(), default=self.memory)
         else:
             memory = resources.gpu_memory()
-        free = min(self.free_memory, memory * self.threads / self.threads_per_process)
+        free = min(self.free_memory, memory * self.processes)
         return dataclasses.replace(self, memory=min(self.memory, memory), free_memory=free)
 
-    def with_threads(self, threads: int) -> "Machine":
-        if self.is_cluster:
-            return self
-        return dataclasses.replace(self, threads=threads, threads_per_process=threads)
+    def with_fewer_threads(self) -> Iterator["Machine"]:
+        """This machine, and then each with half the threads of the last. A worker's are fixed."""
+        machine = self
+        yield machine
+        while machine.client is None and (threads := machine.threads // 2):
+            machine = dataclasses.replace(machine, threads=threads, threads_per_process=threads)
+            yield machine
 
     def as_default(self) -> contextlib.AbstractContextManager:
-        """Makes Dask's local schedulers use no more threads than this has."""
-        return dask.config.set({} if self.is_cluster else {"num_workers": self.threads})
+        """Make Dask's local schedulers use no more threads than this has."""
+        return dask.config.set({} if self.client else {"num_workers": self.threads})
 
     def share(self, value: Any) -> Delayed:
-        """A value that many tasks need, sent once to each worker."""
-        key = f"daskpca-operand-{uuid.uuid4().hex}"
-        if self.client and _pickled_bytes(value) > thresholds.graph_bytes:
-            future = _cluster().send(self.client, key, value)
-            _sent.get([]).append(future)
-            return Delayed(key, {key: future})
-        return dask_internals.constant(key, value)
+        """A value that many tasks of a lazy result need, sent once to each worker."""
+        held = Held(value)
+        self.executor().send(held)
+        if held.future is None:
+            return dask_internals.constant(str(held.key), value)
+        _sent.get([]).append(held)
+        return Delayed(held.future.key, {held.future.key: held.future})
 
-    def release(self, persisted: list) -> None:
-        _cluster().release(persisted)
-
-    def compute(
-        self,
-        collections: list,
-        label: str,
-        progress: bool | None,
-        tasks: int = 0,
-        retry: bool = True,
-    ) -> list:
-        """On failure or Ctrl-C this returns only once the running tasks have ended.
-
-        ``tasks`` is how many can run at once, if that may be fewer than the threads. ``retry`` is
-        for graphs whose tasks do not try their reads again by themselves.
-        """
-        at_once = min(tasks or self.threads, self.threads)
-        with blas_shared_by(at_once), Watch(label, progress) as watch:
-            if self.client:
-                return _cluster().compute(self.client, collections, watch, retry)
-            return local.compute(self.get, self.threads, collections, watch, retry)
-
-    def run(self, jobs: Sequence[Iterator], steps: int, label: str, progress: bool | None) -> list:
-        """As ``compute``, for jobs that need no graph. Each yields its result last."""
-        at_once = min(len(jobs), self.threads)
-        with blas_shared_by(at_once), Watch(label, progress) as watch:
-            return local.run(jobs, at_once, steps, watch)
+    def compute(self, collections: list, label: str, progress: bool | None) -> list:
+        """As ``dask.compute``. On failure or Ctrl-C it returns only once no task is running."""
+        with Progress(label, progress) as bar:
+            return self.executor().compute(collections, bar)
 
 
 @functools.cache
-def _cluster() -> ModuleType:
+def _connection() -> ModuleType:
     """Importing ``distributed`` is slow, so it waits until there is a cluster."""
-    return importlib.import_module("daskpca.engine.cluster")
-
-
-def _pickled_bytes(value: Any) -> int:
-    """Dask's ``sizeof`` does not look inside dataclasses or closures. This copies no array."""
-    buffers: list[pickle.PickleBuffer] = []
-    rest = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def blas_shared_by(tasks: int) -> contextlib.AbstractContextManager:
-    """Each task's share of the BLAS threads, set here because doing so in tasks is unsafe."""
-    if tasks == 1:
-        return contextlib.nullcontext()
-    threads = min((library["num_threads"] for library in _blas().info()), default=1)
-    return _blas().limit(limits=max(1, threads // tasks))
-
-
-def stop_if_cancelled() -> None:
-    """Ends a task whose result is no longer wanted, which no scheduler can do from outside."""
-    local.stop_if_cancelled()
-    if "distributed.worker" in sys.modules:
-        _cluster().stop_if_cancelled()
+    return importlib.import_module("daskpca.engine.executors.connection")
 
 
 def despite_lost_operands(work: Callable[[], T]) -> T:
@@ -223,7 +316,7 @@ def despite_lost_operands(work: Callable[[], T]) -> T:
 
     What ``work`` shares is freed when it ends, so its result must not be lazy.
     """
-    for _ in range(_ATTEMPTS - 1):
+    for _ in range(ATTEMPTS - 1):
         with contextlib.suppress(LostDataError), _operands_freed():
             return work()
     with _operands_freed():
@@ -232,12 +325,12 @@ def despite_lost_operands(work: Callable[[], T]) -> T:
 
 @contextlib.contextmanager
 def _operands_freed() -> Iterator[None]:
-    """Otherwise a traceback, which a notebook keeps, would keep them on the workers."""
-    futures: list[Any] = []
-    token = _sent.set(futures)
+    """Release what is shared in this block. A traceback would keep it on the workers."""
+    operands: list[Held] = []
+    token = _sent.set(operands)
     try:
         yield
     finally:
         _sent.reset(token)
-        for future in futures:
-            future.release()
+        for operand in operands:
+            operand.release()

@@ -14,10 +14,10 @@ import numpy as np
 from daskpca.engine import dask_internals
 from daskpca.engine.collections import with_lengths
 from daskpca.engine.machine import Machine
-from daskpca.engine.retries import RETRIES
+from daskpca.engine.reading.spans import Span, spans
 from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source
 from daskpca.engine.sources.base import Chunks, even_chunks
-from daskpca.engine.spans import Span, spans
+from daskpca.engine.sources.kept import KeptSource
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import (
     Array,
@@ -86,6 +86,16 @@ class Matrix:
         ]
         return Matrix.of(sources, self.sample_ndim, self.lazy)
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether its values have been read and kept already."""
+        return all(isinstance(source, KeptSource) for source in self.sources)
+
+    @property
+    def can_turn(self) -> bool:
+        """Whether it can be kept in another direction than the one in which it is read."""
+        return not self.sparse and self.n is not None
+
     def machine(self) -> Machine:
         return Machine.for_small_work() if self.is_small else Machine.detect(self.lazy)
 
@@ -119,12 +129,6 @@ class Matrix:
         first = self.arrays[0].blocks[(0,) * self.arrays[0].ndim].to_delayed().item()
         (density,) = machine.compute([dask.delayed(_density)(first)], "measuring", False)
         return dataclasses.replace(self, density=density)
-
-    def persisted(self, machine: Machine) -> "Matrix":
-        """With its chunks held by the workers of a cluster, which spill them as they see fit."""
-        how = {"optimize_graph": False} if self.is_placed else {"retries": RETRIES}
-        sources = tuple(map(DaskSource, machine.client.persist(self.arrays, **how)))
-        return dataclasses.replace(self, sources=sources)
 
     def in_strips_of(self, rows: int) -> "Matrix":
         """For planning only: one like this, were it stored in chunks of whole rows."""

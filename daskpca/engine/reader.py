@@ -1,27 +1,33 @@
 """Passes over a matrix: all that a solver sees of the engine."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import dask
 from dask.delayed import Delayed
 
-from daskpca.engine import running, task
-from daskpca.engine.budget import Budget
-from daskpca.engine.graph import pass_graph
+from daskpca.engine.executors import Executor, Held
 from daskpca.engine.journal import Journal
-from daskpca.engine.kept import Keeping, Kept
-from daskpca.engine.machine import Machine, despite_lost_operands
+from daskpca.engine.keeping.bundles import Change
+from daskpca.engine.keeping.kept import Keeping, Kept
+from daskpca.engine.machine import ATTEMPTS, Machine, Room
 from daskpca.engine.matrix import Matrix
-from daskpca.engine.passes import PassLog
-from daskpca.engine.strips import Chunked, Strips, Sweep
-from daskpca.numerics.fold import Fold, Stage
+from daskpca.engine.pass_log import PassLog
+from daskpca.engine.progress import Progress
+from daskpca.engine.reading import folding
+from daskpca.engine.reading.dealing import Strips, deal
+from daskpca.engine.reading.folding import Partial, Work
+from daskpca.engine.reading.strips import Chunked, Sweep
+from daskpca.errors import LostDataError
+from daskpca.numerics.fold import ColumnRange, Fold, Stage
 
 S = TypeVar("S")
 
-_LEAST_SAMPLED_STRIPS = 2
+_LEAST_SAMPLED = 2  # tiles or strips
 
 
 @dataclass(frozen=True)
@@ -29,18 +35,23 @@ class Reader:
     """Gives a fold the whole matrix, in tiles that have been through the ``stages``.
 
     Where a strip of chunks does not fit in memory it is read several times, a slice at a time,
-    and each of those counts as a pass. Readers that derive from one another share their log.
+    and each of those counts as a pass. Readers that derive from one another share their log, their
+    executor and what is kept.
     """
 
-    source: Chunked | Kept
+    source: Chunked
     machine: Machine
+    executor: Executor
     log: PassLog
     progress: bool | None = None
-    stages: tuple[Stage, ...] = ()
-    float32_stages: tuple[Stage, ...] = ()
-    stride: int = 1
-    """Above 1, a pass takes only every so many strips, and is not entered in the log."""
     journal: Journal | None = None
+    kept: Kept | None = None
+    stages: tuple[Held, ...] = ()
+    float32_stages: tuple[Held, ...] = ()
+    stride: int = 1
+    """Above 1, a pass takes only every so many tiles, and is not entered in the log."""
+    columns: range | None = None
+    """Kept tiles that have none of these columns are passed over."""
 
     @classmethod
     def of(
@@ -49,67 +60,123 @@ class Reader:
         machine: Machine,
         log: PassLog | None = None,
         progress: bool | None = None,
+        journal: Journal | None = None,
     ) -> "Reader":
-        return cls(Chunked(matrix, machine.threads), machine, log or PassLog(), progress)
+        log = log or PassLog()
+        log.reads += matrix.is_kept
+        return cls(
+            Chunked(matrix, machine.threads), machine, machine.executor(), log, progress, journal
+        )
 
     @property
     def matrix(self) -> Matrix:
         return self.source.matrix
 
-    @property
-    def has_kept(self) -> bool:
-        """Whether a pass by rows would spare the source some reading."""
-        return self.source.holds(False) or (
-            isinstance(self.source, Kept) and not self.source.by_feature
-        )
+    def close(self) -> None:
+        """Drop all that is kept or was sent. A traceback would otherwise hold on to it."""
+        if self.kept:
+            self.kept.release()
+        self.executor.close()
 
-    def keeping(self, how: Keeping, budget: Budget) -> "Reader":
-        """One whose passes use what the budget has room for, which this reads."""
-        assert isinstance(self.source, Chunked)
-        how = how._replace(verify=True) if self.journal else how
-        kept = Kept(self.source, how, budget, self.machine, self.progress, self.journal)
-        if self.journal and kept.is_whole:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+    # Keeping
+
+    def keeping(self, how: Keeping) -> "Reader":
+        """A reader whose passes use what there is room to keep. This reads that."""
+        verify = how.verify or self.journal is not None or self.executor.may_lose
+        kept = Kept(self.source, how._replace(verify=verify), self.machine, self.executor, self.bar)
+        reader = dataclasses.replace(self, kept=kept)
+        with self.journal.while_keeping() if self.journal else contextlib.nullcontext():
+            reader.despite_losses(kept.fill)
+        if self.journal and kept.checksum is not None:
             self.journal.confirm(kept.checksum)
-        self.log.reads += kept.was_read
         self.log.verify = not kept.is_whole
-        return dataclasses.replace(self, source=kept)
+        return reader
 
-    def persisted(self) -> "Reader":
-        """One whose chunks the workers of a cluster hold, from now on."""
-        self.log.reads += 1
-        source = Chunked(self.matrix.persisted(self.machine), self.machine.threads, is_kept=True)
-        return dataclasses.replace(self, source=source)
+    @property
+    def has_all(self) -> bool:
+        """Whether all of the matrix is kept."""
+        return self.kept is not None and self.kept.is_whole
 
-    def release(self) -> None:
-        """Let a cluster's workers drop the data now. A traceback would keep it there."""
-        if self.machine.is_cluster and self.source.holds(False):
-            self.machine.release(self.matrix.arrays)
+    @property
+    def kept_room(self) -> Room:
+        return self.kept.used if self.kept else Room()
+
+    def change_kept(self, change: Change, is_a_pass: bool) -> list:
+        """Change every kept tile in place, for all readers of them. Returns the change's notes.
+
+        It takes the place of a stage that each pass would repeat. All passes must then go in the
+        direction of the tiles.
+        """
+        assert self.kept is not None and self.kept.can_change and not self.stages
+        self.log.begin(int(is_a_pass), of_source=False)
+        return self.despite_losses(functools.partial(self.kept.apply, change))
+
+    def despite_losses(self, work: Callable[[], S]) -> S:
+        """Do some work, and do it again if a worker dies with what Dask cannot make anew."""
+        loss = None
+        for attempt in range(1, ATTEMPTS + 1):
+            reads = self.kept.reads if self.kept else 0
+            try:
+                if loss and self.kept:
+                    self.kept.restore(loss)
+                return work()
+            except LostDataError as error:
+                if attempt == ATTEMPTS:
+                    raise
+                loss = error
+            finally:
+                if self.kept and not self.matrix.is_kept:
+                    self.log.reads += self.kept.reads - reads
+        raise AssertionError
+
+    # Other readers of the same
 
     def uncapped(self) -> "Reader":
-        """One for work after the fit, which its log neither counts nor caps."""
+        """A reader for work after the fit, which its log neither counts nor caps."""
         return dataclasses.replace(self, log=self.log.successor(), journal=None)
 
     def with_stage(self, stage: Stage, in_float32: Stage | None = None) -> "Reader":
         """``in_float32`` is a quicker form of it, for folds that round to float32 anyway."""
-        quick = (*self.float32_stages, in_float32 or stage)
-        return dataclasses.replace(self, stages=(*self.stages, stage), float32_stages=quick)
+        exact = Held(stage)
+        quick = Held(in_float32) if in_float32 else exact
+        return dataclasses.replace(
+            self, stages=(*self.stages, exact), float32_stages=(*self.float32_stages, quick)
+        )
 
-    def with_first_stage(self, stage: Stage) -> "Reader":
-        stages, quick = (stage, *self.stages), (stage, *self.float32_stages)
-        return dataclasses.replace(self, stages=stages, float32_stages=quick)
+    def of_columns(self, columns: range) -> "Reader":
+        """A reader of some neighbouring columns. The others are dropped before any stage."""
+        first = Held(ColumnRange(columns))
+        stages, quick = (first, *self.stages), (first, *self.float32_stages)
+        return dataclasses.replace(self, stages=stages, float32_stages=quick, columns=columns)
+
+    def without_stages(self) -> "Reader":
+        return dataclasses.replace(self, stages=(), float32_stages=(), columns=None)
 
     def in_float32(self, float32: bool = True) -> "Reader":
         return dataclasses.replace(self, stages=self.float32_stages) if float32 else self
 
     def sampled(self, by_feature: bool, stride: int) -> "Reader | None":
-        """One for a share of the lines; None if those are few, or would have to be read."""
-        if not (self.matrix.in_memory or self.source.holds(by_feature)):
+        """A reader of a share of the lines; None if those are few, or would have to be read."""
+        if self.kept and self._finds_kept(by_feature):
+            count = self.kept.n_tiles
+        elif self.matrix.in_memory:
+            count = len(self.source.strips(Sweep(by_feature)).strips)
+        else:
             return None
-        enough = len(self.source.strips(Sweep(by_feature)).strips) >= _LEAST_SAMPLED_STRIPS * stride
-        return dataclasses.replace(self, stride=stride, log=PassLog()) if enough else None
+        if count < _LEAST_SAMPLED * stride:
+            return None
+        return dataclasses.replace(self, stride=stride, log=PassLog())
+
+    # Passes
 
     def passes_per_read(self, by_feature: bool = False) -> int:
-        if isinstance(self.source, Kept) and self.source.holds(by_feature):
+        if self.has_all and (self._finds_kept(by_feature) or self.matrix.can_turn):
             return 1
         return self.matrix.cuts(by_feature, self.machine.strip_limit)
 
@@ -118,51 +185,108 @@ class Reader:
         return self.log.passes + self.passes_per_read(by_feature) + spare <= self.log.limit
 
     def read(self, fold: type[Fold[S]], *operands: Any, previous: S | None = None) -> S | None:
-        """Summarise all the data with ``fold(previous, *operands)``; None if there is no data."""
-        sweeps, work = self._sweeps(fold), self._work(fold, operands)
-        first = self.log.begin(len(sweeps), not self.source.holds(fold.by_feature))
-        slices: list[task.Partial] = []
+        """Summarise all the data with ``fold(previous, *operands)``; None if there is no data.
+
+        An operand that many passes share should be ``Held``, and then goes to each worker once.
+        """
+        self._face(fold.by_feature)
+        sweeps, work = self._sweeps(fold.by_feature), self._work(fold, operands)
+        is_kept = self._finds_kept(fold.by_feature) or self.matrix.is_kept
+        first = self.log.begin(len(sweeps), of_source=not is_kept)
+        summary, tallies = previous, list[Partial]()
         for number, sweep in enumerate(sweeps, first):
             label = f"pass {number}: {fold.name}" if self.stride == 1 else f"sampling {fold.name}"
-            slices.append(self._run(sweep, work, None if slices else previous, label))
-            if len(slices) > 1:  # only the last holds a summary, which is that of all
-                summary = task.merge(work, *slices[-2:]).summary
-                slices[-2:] = (
-                    slices[-2]._replace(summary=None),
-                    slices[-1]._replace(summary=summary),
-                )
-        self.log.end(slices, isinstance(self.source, Kept) and fold.by_feature)
-        return slices[-1].summary
+            run = functools.partial(self._run, sweep, work, None if tallies else previous, label)
+            outcome = self.despite_losses(run)
+            if tallies:
+                outcome = folding.merge(work.with_values(), Partial(summary), outcome)
+            summary = outcome.summary
+            tallies.append(outcome._replace(summary=None))
+        self.log.end(tallies, bool(self.kept and self.kept.serves(fold.by_feature)))
+        return summary
 
     def read_later(self, fold: type[Fold], *operands: Any) -> Delayed:
         """The summary of a pass, to be computed when the user asks for it."""
-        work = self._work(fold, operands)
-        strips = map(self.source.strips, self._sweeps(fold))
-        first, *others = (pass_graph(one, self.machine, work, task.Partial()) for one in strips)
+        work, outcomes = Held(self._work(fold, operands)), []
+        for held in (*work.value.held, work):
+            self.executor.send(held)
+        for sweep in self._sweeps(fold.by_feature):
+            strips = self.source.strips(sweep)
+            hands = deal(strips, self.executor, self.executor.slots())
+            graph = folding.pass_graph(work, None, hands, strips.upstream)
+            tree = graph.with_merges(folding.merge_call(work))
+            outcomes += tree.delayed(list(tree.calls)[-1:])
+        outcome, *others = outcomes
         for other in others:
-            first = dask.delayed(task.merge)(self.machine.share(work), first, other)
-        return first.summary
+            whole = self.machine.share(work.value.with_values())
+            outcome = dask.delayed(folding.merge)(whole, outcome, other)
+        return outcome.summary
 
-    def _work(self, fold: type[Fold], operands: tuple) -> task.Work:
-        return task.Work(fold, operands, self.stages, self.log.wanted_rows, self.matrix.on_gpu)
-
-    def _sweeps(self, fold: type[Fold]) -> list[Sweep]:
-        cuts = self.passes_per_read(fold.by_feature)
-        verify = self.log.verify and not self.matrix.in_memory
-        return [Sweep(fold.by_feature, verify, cut, cuts) for cut in range(cuts)]
-
-    def _run(self, sweep: Sweep, work: task.Work, previous: Any, label: str) -> task.Partial:
+    def strips(self, sweep: Sweep) -> Strips:
+        """What a pass reads: kept tiles where there are any, and otherwise the source."""
+        if self.kept and self.kept.serves(sweep.by_feature):
+            passes_over = self.stride > 1 or (self.columns is not None and sweep.by_feature)
+            return self.kept.strips(self._wants if passes_over else None)
         strips = self.source.strips(sweep)
-        strips = strips._replace(strips=strips.strips[self.stride // 2 :: self.stride])
+        some = strips.strips[self.stride // 2 :: self.stride]
+        strips = strips._replace(strips=some, at_hand=self.matrix.in_memory)
+        return self.kept.with_change(strips) if self.kept else strips
 
-        def run(some: Strips) -> task.Partial:
-            how = some, work, previous, self.machine, label, self.progress
-            return despite_lost_operands(functools.partial(running.one_pass, *how))
+    def bar(self, label: str, steps: int = 0) -> Progress:
+        tick = self.journal.flush_if_due if self.journal else None
+        return Progress(label, self.progress, steps, tick)
 
+    def _wants(self, number: int, extent: tuple[int, int]) -> bool:
+        """Whether a pass takes a kept tile, given its lowest and its highest line."""
+        columns = self.columns if self.kept and self.kept.by_feature else None
+        if columns is not None and (extent[1] < columns.start or extent[0] >= columns.stop):
+            return False
+        return number % self.stride == self.stride // 2
+
+    def _finds_kept(self, by_feature: bool) -> bool:
+        """Whether a pass in this direction leaves the source alone."""
+        return self.kept is not None and self.kept.is_whole and self.kept.serves(by_feature)
+
+    def _face(self, by_feature: bool) -> None:
+        """Turn the kept tiles, if a pass goes the other way."""
+        kept = self.kept
+        if kept is None or kept.by_feature == by_feature:
+            return
+        assert kept.change is None, "changed tiles serve passes in their own direction only"
+        if kept.is_whole and self.matrix.can_turn:
+            self.despite_losses(functools.partial(kept.face, by_feature))
+            self.log.verify |= kept.by_feature != by_feature
+
+    def _work(self, fold: type[Fold], operands: tuple) -> Work:
+        return Work(fold, operands, self.stages, self.log.wanted_rows, self.matrix.on_gpu)
+
+    def _sweeps(self, by_feature: bool) -> list[Sweep]:
+        if self.kept and self.kept.serves(by_feature):
+            return [Sweep(by_feature)]
+        cuts = self.matrix.cuts(by_feature, self.machine.strip_limit)
+        verify = self.log.verify and not self.matrix.in_memory
+        return [Sweep(by_feature, verify, cut, cuts) for cut in range(cuts)]
+
+    def _run(self, sweep: Sweep, work: Work, previous: Any, label: str) -> Partial:
+        strips = self.strips(sweep)
+        run = functools.partial(self._fold, work, previous, label)
         if self.journal is None:
             return run(strips)
         assert previous is None
-        strips = strips._replace(
-            at_hand=self.matrix.in_memory or self.source.holds(sweep.by_feature)
-        )
-        return self.journal.one_pass((sweep, self.stride), strips, work, self.machine.threads, run)
+        asked = sweep, self.stride, self.kept and self.kept.change and self.kept.change.value
+        return self.journal.one_pass(asked, strips, work, self.machine.threads, run)
+
+    def _fold(self, work: Work, previous: Any, label: str, strips: Strips) -> Partial:
+        if not strips.strips:
+            return Partial(previous)
+        held, start = Held(work), None if previous is None else Held(previous)
+        hands = deal(strips, self.executor, self.executor.slots())
+        graph = folding.pass_graph(held, start, hands, strips.upstream)
+        try:
+            with self.bar(label, len(strips.strips)) as bar:
+                shrinks = not work.fold.by_feature and not work.fold.joins
+                return self.executor.fold(graph, folding.merge_call(held), bar, shrinks)
+        finally:
+            held.release()
+            if start:
+                start.release()

@@ -12,9 +12,9 @@ import numpy as np
 from daskpca.engine.collections import require_room
 from daskpca.engine.machine import Machine
 from daskpca.engine.matrix import Describe, Matrix
+from daskpca.engine.reading.spans import Span, spans
+from daskpca.engine.reading.strips import Chunked, Sweep, as_tile
 from daskpca.engine.sources.base import Chunks
-from daskpca.engine.spans import Span, spans
-from daskpca.engine.strips import Chunked, Sweep, as_tile
 from daskpca.errors import explaining
 from daskpca.numerics.arrays import Array, as_matrix, densify, namespace
 from daskpca.numerics.tiles import Tile
@@ -52,8 +52,10 @@ def project(matrix: Matrix, function: RowFunction, describe: Describe, machine: 
     """The function of each sample: the sample axes, then one of its width. Lazy unless small."""
     if matrix.is_small:
         ((strip,), shape) = Chunked(matrix, 1).strips(Sweep()).strips, matrix.sources[0].shape
+        ((tile, _, _),) = strip.read({})
+        assert tile is not None
         with explaining(describe):
-            values = function.whole(next(strip({})).lines)
+            values = function.whole(tile)
         return values.reshape(*shape[: matrix.sample_ndim], function.width)
     if _SUMS_AT_ONCE * 8 * function.sums_per_row > max(matrix.p * matrix.itemsize, _SMALL_SUMS):
         function = _Gathering(function)
@@ -86,8 +88,9 @@ def _summed(array: da.Array, part: int, ndim: int, kernel: Any, combine: Callabl
 
 def _whole(chunk: Array, kernel: "_Kernel", block_id: tuple) -> Array:
     rows = kernel.rows[block_id[:-1]]
+    (columns,) = kernel.columns.values()
     with explaining(kernel.describe):
-        out = kernel.function.whole(as_tile(chunk, rows, *kernel.columns.values()))
+        out = kernel.function.whole(as_tile(chunk, rows, columns))
     return out.reshape(*chunk.shape[: len(rows.index)], out.shape[-1])
 
 

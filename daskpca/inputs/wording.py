@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskpca.engine.spans import ROWS_PER_UNKNOWN_CHUNK
+from daskpca.engine.reading.spans import ROWS_PER_UNKNOWN_CHUNK
 from daskpca.inputs.layout import FEATURE, SAMPLE, Field
 from daskpca.numerics.arrays import Array, float_type
 

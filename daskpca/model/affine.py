@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from daskpca.model.decomposition import Decomposition
-from daskpca.model.projection import float32_suffices
+from daskpca.model.precision import suffices_for_scores
 from daskpca.numerics.arrays import NETCDF_FILL
 
 
@@ -22,7 +22,7 @@ class AffineScores:
             model.total_variance, 1e4 * model.variances[-1]
         )
         self._float64 = self._in(np.float64)
-        self._float32 = self._in(np.float32) if float32_suffices(model) else self._float64
+        self._float32 = self._in(np.float32) if suffices_for_scores(model) else self._float64
 
     def _in(self, dtype: type[np.floating]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A shift, the matrix, and the scores of what the shift leaves of the mean."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daskpca.model.reconstruction import Patterns
-from daskpca.numerics.arrays import Array, empty_like, namespace, to_device_of
+from daskpca.numerics.arrays import Array, as_slice, empty_like, namespace, to_device_of, to_host
 from daskpca.numerics.tiles import Tile, dense_tiles
 
 _STEP_VALUES = 2**16  # so that the several steps on them stay in the fastest cache
@@ -40,14 +40,23 @@ class Baseline:
     """The mean of the anomalies over a base period, from which the scores are then counted."""
 
     @cached_property
-    def table(self) -> np.ndarray:
-        """Each group's baseline at time 0."""
-        return self.means + self.trend[0] if len(self.trend) else self.means
-
-    @cached_property
     def level(self) -> np.ndarray:
         """How large each feature's values are, and so how they were rounded."""
-        return np.fmax.reduce(np.abs(self.means), axis=0, initial=0)
+        return np.fmax(
+            np.fmax.reduce(self.means, initial=0), -np.fmin.reduce(self.means, initial=0)
+        )
+
+    def at_time_zero(self, groups: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
+        """The baseline of some groups at some columns, before the slope is added."""
+        if isinstance(columns, slice):
+            table = self.means[groups, columns]
+        else:
+            table = np.empty((len(groups), len(columns)))
+            for row, group in zip(table, groups, strict=True):
+                self.means[group].take(columns, out=row, mode="clip")
+        if len(self.trend):
+            table += self.trend[0, columns]
+        return table
 
     def select(self, columns: np.ndarray | None) -> "Baseline":
         if columns is None:
@@ -69,29 +78,24 @@ class Anomalies:
     dtype: DTypeLike = np.float64
     lenient: bool = False
     """Whether a row whose group has no mean becomes NaN. Otherwise it is an error."""
+    order: np.ndarray | None = None
+    """Which of the baseline's features each column is, if they are in another order."""
 
     def in_float32(self) -> "Anomalies":
-        """One whose error is the rounding of each anomaly, and not that of its baseline."""
+        """The same in float32, with the rounding of each anomaly and not that of its baseline."""
         return dataclasses.replace(self, dtype=np.float32)
 
     @cached_property
-    def _terms(self) -> list[np.ndarray]:
-        """The table or, in float32, its nearest numbers and what those leave."""
-        table = self.baseline.table
-        if self.dtype == np.float64:
-            return [table]
-        nearest = table.astype(np.float32)
-        return [nearest, (table - nearest).astype(np.float32)]
-
-    @cached_property
     def _unknown(self) -> np.ndarray:
-        return np.isnan(self.baseline.means).all(axis=1)
+        """Which groups have no mean at any feature."""
+        return np.isnan(np.fmax.reduce(self.baseline.means, axis=1, initial=np.nan))
 
     def __call__(self, tile: Tile) -> Iterator[Tile]:
         for part in dense_tiles(tile, self.by_feature):
-            yield part.with_values(self._of(part))
+            yield part.with_values(self.of(part))
 
-    def _of(self, tile: Tile) -> Array:
+    def of(self, tile: Tile) -> Array:
+        """The anomalies of a dense tile."""
         values, groups, xp = tile.values, self.timing.group[tile.rows], namespace(tile.values)
         unknown = self._unknown[groups]
         if not self.lenient and unknown.any() and not xp.isnan(values[unknown]).all():
@@ -99,24 +103,33 @@ class Anomalies:
                 "Some samples belong to a group that had no data in the base period, so their "
                 "anomalies are unknown. Leave them out, or fit with a period that covers them."
             )
-        terms = self._terms
-        if len(groups) < len(self._unknown):  # few rows, of many groups
-            terms, groups = [term[groups] for term in terms], np.arange(len(groups))
-        terms = [to_device_of(values, term.take(tile.columns, axis=1)) for term in terms]
-        out = empty_like(values, values.shape, terms[0].dtype)
-        slope = to_device_of(out, self.baseline.trend[1:, tile.columns], out.dtype)
+        columns = as_slice(tile.columns if self.order is None else self.order[tile.columns])
+        used, places = np.unique(groups, return_inverse=True)
+        terms = self._terms(self.baseline.at_time_zero(used, columns))
+        first, *rest = (to_device_of(values, term) for term in terms)
+        out = empty_like(values, values.shape, first.dtype)
+        slope = to_device_of(out, self.baseline.trend[1:, columns], out.dtype)
         time = to_device_of(out, self.timing.time[tile.rows, None], out.dtype)
+
         step = _STEP_VALUES // values.shape[1] if xp is np else len(values)
         step = step if step > 4 else 1  # one row needs no copy of its baseline
         for top in range(0, len(values), step):
             rows = slice(top, top + step)
-            own = groups[top] if step == 1 else to_device_of(out, groups[rows])
-            xp.subtract(values[rows], terms[0][own], out=out[rows])
-            for term in terms[1:]:
+            own = places[top] if step == 1 else to_device_of(out, places[rows])
+            xp.subtract(values[rows], first[own], out=out[rows])
+            for term in rest:
                 out[rows] -= term[own]
             if len(slope):
                 out[rows] -= time[rows] * slope
         return out
+
+    def _terms(self, table: np.ndarray) -> list[np.ndarray]:
+        """The table or, in float32, its nearest numbers and what those leave."""
+        if self.dtype == np.float64:
+            return [table]
+        nearest = table.astype(np.float32)
+        table -= nearest
+        return [nearest, table.astype(np.float32)]
 
 
 class WithBaseline(NamedTuple):
@@ -130,7 +143,9 @@ class WithBaseline(NamedTuple):
 
     def __call__(self, scores: Array) -> Array:
         out, baseline = self.anomalies(scores[:, :-2]), self.baseline
-        out += to_device_of(out, baseline.table, out.dtype)[scores[:, -2].astype(int)]
+        used, places = np.unique(to_host(scores[:, -2]).astype(int), return_inverse=True)
+        table = to_device_of(out, baseline.at_time_zero(used, slice(None)), out.dtype)
+        out += table[to_device_of(out, places)]
         if len(baseline.trend):
             out += scores[:, -1:] * to_device_of(out, baseline.trend[1], out.dtype)
         return out

@@ -6,7 +6,7 @@ sketch of each sample's residual.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy import special
 from scipy.optimize import linear_sum_assignment
 
 from daskpca.model.decomposition import Decomposition
-from daskpca.numerics.arrays import to_device_of, to_host
+from daskpca.numerics.arrays import as_slice, to_device_of, to_host
 from daskpca.numerics.linalg import project_out, top_eigenpairs
 from daskpca.numerics.shifting import Scratch
 from daskpca.numerics.tiles import Tile, complete_tiles
@@ -47,18 +47,30 @@ class Reduction:
         own, random = wide.preprocessing, np.random.default_rng([seed, 2])
         sketch = random.standard_normal((SKETCH, len(own.columns))) / math.sqrt(SKETCH)
         project_out(sketch, wide.axes)
-        self._own, self._vectors = own, np.concatenate([wide.axes, sketch])
+        self._own, self._axes, self._sketch = own, wide.axes, sketch
         weights = np.where(own.weights > 0, own.weights, np.inf)
         self._totals = (wide.axes[:k] / weights) ** 2 if standardize else np.ones((1, len(weights)))
 
     def __call__(self, tile: Tile) -> Iterator[Tile]:
         for part in complete_tiles(tile, dense=True):
-            values, offset = self._own.forward(part.values, np.dtype(float), Scratch())
-            values -= offset
-            scores = to_host(values @ to_device_of(values, self._vectors).T)
-            values *= values
-            rows = np.hstack([scores, to_host(values @ to_device_of(values, self._totals).T)])
+            rows = self.partial(part)
             yield Tile(rows, part.rows, np.arange(rows.shape[1]))
+
+    def partial(self, tile: Tile) -> np.ndarray:
+        """The sums over the columns of a complete, dense tile."""
+        places = as_slice(np.searchsorted(self._own.columns, tile.columns))
+        values, offset = self._own.select(places).forward(tile.values, np.dtype(float), Scratch())
+        values -= offset
+        sums = [
+            values @ to_device_of(values, own[:, places]).T for own in (self._axes, self._sketch)
+        ]
+        values *= values
+        sums.append(values @ to_device_of(values, self._totals[:, places]).T)
+        return np.hstack(list(map(to_host, sums)))
+
+    @staticmethod
+    def combine(parts: Sequence[np.ndarray]) -> np.ndarray:
+        return np.sum(parts, axis=0)
 
 
 class Resampler(NamedTuple):

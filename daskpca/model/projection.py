@@ -12,10 +12,12 @@ from daskpca.errors import BadValueError
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete
 from daskpca.model.likelihood import Density, posterior, shrinkage
+from daskpca.model.precision import suffices_for_scores
 from daskpca.model.preprocessing import Preprocessing
 from daskpca.numerics.arrays import (
     Array,
     all_finite,
+    as_slice,
     namespace,
     row_squares,
     thin_product,
@@ -80,12 +82,13 @@ class Projector:
         used = np.flatnonzero(own.factor)
         used = used[np.argsort(columns[used])]
         in_float32 = (
-            dtype == np.float32 and quantity == "scores" and not impute and float32_suffices(model)
+            dtype == np.float32
+            and quantity == "scores"
+            and not impute
+            and suffices_for_scores(model)
         )
         self._preprocessing = own.select(used, columns[used])
-        self._axes = model.axes.take(used, axis=1).astype(
-            np.float32 if in_float32 else np.float64, copy=False
-        )
+        self._axes = _taken(model.axes, used, np.float32 if in_float32 else np.float64)
         self._score_matrix = model.score_matrix(whiten)
         self._scores_of_origin = None
         if quantity == "scores" and origin is not None and origin.any():
@@ -145,8 +148,9 @@ class Projector:
         """Each tile, its sums and, if they are dense, its rows of Z."""
         preprocessing, axes, scratch = self._preprocessing, self._axes, Scratch()
         taken, places = _shared(chunk.columns, preprocessing.columns)
-        if len(taken) < len(preprocessing.columns):
-            preprocessing, axes = preprocessing.select(places), axes.take(places, axis=1)
+        if not np.array_equal(places, np.arange(len(preprocessing.columns))):
+            own = as_slice(places)
+            preprocessing, axes = preprocessing.select(own), axes[:, own]
         for tile in self._tiles(chunk, taken):
             stays_sparse = sparse.issparse(tile.values) and all_finite(tile.values)
             for piece in [tile] if stays_sparse else dense_tiles(tile):
@@ -237,6 +241,16 @@ class Projector:
         return posterior(sums.coordinates, sums.unseen, self._variances, self._ridge)
 
 
+def _taken(axes: np.ndarray, places: np.ndarray, dtype: type) -> np.ndarray:
+    """Some columns of the axes in this type, with no copy that is not needed."""
+    if np.array_equal(places, np.arange(axes.shape[1])):
+        return axes.astype(dtype, copy=False)
+    taken: np.ndarray = np.empty((len(axes), len(places)), dtype)
+    for row, axis in zip(taken, axes, strict=True):
+        row[:] = axis[places]
+    return taken
+
+
 def rows_with_gaps(k: int) -> int:
     """How many are worked on at once. Each has a k × k system of its own."""
     return max(1, _SYSTEM_VALUES // k**2)
@@ -274,11 +288,3 @@ def _over_gaps(gaps: Array, axes: Array, factor: np.ndarray) -> tuple[Array, Arr
     grams = xp.empty((len(gaps), k, k))
     grams[:, first, second] = grams[:, second, first] = pairs
     return totals, grams
-
-
-def float32_suffices(model: Decomposition) -> bool:
-    """Whether scores computed in float32 are about as good as float32 can hold them."""
-    spreads, factor = np.sqrt(model.variances), model.preprocessing.factor
-    extremes = np.abs(np.concatenate([spreads, factor[factor != 0]]))
-    in_range = extremes.min() > 1e-15 and extremes.max() < 1e15
-    return bool(in_range and spreads[0] < 30 * spreads[-1])

@@ -110,6 +110,13 @@ def stack_rows(parts: list[Array]) -> Array:
     return namespace(parts[0]).concatenate(parts, out=empty_like(parts[0], shape, dtype))
 
 
+def as_slice(places: np.ndarray) -> np.ndarray | slice:
+    """Places as a slice if each follows the last, since that takes no copy."""
+    if len(places) and places[-1] - places[0] == len(places) - 1 and (np.diff(places) == 1).all():
+        return slice(int(places[0]), int(places[-1]) + 1)
+    return places
+
+
 def take_columns(values: Array, columns: np.ndarray | slice) -> Array:
     if sparse.issparse(values) or isinstance(columns, slice):
         return values[:, columns]

@@ -19,18 +19,26 @@ _MOST_IDLE = 4
 _thread = threading.local()
 
 
+def new_pool() -> deque:
+    """A place for memory that is not in use."""
+    return deque(maxlen=_MOST_IDLE)
+
+
 def start_reusing() -> None:
-    """For as long as this thread lives."""
-    _thread.idle = deque(maxlen=_MOST_IDLE)
+    """Reuse memory for as long as this thread lives."""
+    _thread.idle = new_pool()
 
 
 @contextmanager
-def reusing() -> Iterator[None]:
-    """For a thread that outlives the work, and must not hold on to the memory."""
+def reusing(pool: deque | None = None) -> Iterator[None]:
+    """Reuse memory on a thread that outlives the work, and so must not hold on to it.
+
+    Work that comes in many short tasks brings a ``pool`` that lasts from one to the next.
+    """
     if hasattr(_thread, "idle"):
         yield
         return
-    start_reusing()
+    _thread.idle = new_pool() if pool is None else pool
     try:
         yield
     finally:

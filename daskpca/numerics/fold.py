@@ -2,8 +2,11 @@
 
 import abc
 from collections.abc import Iterable
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
+from daskpca.numerics.arrays import as_slice
 from daskpca.numerics.tiles import Tile
 
 S = TypeVar("S")
@@ -13,6 +16,20 @@ class Stage(Protocol):
     """A step on every tile, on its way to any fold. It leaves the tile's own values alone."""
 
     def __call__(self, tile: Tile) -> Iterable[Tile]: ...
+
+
+class ColumnRange(NamedTuple):
+    """A stage that keeps the columns in a range."""
+
+    columns: range
+
+    def __call__(self, tile: Tile) -> Iterable[Tile]:
+        inside = (tile.columns >= self.columns.start) & (tile.columns < self.columns.stop)
+        places = np.flatnonzero(inside)
+        if len(places) == len(tile.columns):
+            yield tile
+        elif len(places):
+            yield tile.take_columns(as_slice(places))
 
 
 class Fold(abc.ABC, Generic[S]):
@@ -32,6 +49,9 @@ class Fold(abc.ABC, Generic[S]):
 
     in_cache: ClassVar[bool] = False
     """Whether it does so little with each value that tiles should stay in the processor's cache."""
+
+    joins: ClassVar[bool] = False
+    """Whether merging only joins summaries, so that each should go straight to the client."""
 
     summary: S | None
 
@@ -56,7 +76,7 @@ class Fold(abc.ABC, Generic[S]):
 class Collect(Fold[tuple]):
     """Gathers what a function makes of each tile, which must be far smaller than the tile."""
 
-    name = "collect"
+    name, joins = "collect", True
 
     def __init__(self, previous: tuple | None, function: Stage) -> None:
         self.summary, self._function = previous, function

@@ -27,8 +27,8 @@ def top_eigenpairs(matrix: np.ndarray, count: int | None = None) -> tuple[np.nda
 
 def singular_pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Singular values, descending, and right singular vectors."""
-    if rows.shape[1] > _VERY_WIDE * len(rows) > 0 and (found := _by_squaring(rows)):
-        return found
+    if rows.shape[1] > _VERY_WIDE * len(rows) > 0 and (found := svd_by_cholesky(rows)):
+        return found[0], found[1] @ rows
     # LAPACK is several times faster on a tall matrix than on its transpose.
     if rows.shape[0] < rows.shape[1]:
         vectors, values, _ = np.linalg.svd(rows.T, full_matrices=False)
@@ -37,15 +37,22 @@ def singular_pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values, vectors
 
 
-def _by_squaring(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Many times quicker, where the singular values are so alike that squaring loses little."""
+def svd_by_cholesky(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Singular values, and the matrix that takes the rows to the right singular vectors.
+
+    It is many times quicker than LAPACK on long rows. It is None unless the rows, whatever their
+    lengths, point in such different directions that squaring them loses little.
+    """
     squares = rows @ rows.T
-    if not 1e-200 < np.trace(squares) < 1e200:
+    lengths = np.sqrt(squares.diagonal())
+    if not (len(rows) and lengths.min() > 1e-100 and lengths.max() < 1e100):
         return None
-    values, mixing = top_eigenpairs(squares)
-    if values[-1] < 1e-3 * values[0]:
+    cosines = squares / lengths / lengths[:, None]
+    if np.linalg.eigvalsh(cosines)[0] < 1e-3:
         return None
-    return np.sqrt(values), (mixing / np.sqrt(values)[:, None]) @ rows
+    lower = np.linalg.cholesky(cosines)  # rows = diag(lengths) @ lower @ orthonormal rows
+    _, values, right = np.linalg.svd(lengths[:, None] * lower)
+    return values, scipy.linalg.solve_triangular(lower.T, right.T).T / lengths
 
 
 def triangular_factor(parts: list[Array]) -> Array:

@@ -1,7 +1,7 @@
 """Tiles: a few whole rows, or whole columns, of the matrix. Every solver summarises these."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -80,27 +80,43 @@ def cached_height(width: int) -> int:
     return min(tile_height(width), max(_CACHED_VALUES // max(width, 1), _LEAST_HEIGHT))
 
 
-def retile(strips: Iterable[Tile], in_cache: bool = False) -> Iterator[Tile]:
+def retile(
+    strips: Iterable[Tile], height_for: Callable[[Tile], int] | None = None
+) -> Iterator[Tile]:
     """The same rows in tiles of a good height: tall strips are cut and short ones joined."""
     waiting: list[Tile] = []
     rows_waiting = 0
     for strip in strips:
-        height = _height_for(strip.values)
-        if in_cache and isinstance(strip.values, np.ndarray):
-            height = cached_height(len(strip.columns))
         if not len(strip.rows):
             continue
+        height = height_for(strip) if height_for else usual_height(strip)
+        if waiting and not _can_join(waiting[0], strip):
+            yield join(waiting)
         if 2 * len(strip.rows) < height:
+            rows_waiting = len(strip.rows) + (rows_waiting if waiting else 0)
             waiting.append(strip)
-            rows_waiting += len(strip.rows)
         else:
             yield from split(strip, height)
         del strip  # not kept alive while the next one is read
-        if rows_waiting >= 0.8 * height:
+        if waiting and rows_waiting >= 0.8 * height:
             yield join(waiting)
-            rows_waiting = 0
-    if rows_waiting:
+    if waiting:
         yield join(waiting)
+
+
+def _can_join(first: Tile, second: Tile) -> bool:
+    same_columns = first.columns is second.columns or np.array_equal(first.columns, second.columns)
+    return same_columns and first.complete == second.complete
+
+
+def usual_height(strip: Tile) -> int:
+    return _height_for(strip.values)
+
+
+def height_in_cache(strip: Tile) -> int:
+    if isinstance(strip.values, np.ndarray):
+        return cached_height(len(strip.columns))
+    return usual_height(strip)
 
 
 def _height_for(values: Array) -> int:
@@ -163,6 +179,8 @@ def _starts_with_nan(values: Array) -> bool:
 
 
 def _drop_missing(tile: Tile) -> Tile:
+    if (masked := _without_mask(tile)) is not None:
+        return masked
     xp = namespace(tile.values)
     missing = xp.isnan(tile.values)
     present, live = ~to_host(missing.all(axis=1)), ~to_host(missing.all(axis=0))
@@ -171,6 +189,21 @@ def _drop_missing(tile: Tile) -> Tile:
     if not all_finite(tile.values):
         raise tile.first_bad_value(~xp.isfinite(tile.values))
     return tile._replace(complete=True)
+
+
+def _without_mask(tile: Tile) -> Tile | None:
+    """The complete tile if every row lacks just what the first one does, as under a land mask."""
+    values = tile.values
+    if not isinstance(values, np.ndarray) or not (live := ~np.isnan(values[0])).any():
+        return None
+    step = max(1, _CACHED_VALUES // 4 // len(live))
+    gaps = sum(
+        np.count_nonzero(np.isnan(values[i : i + step])) for i in range(0, len(values), step)
+    )
+    if gaps != len(values) * np.count_nonzero(~live):
+        return None
+    rest = tile.take_columns(np.flatnonzero(live))
+    return rest._replace(complete=True) if all_finite(rest.values) else None
 
 
 def require_same(

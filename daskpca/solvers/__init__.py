@@ -1,1 +1,1 @@
-"""A file for each solver, the choice among them, and the carrying out of that choice."""
+"""A file for each solver, and the parts that they share."""

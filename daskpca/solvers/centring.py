@@ -7,17 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from daskpca.engine import Matrix
+from daskpca.model import precision
 from daskpca.model.preprocessing import Scaling
 from daskpca.model.request import Request
-from daskpca.numerics.arrays import EPS32
 from daskpca.numerics.moments import Moments
-from daskpca.thresholds import thresholds
 
 
 def float32_pays(matrix: Matrix, request: Request) -> bool:
     """Whether products in float32, at twice the speed, are worth a try."""
-    large = matrix.nominal_n * matrix.p > thresholds.float32_values
-    return matrix.dtype == np.float32 and large and request.tol > 4 * EPS32
+    return precision.is_worth_trying(matrix.dtype, matrix.nominal_n * matrix.p, request.tol)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +33,7 @@ class Centring:
         scaling = self.scaling
         factors = scaling.to_unit_trace * math.sqrt(scaling.mass.degrees_of_freedom)
         sizes = np.stack([factors, np.sqrt(self.moments.squares)])[:, scaling.active]
-        in_range = bool(((sizes > 1e-15) & (sizes < 1e15)).all())
-        return float32_pays(self.matrix, self.request) and in_range
+        return float32_pays(self.matrix, self.request) and precision.is_in_range(sizes)
 
     def shift_and_offset(self, float32: bool) -> tuple[np.ndarray, np.ndarray]:
         """What tiles subtract, and the rest of the mean, which is taken off the products."""

@@ -5,22 +5,31 @@ more pass turns its eigenvectors U into the loadings UᵀZ.
 """
 
 import abc
-import operator
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from daskpca.engine import Reader
+from daskpca.engine import Held, Reader
 from daskpca.model.decomposition import Spectrum
-from daskpca.model.request import Request
-from daskpca.numerics.arrays import Array, densify, namespace, spread_columns, to_device_of, to_host
+from daskpca.model.request import FLOOR, Request
+from daskpca.numerics.arrays import (
+    Array,
+    as_slice,
+    densify,
+    namespace,
+    spread_columns,
+    to_device_of,
+    to_host,
+)
 from daskpca.numerics.fold import Fold
-from daskpca.numerics.linalg import singular_pairs
+from daskpca.numerics.linalg import combine_in_place, singular_pairs, svd_by_cholesky
 from daskpca.numerics.moments import Moments, measure
 from daskpca.numerics.shifting import Scratch
 from daskpca.numerics.tiles import Tile, complete_tiles, require_same
 from daskpca.solvers.centring import Centring
+from daskpca.solvers.problem import Problem
 
 
 class ScaledColumns(NamedTuple):
@@ -37,35 +46,48 @@ class ScaledColumns(NamedTuple):
         values *= self.factor
         return values
 
-    def loadings(self, vectors: Array) -> Array:
-        return (vectors @ self.shifted - vectors.sum(axis=1)[:, None] * self.offset) * self.factor
+    def loadings(self, vectors: Array, totals: Array) -> Array:
+        """The products of vectors over the samples, whose sums are ``totals``, with the columns."""
+        loadings = vectors @ self.shifted
+        loadings -= totals[:, None] * self.offset
+        loadings *= self.factor
+        return loadings
 
     def scores(self, loadings: Array) -> Array:
+        """The products of vectors over these columns with the samples."""
         weighted = loadings * self.factor
-        return (self.shifted @ weighted.T - weighted @ self.offset).T
+        scores = self.shifted @ weighted.T
+        scores -= weighted @ self.offset
+        return scores.T
 
 
 class ColumnSums(NamedTuple):
     samples: np.ndarray
     """The rows that have data."""
-    columns: tuple[np.ndarray, ...]
-    moments: tuple[Moments, ...]
-    loadings: tuple[np.ndarray | None, ...]
-    """Like the columns and the moments, of each tile in turn."""
+    column: int
+    """One of the columns, to point at when another has data in other rows."""
     total: Array
+    moments: tuple[Moments, ...] = ()
+    """Of each tile, if the pass measured them."""
+    loadings: tuple[Tile, ...] = ()
+    """Of each tile, if the pass was for those."""
 
     def joined_moments(self) -> Moments:
-        arrays = zip(
-            *((m.columns, m.origin, m.offset, m.squares) for m in self.moments), strict=True
-        )
-        columns, origin, offset, squares = map(self.in_order, arrays)
+        parts = [(m.columns, m.origin, m.offset, m.squares) for m in self.moments]
+        joined = [np.concatenate(each) for each in zip(*parts, strict=True)]
+        order = np.argsort(joined[0], kind="stable")
+        columns, origin, offset, squares = (array[order] for array in joined)
         return Moments(
             len(self.samples), columns, origin, offset, squares, 0, self.moments[0].weighed
         )
 
-    def in_order(self, parts: tuple) -> np.ndarray:
-        columns, joined = np.concatenate(self.columns), np.concatenate(parts, axis=-1)
-        return joined if (np.diff(columns) > 0).all() else joined.take(np.argsort(columns), axis=-1)
+    def joined_loadings(self) -> np.ndarray:
+        """In float64, over the columns that have data."""
+        columns = np.sort(np.concatenate([tile.columns for tile in self.loadings]), kind="stable")
+        joined = np.empty((len(self.loadings[0].values), len(columns)))
+        for tile in self.loadings:
+            joined[:, as_slice(np.searchsorted(columns, tile.columns))] = tile.values
+        return joined
 
 
 class KnownColumns(NamedTuple):
@@ -78,14 +100,13 @@ class KnownColumns(NamedTuple):
     factor: np.ndarray
 
     @classmethod
-    def of(cls, centring: Centring, float32: bool, factor: np.ndarray) -> "KnownColumns":
+    def of(cls, centring: Centring, float32: bool) -> "KnownColumns":
         shift, offset = centring.shift_and_offset(float32)
-        return cls(
-            centring.moments.columns, shift, offset.astype(shift.dtype), factor.astype(shift.dtype)
-        )
+        factor = centring.scaling.to_unit_trace.astype(shift.dtype)
+        return cls(centring.moments.columns, shift, offset.astype(shift.dtype), factor)
 
-    def places(self, tile: Tile) -> np.ndarray:
-        return np.searchsorted(self.columns, tile.columns).clip(max=len(self.columns) - 1)
+    def places(self, tile: Tile) -> np.ndarray | slice:
+        return as_slice(np.searchsorted(self.columns, tile.columns).clip(max=len(self.columns) - 1))
 
     def scaled(self, tile: Tile, scratch: Scratch) -> ScaledColumns:
         places = self.places(tile)
@@ -95,72 +116,125 @@ class KnownColumns(NamedTuple):
 
 
 class ColumnFold(Fold[ColumnSums]):
-    """``vectors`` are over all samples, with data or not."""
+    """Scales each tile of columns, and adds what a subclass makes of it to a total.
+
+    ``scales`` is the request in a first pass, which measures each column, and later what that
+    found. ``vectors`` are over all samples, with data or not.
+    """
 
     by_feature, dense = True, False
 
     def __init__(
         self,
         previous: ColumnSums | None,
-        request: Request,
+        scales: Request | KnownColumns,
         vectors: np.ndarray | None = None,
-        known: KnownColumns | None = None,
     ) -> None:
-        self.summary, self._request, self._scratch = previous, request, Scratch()
-        self._vectors, self._known = vectors, known
+        self.summary, self._scales, self._vectors = previous, scales, vectors
+        self._scratch = Scratch()
+        self._first: Tile | None = None
+        self._own_vectors: Array = None
+        self._total: Array = None
+        self._moments: list[Moments] = []
+        self._loadings: list[Tile] = []
+        self._columns = np.empty(0, dtype=int)
 
     def add(self, tile: Tile) -> None:
         for part in complete_tiles(tile, self.dense, by_feature=True):
-            moments, columns = self._scaled(part)
-            total, loadings = self._summarise(columns, self._vectors_for(part))
-            self.absorb(ColumnSums(part.rows, (part.columns,), moments, (loadings,), total))
+            if self._first is None:
+                self._first = part.with_values(None)
+            lines = int(self._first.columns[0]), int(part.columns[0])
+            require_same(self._first.rows, part.rows, lines, by_feature=True)
+            self._columns = part.columns
+            self._summarise(self._scaled(part), self._vectors_for(part))
 
-    def _scaled(self, tile: Tile) -> tuple[tuple[Moments, ...], ScaledColumns]:
-        if self._known:
-            return (), self._known.scaled(tile, self._scratch)
+    def _scaled(self, tile: Tile) -> ScaledColumns:
+        if isinstance(self._scales, KnownColumns):
+            return self._scales.scaled(tile, self._scratch)
         moments, shifted = measure(tile, self._scratch)
-        offset = moments.offset if self._request.center else -moments.origin
-        factor = self._request.scaling(moments).to_covariance
-        on_device = (to_device_of(shifted, part) for part in (offset, factor))
-        return (moments,), ScaledColumns(shifted, *on_device)
+        self._moments.append(moments)
+        offset = moments.offset if self._scales.center else -moments.origin
+        factor = self._scales.scaling(moments).to_covariance
+        return ScaledColumns(shifted, to_device_of(shifted, offset), to_device_of(shifted, factor))
 
     def _vectors_for(self, tile: Tile) -> Array:
-        if self._vectors is None:
-            return None
-        every = len(tile.rows) == self._vectors.shape[1] and (np.diff(tile.rows) == 1).all()
-        return to_device_of(tile.values, self._vectors if every else self._vectors[:, tile.rows])
+        if self._own_vectors is None and self._vectors is not None:
+            own = np.ascontiguousarray(self._vectors[:, as_slice(tile.rows)])
+            self._own_vectors = to_device_of(tile.values, own)
+            self._vector_sums = self._own_vectors.sum(axis=1, dtype=np.float64).astype(own.dtype)
+        return self._own_vectors
 
     @abc.abstractmethod
-    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[Array, np.ndarray | None]:
-        """The columns' share of the total, and their loadings."""
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None: ...
+
+    def _add_to_total(self, part: Array) -> None:
+        if self._total is None:
+            self._total = part.astype(np.float64)
+        else:
+            self._total += part
+
+    def _whole_total(self) -> Array:
+        return self._total
 
     def _combine(self, first: Array, second: Array) -> Array:
-        return namespace(first).add(first, second, dtype=np.float64)
+        return None if first is None else first + second
+
+    def result(self) -> ColumnSums | None:
+        if self._first is None:
+            return self.summary
+        where = self._first.rows, int(self._first.columns[0])
+        own = ColumnSums(*where, self._whole_total(), tuple(self._moments), tuple(self._loadings))
+        return self.merge(self.summary, own) if self.summary else own
 
     def merge(self, first: ColumnSums, second: ColumnSums) -> ColumnSums:
-        lines = int(first.columns[0][0]), int(second.columns[0][0])
-        require_same(first.samples, second.samples, lines, by_feature=True)
-        each = map(operator.add, first[1:4], second[1:4])
-        return ColumnSums._make([first.samples, *each, self._combine(first.total, second.total)])
+        require_same(first.samples, second.samples, (first.column, second.column), by_feature=True)
+        return first._replace(
+            total=self._combine(first.total, second.total),
+            moments=first.moments + second.moments,
+            loadings=first.loadings + second.loadings,
+        )
 
 
 class GramProductFold(ColumnFold):
     """U Z Zᵀ and, in the last columns, U Z Zᵀ Uᵀ computed from U Z."""
 
     name, in_cache = "product", True
+    _energy: Array = 0.0
 
-    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[Array, None]:
-        loadings = columns.loadings(vectors)
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
+        loadings = columns.loadings(vectors, self._vector_sums)
         precise = loadings.astype(np.float64, copy=False)
-        parts = [columns.scores(loadings), precise @ precise.T]
-        return namespace(loadings).concatenate(parts, axis=1), None
+        self._energy = self._energy + precise @ precise.T
+        self._add_to_total(columns.scores(loadings))
+
+    def _whole_total(self) -> Array:
+        return namespace(self._total).concatenate([self._total, self._energy], axis=1)
 
 
 class LoadingsFold(ColumnFold):
+    """U Z, tile by tile."""
+
     name, in_cache = "loadings", True
 
-    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[float, np.ndarray]:
-        return 0.0, to_host(columns.loadings(vectors))
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
+        self._loadings_of(columns, vectors)
+
+    def _loadings_of(self, columns: ScaledColumns, vectors: Array) -> Array:
+        loadings = columns.loadings(vectors, self._vector_sums)
+        self._loadings.append(Tile(to_host(loadings), np.arange(len(loadings)), self._columns))
+        return loadings
+
+
+class LoadingsAndScoresFold(LoadingsFold):
+    """U Z, and the total U Z Zᵀ, which are the samples' scores on those."""
+
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
+        self._add_to_total(columns.scores(self._loadings_of(columns, vectors)))
+
+
+def wants_coordinates(problem: Problem) -> bool:
+    """Whether the pass for the loadings should find the scores too, which saves a pass."""
+    return problem.is_plain and (problem.with_scores or problem.runs is not None)
 
 
 def first_pass(
@@ -181,6 +255,7 @@ class ImplicitGram:
     reader: Reader
     centring: Centring
     samples: np.ndarray
+    _known: dict[bool, Held] = field(default_factory=dict)
 
     @property
     def float32_pays(self) -> bool:
@@ -194,24 +269,53 @@ class ImplicitGram:
         product, energy = np.split(to_host(sums.total), [rows.shape[1]], axis=1)
         return product.copy(), 2 * float(np.linalg.norm(rows @ product.T - energy, 2))
 
+    def known(self, float32: bool) -> Held:
+        """The shifts and scales of the columns, which go to each worker once."""
+        if float32 not in self._known:
+            self._known[float32] = Held(KnownColumns.of(self.centring, float32))
+        return self._known[float32]
+
     def read(self, fold: type[ColumnFold], rows: np.ndarray, float32: bool) -> ColumnSums:
-        known = KnownColumns.of(self.centring, float32, self.centring.scaling.to_unit_trace)
         vectors = spread_columns(rows, self.samples, self.reader.matrix.nominal_n)
-        operands = self.centring.request, vectors.astype(known.shift.dtype), known
-        sums = self.reader.in_float32(float32).read(fold, *operands)
+        vectors = vectors.astype(np.float32 if float32 else np.float64)
+        sums = self.reader.in_float32(float32).read(fold, self.known(float32), vectors)
         assert sums is not None
         return sums
 
-    def with_loadings(self, found: Spectrum, float32: bool = False) -> Spectrum:
-        """Replace the sample-side vectors of the kept components by axes, in one pass."""
+    def with_loadings(
+        self, found: Spectrum, with_coordinates: bool, float32: bool = False
+    ) -> tuple[Spectrum, Tile | None]:
+        """Replace the sample-side vectors of the kept components by axes, in one pass.
+
+        The samples' coordinates along those come in the type in which they were multiplied.
+        """
         request, scaling = self.centring.request, self.centring.scaling
         wanted = request.choose(found.nonzero(scaling), scaling)
         kept = min(wanted, len(found.axes), scaling.max_rank)
-        sums = self.read(LoadingsFold, found.axes[:kept], float32)
-        loadings = sums.in_order(sums.loadings)
-        loadings = loadings if scaling.active.all() else loadings.compress(scaling.active, axis=1)
+        fold = LoadingsAndScoresFold if with_coordinates else LoadingsFold
+        sums = self.read(fold, found.axes[:kept], float32)
+        axes, scores = sums.joined_loadings(), sums.total
+        del sums
+
         # The SVD of the loadings makes them orthonormal, and can only improve the variances.
-        deviations, axes = singular_pairs(loadings.astype(np.float64, copy=False))
+        deviations, mixing, axes = _orthonormalised(axes, scaling.active)
+        coordinates = None
+        if with_coordinates:
+            unit = math.sqrt(scaling.total * scaling.mass.degrees_of_freedom)
+            values = ((mixing @ scores).T * unit).astype(np.float32 if float32 else np.float64)
+            coordinates = Tile(values, self.samples, np.arange(len(axes)))
         variances = np.concatenate([deviations**2 * scaling.total, found.variances[kept:]])
-        axes = scaling.with_inactive(axes)
-        return found._replace(variances=np.minimum.accumulate(variances), axes=axes)
+        return found._replace(variances=np.minimum.accumulate(variances), axes=axes), coordinates
+
+
+def _orthonormalised(loadings: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Singular values, the mixing of the rows that gives the singular vectors, and those vectors.
+
+    It uses up the loadings. They are 0 outside the ``active`` columns, and so are the vectors.
+    """
+    if svd := svd_by_cholesky(loadings):
+        return *svd, combine_in_place(loadings, svd[1])
+    deviations, axes = singular_pairs(loadings.compress(active, axis=1))
+    axes = spread_columns(axes, active, len(active))
+    squares = np.where(deviations > FLOOR * deviations[0], deviations**2, np.inf)
+    return deviations, axes @ loadings.T / squares[:, None], axes

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from daskpca.engine import Reader
 from daskpca.errors import Message, Option, ToleranceError
+from daskpca.model import precision
 from daskpca.model.decomposition import Spectrum
 from daskpca.model.request import Request
 from daskpca.model.summary import Summary
@@ -27,8 +28,8 @@ from daskpca.numerics.linalg import Directions, top_eigenpairs
 from daskpca.numerics.moments import Moments, moments_about
 from daskpca.numerics.shifting import Scratch, approximate_mean
 from daskpca.numerics.tiles import Tile, complete_tiles, dense_tiles, tile_height
-from daskpca.solvers.base import Solution, StreamingSolver
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.base import Cost, Solution, Strategy, StreamingSolver
+from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
 
 # A bound on the relative error of one tile's float32 product. It holds for data with few
@@ -51,17 +52,20 @@ class Covariance(StreamingSolver):
     def suits(self, problem: Problem) -> bool:
         return problem.is_tall
 
-    def cost(self, problem: Problem) -> Cost:
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         square = problem.p**2
         note = "no kept variance is lost in the rounding of the largest; otherwise one more pass"
         flops = problem.n * square * problem.precision + problem.eigen_flops(problem.p)
         solving = problem.eigen_copies * square + problem.result_values
-        return Cost(1, 1, flops, 3.5 * square, 0, solving, (note,))
+        return Cost(1, 1, flops, 3.5 * square, 0, solving, (note,), traffic=square)
 
-    def solve(self, reader: Reader, problem: Problem) -> Solution:
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         request, matrix = problem.request, reader.matrix
-        large = matrix.n is not None and matrix.n * matrix.p**2 > thresholds.float32_flops
-        if large and matrix.dtype == np.float32 and request.k and not matrix.on_gpu:
+        # Only rows that are known to be many give enough tiles for the errors to average out.
+        tries_float32 = precision.is_worth_trying(
+            matrix.dtype, (matrix.n or 0) * matrix.p, request.tol
+        )
+        if tries_float32 and request.k and not matrix.on_gpu:
             summary = _read(
                 reader, request, Float32ScatterFold, matrix.nominal_n / tile_height(matrix.p)
             )

@@ -11,11 +11,11 @@ from daskpca.model.summary import Summary
 from daskpca.numerics.arrays import EPS
 from daskpca.numerics.linalg import Directions, singular_pairs
 from daskpca.numerics.subspace import Ascent
-from daskpca.solvers.base import Solution, StreamingSolver
+from daskpca.solvers.base import Cost, Solution, Strategy, StreamingSolver
 from daskpca.solvers.centring import Centring
 from daskpca.solvers.implicit import ImplicitCovariance
 from daskpca.solvers.iteration import Iteration, assumptions, products_flops
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.problem import Problem
 from daskpca.solvers.sketch import SketchFold, sketch_width
 
 # Random vectors beside the sketch's find a direction that every batch was too weak in.
@@ -25,12 +25,12 @@ _SPARE_VECTORS = 4
 class Gradient(StreamingSolver):
     name, iterative = "gradient", True
 
-    def cost(self, problem: Problem) -> Cost:
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         block = min(sketch_width(problem.k), problem.p) * problem.p
         flops = 2 * products_flops(problem, 7, _width(problem.k), problem.p)
-        return Cost(7, 1, flops, 6 * block, 6 * block, 11 * block, assumptions(problem))
+        return Cost(7, 1, flops, 6 * block, 6 * block, 11 * block, assumptions(problem), 10 * block)
 
-    def solve(self, reader: Reader, problem: Problem) -> Solution:
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         request = problem.request
         summary = self.extend(reader, request, None)
         scaling = request.checked(summary.moments if summary else None)
@@ -43,7 +43,7 @@ class Gradient(StreamingSolver):
 
         operator = ImplicitCovariance(reader, Centring(reader.matrix, request, moments))
         directions = Directions(scaling.active, request.seed)
-        iteration = Iteration(Ascent, _width, operator, directions, problem, scaling)
+        iteration = Iteration(Ascent, _width, operator, directions, request, strategy, scaling)
         state = iteration.run(iteration.start(first.axes[: sketch_width(k)], guess=k))
         found, converged = iteration.spectrum(state), state.converged
         found = found._replace(history=first.history + found.history)

@@ -9,10 +9,16 @@ from daskpca.model.decomposition import Spectrum
 from daskpca.numerics.arrays import Array, gram
 from daskpca.numerics.eigen import EIGEN_ROUNDING, leading_eigenpairs
 from daskpca.numerics.linalg import compact, singular_pairs
-from daskpca.solvers.base import Solution, Solver
+from daskpca.solvers.base import Cost, Solution, Solver, Strategy
 from daskpca.solvers.centring import Centring
-from daskpca.solvers.columns import ColumnFold, ImplicitGram, ScaledColumns, first_pass
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.columns import (
+    ColumnFold,
+    ImplicitGram,
+    ScaledColumns,
+    first_pass,
+    wants_coordinates,
+)
+from daskpca.solvers.problem import Problem
 
 
 class Gram(Solver):
@@ -24,14 +30,24 @@ class Gram(Solver):
     def directions(self, problem: Problem) -> list[bool]:
         return [True]
 
-    def cost(self, problem: Problem) -> Cost:
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         square = problem.n**2
         note = "no kept variance is lost in the rounding of the largest; otherwise one more pass"
         flops = problem.n * problem.p * (problem.n + 2 * problem.k + 100)
-        solving = problem.eigen_copies * square + 2 * problem.result_values
-        return Cost(2, 2, flops + problem.eigen_flops(problem.n), 3.5 * square, 0, solving, (note,))
+        solving = problem.eigen_copies * square + problem.result_values
+        per_task = 3.5 * square + problem.k * problem.p / strategy.machine.threads
+        return Cost(
+            2,
+            2,
+            flops + problem.eigen_flops(problem.n),
+            per_task,
+            0,
+            solving,
+            (note,),
+            traffic=square,
+        )
 
-    def solve(self, reader: Reader, problem: Problem) -> Solution:
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         request = problem.request
         moments, samples, matrix = first_pass(reader, request, GramFold)
         scaling = request.scaling(moments)
@@ -44,16 +60,17 @@ class Gram(Solver):
             deviations, vectors = singular_pairs(factor * math.sqrt(scaling.total))
             found = Spectrum.of_svd(deviations * math.sqrt(scaling.total), vectors)
         if request.fraction:
-            problem.require_room_for(request.choose(found.nonzero(scaling), scaling))
+            strategy.require_room_for(request.choose(found.nonzero(scaling), scaling))
         operator = ImplicitGram(reader, Centring(reader.matrix, request, moments), samples)
-        return Solution(moments, operator.with_loadings(found))
+        found, coordinates = operator.with_loadings(found, wants_coordinates(problem))
+        return Solution(moments, found, coordinates=coordinates)
 
 
 class GramFold(ColumnFold):
     name, dense = "gram", True
 
-    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[Array, None]:
-        return gram(columns.dense().T), None
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
+        self._add_to_total(gram(columns.dense().T))
 
 
 class GramFactorFold(ColumnFold):
@@ -61,8 +78,9 @@ class GramFactorFold(ColumnFold):
 
     name, dense = "gram-qr", True
 
-    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[Array, None]:
-        return columns.dense().T.copy(), None
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
+        rows = columns.dense().T.copy()
+        self._total = rows if self._total is None else self._combine(self._total, rows)
 
     def _combine(self, first: Array, second: Array) -> Array:
         return compact([first, second], slack=2)

@@ -10,10 +10,11 @@ import numpy as np
 from daskpca.errors import Message, Option, ToleranceError
 from daskpca.model.decomposition import Spectrum
 from daskpca.model.preprocessing import Scaling
-from daskpca.model.request import FLOOR, count_for
+from daskpca.model.request import FLOOR, Request, count_for
 from daskpca.numerics.arrays import EPS, EPS32
 from daskpca.numerics.linalg import Directions, project_out
 from daskpca.numerics.subspace import Ritz, Subspace
+from daskpca.solvers.base import Strategy
 from daskpca.solvers.problem import FIRST_GUESS, Problem
 
 _PATIENCE = 100  # passes without progress
@@ -21,13 +22,15 @@ _SPARSE_SLOWNESS = 10  # of a sparse product, for each stored value
 
 
 class TooSlowError(Exception):
-    """An iteration has used up the problem's ``patience``."""
+    """An iteration has used up its strategy's ``patience``."""
 
 
 def assumptions(problem: Problem) -> tuple[str, ...]:
     """What the expected cost of an iteration rests on."""
-    guess = (f"about {FIRST_GUESS} components reach the fraction",) * bool(problem.request.fraction)
-    return ("the spectrum decays; a flat one takes more passes", *guess)
+    decay = "the spectrum decays; a flat one takes more passes"
+    if problem.request.fraction:
+        return decay, f"about {FIRST_GUESS} components reach the fraction"
+    return (decay,)
 
 
 def products_flops(problem: Problem, steps: float, width: int, size: int) -> float:
@@ -78,12 +81,13 @@ class Iteration:
     width_for: Callable[[int], int]
     operator: Operator
     directions: Directions
-    problem: Problem
+    request: Request
+    strategy: Strategy
     scaling: Scaling
 
     def start(self, block: np.ndarray, guess: int = FIRST_GUESS) -> State:
         """``guess`` is how many components a fraction of the variance is expected to take."""
-        request, most = self.problem.request, self.scaling.max_rank
+        request, most = self.request, self.scaling.max_rank
         wanted = min(guess if request.fraction else request.k or most, most)
         locked = Spectrum(np.empty(0), np.empty((0, block.shape[1])), np.empty(0))
         return State(
@@ -94,7 +98,7 @@ class Iteration:
         """Until the tolerance is met, or ``max_passes``."""
         state = self.step(state)
         while not state.converged and self.operator.can_multiply():
-            if len(state.history) > self.problem.patience:
+            if len(state.history) > self.strategy.patience:
                 raise TooSlowError
             state = self.step(state)
         return state
@@ -153,7 +157,7 @@ class Iteration:
                 "The iteration stopped making progress short of {}. Use a solver that does not "
                 "iterate, or a larger {}."
             )
-            tol = Option("tol", self.problem.request.tol)
+            tol = Option("tol", self.request.tol)
             raise ToleranceError(Message.filled(template, tol, Option("tol")))
         return state
 
@@ -164,14 +168,14 @@ class Iteration:
 
     def _subspace(self, block: np.ndarray, locked: Spectrum, wanted: int) -> Subspace:
         width = min(self.width_for(wanted - len(locked.axes)), self.directions.size)
-        if self.problem.request.fraction:
-            self.problem.require_room_for(wanted)
+        if self.request.fraction:
+            self.strategy.require_room_for(wanted)
         block = self.directions.orthonormalise(self.directions.padded(block, width), locked.axes)
         return self.method.start(block, self.directions.size - len(locked.axes))
 
     def _count(self, state: State, ritz: Ritz) -> int:
         """How many of the Ritz values must converge."""
-        k, fraction = state.wanted - len(state.locked.axes), self.problem.request.fraction
+        k, fraction = state.wanted - len(state.locked.axes), self.request.fraction
         return (
             k
             if fraction is None
@@ -180,7 +184,7 @@ class Iteration:
 
     def _wanted(self, state: State, upper: np.ndarray) -> int:
         """More than so far, if even the ``upper`` bounds of the variances miss the fraction."""
-        fraction = self.problem.request.fraction
+        fraction = self.request.fraction
         most = upper[: state.wanted - len(state.locked.axes)]
         if (
             fraction is None
@@ -193,7 +197,7 @@ class Iteration:
     def _excess(self, state: State, values: np.ndarray, errors: np.ndarray) -> float:
         """The worst error, as a multiple of what is allowed."""
         largest = max(values[0], *state.locked.variances[:1], 0)
-        allowed = self.problem.request.allowed_error(values, largest)
+        allowed = self.request.allowed_error(values, largest)
         return float((errors / np.maximum(allowed, FLOOR**2 * largest)).max())
 
     def _lockable(self, state: State, k: int) -> int:

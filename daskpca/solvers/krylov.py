@@ -9,12 +9,12 @@ import numpy as np
 from daskpca.engine import Reader
 from daskpca.numerics.linalg import Directions
 from daskpca.numerics.subspace import Lanczos, basis_blocks, block_width, narrow_width
-from daskpca.solvers.base import Solution, Solver
+from daskpca.solvers.base import Cost, Solution, Solver, Strategy
 from daskpca.solvers.centring import Centring, float32_pays
-from daskpca.solvers.columns import GramProductFold, ImplicitGram, first_pass
+from daskpca.solvers.columns import GramProductFold, ImplicitGram, first_pass, wants_coordinates
 from daskpca.solvers.implicit import ImplicitCovariance, survey
-from daskpca.solvers.iteration import Iteration, State, assumptions, products_flops
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.iteration import Iteration, assumptions, products_flops
+from daskpca.solvers.problem import Problem
 
 _FAIR_DECADES = 1
 _VECTORS_PER_READ = 96  # products with fewer cost less than decompressing the values
@@ -28,59 +28,68 @@ Operator = ImplicitCovariance | ImplicitGram
 
 
 class Krylov(Solver):
-    name, iterative = "krylov", True
+    name, iterative, in_cache = "krylov", True, True
 
     def directions(self, problem: Problem) -> list[bool]:
         in_rows = problem.matrix.n is None or (problem.matrix.in_memory and problem.matrix.sparse)
         return [False] if in_rows else [False, True]
 
-    def cost(self, problem: Problem) -> Cost:
-        size = _size(problem)
-        width = min(_width(problem, problem.k), size)
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
+        size = _size(problem, strategy)
+        width = min(_width(problem, strategy, problem.k), size)
         block, basis = width * size, min(basis_blocks(width, size) * width, size) * size
-        solving, loadings = basis + 3 * block + problem.result_values, int(problem.by_feature)
+        solving, loadings = basis + 3 * block + problem.result_values, int(strategy.by_feature)
         flops = products_flops(problem, 5 + loadings / 2, width, size)
-        memory = 2 * block, basis + block, solving
-        return Cost(6 + loadings, 2 + loadings, flops, *memory, assumptions(problem))
-
-    def solve(self, reader: Reader, problem: Problem) -> Solution:
-        capped = problem.request.max_passes < math.inf
-        share = None if capped else reader.sampled(problem.by_feature, _STRIDE)
-        probes = _probes(problem, _SPARE_VECTORS if share else _width(problem, problem.k))
-        operator, directions, start = (_by_feature if problem.by_feature else _by_sample)(
-            reader, problem, probes
+        per_task = 2 * block + loadings * problem.k * problem.p / strategy.machine.threads
+        traffic = 2 * (6 + _STEPS_ON_SHARE) * block * problem.precision
+        notes = assumptions(problem)
+        return Cost(
+            6 + loadings, 2 + loadings, flops, per_task, basis + block, solving, notes, traffic
         )
-        centring, width = operator.centring, functools.partial(_width, problem)
+
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
+        request, width = problem.request, functools.partial(_width, problem, strategy)
+        capped = request.max_passes < math.inf
+        share = None if capped else reader.sampled(strategy.by_feature, _STRIDE)
+        count = _SPARE_VECTORS if share else width(problem.k)
+        probes = _probes(_size(problem, strategy), count, request.seed)
+        surveyed = _by_feature if strategy.by_feature else _by_sample
+        operator, directions, start = surveyed(reader, problem, probes)
         if share:
             on_share = dataclasses.replace(operator, reader=share)
             start = _with_leading(start, on_share, directions, width(problem.k))
-        iteration = Iteration(Lanczos, width, operator, directions, problem, centring.scaling)
-        state: State = iteration.run(iteration.start(start))
-        found = iteration.spectrum(state)
+
+        centring = operator.centring
+        iteration = Iteration(
+            Lanczos, width, operator, directions, request, strategy, centring.scaling
+        )
+        state = iteration.run(iteration.start(start))
+        found, coordinates = iteration.spectrum(state), None
         if isinstance(operator, ImplicitGram):
-            found = operator.with_loadings(found, state.float32)
-        return Solution(centring.moments, found, converged=state.converged)
+            found, coordinates = operator.with_loadings(
+                found, wants_coordinates(problem), state.float32
+            )
+        return Solution(centring.moments, found, None, state.converged, coordinates)
 
 
-def _size(problem: Problem) -> int:
+def _size(problem: Problem, strategy: Strategy) -> int:
     """The length of the vectors."""
-    return problem.n if problem.by_feature else problem.p
+    return problem.n if strategy.by_feature else problem.p
 
 
-def _width(problem: Problem, k: int) -> int:
+def _width(problem: Problem, strategy: Strategy, k: int) -> int:
     """A wider block tends to save a pass, which pays only where a pass reads the source."""
-    usual = block_width(k)
-    if problem.matrix.sparse:
+    usual, matrix = block_width(k), problem.matrix
+    if matrix.sparse:
         return usual
-    if problem.kept or problem.matrix.in_memory:
+    if strategy.keeps == "all" or matrix.in_memory or matrix.is_kept:
         return narrow_width(k)
-    return max(usual, min(2 * usual, _VECTORS_PER_READ, _SMALL_BLOCK // _size(problem)))
+    return max(usual, min(2 * usual, _VECTORS_PER_READ, _SMALL_BLOCK // _size(problem, strategy)))
 
 
-def _probes(problem: Problem, count: int) -> np.ndarray:
-    size = _size(problem)
+def _probes(size: int, count: int, seed: int) -> np.ndarray:
     # Another seed than the iteration's, whose random vectors must be new ones.
-    random = np.random.default_rng([problem.request.seed, 1])
+    random = np.random.default_rng([seed, 1])
     probes = random.standard_normal((min(count, size), size), dtype=np.float32)
     return probes / np.float32(size**0.5)
 

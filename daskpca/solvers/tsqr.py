@@ -21,8 +21,8 @@ from daskpca.numerics.linalg import compact, singular_pairs
 from daskpca.numerics.moments import measure
 from daskpca.numerics.shifting import Scratch
 from daskpca.numerics.tiles import Tile, complete_tiles
-from daskpca.solvers.base import Solution, StreamingSolver
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.base import Cost, Solution, Strategy, StreamingSolver
+from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
 
 _CONDITIONING = 1e-4
@@ -40,16 +40,16 @@ class TSQR(StreamingSolver):
             return "there are fewer samples than features, and all of them fit in its factor"
         return None
 
-    def cost(self, problem: Problem) -> Cost:
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         n, p = problem.n, problem.p
-        rank, rows = min(n, p), min(n / problem.machine.threads, 2.5 * p)
+        rank, rows = min(n, p), min(n / strategy.machine.threads, 2.5 * p)
         # Where few components are wanted of a wide factor, it is squared and not decomposed.
         squares = not problem.is_tall and 4 * problem.k < rank
         flops = n * p * (rank * (1 if squares else 12) + _COPYING) + problem.eigen_flops(rank)
         solving = problem.eigen_copies * rank * p + 2 * rank**2 + problem.result_values
-        return Cost(1, 1, flops, 2.5 * rows * p, 0, solving)
+        return Cost(1, 1, flops, 2.5 * rows * p, 0, solving, traffic=rows * p)
 
-    def solve(self, reader: Reader, problem: Problem) -> Solution:
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         summary = self.extend(reader, problem.request, None)
         problem.request.checked(summary.moments if summary else None)
         assert summary is not None

@@ -16,7 +16,7 @@ from daskpca.engine.journal import Journal
 from daskpca.errors import InputChangedError, Message, Option
 from daskpca.inputs.files.location import Location
 from daskpca.numerics.packing import digest
-from daskpca.solvers.job import Job
+from daskpca.solvers.problem import Problem
 from daskpca.store import commit
 
 _OWNER = "daskpca-checkpoint.json"
@@ -24,20 +24,22 @@ _OWN_NAME = re.compile(rf"\.?([0-9a-f]{{40}}\.npz|{re.escape(_OWNER)})(\.partial
 
 
 class Checkpoint:
-    """Of some jobs, such as the two fields of an MCA. Nothing is written for the first seconds."""
+    """Of some problems, such as the two of a CCA. Nothing is written for the first seconds."""
 
-    def __init__(self, location: Location, jobs: Sequence[Job], asked: Mapping[str, Any]) -> None:
+    def __init__(
+        self, location: Location, problems: Sequence[Problem], asked: Mapping[str, Any]
+    ) -> None:
         """``asked`` is what else tells this fit from others. This refuses another's checkpoint."""
-        self._location, self._matrices = location, [job.matrix for job in jobs]
-        self._facts = {name: digest(value) for name, value in _facts(jobs, asked).items()}
+        self._location, self._matrices = location, [problem.matrix for problem in problems]
+        self._facts = {name: digest(value) for name, value in _facts(problems, asked).items()}
         self._names = self._own_names()
         commit.check_reachable(location / _OWNER)
-        self._seeds = [job.request.seed for job in jobs]
+        self._seeds = [problem.request.seed for problem in problems]
         if self._is_resumed:
             self._take_over(json.loads(location.get(_OWNER) or b"{}"))
-        self.jobs = [
-            dataclasses.replace(job, request=job.request._replace(seed=seed))
-            for job, seed in zip(jobs, self._seeds, strict=True)
+        self.problems = [
+            dataclasses.replace(problem, request=problem.request._replace(seed=seed))
+            for problem, seed in zip(problems, self._seeds, strict=True)
         ]
         """With the seeds of the first run."""
 
@@ -125,17 +127,17 @@ def _refuses_the_input(error: BaseException) -> bool:
     return isinstance(error, ValueError) and not may_pass
 
 
-def _facts(jobs: Sequence[Job], asked: Mapping[str, Any]) -> dict[str, Any]:
+def _facts(problems: Sequence[Problem], asked: Mapping[str, Any]) -> dict[str, Any]:
     """By the names that a refusal calls them."""
     each = [
         {
-            **job.request._replace(seed=0)._asdict(),
-            "solver": job.solver,
-            "the anomalies or the times": (job.timing, job.runs),
-            "sample_weight": job.samples,
-            "the shape or the chunks of the data": _layout(job.matrix),
+            **problem.request._replace(seed=0)._asdict(),
+            "solver": problem.solver,
+            "the anomalies or the times": (problem.timing, problem.runs),
+            "sample_weight": problem.samples,
+            "the shape or the chunks of the data": _layout(problem.matrix),
         }
-        for job in jobs
+        for problem in problems
     ]
     version = {"the version of daskpca": importlib.metadata.version("daskpca")}
     return {name: [own[name] for own in each] for name in each[0]} | dict(asked) | version

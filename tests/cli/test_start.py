@@ -10,7 +10,7 @@ from labelled import correlated
 
 from daskpca import PCA
 from daskpca.cli import fit_options, main
-from daskpca.solvers.auto import CROSS_SOLVERS, SOLVERS
+from daskpca.solvers.registry import CROSS_SOLVERS, SOLVERS
 
 HEAVY = {"numpy", "pandas", "scipy", "xarray", "dask", "sklearn", "zarr"}
 MODULE = ["-m", "daskpca"]

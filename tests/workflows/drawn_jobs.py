@@ -38,7 +38,8 @@ def small_thresholds(random):
         "few_on_one_side": 4,
         "few_samples": 8,
         "small_factor_values": 0,
-        "float32_flops": 0,
+        "most_block_bytes": 1_000,
+        "reserved_share": 1,  # no memory is free, so what is kept goes to disk
         "float32_values": 0,
         "most_kept_bytes": 0,
         "kept_for_scores_bytes": 0,

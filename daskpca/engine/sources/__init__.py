@@ -3,7 +3,7 @@
 from daskpca.engine.sources.base import Source
 from daskpca.engine.sources.batches import BatchSource
 from daskpca.engine.sources.hdf5_files import Hdf5Source
-from daskpca.engine.sources.lazy import DaskSource, source_of
+from daskpca.engine.sources.lazy import DaskSource, source_of, source_of_values
 from daskpca.engine.sources.memory import MemorySource
 from daskpca.engine.sources.sliced import SlicedSource
 from daskpca.engine.sources.zarr_files import ZarrSource
@@ -17,4 +17,5 @@ __all__ = [
     "Source",
     "ZarrSource",
     "source_of",
+    "source_of_values",
 ]

@@ -8,6 +8,7 @@ import zarr
 
 from daskpca.engine import dask_internals
 from daskpca.engine.sources.base import Axes, Chunks, Region, Source, arrange
+from daskpca.engine.sources.memory import MemorySource
 from daskpca.engine.sources.zarr_files import ZarrSource
 from daskpca.numerics.arrays import Array
 
@@ -18,6 +19,11 @@ def source_of(array: da.Array) -> Source:
     if isinstance(inner, zarr.Array) and array.name.startswith("from-zarr-"):
         inner = ZarrSource.of(inner)
     return _Sliced(array, inner) if isinstance(inner, Source) else DaskSource(array)
+
+
+def source_of_values(values: Array) -> Source:
+    """Of a Dask array or an array in memory."""
+    return source_of(values) if isinstance(values, da.Array) else MemorySource(values)
 
 
 class DaskSource(Source):

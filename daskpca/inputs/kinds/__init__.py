@@ -8,12 +8,14 @@ from daskpca.inputs.kinds.cells import BackedSparseInput, CellInput
 from daskpca.inputs.kinds.columnar import ArrowInput, PolarsInput
 from daskpca.inputs.kinds.dask_tables import DaskTableInput, MovedTableInput
 from daskpca.inputs.kinds.fields import FieldInput
+from daskpca.inputs.kinds.kept_tables import KeptFrameInput
 from daskpca.inputs.kinds.streams import ArrowDatasetInput, LazyPolarsInput, OpenedInput
 from daskpca.inputs.kinds.tables import TableInput
 
 KINDS: list[type[Input]] = [
     FieldInput,
     TableInput,
+    KeptFrameInput,
     MovedTableInput,
     OpenedInput,
     DaskTableInput,

@@ -11,12 +11,11 @@ import xarray as xr
 
 from daskpca.engine import Matrix, frames
 from daskpca.engine.sources import DaskSource
-from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, Scores
+from daskpca.inputs.kinds.kept_tables import KeptFrame
 from daskpca.inputs.kinds.tables import TableInput, chosen_columns
 from daskpca.inputs.layout import FEATURE, Layout
 from daskpca.inputs.tables import vectors
-from daskpca.inputs.tables.arrow import counts_rows
 from daskpca.inputs.tables.columns import find_columns, table_float_type, values_of
 from daskpca.inputs.tables.vectors import Widths
 from daskpca.inputs.time import neighbours
@@ -57,21 +56,17 @@ class DaskTableInput(Input):
 
     @classmethod
     def held(cls, data: Any) -> Any:
-        frame = chosen_columns(data, None)
-        flat, widths = _flat(frame, {})
-        return frame if widths else frames.held(flat, np.asarray)
+        if not KeptFrame.has_room(cls.of(data).matrix):
+            return data
+        kept = _kept(chosen_columns(data, None))
+        return kept if kept.table.is_whole else data
 
     @classmethod
     def labelled(cls, data: Any) -> xr.DataArray:
         return cls.to_xarray(cls.of(data).frame, "values")["values"]  # type: ignore[attr-defined]
 
     def with_known_rows(self) -> Input:
-        values, (first, *others) = frames.values_and_indexes(self.frame)
-        matrix, rows = (
-            Matrix.of([DaskSource(values)], lazy=True),
-            pd.DataFrame(index=first.append(others)),
-        )
-        return TableInput.labelling(self.layout, matrix, rows)
+        return _kept(self.frame).with_labels(self.layout)
 
     @property
     def runs(self) -> np.ndarray | None:
@@ -80,10 +75,7 @@ class DaskTableInput(Input):
 
     @classmethod
     def to_xarray(cls, result: Any, name: str) -> xr.Dataset:
-        flat, _ = _flat(chosen_columns(result, None), {})
-        values, indexes = frames.values_and_indexes(flat)
-        index = None if _only_count_rows(indexes) else indexes[0].append(indexes[1:])
-        return labelled_matrix(values, name, index, flat.columns)
+        return _kept(chosen_columns(result, None)).to_xarray(name)
 
     @classmethod
     def to_pandas(cls, scores: Any) -> pd.DataFrame:
@@ -108,7 +100,7 @@ class MovedTableInput(DaskTableInput):
 
     @classmethod
     def held(cls, data: MovedFrame) -> MovedFrame:
-        return data._replace(frame=super().held(data.frame))
+        return data  # a kept table would not be moved
 
     @classmethod
     def map(cls, function: Callable[[Any], Any], data: MovedFrame) -> Any:
@@ -118,9 +110,7 @@ class MovedTableInput(DaskTableInput):
 def _flat(frame: Any, known: Widths) -> tuple[Any, Widths]:
     """With floats of one type, and a column for each value of a vector."""
     frame = _with_fixed_columns(frame)
-    _refuse_text(frame)
-    must_look = any(map(vectors.may_hold_vectors, frame.dtypes))
-    example = frames.first_rows(frame) if must_look else frames.no_rows(frame)
+    example, must_look = _example(frame), any(map(vectors.may_hold_vectors, frame.dtypes))
     widths = vectors.widths_of(example, known)
     dtype, names = table_float_type(example, widths), vectors.feature_names(frame.columns, widths)
     if not must_look:
@@ -129,6 +119,23 @@ def _flat(frame: Any, known: Widths) -> tuple[Any, Widths]:
     return frame.map_partitions(
         _flattened, widths, list(names), dtype, meta=meta, enforce_metadata=False
     ), widths
+
+
+def _example(frame: Any) -> pd.DataFrame:
+    """No rows or, where only rows can tell the lengths of its vectors, the first."""
+    _refuse_text(frame)
+    must_look = any(map(vectors.may_hold_vectors, frame.dtypes))
+    return frames.first_rows(frame) if must_look else frames.no_rows(frame)
+
+
+def _kept(frame: Any) -> KeptFrame:
+    frame = _with_fixed_columns(frame)
+    example = _example(frame)
+    parts = frame.to_delayed()  # fixes the partitions, which the optimiser may otherwise regroup
+    is_divided = frame.known_divisions and len(parts) == frame.npartitions
+    return KeptFrame(
+        parts, example, vectors.widths_of(example, {}), frame.divisions if is_divided else None
+    )
 
 
 def _flattened(
@@ -144,14 +151,6 @@ def _refuse_text(frame: Any) -> None:
             "Leave it out. If it holds vectors or decimals, Dask has turned those into text: read "
             "the files with daskpca.open, or turn off the option dataframe.convert-string."
         )
-
-
-def _only_count_rows(indexes: list[pd.Index]) -> bool:
-    """From 0 in each file or partition."""
-    if not all(counts_rows(index) and index.step == 1 for index in indexes):
-        return False
-    stops = [0, *(index.stop for index in indexes)]
-    return all(index.start in (0, stop) for index, stop in zip(indexes, stops, strict=False))
 
 
 def _with_fixed_columns(frame: Any) -> Any:

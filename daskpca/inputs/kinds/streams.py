@@ -16,6 +16,7 @@ import xarray as xr
 from daskpca.engine import Matrix, frames, resources
 from daskpca.inputs.kinds.base import Input, Scores, is_instance
 from daskpca.inputs.kinds.dask_tables import DaskTableInput
+from daskpca.inputs.kinds.kept_tables import KeptFrame
 from daskpca.inputs.kinds.tables import TableInput, chosen_columns
 from daskpca.inputs.layout import FEATURE, Layout
 from daskpca.inputs.tables import arrow, vectors
@@ -60,13 +61,11 @@ class StreamInput(Input):
     def with_known_rows(self) -> Input:
         if arrow.counts_rows(self.batches.example.index):
             return super().with_known_rows()
-        return DaskTableInput.of(self.batches.held().to_dask(), self.layout).with_known_rows()
+        return _kept(self.batches, self.layout).with_labels(self.layout)
 
     @classmethod
     def to_xarray(cls, result: Any, name: str) -> xr.Dataset:
-        batches = cls.batches_of(result)
-        is_small = max(batches.lengths) <= batch_rows(0)
-        return DaskTableInput.to_xarray((batches if is_small else batches.held()).to_dask(), name)
+        return _kept(cls.batches_of(result)).to_xarray(name)
 
     @classmethod
     def to_pandas(cls, scores: Any) -> pd.DataFrame:
@@ -74,6 +73,13 @@ class StreamInput(Input):
         return pd.concat(
             [*batches] or [batches.example], ignore_index=arrow.counts_rows(batches.example.index)
         )
+
+
+def _kept(batches: Batches, like: Layout | None = None) -> KeptFrame:
+    example = chosen_columns(batches.example, like)
+    return KeptFrame(
+        batches.parts, example, vectors.widths_of(example, like.widths if like else {})
+    )
 
 
 class OpenedInput(StreamInput):
@@ -93,7 +99,10 @@ class OpenedInput(StreamInput):
 
     @classmethod
     def held(cls, data: Any) -> Any:
-        return cls.batches_of(data).held().to_dask()
+        if not KeptFrame.has_room(cls.of(data).matrix):
+            return data
+        kept = _kept(cls.batches_of(data))
+        return kept if kept.table.is_whole else data
 
     @classmethod
     def to_tables(cls, scores: Any) -> Iterator[pd.DataFrame]:

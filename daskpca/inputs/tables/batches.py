@@ -11,13 +11,10 @@ import dask
 import numpy as np
 import pandas as pd
 
-from daskpca.engine import Machine, frames
-from daskpca.engine.budget import Budget
 from daskpca.engine.dask_internals import mapped_function
 from daskpca.engine.sources import BatchSource
 from daskpca.errors import require
-from daskpca.inputs.tables import vectors
-from daskpca.inputs.tables.columns import select_columns, table_float_type, table_like, values_of
+from daskpca.inputs.tables.columns import select_columns, table_float_type, values_of
 from daskpca.inputs.tables.vectors import Widths
 from daskpca.thresholds import thresholds
 
@@ -73,25 +70,6 @@ class Batches:
         width = sum(widths.get(name, 1) for name in columns)
         return BatchSource(parts, self.lengths, width, dtype, self.likely_rows)
 
-    def held(self) -> "Batches":
-        """Read once, and kept where there is room: the labels in memory, the values anywhere."""
-        machine, widths = Machine.detect(), vectors.widths_of(self.example, {})
-        if not machine.is_this_process:
-            return self
-        dtype, budget = table_float_type(self.example, widths), Budget.modest(machine)
-
-        def keep(batch: pd.DataFrame, seconds: float) -> tuple[pd.Index, Any]:
-            values = values_of(batch, widths).astype(dtype, copy=False)
-            return batch.index, budget.keep(values, seconds=seconds)
-
-        kept = frames.each_batch(self.parts, keep, lambda found: found[1] is None, machine)
-        if not kept or any(values is None for _, values in kept):
-            return self
-        like = self.example[:0]
-        parts = [functools.partial(_restored, like, widths, *found) for found in kept]
-        example = table_like(like, np.empty((0, kept[0][1].shape[1]), dtype), widths)
-        return Batches(parts, [len(index) for index, _ in kept], example)
-
 
 def _mapped(function: Callable[[pd.DataFrame], Any], part: Part) -> Iterator[Any]:
     return map(function, part())
@@ -99,9 +77,3 @@ def _mapped(function: Callable[[pd.DataFrame], Any], part: Part) -> Iterator[Any
 
 def _values(columns: pd.Index, widths: Widths, dtype: np.dtype, batch: pd.DataFrame) -> np.ndarray:
     return values_of(select_columns(batch, columns), widths).astype(dtype, copy=False)
-
-
-def _restored(
-    like: pd.DataFrame, widths: Widths, index: pd.Index, kept: Any
-) -> Iterator[pd.DataFrame]:
-    yield table_like(like, kept[:, :], widths, index)

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskpca.engine import Reader
 from daskpca.model.preprocessing import Scaling
 from daskpca.numerics.moments import Moments
-from daskpca.solvers.dropping import OnlyColumns
 from daskpca.solvers.problem import Side
 
 Pair = tuple[np.ndarray, np.ndarray]
@@ -28,11 +26,6 @@ class Coupling(NamedTuple):
     total_error: float = 0.0
     """The standard error of the total, if that is an estimate."""
     converged: bool = True
-
-
-def only(reader: Reader, side: Side) -> Reader:
-    """A reader of one field. The other's tiles are dropped before any work is done on them."""
-    return reader.with_first_stage(OnlyColumns(side.mask(reader.matrix.p)))
 
 
 def scaling_of(side: Side, both: Moments | None) -> Scaling:

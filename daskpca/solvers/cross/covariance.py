@@ -6,12 +6,12 @@ from daskpca.engine import Reader
 from daskpca.model.preprocessing import Scaling
 from daskpca.numerics.eigen import EIGEN_ROUNDING
 from daskpca.numerics.moments import Moments
-from daskpca.solvers.base import Solver
+from daskpca.solvers.base import Cost, Solver, Strategy
 from daskpca.solvers.covariance import ScatterFold
 from daskpca.solvers.cross.base import Coupling, Pair, scaling_of
 from daskpca.solvers.cross.links import ByRows
 from daskpca.solvers.implicit import survey
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
 
 
@@ -23,14 +23,14 @@ class CrossCovariance(Solver):
             return "one field has few features, so one pass gives the whole cross-covariance"
         return None
 
-    def cost(self, problem: Problem) -> Cost:
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         whole = _both_are_small(problem)
         size = problem.p * (problem.p if whole else _least(problem))
         flops = problem.n * size * (1 if whole else 4) + 20 * size * _least(problem)
         passes = 1 if whole else 3
         return Cost(passes, passes, flops, 3.5 * size, size, 6 * size + problem.result_values)
 
-    def solve(self, reader: Reader, problem: Problem) -> Coupling:
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Coupling:
         return (_from_scatter if _both_are_small(problem) else _from_product)(reader, problem)
 
 

@@ -5,11 +5,11 @@ import numpy as np
 from daskpca.engine import Reader
 from daskpca.numerics.eigen import EIGEN_ROUNDING
 from daskpca.numerics.linalg import compact, top_eigenpairs
-from daskpca.solvers.base import Solver
+from daskpca.solvers.base import Cost, Solver, Strategy
 from daskpca.solvers.cross.base import Coupling, unit_rows
 from daskpca.solvers.cross.links import ByColumns, surveyed
 from daskpca.solvers.gram import GramFactorFold, GramFold
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
 
 
@@ -27,12 +27,12 @@ class CrossGram(Solver):
     def directions(self, problem: Problem) -> list[bool]:
         return [True]
 
-    def cost(self, problem: Problem) -> Cost:
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         n, square = problem.n, problem.n**2
         flops = n * problem.p * (n + 2 * problem.k + 100) + 150 * n**3
         return Cost(4, 4, flops, 3.5 * square, square, 12 * square + 2 * problem.result_values)
 
-    def solve(self, reader: Reader, problem: Problem) -> Coupling:
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Coupling:
         fields, grams = zip(*(surveyed(reader, s, GramFold) for s in problem.sides), strict=True)
         link, k = ByColumns(fields), problem.k
         factors = list(map(_factor, grams))

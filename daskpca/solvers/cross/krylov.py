@@ -7,42 +7,40 @@ import numpy as np
 from daskpca.engine import Reader
 from daskpca.numerics.linalg import Directions, project_out
 from daskpca.numerics.subspace import Lanczos, basis_blocks, narrow_width
-from daskpca.solvers.base import Solver
+from daskpca.solvers.base import Cost, Solver, Strategy
 from daskpca.solvers.columns import GramProductFold
 from daskpca.solvers.cross.base import Coupling, unit_rows
 from daskpca.solvers.cross.links import ByColumns, ByRows, Link, surveyed
 from daskpca.solvers.implicit import survey
 from daskpca.solvers.iteration import Iteration, assumptions, products_flops
-from daskpca.solvers.problem import Cost, Problem
+from daskpca.solvers.problem import Problem
 
 _USUAL_STEPS, _PROBES = 6, 32
 
 
 class CrossKrylov(Solver):
-    name, iterative = "krylov", True
+    name, iterative, in_cache = "krylov", True, True
 
     def directions(self, problem: Problem) -> list[bool]:
-        """By columns, a pass skips one field's tiles, unless it has to read them."""
-        if problem.matrix.in_memory and problem.matrix.sparse:
-            return [False]
-        at_hand = problem.can_cross and (problem.kept or problem.matrix.in_memory)
-        return [True] if at_hand and not problem.is_tall else [False, True]
+        return [False] if problem.matrix.in_memory and problem.matrix.sparse else [False, True]
 
-    def cost(self, problem: Problem) -> Cost:
-        width, each = narrow_width(problem.k), _passes_across(problem)
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
+        width, each = narrow_width(problem.k), _passes_across(strategy)
         block = max(width, _PROBES) * problem.p
         basis = basis_blocks(width, problem.p // 2) * width * problem.p // 2
         flops = products_flops(problem, 2 * _USUAL_STEPS / each, width, problem.p // 2)
         passes = (each * (2 * steps + 3) for steps in (_USUAL_STEPS, 1))
-        memory = block * (2 if not problem.by_feature else 1), basis + 4 * block, basis + 6 * block
-        return Cost(next(passes), next(passes), flops, *memory, assumptions(problem))
+        memory = block * (2 if not strategy.by_feature else 1), basis + 4 * block, basis + 6 * block
+        return Cost(next(passes), next(passes), flops, *memory, assumptions(problem), 8 * block)
 
-    def solve(self, reader: Reader, problem: Problem) -> Coupling:
-        link = _surveyed(reader, problem)
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Coupling:
+        link = _surveyed(reader, problem, strategy)
         side = int(np.argmin([len(own.columns) for own in link.scalings]))
-        scaling, operator = link.scalings[side], _Squared(link, side, reader, problem)
+        scaling, operator = link.scalings[side], _Squared(link, side, reader, strategy)
         directions = Directions(scaling.active, problem.request.seed)
-        iteration = Iteration(Lanczos, narrow_width, operator, directions, problem, scaling)
+        iteration = Iteration(
+            Lanczos, narrow_width, operator, directions, problem.request, strategy, scaling
+        )
         state = iteration.run(iteration.start(directions.random(0)))
         squares, axes, errors, _ = iteration.spectrum(state)
         squares, errors, k = squares / scaling.total, errors / scaling.total, problem.k
@@ -70,12 +68,12 @@ class CrossKrylov(Solver):
         )
 
 
-def _passes_across(problem: Problem) -> int:
-    return 2 if problem.by_feature else 1
+def _passes_across(strategy: Strategy) -> int:
+    return 2 if strategy.by_feature else 1
 
 
-def _surveyed(reader: Reader, problem: Problem) -> Link:
-    if not problem.by_feature:
+def _surveyed(reader: Reader, problem: Problem, strategy: Strategy) -> Link:
+    if not strategy.by_feature:
         return ByRows(reader, problem, survey(reader, problem.request, np.zeros((1, problem.p)))[0])
     nothing = np.zeros((1, reader.matrix.nominal_n))
     return ByColumns(
@@ -90,7 +88,7 @@ class _Squared:
     link: Link
     side: int
     reader: Reader
-    problem: Problem
+    strategy: Strategy
 
     @property
     def float32_pays(self) -> bool:
@@ -98,8 +96,8 @@ class _Squared:
 
     def can_multiply(self) -> bool:
         """Two more crossings follow the last product."""
-        by_feature = self.problem.by_feature
-        spare = (4 * _passes_across(self.problem) - 1) * self.reader.passes_per_read(by_feature)
+        by_feature = self.strategy.by_feature
+        spare = (4 * _passes_across(self.strategy) - 1) * self.reader.passes_per_read(by_feature)
         return self.reader.can_read(by_feature, spare)
 
     def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:

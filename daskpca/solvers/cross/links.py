@@ -20,7 +20,7 @@ from daskpca.solvers.columns import (
     ScaledColumns,
     first_pass,
 )
-from daskpca.solvers.cross.base import only, scaling_of
+from daskpca.solvers.cross.base import scaling_of
 from daskpca.solvers.implicit import ImplicitCovariance
 from daskpca.solvers.problem import Problem, Side
 
@@ -64,23 +64,23 @@ class ByColumns:
 
     def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
         field = self._fields[side]
-        known = KnownColumns.of(field.centring, float32, field.centring.scaling.to_unit_trace)
-        operands = field.centring.request, rows.astype(known.shift.dtype), known
-        sums = field.reader.in_float32(float32).read(ScoresFold, *operands)
+        vectors = rows.astype(np.float32 if float32 else np.float64)
+        sums = field.reader.in_float32(float32).read(ScoresFold, field.known(float32), vectors)
         assert sums is not None
         scores = sums.total.astype(np.float64)
         return self.loadings(scores, 1 - side, float32), np.einsum("ij,ij->i", scores, scores)
 
     def loadings(self, series: np.ndarray, side: int, float32: bool = False) -> np.ndarray:
         sums = self._fields[side].read(LoadingsFold, series, float32)
-        return sums.in_order(sums.loadings).astype(np.float64, copy=False)
+        return sums.joined_loadings()
 
 
 def surveyed(
     reader: Reader, side: Side, fold: type[ColumnFold], vectors: np.ndarray | None = None
 ) -> tuple[ImplicitGram, np.ndarray]:
     """One field after a first pass by columns, and that fold's total."""
-    moments, samples, total = first_pass(reader := only(reader, side), side.request, fold, vectors)
+    reader = reader.of_columns(side.columns)
+    moments, samples, total = first_pass(reader, side.request, fold, vectors)
     return ImplicitGram(reader, Centring(reader.matrix, side.request, moments), samples), total
 
 
@@ -90,8 +90,8 @@ class ScoresFold(ColumnFold):
     name, in_cache = "scores", True
 
     def _vectors_for(self, tile: Tile) -> Array:
-        assert self._known and self._vectors is not None
-        return to_device_of(tile.values, self._vectors[:, self._known.places(tile)])
+        assert isinstance(self._scales, KnownColumns) and self._vectors is not None
+        return to_device_of(tile.values, self._vectors[:, self._scales.places(tile)])
 
-    def _summarise(self, columns: ScaledColumns, vectors: Array) -> tuple[Array, None]:
-        return columns.scores(vectors), None
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
+        self._add_to_total(columns.scores(vectors))

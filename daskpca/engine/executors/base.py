@@ -1,0 +1,213 @@
+"""The interface of an executor: it holds values where they were made, and runs calls on them."""
+
+import abc
+import functools
+import itertools
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dask.delayed import Delayed
+from dask.typing import Key
+
+from daskpca.engine import dask_internals
+from daskpca.engine.dask_internals import Tasks
+from daskpca.engine.progress import Progress
+
+Inputs = Mapping[Key, Any]
+"""The values that a call needs, by their keys."""
+
+Place = str | None
+"""A process that runs calls: the address of a worker. None is this process, or any."""
+
+
+def new_name(word: str) -> str:
+    """A name for some tasks that no others have. The dashboard shows the word."""
+    return f"daskpca-{word}-{uuid.uuid4().hex}"
+
+
+class Held:
+    """A value that calls can need without carrying it.
+
+    It is either an operand that this process has, which goes to each worker once, or the result
+    of a call, which stays on its worker. Only the key is pickled.
+    """
+
+    def __init__(self, value: Any = None, key: Key | None = None, future: Any = None) -> None:
+        self.key = key or new_name("operand")
+        self.value = value
+        self.future = future
+
+    def of(self, inputs: Inputs) -> Any:
+        """The value, inside a call that needs it."""
+        return inputs[self.key]
+
+    def release(self) -> None:
+        """Let the workers drop it now. A traceback would otherwise keep it there."""
+        if self.future is not None:
+            self.future.release()
+            self.future = None
+
+    def __reduce__(self) -> tuple:
+        return Held, (None, self.key)
+
+
+class Call(NamedTuple):
+    """A function of ``Inputs``, which hold the values of its ``needs``."""
+
+    function: Callable[[Inputs], Any]
+    needs: tuple[Key | Held, ...] = ()
+    """Held values, other calls of the same graph, or tasks upstream."""
+    place: Place = None
+    """Where it should run."""
+    pinned: bool = False
+    """Whether it must not run anywhere else."""
+
+    @property
+    def held(self) -> list[Held]:
+        return [need for need in self.needs if isinstance(need, Held)]
+
+
+class Upstream(NamedTuple):
+    """The tasks of the user's Dask arrays that calls may need."""
+
+    tasks: Mapping[Key, Any] = {}
+    computes: bool = False
+    """Whether Dask has to run any of them, as opposed to handing over constants."""
+    annotated: Sequence[Any] = ()
+    """The arrays that they are from, if those have annotations to keep."""
+
+
+class Graph(NamedTuple):
+    """Calls by their keys."""
+
+    calls: Mapping[Key, Call]
+    upstream: Upstream = Upstream()
+
+    @classmethod
+    def of(cls, word: str, calls: Sequence[Call], upstream: Upstream = Upstream()) -> "Graph":  # noqa: B008
+        """Of calls that do not need each other."""
+        name = new_name(word)
+        return cls({(name, number): call for number, call in enumerate(calls)}, upstream)
+
+    def with_merges(self, merge: Call) -> "Graph":
+        """With a tree of calls that merges the results in pairs. Its root is the last call."""
+        calls, level, name = dict(self.calls), list(self.calls), new_name("merge")
+        numbers = itertools.count()
+        while len(level) > 1:
+            above: list[Key] = []
+            for first, second in zip(level[::2], level[1::2], strict=False):
+                key = (name, next(numbers))
+                calls[key] = merging(merge, first, second)
+                above.append(key)
+            level = above + level[2 * len(above) :]
+        return Graph(calls, self.upstream)
+
+    def tasks(self) -> Tasks:
+        """The calls as Dask's tasks. A held value that has no future goes inside them."""
+        tasks: Tasks = {}
+        for key, call in self.calls.items():
+            remote = {held.key: held.future for held in call.held if held.future is not None}
+            constants = {held.key: held.value for held in call.held if held.future is None}
+            names = {future.key: name for name, future in remote.items()}
+            needs = [need for need in call.needs if not isinstance(need, Held)]
+            body = functools.partial(_with_held, call.function, constants, names)
+            tasks[key] = dask_internals.task_with_inputs(key, body, (*needs, *names))
+            tasks.update({future.key: future for future in remote.values()})
+        return tasks
+
+    def delayed(self, keys: Sequence[Key]) -> list[Delayed]:
+        """The results of some calls, as lazy values."""
+        tasks = {**self.upstream.tasks, **self.tasks()}
+        return dask_internals.as_delayed(keys, tasks, self.upstream.annotated)
+
+
+def _with_held(
+    function: Callable[[Inputs], Any], constants: Inputs, names: Mapping[Key, Key], inputs: Inputs
+) -> Any:
+    """``names`` has the key under which the function knows each future."""
+    return function({**constants, **{names.get(key, key): value for key, value in inputs.items()}})
+
+
+def merging(merge: Call, first: Key | Held, second: Key | Held) -> Call:
+    """The call that merges two results. ``merge`` gives the function that does that."""
+    function = functools.partial(_merged, merge.function, _key_of(first), _key_of(second))
+    return Call(function, (*merge.needs, first, second))
+
+
+def _key_of(need: Key | Held) -> Key:
+    return need.key if isinstance(need, Held) else need
+
+
+def _merged(merge: Callable[[Inputs], Callable], first: Key, second: Key, inputs: Inputs) -> Any:
+    return merge(inputs)(inputs[first], inputs[second])
+
+
+def called_here(call: Call) -> Any:
+    """The result of a call that needs only values which this process has."""
+    return call.function({held.key: held.value for held in call.held})
+
+
+class Executor(abc.ABC):
+    """Runs calls. After a failure or Ctrl-C, a method returns only once no call is running."""
+
+    can_hold: bool
+    """Whether results can stay where they were made."""
+    may_lose: bool = False
+    """Whether a held result may be lost, and then be made again from the source."""
+
+    @abc.abstractmethod
+    def slots(self) -> list[Place]:
+        """The place of each thread. Those of different places take turns in the list."""
+
+    @abc.abstractmethod
+    def task_count(self, size: float, threads: int) -> int:
+        """In how many tasks so many threads should read so many bytes of a source."""
+
+    @abc.abstractmethod
+    def hold(self, graph: Graph, keys: Sequence[Key], progress: Progress) -> list[Held]:
+        """Run a graph, and leave the results of these calls where they were made."""
+
+    @abc.abstractmethod
+    def gather(self, held: Sequence[Held]) -> list:
+        """The values of held results."""
+
+    @abc.abstractmethod
+    def fold(self, graph: Graph, merge: Call, progress: Progress, shrinks: bool = True) -> Any:
+        """The results of all the calls, merged into one.
+
+        ``merge`` gives the function that merges two. ``shrinks`` is false if that only joins them.
+        """
+
+    @abc.abstractmethod
+    def compute(self, collections: list, progress: Progress, retry: bool = True) -> list:
+        """As ``dask.compute``. ``retry`` is for tasks that do not try a read again themselves."""
+
+    def map(self, graph: Graph, progress: Progress) -> list:
+        """The results of all the calls."""
+        results = self.hold(graph, list(graph.calls), progress)
+        try:
+            return self.gather(results)
+        finally:
+            for result in results:
+                result.release()
+
+    def put(self, value: Any, place: Place) -> Held:
+        """Hold a value in one place. Unlike a result, it cannot be made again if it is lost."""
+        return Held(value)
+
+    def places_of(self, futures: Sequence[Any]) -> list[Place]:
+        """Where each of these futures has its value. An entry may be None."""
+        return [None] * len(futures)
+
+    def is_lost(self, held: Held) -> bool:
+        """Whether a value has gone with its worker, and Dask cannot make it again."""
+        return False
+
+    def send(self, held: Held) -> None:
+        """Make an operand ready for calls, here or in a lazy result."""
+        return
+
+    def close(self) -> None:
+        """Release all that was held or sent."""
+        return

@@ -1,0 +1,1 @@
+"""Keeps what was read, in memory or in a scratch file, so that the source is read once."""

@@ -1,0 +1,200 @@
+"""Kept tiles, and bundles of them. A bundle is what one task leaves where it ran."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskpca.engine.executors import Inputs
+from daskpca.engine.keeping.store import Allowance, KeptArray, NoRoomError, Store, kept_again
+from daskpca.engine.machine import Room
+from daskpca.engine.reading.dealing import Lines, Tally
+from daskpca.numerics import buffers
+from daskpca.numerics.arrays import Array
+from daskpca.numerics.tiles import Tile, complete_tiles, require_same, retile, usual_height
+from daskpca.thresholds import thresholds
+
+Change = Callable[[Tile], tuple[Array, Any]]
+"""Gives other values of the same shape and type for a tile, and a note on what it did."""
+
+
+class Positions(NamedTuple):
+    """Ascending positions as one bit each, to travel with."""
+
+    bits: np.ndarray
+
+    @classmethod
+    def of(cls, positions: np.ndarray) -> "Positions":
+        present = np.zeros(positions[-1] + 1, dtype=bool)
+        present[positions] = True
+        return cls(np.packbits(present))
+
+    def unpacked(self) -> np.ndarray:
+        return np.flatnonzero(np.unpackbits(self.bits))
+
+
+class Mask(NamedTuple):
+    """Where some line has data, and the number of that line."""
+
+    across: Positions
+    line: int
+
+    @classmethod
+    def of(cls, lines: Tile) -> "Mask":
+        return cls(Positions.of(lines.columns), int(lines.rows[0]))
+
+    def require_same(self, other: "Mask", by_feature: bool) -> None:
+        """Refuse the gap that lines with different masks have."""
+        if not np.array_equal(self.across.bits, other.across.bits):
+            both = self.across.unpacked(), other.across.unpacked()
+            require_same(*both, (self.line, other.line), by_feature)
+
+
+class KeptTile:
+    """Whole lines of the matrix, as rows. ``across`` is shared with the other tiles."""
+
+    def __init__(
+        self,
+        values: KeptArray,
+        lines: np.ndarray | range,
+        across: np.ndarray,
+        complete: bool,
+        is_changed: bool = False,
+    ) -> None:
+        self.values, self.across = values, across
+        self.is_changed = is_changed
+        self._lines, self._complete = _as_range(lines), complete
+        self._lock = threading.Lock()
+
+    @property
+    def lines(self) -> np.ndarray:
+        own = self._lines
+        return np.arange(own.start, own.stop) if isinstance(own, range) else own
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """Its lowest and its highest line."""
+        own = self._lines
+        return (own[0], own[-1]) if isinstance(own, range) else (int(own.min()), int(own.max()))
+
+    def read(self) -> Tile:
+        return Tile(self.values.read(), self.lines, self.across, self._complete)
+
+    def change(self, change: Change, by_feature: bool) -> Any:
+        """Apply a change in place, unless that has been done. Returns its note, or else None."""
+        with self._lock:
+            if self.is_changed:
+                return None
+            lines, note = changed(self.read(), change, by_feature)
+            self.values.overwrite(lines.values)
+            self.is_changed = True
+            return [note]
+
+    def __reduce__(self) -> tuple:
+        with self._lock:  # with a copy, as the values may change while they are on their way
+            values, is_changed = self.values.read().copy(), self.is_changed
+        rest = self._lines, self.across, self._complete, is_changed
+        return _arrived, (values, self.values.allowance, *rest)
+
+
+def _arrived(values: Array, allowance: Allowance, *rest: Any) -> KeptTile:
+    return KeptTile(kept_again(values, allowance), *rest)
+
+
+def _as_range(lines: np.ndarray | range) -> np.ndarray | range:
+    if isinstance(lines, range) or (np.diff(lines) != 1).any():
+        return lines
+    return range(int(lines[0]), int(lines[-1]) + 1)
+
+
+def changed(lines: Tile, change: Change, by_feature: bool) -> tuple[Tile, Any]:
+    """Some lines after a change, which sees them as samples by features, and its note."""
+    values, note = change(lines.transposed() if by_feature else lines)
+    return lines.with_values(values.T if by_feature else values), note
+
+
+class Receipt(NamedTuple):
+    """What the client knows of a bundle."""
+
+    extents: list[tuple[int, int]]
+    """The lowest and the highest line of each tile."""
+    mask: Mask | None
+    room: Room
+    checksum: int
+    types: set[np.dtype]
+
+
+class Bundle:
+    """Some kept tiles, and the tally of the strips that they came from."""
+
+    def __init__(self, tiles: list[KeptTile], checksum: int = 0, n_lines: int = 0) -> None:
+        self.tiles, self.checksum, self.n_lines = tiles, checksum, n_lines
+
+    def receipt(self) -> Receipt:
+        mask = None
+        if self.tiles:
+            mask = Mask(Positions.of(self.tiles[0].across), self.tiles[0].extent[0])
+        room = sum((tile.values.room for tile in self.tiles), Room())
+        types = {tile.values.dtype for tile in self.tiles}
+        return Receipt([tile.extent for tile in self.tiles], mask, room, self.checksum, types)
+
+    def __sizeof__(self) -> int:
+        return sum(tile.values.__sizeof__() for tile in self.tiles)
+
+
+class Unkept(NamedTuple):
+    """In the place of a bundle for which there was no room."""
+
+    was_read: bool
+
+
+class Form(NamedTuple):
+    """How strips become the lines that are kept."""
+
+    by_feature: bool
+    complete: bool
+    """Whether masked rows and columns are dropped, and any other gap is an error."""
+    tile_bytes: float = 0.0
+    """How large a tile should be at the least, where there are enough lines."""
+
+    def tiles(self, strips: Iterable[Tile]) -> Iterator[Tile]:
+        for lines in retile(strips, self._height):
+            if not self.complete:
+                yield lines
+            elif self.by_feature:
+                columns = complete_tiles(lines.transposed(), by_feature=True)
+                yield from (tile.transposed() for tile in columns)
+            else:
+                yield from complete_tiles(lines)
+            del lines  # not kept alive while the next are read
+
+    def _height(self, strip: Tile) -> int:
+        if not isinstance(strip.values, np.ndarray):
+            return usual_height(strip)
+        line_bytes = strip.values.shape[1] * strip.values.itemsize
+        return min(math.ceil(self.tile_bytes / line_bytes), thresholds.most_tile_rows)
+
+
+def bundle_of(
+    form: Form, allowance: Allowance, least_room: float, lines: Lines, inputs: Inputs
+) -> Bundle | Unkept:
+    """Read some strips and keep them in the direction in which they come."""
+    store, tally = Store.of(allowance), Tally()
+    if not store.has_room(least_room):
+        return Unkept(was_read=False)
+    kept: list[KeptTile] = []
+    try:
+        with buffers.reusing():
+            for tile in form.tiles(lines.tiles(inputs, tally)):
+                across = kept[0].across if kept else tile.columns
+                some = kept[0].extent[0] if kept else 0, int(tile.rows[0])
+                require_same(across, tile.columns, some, form.by_feature)
+                kept.append(
+                    KeptTile(KeptArray.of(tile.values, store), tile.rows, across, tile.complete)
+                )
+                del tile
+    except NoRoomError:
+        return Unkept(was_read=True)
+    return Bundle(kept, tally.checksum, tally.n_lines)

@@ -1,0 +1,353 @@
+"""A matrix that is read once and kept, decoded and without its masked cells, for later passes."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from daskpca.engine.executors import Executor, Graph, Held, Inputs, stop_if_cancelled
+from daskpca.engine.keeping.bundles import Bundle, Change, Form, Receipt, Unkept, bundle_of, changed
+from daskpca.engine.keeping.exchange import Cutting, Exchange, Target
+from daskpca.engine.keeping.store import Allowance, NoRoomError
+from daskpca.engine.machine import Machine, Room
+from daskpca.engine.progress import Progress
+from daskpca.engine.reading.dealing import Hand, Lines, Read, Strip, Strips, deal
+from daskpca.engine.reading.strips import Chunked, Sweep
+from daskpca.errors import InputChangedError, LostDataError
+from daskpca.numerics.tiles import cached_height
+from daskpca.thresholds import thresholds
+
+_BUNDLES_OF_A_THREAD = 4
+
+
+class Keeping(NamedTuple):
+    """How a matrix is kept."""
+
+    by_feature: bool
+    """The direction of the kept tiles."""
+    read_by_feature: bool
+    """The direction in which the source is read. If it is the other one, there is an exchange."""
+    complete: bool
+    """Whether masked rows and columns are dropped, and any other gap is an error."""
+    room: Room
+    """In all processes together."""
+    working_memory: float = 0.0
+    """What each process needs beside it."""
+    verify: bool = False
+    """Whether to take a checksum of each chunk."""
+
+
+class _Part(NamedTuple):
+    """Some of the matrix: a bundle, or else the strips of the source that there was no room for."""
+
+    bundle: Held | None
+    receipt: Receipt | None
+    hand: Hand | None = None
+
+
+Choice = Callable[[int, tuple[int, int]], bool]
+"""Whether a pass wants a tile, given its number among all, and its lowest and highest line."""
+
+
+class Kept:
+    """The bundles of one fit, wherever the executor holds them."""
+
+    def __init__(
+        self,
+        source: Chunked,
+        how: Keeping,
+        machine: Machine,
+        executor: Executor,
+        progress: Callable[[str, int], Progress],
+    ) -> None:
+        self.by_feature = how.by_feature
+        self.reads = 0
+        """How often keeping has read the source, beyond the reads of the passes."""
+        self.checksum: int | None = None
+        self.change: Held | None = None
+        """What has been applied to the tiles, and must be to any that is made again."""
+        self._source, self._how, self._machine = source, how, machine
+        self._executor, self._progress = executor, progress
+        self._parts: list[_Part] = []
+        self._of_source = Strips([], 0)
+        self._cannot_turn = False
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._parts) and all(part.bundle for part in self._parts)
+
+    @property
+    def used(self) -> Room:
+        return sum((part.receipt.room for part in self._parts if part.receipt), Room())
+
+    @property
+    def n_tiles(self) -> int:
+        return sum(len(part.receipt.extents) for part in self._parts if part.receipt)
+
+    @property
+    def can_change(self) -> bool:
+        """Whether all tiles are kept, dense and complete, and in the type of the results."""
+        matrix = self._source.matrix
+        types = set().union(*(part.receipt.types for part in self._parts if part.receipt))
+        return (
+            self.is_whole and self._how.complete and not matrix.sparse and types == {matrix.dtype}
+        )
+
+    def serves(self, by_feature: bool) -> bool:
+        """Whether a pass in this direction would find any of its tiles here."""
+        return by_feature == self.by_feature and any(part.bundle for part in self._parts)
+
+    def fill(self) -> None:
+        """Read the source, and keep as much of it as there is room for."""
+        self.release()
+        how = self._how
+        strips = self._source.strips(Sweep(how.read_by_feature, how.verify))
+        if how.read_by_feature == self.by_feature:
+            self._parts, was_read = self._along(strips)
+        else:
+            self._parts, was_read = self._across(strips, how.room, "reading"), True
+        self.reads += was_read
+        if self.is_whole:
+            checksum = sum(part.receipt.checksum for part in self._parts if part.receipt)
+            if self.checksum not in (None, checksum):
+                raise InputChangedError
+            self.checksum = checksum
+
+    def face(self, by_feature: bool) -> None:
+        """Lay the tiles out in this direction, if there is room for both at once."""
+        if by_feature == self.by_feature or not self.is_whole or self._cannot_turn:
+            return
+        strips, room = self.strips(), self._how.room.without(self.used)
+        self.by_feature = not self.by_feature
+        parts = []
+        try:
+            parts = self._across(strips, room, "turning")
+        finally:
+            if not parts:
+                self.by_feature = not self.by_feature
+        self._cannot_turn = not parts
+        if parts:
+            self.release()
+            self._parts = parts
+
+    def restore(self, error: LostDataError) -> None:
+        """After a loss, read the source again unless Dask can make every bundle anew."""
+        bundles = [part.bundle for part in self._parts if part.bundle]
+        if isinstance(error, SpoiltDataError) or any(map(self._executor.is_lost, bundles)):
+            self.fill()
+
+    def release(self) -> None:
+        for part in self._parts:
+            if part.bundle:
+                part.bundle.release()
+        self._parts = []
+
+    def apply(self, change: Change) -> list:
+        """Change every tile in place, and return the notes."""
+        self.change = Held(change)
+        function = functools.partial(_change_all, self.change, self.by_feature)
+        bundles, bar = [part.bundle for part in self._parts], self._progress("preparing", 0)
+        notes = of_each(self._executor, bundles, function, bar, self.change)
+        return list(itertools.chain.from_iterable(notes))
+
+    def strips(self, choice: Choice | None = None) -> Strips:
+        """A strip for each bundle with a tile that is wanted, and for what was not kept."""
+        strips, numbers = [], itertools.count()
+        for bundle, receipt, hand in self._parts:
+            if bundle is None or receipt is None:
+                strips += self._changed(hand.strips if hand else [])
+                continue
+            extents = enumerate(receipt.extents)
+            wanted = [i for i, extent in extents if not choice or choice(next(numbers), extent)]
+            if wanted or not choice:
+                read = _FromBundle(bundle, wanted, receipt.checksum, self.change, self.by_feature)
+                needs = (bundle, self.change) if self.change else (bundle,)
+                strips.append(Strip(read, needs, bundle.future))
+        size = self._source.matrix.nbytes / max(len(strips), 1)
+        if self.is_whole:
+            return Strips(strips, size, at_hand=True)
+        return self._of_source._replace(strips=strips)
+
+    def with_change(self, strips: Strips) -> Strips:
+        """Strips of the source, as they would be had they been kept."""
+        return strips._replace(strips=self._changed(strips.strips))
+
+    def _changed(self, strips: Sequence[Strip]) -> list[Strip]:
+        if (change := self.change) is None:
+            return list(strips)
+        return [
+            Strip(_Changed(read, self._form, change), (*needs, change), future)
+            for read, needs, future in strips
+        ]
+
+    @property
+    def _form(self) -> Form:
+        """Of tiles that are kept as they come. They are tall enough that no pass joins them."""
+        matrix = self._source.matrix
+        length = matrix.nominal_n if self.by_feature else matrix.p
+        size = max(thresholds.strip_bytes, cached_height(length) * length * matrix.itemsize)
+        return Form(self.by_feature, self._how.complete, size)
+
+    def _along(self, strips: Strips) -> tuple[list[_Part], bool]:
+        """The parts, and whether that took a read which no later pass saves."""
+        slots = self._executor.slots()
+        hands = deal(strips, self._executor, slots, self._bundle_bytes(len(slots)))
+        form = self._form
+        allowance, calls = self._allowance(self._how.room), []
+        for hand in hands:
+            # A masked strip may be far smaller. What Dask has made already is worth a try anyway.
+            size = len(hand.strips) * strips.strip_bytes
+            least = 0 if strips.upstream.computes else size / 2
+            calls.append(hand.call(bundle_of, form, allowance, least))
+        graph = Graph.of("keep", calls, strips.upstream)
+        with self._progress("reading", len(strips.strips)) as progress:
+            bundles = self._executor.hold(graph, list(graph.calls), progress)
+
+        self._of_source = strips._replace(strips=[])
+        receipts = self._receipts(bundles)
+        unkept = [receipt for receipt in receipts if isinstance(receipt, Unkept)]
+        parts = [
+            _Part(None, None, hand) if isinstance(receipt, Unkept) else _Part(bundle, receipt)
+            for bundle, receipt, hand in zip(bundles, receipts, hands, strict=True)
+        ]
+        return parts, not unkept or any(one.was_read for one in unkept)
+
+    def _across(self, strips: Strips, room: Room, label: str) -> list[_Part]:
+        """The parts after an exchange; none if there is no room for all of them."""
+        matrix, executor = self._source.matrix, self._executor
+        slots = executor.slots()
+        places = list(dict.fromkeys(slots))
+        n_lines = matrix.nominal_n if self.by_feature else matrix.p
+        cutting = Cutting(n_lines, tuple(map(places.index, slots)))
+        allowance, block = self._allowance(room), self._machine.block_bytes(matrix.nbytes / n_lines)
+        form = Form(not self.by_feature, self._how.complete, block)
+        # Parcels leave only when their task ends. Without any, a task may be as long as it likes.
+        hands = deal(strips, executor, slots, block if len(places) > 1 else 4 * block)
+        count = math.ceil(matrix.nbytes / self._bundle_bytes(len(slots)) / len(places))
+
+        targets = {}
+        try:
+            for owner, place in enumerate(places):
+                targets[place] = executor.put(
+                    Target(cutting, owner, allowance, form.by_feature), place
+                )
+            graph, keys = Exchange(form, targets).graph(hands, slots, strips.upstream, count)
+            with self._progress(label, len(strips.strips)) as progress:
+                bundles = executor.hold(graph, keys, progress)
+        except NoRoomError:
+            return []
+        finally:
+            for target in targets.values():
+                target.release()
+        return list(map(_Part, bundles, self._receipts(bundles)))
+
+    def _allowance(self, room: Room) -> Allowance:
+        size = self._source.matrix.nbytes
+        return Allowance.of(room, size, self._machine, self._how.working_memory)
+
+    def _bundle_bytes(self, threads: int) -> float:
+        """Few enough to move in one piece, and that each thread has several."""
+        several = self._source.matrix.nbytes / (_BUNDLES_OF_A_THREAD * threads)
+        return max(min(self._machine.movable_bytes, several), 1)
+
+    def _receipts(self, bundles: list[Held]) -> list[Any]:
+        """Of each bundle. This refuses bundles whose masks differ."""
+        receipts = of_each(self._executor, bundles, _receipt, Progress("counting", False))
+        masks = [own.mask for own in receipts if isinstance(own, Receipt) and own.mask]
+        for mask in masks[1:]:
+            masks[0].require_same(mask, self.by_feature)
+        return receipts
+
+
+def of_each(
+    executor: Executor, bundles: Sequence[Any], function: Callable, bar: Progress, *needs: Held
+) -> list:
+    """``function(bundle, inputs)`` of each held bundle, from one task for each thread."""
+    strips = [
+        Strip(
+            functools.partial(_applied, function, number, bundle), (bundle, *needs), bundle.future
+        )
+        for number, bundle in enumerate(bundles)
+    ]
+    hands = deal(Strips(strips, 0, at_hand=True), executor, executor.slots())
+    with bar:
+        found = executor.map(Graph.of(bar.label, [hand.call(_all_of) for hand in hands]), bar)
+    numbered = itertools.chain.from_iterable(found)
+    return [result for _, result in sorted(numbered, key=operator.itemgetter(0))]
+
+
+def _applied(function: Callable, number: int, bundle: Held, inputs: Inputs) -> Iterator[Any]:
+    yield number, function(bundle.of(inputs), inputs)
+
+
+def _all_of(lines: Lines, inputs: Inputs) -> list:
+    return list(lines.results(inputs))
+
+
+def _receipt(bundle: Bundle | Unkept, inputs: Inputs) -> Receipt | Unkept:
+    return bundle if isinstance(bundle, Unkept) else bundle.receipt()
+
+
+def _change_all(change: Held, by_feature: bool, bundle: Bundle | Unkept, inputs: Inputs) -> list:
+    notes = []
+    for tile in _whole(bundle).tiles:
+        stop_if_cancelled()
+        note = tile.change(change.of(inputs), by_feature)
+        if note is None:  # an earlier run of this task has changed it, and its note was lost
+            raise SpoiltDataError
+        notes += note
+    return notes
+
+
+def _whole(bundle: Bundle | Unkept) -> Bundle:
+    if isinstance(bundle, Unkept):  # Dask made it again, on a worker that had no room for it
+        raise SpoiltDataError
+    return bundle
+
+
+class SpoiltDataError(LostDataError):
+    """After the loss of a worker, some kept tiles are of no use, and all must be kept anew."""
+
+
+@dataclass(frozen=True)
+class _FromBundle:
+    """Reads some tiles of a bundle."""
+
+    bundle: Held
+    wanted: list[int]
+    checksum: int
+    change: Held | None
+    by_feature: bool
+
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        bundle = _whole(self.bundle.of(inputs))
+        if bundle.checksum != self.checksum:  # Dask made it again, from other values
+            raise InputChangedError
+        n_lines = bundle.n_lines
+        for number in self.wanted:
+            stop_if_cancelled()
+            tile = bundle.tiles[number]
+            if self.change:
+                tile.change(self.change.of(inputs), self.by_feature)
+            yield Read(tile.read(), 0, n_lines)
+            n_lines = 0
+        if n_lines:
+            yield Read(None, 0, n_lines)
+
+
+@dataclass(frozen=True)
+class _Changed:
+    """Reads a strip of the source, and applies the change that kept tiles have had."""
+
+    read: Callable[[Inputs], Iterator[Read]]
+    form: Form
+    change: Held
+
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        for lines, checksum, n_lines in self.read(inputs):
+            yield Read(None, checksum, n_lines)
+            for tile in self.form.tiles([lines] if lines else []):
+                yield Read(changed(tile, self.change.of(inputs), self.form.by_feature)[0], 0, 0)

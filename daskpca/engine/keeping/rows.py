@@ -1,0 +1,147 @@
+"""What a function makes of each row of kept data, held so that using it reads nothing again."""
+
+import functools
+import math
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from daskpca.engine.executors import Call, Graph, Held, Inputs
+from daskpca.engine.executors.base import new_name
+from daskpca.engine.keeping.bundles import Bundle, KeptTile
+from daskpca.engine.keeping.kept import of_each
+from daskpca.engine.keeping.store import Allowance, KeptArray, Store
+from daskpca.engine.matrix import Matrix
+from daskpca.engine.progress import Progress
+from daskpca.engine.reader import Reader
+from daskpca.engine.reading.dealing import Lines, Tally, deal
+from daskpca.engine.reading.spans import Span
+from daskpca.engine.reading.strips import Sweep
+from daskpca.engine.rowwise import RowFunction
+from daskpca.numerics import buffers
+from daskpca.numerics.arrays import Array, to_host
+from daskpca.numerics.fold import Fold
+from daskpca.numerics.tiles import Tile, require_same
+
+
+def of_each_row(reader: Reader, function: RowFunction) -> Array:
+    """As ``rowwise.project``, but computed now, in the direction in which the data is kept.
+
+    The reader's stages play no part. A row that was not kept, for having no data, is NaN.
+    """
+    assert reader.kept is not None
+    if not reader.kept.by_feature:
+        return reader.despite_losses(functools.partial(_by_rows, reader, function))
+    rows, sums = row_sums(reader.without_stages().uncapped(), function)
+    return over_samples(
+        Tile(function.finish(sums, rows), rows, np.arange(function.width)), reader.matrix
+    )
+
+
+def row_sums(reader: Reader, function: Any) -> tuple[np.ndarray, Any]:
+    """The rows with data, and the sums of a function's ``partial`` for them, from whole columns."""
+    found = reader.read(RowSumsFold, function)
+    assert found is not None
+    return found
+
+
+def over_samples(found: Tile, matrix: Matrix) -> Array:
+    """Values for some rows of a matrix over its sample axes, and in its chunks if it is lazy."""
+    values = np.full((matrix.nominal_n, len(found.columns)), np.nan, found.values.dtype)
+    values[found.rows] = found.values
+    shape = *matrix.sources[0].shape[: matrix.sample_ndim], len(found.columns)
+    if not matrix.lazy:
+        return values.reshape(shape)
+    return da.from_array(values.reshape(shape), _chunks(matrix, shape[-1]), name=new_name("scores"))
+
+
+def _chunks(matrix: Matrix, width: int) -> tuple:
+    return *matrix.chunks[0][: matrix.sample_ndim], (width,)
+
+
+class RowSumsFold(Fold[tuple]):
+    """The rows with data, and a row function's sums for them over all the columns."""
+
+    name, by_feature = "scores", True
+
+    def __init__(self, previous: tuple | None, function: RowFunction) -> None:
+        self.summary, self._function = previous, function
+
+    def add(self, tile: Tile) -> None:
+        self.absorb((tile.rows, self._function.partial(tile)))
+
+    def merge(self, first: tuple, second: tuple) -> tuple:
+        require_same(first[0], second[0], (0, 0), by_feature=True)
+        return first[0], self._function.combine([first[1], second[1]])
+
+
+def _by_rows(reader: Reader, function: RowFunction) -> da.Array:
+    matrix, machine = reader.matrix, reader.machine
+    executor = machine.executor()  # its own, as the result outlives the reader
+    strips, held = reader.strips(Sweep(verify=reader.log.verify)), Held(function)
+    size = matrix.nominal_n * function.width * function.dtype.itemsize
+    allowance = Allowance.of(machine.modest_room(share=1 / 4), size, machine)
+    most_bytes = machine.movable_bytes * matrix.nbytes / size
+    hands = deal(strips, executor, executor.slots(), most_bytes)
+    graph = Graph.of(
+        "project", [hand.call(_kept_rows, held, allowance) for hand in hands], strips.upstream
+    )
+    try:
+        with reader.bar("projecting", len(strips.strips)) as bar:
+            bundles = executor.hold(graph, list(graph.calls), bar)
+        extents = of_each(executor, bundles, _extents, Progress("counting", False))
+    except BaseException:
+        executor.close()
+        raise
+    finally:
+        held.release()
+    return _lazy_rows(matrix, function, bundles, extents)
+
+
+def _kept_rows(held: Held, allowance: Allowance, lines: Lines, inputs: Inputs) -> Bundle:
+    function, store = held.of(inputs), Store.of(allowance)
+    columns, tiles = np.arange(function.width), []
+    with buffers.reusing():
+        for tile in lines.tiles(inputs, Tally()):
+            if len(tile.rows):
+                values = KeptArray.of(to_host(function.whole(tile)), store, at_any_cost=True)
+                tiles.append(KeptTile(values, tile.rows, columns, complete=False))
+    return Bundle(tiles)
+
+
+def _extents(bundle: Bundle, inputs: Inputs) -> list[tuple[int, int]]:
+    return [tile.extent for tile in bundle.tiles]
+
+
+def _lazy_rows(
+    matrix: Matrix, function: RowFunction, bundles: list[Held], extents: list
+) -> da.Array:
+    """Each chunk takes its rows from the tiles that have any of them."""
+    tiles = [
+        (bundle, number)
+        for bundle, own in zip(bundles, extents, strict=True)
+        for number in range(len(own))
+    ]
+    lowest, highest = np.array([pair for own in extents for pair in own]).reshape(-1, 2).T
+    name, calls = new_name("scores"), dict[Any, Call]()
+    for span in matrix.row_spans:
+        first, last = span.ends
+        near = [tiles[i] for i in np.flatnonzero((highest >= first) & (lowest <= last))]
+        gather = functools.partial(_gathered, span, function.width, function.dtype, near)
+        calls[name, *span.index, 0] = Call(gather, tuple({bundle: None for bundle, _ in near}))
+    meta = np.empty((0,) * (matrix.sample_ndim + 1), function.dtype)
+    return da.Array(Graph(calls).tasks(), name, _chunks(matrix, function.width), meta=meta)
+
+
+def _gathered(
+    span: Span, width: int, dtype: Any, tiles: list[tuple[Held, int]], inputs: Inputs
+) -> np.ndarray:
+    out = np.full((math.prod(span.extent), width), np.nan, dtype)
+    rows = span.positions()
+    for bundle, number in tiles if len(rows) else ():
+        tile = bundle.of(inputs).tiles[number].read()
+        places = np.searchsorted(rows, tile.rows).clip(max=len(rows) - 1)
+        found = rows[places] == tile.rows
+        out[places[found]] = tile.values[found]
+    return out.reshape(*span.extent, width)

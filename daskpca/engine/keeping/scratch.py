@@ -1,0 +1,61 @@
+"""Arrays that wait in a private file. It has no name, so it goes when the process does."""
+
+import math
+import os
+import tempfile
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from daskpca.numerics import buffers
+
+
+class ScratchFile:
+    """Any number of threads can write to it and read from it."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._file = tempfile.TemporaryFile(buffering=0, dir=folder, prefix="daskpca-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def write(self, array: np.ndarray, offset: int) -> None:
+        content, done = _bytes_of(np.ascontiguousarray(array)), 0
+        while done < len(content):
+            done += os.pwrite(self._file.fileno(), content[done:], offset + done)
+
+    def read_into(self, out: np.ndarray, offset: int) -> None:
+        content, done = _bytes_of(out), 0
+        while done < len(content):
+            count = os.preadv(self._file.fileno(), [content[done:]], offset + done)
+            if not count:
+                raise OSError("A scratch file has lost some of what was written to it.")
+            done += count
+
+    def grow_to(self, size: int) -> None:
+        os.ftruncate(self._file.fileno(), size)
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+class OnDisk:
+    """The place of one array in a scratch file."""
+
+    def __init__(self, file: ScratchFile, offset: int, shape: tuple, dtype: np.dtype) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._file, self._offset = file, offset
+
+    def read(self) -> np.ndarray:
+        out = buffers.empty(self.shape, self.dtype)
+        self._file.read_into(out, self._offset)
+        return out
+
+    def write(self, top: int, rows: np.ndarray) -> None:
+        """Write some rows, the first of which is number ``top``."""
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._file.write(rows.astype(self.dtype, copy=False), self._offset + top * row_bytes)
+
+    def shorten(self, height: int) -> None:
+        self.shape = (height, *self.shape[1:])

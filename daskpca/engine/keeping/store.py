@@ -1,0 +1,222 @@
+"""Where a process puts what it keeps: in memory first, and then in a scratch file."""
+
+import itertools
+import math
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+from scipy import sparse
+
+from daskpca.engine import executors, resources
+from daskpca.engine.keeping.scratch import OnDisk, ScratchFile
+from daskpca.engine.machine import Machine, Room
+from daskpca.numerics.arrays import Array, namespace
+from daskpca.thresholds import thresholds
+
+# Of a worker's memory, what Dask is told that all the data in its scratch file takes.
+_DECLARED_SHARE = 0.1
+
+
+class NoRoomError(Exception):
+    """Memory and disk are full. That costs speed, and never the fit."""
+
+
+class Allowance(NamedTuple):
+    """How much each process may keep for one purpose."""
+
+    token: str
+    room: Room
+    reserve: float
+    """The bytes of memory that must stay free."""
+    disk_weight: float
+    """What a byte on disk counts for with Dask.
+
+    At full weight Dask would spill it again. At none, it would move all that a retiring worker
+    has in one message.
+    """
+
+    @classmethod
+    def of(cls, room: Room, size: float, machine: Machine, reserve: float = 0.0) -> "Allowance":
+        """For data of this size, given the room in all processes together."""
+        on_disk = max(room.filled_by(size).disk, 1) / machine.processes
+        weight = min(_DECLARED_SHARE * machine.memory / on_disk, _DECLARED_SHARE)
+        own = Room(room.memory / machine.processes, room.disk / machine.processes)
+        return cls(uuid.uuid4().hex, own, reserve, weight)
+
+
+class InMemory:
+    """The place of one array in memory."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def read(self) -> Array:
+        return self._array
+
+    def write(self, top: int, rows: Array) -> None:
+        """Write some rows, the first of which is number ``top``."""
+        self._array[top : top + len(rows)] = rows
+
+    def shorten(self, height: int) -> None:
+        self._array = self._array[:height]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._array.dtype
+
+
+Space = InMemory | OnDisk
+
+_stores: "weakref.WeakValueDictionary[str, Store]" = weakref.WeakValueDictionary()
+_stores_lock = threading.Lock()
+
+
+class Store:
+    """Hands out the room of one allowance in this process. It lives as long as what it holds."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self.allowance = allowance
+        self._room, self._used = allowance.room, Room()
+        # Other fits may start beside this one, and each must find memory to work in.
+        share = thresholds.reserved_share * psutil.virtual_memory().total
+        self._reserve = allowance.reserve + share
+        self._file: ScratchFile | None = None
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def of(allowance: Allowance) -> "Store":
+        with _stores_lock:
+            store = _stores.get(allowance.token)
+            if store is None:
+                store = _stores[allowance.token] = Store(allowance)
+            return store
+
+    def has_room(self, size: float) -> bool:
+        return size <= self._memory_left() + self._room.disk - self._used.disk
+
+    def allocate(
+        self, shapes: Sequence[tuple[int, ...]], dtype: np.dtype, xp: ModuleType = np
+    ) -> list[Space]:
+        """Places for arrays of these shapes. The first are in memory, as far as that goes."""
+        ends = np.cumsum([0, *map(math.prod, shapes)]) * dtype.itemsize
+        with self._lock:
+            count = int(np.searchsorted(ends, self._memory_left(), side="right")) - 1
+            offset = int(self._used.disk)
+            self._take(Room(int(ends[count]), int(ends[-1] - ends[count])))
+        # One allocation, which the system can back with huge pages as it is filled.
+        memory = xp.empty(int(ends[count]), np.uint8)
+        spaces: list[Space] = []
+        for (start, stop), shape in zip(itertools.pairwise(ends.tolist()), shapes, strict=True):
+            if len(spaces) < count:
+                spaces.append(InMemory(memory[start:stop].view(dtype).reshape(shape)))
+            else:
+                assert self._file is not None
+                spaces.append(OnDisk(self._file, offset + start - len(memory), shape, dtype))
+        return spaces
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turn a failure of the disk into a lack of room."""
+        try:
+            yield
+        except OSError as error:
+            self._room = Room(self._room.memory, 0)
+            raise NoRoomError from error
+
+    def _memory_left(self) -> float:
+        left = min(self._room.memory - self._used.memory, resources.free_memory() - self._reserve)
+        return max(left, 0)
+
+    def _take(self, wanted: Room) -> None:
+        used = Room(self._used.memory + wanted.memory, self._used.disk + wanted.disk)
+        if wanted.disk:
+            if used.disk > self._room.disk:
+                raise NoRoomError
+            with self.writing():
+                self._file = self._file or ScratchFile(executors.scratch_folder())
+                self._file.grow_to(int(used.disk))
+        self._used = used
+
+
+class KeptArray:
+    """A dense or CSR matrix in a store. Another process gets its values, and keeps them again."""
+
+    def __init__(
+        self, store: Store, spaces: list[Space], sparse_shape: tuple | None, is_transposed: bool
+    ) -> None:
+        self._store, self._spaces = store, spaces
+        self._sparse_shape, self._is_transposed = sparse_shape, is_transposed
+
+    @classmethod
+    def of(cls, values: Array, store: Store, at_any_cost: bool = False) -> "KeptArray":
+        """A copy of the values. ``at_any_cost``, they stay in memory if there is no room."""
+        if sparse.issparse(values):
+            arrays, shape, transposed = (
+                [values.data, values.indices, values.indptr],
+                values.shape,
+                False,
+            )
+        else:
+            transposed = values.strides[0] < values.strides[1]
+            arrays, shape = [values.T if transposed else values], None
+        try:
+            return cls(store, [_copied(array, store) for array in arrays], shape, transposed)
+        except NoRoomError:
+            if not at_any_cost:
+                raise
+        return cls(store, [InMemory(array) for array in arrays], shape, transposed)
+
+    def read(self) -> Array:
+        arrays = [space.read() for space in self._spaces]
+        if self._sparse_shape:
+            return sparse.csr_array(tuple(arrays), shape=self._sparse_shape)
+        return arrays[0].T if self._is_transposed else arrays[0]
+
+    def overwrite(self, values: Array) -> None:
+        """Replace dense values by others of the same shape."""
+        self._spaces[0].write(0, values.T if self._is_transposed else values)
+
+    @property
+    def room(self) -> Room:
+        """How much it takes."""
+        sizes = {InMemory: 0, OnDisk: 0}
+        for space in self._spaces:
+            sizes[type(space)] += math.prod(space.shape) * space.dtype.itemsize
+        return Room(sizes[InMemory], sizes[OnDisk])
+
+    def __sizeof__(self) -> int:
+        return int(self.room.memory + self.room.disk * self._store.allowance.disk_weight)
+
+    def __reduce__(self) -> tuple:
+        return kept_again, (self.read(), self._store.allowance)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._spaces[0].dtype
+
+    @property
+    def allowance(self) -> Allowance:
+        return self._store.allowance
+
+
+def kept_again(values: Array, allowance: Allowance) -> KeptArray:
+    """Values that have come from another process, in this one's store."""
+    return KeptArray.of(values, Store.of(allowance), at_any_cost=True)
+
+
+def _copied(array: Array, store: Store) -> Space:
+    (space,) = store.allocate([array.shape], array.dtype, namespace(array))
+    with store.writing():
+        space.write(0, array)
+    return space

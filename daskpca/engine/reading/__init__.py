@@ -1,0 +1,1 @@
+"""From the chunks of a source to tiles, and from tiles to a summary."""

@@ -1,0 +1,153 @@
+"""The strips of a pass, and how they are dealt to tasks."""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from dask.typing import Key
+
+from daskpca.engine import dask_internals
+from daskpca.engine.executors import Call, Executor, Held, Inputs, Place, Upstream
+from daskpca.engine.executors.threads import step_done
+from daskpca.numerics.tiles import Tile
+from daskpca.thresholds import thresholds
+
+_FEW_TASKS = 32
+
+
+class Read(NamedTuple):
+    """Some whole lines of the matrix."""
+
+    lines: Tile | None
+    """As rows, so transposed if they are columns. None if there is only something to count."""
+    checksum: int
+    n_lines: int
+    """With those that were left out for having no data."""
+
+
+class Strip(NamedTuple):
+    """How a task gets some whole lines: all at once, or batch by batch if they are many."""
+
+    read: Callable[[Inputs], Iterator[Read]]
+    needs: tuple[Key | Held, ...] = ()
+    future: Any = None
+    """That of the value which it is made from, if it is on a worker already."""
+
+
+class Strips(NamedTuple):
+    """All that one pass reads."""
+
+    strips: Sequence[Strip]
+    strip_bytes: float
+    chunks_each: int = 1
+    upstream: Upstream = Upstream()
+    most_waiting: float = math.inf
+    """How many bytes of them a task may take, where Dask holds them all before it starts."""
+    at_hand: bool = False
+    """Whether they are in memory or were kept, so that reading them takes a steady time."""
+
+    def stretch(self, start: int, count: int) -> "Strips":
+        """Take ``count`` strips, and more where that avoids recomputing shared tasks."""
+        total = len(self.strips)
+        usual = self.upstream.computes and 1.1 * self._work(self.strips) / total
+        while usual and start + count < total:
+            if self._work(self.strips[start : start + count]) <= usual * count + _FEW_TASKS:
+                break
+            count *= 2
+        return self._replace(strips=self.strips[start : start + count])
+
+    def _work(self, strips: Sequence[Strip]) -> int:
+        """How many chunks and tasks they take."""
+        keys = [need for strip in strips for need in strip.needs if not isinstance(need, Held)]
+        needs_of = functools.partial(dask_internals.dependencies, self.upstream.tasks)
+        return len(strips) * self.chunks_each + sum(
+            1 for _ in dask_internals.reachable(keys, needs_of)
+        )
+
+
+class Hand(NamedTuple):
+    """The strips that one task is dealt, and where it should run."""
+
+    strips: Sequence[Strip]
+    place: Place
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Call:
+        """The call of ``function(*arguments, lines, inputs)``. It needs each held argument."""
+        lines = Lines([strip.read for strip in self.strips])
+        held = [argument for argument in arguments if isinstance(argument, Held)]
+        needs = dict.fromkeys([*held, *(need for strip in self.strips for need in strip.needs)])
+        return Call(functools.partial(function, *arguments, lines), tuple(needs), self.place)
+
+
+class Lines:
+    """Reads some strips inside a task."""
+
+    def __init__(self, reads: list[Callable[[Inputs], Iterator[Read]]]) -> None:
+        self._reads = reads
+
+    def tiles(self, inputs: Inputs, tally: "Tally") -> Iterator[Tile]:
+        """Their lines, as rows."""
+        for read in self._reads:
+            for lines, checksum, count in read(inputs):
+                tally.checksum += checksum
+                tally.n_lines += count
+                if lines is not None:
+                    yield lines
+                del lines  # not kept alive while the next are read
+            step_done()
+
+    def results(self, inputs: Inputs) -> Iterator[Any]:
+        """What they give, for strips that stand for other work than reading."""
+        for read in self._reads:
+            yield from read(inputs)
+
+
+class Tally:
+    """What has been read so far."""
+
+    checksum = 0
+    n_lines = 0
+
+
+def deal(
+    strips: Strips, executor: Executor, slots: list[Place], most_bytes: float = math.inf
+) -> list[Hand]:
+    """Deal strips to as few tasks as keep all threads busy, with at most so many bytes for each.
+
+    A strip that lies on a worker goes to a task there.
+    """
+    by_place = defaultdict(list)
+    places = executor.places_of([strip.future for strip in strips.strips])
+    for strip, place in zip(strips.strips, places, strict=True):
+        by_place[place].append(strip)
+
+    hands: list[Hand] = []
+    for place, own in by_place.items():
+        threads: list[Place] = [place] * max(slots.count(place), 1) if place else slots
+        count = _task_count(strips, len(own), most_bytes)
+        if place is None:
+            count = max(count, executor.task_count(len(own) * strips.strip_bytes, len(threads)))
+        count = min(len(threads) * math.ceil(count / len(threads)), len(own))
+        if place is None and strips.most_waiting < math.inf:
+            threads = [None]  # Dask knows best where their chunks will be
+        # Kept strips lie in memory first and then on disk, so each task takes some of both.
+        groups = [own[i::count] for i in range(count)] if strips.at_hand else _runs(own, count)
+        hands += map(Hand, groups, itertools.cycle(threads))
+    return hands
+
+
+def _task_count(strips: Strips, n_strips: int, most_bytes: float) -> int:
+    """The fewest tasks that have room for so many strips."""
+    each = min(most_bytes, strips.most_waiting) / max(strips.strip_bytes, 1)
+    if strips.most_waiting < math.inf:
+        each = min(each, thresholds.task_chunks / strips.chunks_each)
+    return math.ceil(n_strips / max(1, int(min(each, n_strips))))
+
+
+def _runs(strips: list[Strip], count: int) -> list[list[Strip]]:
+    """So many runs of neighbours, of nearly equal length."""
+    ends = [len(strips) * i // count for i in range(count + 1)]
+    return [strips[start:stop] for start, stop in itertools.pairwise(ends)]

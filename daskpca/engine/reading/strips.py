@@ -1,0 +1,233 @@
+"""Strips: all the chunks that share some rows, or some columns, joined as they are read."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.typing import Key
+from scipy import sparse
+
+from daskpca.engine import dask_internals
+from daskpca.engine.checksums import checksum_of
+from daskpca.engine.executors import Inputs, Upstream, stop_if_cancelled
+from daskpca.engine.executors.base import new_name
+from daskpca.engine.matrix import Matrix
+from daskpca.engine.reading.dealing import Read, Strip, Strips
+from daskpca.engine.reading.recipes import ChunkGraph
+from daskpca.engine.reading.spans import Span, whole_span
+from daskpca.engine.retries import RETRIES, resumed, retried
+from daskpca.engine.sources import DaskSource, Source
+from daskpca.errors import InputChangedError
+from daskpca.numerics.arrays import Array, as_matrix, empty_like
+from daskpca.numerics.tiles import Tile
+from daskpca.thresholds import thresholds
+
+
+class Sweep(NamedTuple):
+    """Which lines a pass reads: of each strip of rows or columns, slice ``cut`` of ``cuts``."""
+
+    by_feature: bool = False
+    verify: bool = False
+    """Whether to take a checksum of each chunk."""
+    cut: int = 0
+    cuts: int = 1
+
+
+class Chunked:
+    """A matrix as strips. The graph of a Dask array is taken apart once, for all passes."""
+
+    def __init__(self, matrix: Matrix, threads: int) -> None:
+        self.matrix = matrix
+        self._threads = threads
+
+    @functools.cached_property
+    def _graph(self) -> ChunkGraph | None:
+        has_graph = any(isinstance(source, DaskSource) for source in self.matrix.sources)
+        return ChunkGraph(self.matrix) if has_graph else None
+
+    def waits_for_itself(self) -> bool:
+        return self._graph is not None and self._graph.waits_for_itself()
+
+    def strips(self, sweep: Sweep) -> Strips:
+        matrix, graph = self.matrix.split(sweep.by_feature, self._threads), self._graph
+        if matrix.stream and not sweep.by_feature:
+            parts = zip(matrix.stream.parts, matrix.row_spans, strict=True)
+            streamed = [Strip(_Streamed(*part, sweep.verify)) for part in parts]
+            return Strips(streamed, matrix.nbytes / len(streamed))
+
+        pieces = _Pieces(matrix, graph, sweep)
+        lines, length = matrix.strip_shape(sweep.by_feature)
+        across = whole_span(length)
+        strips = [_strip(own, across, matrix.dtype) for own in pieces.of_each_strip()]
+        size = lines * length * matrix.value_bytes / sweep.cuts
+        chunks_each = matrix.n_strips(not sweep.by_feature)
+        if graph is None:
+            return Strips(strips, size, chunks_each)
+        upstream = Upstream(pieces.tasks, graph.shares_work, graph.annotated)
+        return Strips(strips, size, chunks_each, upstream, _most_waiting(graph, strips))
+
+
+def _most_waiting(graph: ChunkGraph, strips: list[Strip]) -> float:
+    """How many bytes of chunks one task may need at once. Dask holds them all before it starts."""
+    if not graph.independent:
+        return thresholds.waiting_bytes
+    is_persisted = any(strip.future is not None for strip in strips)
+    return thresholds.task_bytes if is_persisted else math.inf
+
+
+class _Piece(NamedTuple):
+    """One chunk's share of a strip."""
+
+    read: Callable[[Inputs], Read]
+    across: Span
+    needs: tuple[Key, ...] = ()
+    future: Any = None
+
+
+class _Pieces:
+    """Makes the piece of each chunk, and any Dask tasks that those need."""
+
+    def __init__(self, matrix: Matrix, graph: ChunkGraph | None, sweep: Sweep) -> None:
+        self._matrix, self._graph, self._sweep = matrix, graph, sweep
+        self.tasks = dict(graph.tasks) if graph else {}
+        self._name = new_name("read") if graph else ""
+
+    def of_each_strip(self) -> Iterator[list[_Piece]]:
+        rows, columns = self._matrix.row_spans, self._matrix.column_spans
+        if self._sweep.by_feature:
+            return ([self._piece(row, column) for row in rows] for column in columns)
+        return ([self._piece(row, column) for column in columns] for row in rows)
+
+    def _piece(self, rows: Span, columns: Span) -> _Piece:
+        graph, across = self._graph, rows if self._sweep.by_feature else columns
+        if graph is None:
+            source, region = self._matrix.sources[columns.part], rows.slices + columns.slices
+            load = functools.partial(retried, RETRIES, _region, source, region)
+            return _Piece(functools.partial(_cut, load, rows, columns, self._sweep), across)
+
+        recipe = graph.recipe(columns.part, rows.index + columns.index)
+        load = functools.partial(retried, graph.retries, recipe.load)
+        read = functools.partial(_cut, load, rows, columns, self._sweep)
+        if graph.independent:
+            future = recipe.origin and dask_internals.future_of(graph.tasks, recipe.origin)
+            return _Piece(read, across, recipe.shared, future)
+
+        key: Key = (self._name, columns.part, *rows.index, *columns.index)
+        self.tasks[key] = dask_internals.task_with_inputs(key, read, recipe.shared)
+        return _Piece(functools.partial(_given, key), across, (key,))
+
+
+def _strip(pieces: list[_Piece], across: Span, dtype: np.dtype) -> Strip:
+    needs = tuple(key for piece in pieces for key in piece.needs)
+    reads = tuple((piece.read, piece.across) for piece in pieces)
+    return Strip(_Joined(reads, across, dtype), needs, pieces[0].future)
+
+
+@dataclass(frozen=True)
+class _Streamed:
+    """One part of a ``BatchSource``."""
+
+    batches: Callable[[], Iterator[np.ndarray]]
+    span: Span
+    verify: bool
+
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        top = self.span.slices[0].start if self.span.shape else self.span.offset
+        for batch in resumed(self.batches):
+            stop_if_cancelled()
+            values, rows = as_matrix(batch, batch.shape), np.arange(top, top + len(batch))
+            top += len(batch)
+            # A reader may cut its batches anew each time, which a plain sum does not notice.
+            words = np.ravel(values, "K").view(np.uint32)
+            checksum = int(words.sum(dtype=np.uint64)) if self.verify else 0
+            yield Read(Tile(values, rows, np.arange(values.shape[1])), checksum, len(rows))
+        if self.span.shape and top != self.span.slices[0].stop:
+            raise InputChangedError
+
+
+def _region(source: Source, region: tuple[slice, ...], _inputs: Inputs) -> Array:
+    return source[region]
+
+
+def _given(key: Key, inputs: Inputs) -> Read:
+    return inputs[key]
+
+
+def _cut(
+    load: Callable[[Inputs], Array], rows: Span, columns: Span, sweep: Sweep, inputs: Inputs
+) -> Read:
+    stop_if_cancelled()
+    try:
+        chunk = load(inputs)
+    except Exception as error:
+        error.add_note(f"Chunk {rows.index + columns.index} of the input could not be read.")
+        raise
+    tile = as_tile(chunk, rows, columns, sweep.by_feature)
+    checksum = checksum_of(tile.values, rows.index + columns.index) if sweep.verify else 0
+    tile = tile.transposed() if sweep.by_feature else tile
+    if sweep.cuts == 1:
+        return Read(tile, checksum, len(tile.rows))
+    lines = len(tile.rows)
+    tile = tile.take(slice(lines * sweep.cut // sweep.cuts, lines * (sweep.cut + 1) // sweep.cuts))
+    # A view would keep the whole chunk.
+    return Read(tile.with_values(tile.values.copy()), checksum, len(tile.rows))
+
+
+def as_tile(chunk: Array, rows: Span, columns: Span, by_feature: bool = False) -> Tile:
+    """A chunk as a tile. It shares the positions across its lines with all other strips."""
+    height = math.prod(chunk.shape[: len(rows.index)])
+    values = as_matrix(chunk, (height, math.prod(columns.extent)))
+    if by_feature:
+        return Tile(values, rows.shared_positions, columns.positions())
+    return Tile(values, rows.positions(height), columns.shared_positions)
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """Reads the chunks of a strip, and puts them side by side."""
+
+    pieces: tuple[tuple[Callable[[Inputs], Read], Span], ...]
+    across: Span
+    float_type: np.dtype
+
+    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+        yield self.pieces[0][0](inputs) if len(self.pieces) == 1 else self._joined(inputs)
+
+    def _joined(self, inputs: Inputs) -> Read:
+        dense, scattered, checksums = None, [], 0
+        for read, span in self.pieces:  # each is put in its place and dropped at once
+            found, checksum, _ = read(inputs)
+            assert found is not None
+            tile = found
+            checksums += checksum
+            if sparse.issparse(tile.values):
+                scattered.append(tile)
+                continue
+            dense = self._wide_enough(dense, tile.values)
+            part = dense[:, span.offset : span.offset + math.prod(span.shape)]
+            values = tile.values.reshape(len(dense), *span.extent)
+            part.reshape(len(dense), *span.shape)[:, *span.slices] = values
+        lines = Tile(self._with_sparse(dense, scattered), tile.rows, self.across.shared_positions)
+        return Read(lines, checksums, len(tile.rows))
+
+    def _wide_enough(self, dense: Array, values: Array) -> Array:
+        """The strip so far, in a type that holds these values too. Narrow integers stay so."""
+        if dense is None:
+            return empty_like(values, (len(values), *self.across.shape), values.dtype)
+        if np.can_cast(values.dtype, dense.dtype):
+            return dense
+        with np.errstate(invalid="ignore"):  # some of it is not yet written
+            return dense.astype(self.float_type)
+
+    def _with_sparse(self, dense: Array, tiles: list[Tile]) -> Array:
+        if dense is None:
+            parts = [tile.values for tile in tiles]
+            joined = sparse.hstack(parts, format="csr", dtype=self.float_type)
+            return joined[:, np.argsort(np.concatenate([tile.columns for tile in tiles]))]
+        for tile in tiles:
+            dense = self._wide_enough(dense, tile.values)
+            dense[:, tile.columns] = tile.values.toarray()
+        return dense

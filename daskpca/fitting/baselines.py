@@ -1,0 +1,230 @@
+"""One pass that finds a baseline: each group's mean, and the trend of what that leaves."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from daskpca.engine import Reader
+from daskpca.model.baseline import Anomalies, Baseline, Timing
+from daskpca.numerics import buffers
+from daskpca.numerics.arrays import Array, as_slice, to_host
+from daskpca.numerics.comoments import CoMoments, nonzero
+from daskpca.numerics.fold import CollectColumns, Fold
+from daskpca.numerics.tiles import Tile, complete_tiles, dense_tiles, require_same
+
+_VALUES_AT_ONCE = 2**20
+
+COPIES_OF_A_BASELINE = 4
+"""What a task needs to find one by rows: sums inside the base period and outside it, with time."""
+
+
+def find_baseline(reader: Reader, timing: Timing, complete: bool, by_feature: bool) -> Baseline:
+    """``complete`` says that a gap is an error. Otherwise each feature uses the values it has."""
+    if by_feature:
+        tiles = reader.read(CollectColumns, functools.partial(_of_columns, timing, complete))
+    else:
+        sums = reader.read(GroupFold, timing, complete)
+        tiles = sums and (sums.baseline(timing),)
+    return joined_baseline(list(tiles or ()), timing, reader.matrix.p)
+
+
+def joined_baseline(tiles: list[Tile], timing: Timing, p: int) -> Baseline:
+    """From the rows that ``GroupSums.baseline`` gives for some columns. It empties the list."""
+    if (
+        len(tiles) == 1
+        and len(tiles[0].columns) == p
+        and isinstance(as_slice(tiles[0].columns), slice)
+    ):
+        return _as_baseline(tiles.pop().values, timing)
+    rows = np.full((timing.n_groups + 2 * timing.detrend + 1, p), np.nan)
+    while tiles:
+        tile = tiles.pop()
+        rows[:, as_slice(tile.columns)] = tile.values
+    return _as_baseline(rows, timing)
+
+
+def _as_baseline(rows: np.ndarray, timing: Timing) -> Baseline:
+    means, trend = np.split(rows[:-1], [timing.n_groups])
+    return Baseline(means, trend, base_mean=None if timing.in_base.all() else rows[-1])
+
+
+def own_anomalies(tile: Tile, timing: Timing) -> tuple[Array, Tile]:
+    """The anomalies of whole columns in their own type, and the rows of their baseline."""
+    rows = GroupSums.of(tile, timing).baseline(timing)
+    stage = Anomalies(_as_baseline(rows.values, timing), timing, True, tile.values.dtype)
+    return stage.of(tile._replace(columns=np.arange(len(tile.columns)))), rows
+
+
+def _of_columns(timing: Timing, complete: bool, tile: Tile) -> Iterator[Tile]:
+    """Whole columns are finished at once, so that nothing is held for every group."""
+    for part in _dense(tile, complete, by_feature=True):
+        yield GroupSums.of(part, timing).baseline(timing)
+
+
+def _dense(tile: Tile, complete: bool, by_feature: bool) -> Iterator[Tile]:
+    return complete_tiles(tile, True, by_feature) if complete else dense_tiles(tile, by_feature)
+
+
+class GroupSums(NamedTuple):
+    """A row of sums for each class of samples: a group, inside the base period or outside it."""
+
+    columns: np.ndarray
+    row: int
+    classes: np.ndarray
+    """Twice the group, and 1 more inside the base period."""
+    sums: CoMoments
+    """With time."""
+
+    @classmethod
+    def of(cls, tile: Tile, timing: Timing) -> "GroupSums":
+        codes = 2 * timing.group[tile.rows] + timing.in_base[tile.rows]
+        classes, own = np.unique(codes, return_inverse=True)
+        time = timing.time[tile.rows, None] if timing.detrend else None
+        weights = None if timing.weights is None else timing.weights[tile.rows]
+        sums = _class_sums(to_host(tile.values), own, time, tile.complete, weights)
+        return cls(tile.columns, int(tile.rows[0]), classes, sums)
+
+    def baseline(self, timing: Timing) -> Tile:
+        """A row for each group's mean, two for a trend if one is wanted, and the ``base_mean``."""
+        (groups, in_base), sums = np.divmod(self.classes, 2), self.sums
+        rows = np.full((timing.n_groups, len(self.columns)), np.nan)
+        rows[groups[in_base == 1]] = np.where(sums.n > 0, sums.feature_mean, np.nan)[in_base == 1]
+        base_mean = np.zeros(len(self.columns))
+        if timing.detrend:
+            offset, slope = _line(sums, sums.feature_mean - rows[groups])
+            counts, times = sums.n[in_base == 1], sums.series_mean[in_base == 1]
+            base_mean -= offset + slope * (counts * times).sum(axis=0) / nonzero(counts.sum(axis=0))
+            rows = np.vstack([rows, offset, slope])
+        rows = np.vstack([rows, base_mean])
+        return Tile(rows, np.arange(len(rows)), self.columns)
+
+
+def _class_sums(
+    values: np.ndarray,
+    own: np.ndarray,
+    time: np.ndarray | None,
+    complete: bool,
+    weights: np.ndarray | None,
+) -> CoMoments:
+    """``own`` is each row's class. The mean of values that are all equal is exact."""
+    each = np.ones(len(own)) if weights is None else weights
+    adder = sparse.csr_array((each, (own, np.arange(len(own)))))
+    present = np.ones((len(own), 1), dtype=bool) if complete else np.isfinite(values)
+    n = adder @ present
+
+    def mean(of: np.ndarray) -> np.ndarray:
+        of = of if complete else np.where(present, of, 0)
+        return _product(adder, of) / nonzero(n)
+
+    means, nothing = mean(values), np.zeros((len(n), 1))
+    # Sums of shorter numbers are exact in float64.
+    is_exact = values.dtype.itemsize <= 4 and weights is None
+    if not is_exact:
+        means += mean(values - means[own])
+    if time is None:
+        return CoMoments(n, means, nothing, nothing, nothing, nothing)
+    middle = mean(time)
+    steps = time - middle[own]
+    if is_exact and complete:
+        products = _products_with_time(adder, steps, values, means)
+    else:
+        products = n * mean(steps * (values - means[own]))
+    return CoMoments(n, means, middle, nothing, n * mean(steps**2), products)
+
+
+def _product(adder: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """``adder @ values`` in float64, a few columns at a time so that no copy leaves the cache."""
+    step = max(_VALUES_AT_ONCE // len(values), 1)
+    out = np.empty((adder.shape[0], values.shape[1]))
+    for left in range(0, values.shape[1], step):
+        part = values[:, left : left + step]
+        precise = buffers.empty(part.shape, np.float64)
+        precise[...] = part
+        out[:, left : left + step] = adder @ precise
+        del precise  # so that the next can have its memory
+    return out
+
+
+def _products_with_time(
+    adder: sparse.csr_array, steps: np.ndarray, values: np.ndarray, means: np.ndarray
+) -> np.ndarray:
+    """Each class's sum of steps times values, for values with far fewer digits than float64.
+
+    A class's steps add up to 0, so its mean need not be taken off first. What that leaves of a
+    constant is rounding, and is dropped.
+    """
+    products = _product(sparse.csr_array(adder.multiply(steps.T)), values)
+    rounding = 1e-12 * (adder @ np.abs(steps)) * np.abs(means)
+    return np.where(np.abs(products) > rounding, products, 0)
+
+
+def _line(sums: CoMoments, anomalies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The offset and the slope, given each class's mean anomaly. One that is NaN does not count."""
+    counts = np.where(np.isnan(anomalies), 0, sums.n)
+    anomalies, shares = np.nan_to_num(anomalies), counts / nonzero(counts.sum(axis=0))
+    middle, mean = ((shares * part).sum(axis=0) for part in (sums.series_mean, anomalies))
+    steps = sums.series_mean - middle
+    squares = ((counts > 0) * sums.series_squares + counts * steps**2).sum(axis=0)
+    products = ((counts > 0) * sums.products + counts * steps * (anomalies - mean)).sum(axis=0)
+    slope = np.divide(products, squares, out=np.zeros_like(mean), where=squares > 0)
+    return mean - slope * middle, slope
+
+
+class _Table:
+    """The sums of some classes, to which those of tile after tile are added in place."""
+
+    def __init__(self, like: GroupSums, classes: np.ndarray, detrend: bool) -> None:
+        self._columns, self._row, self._classes = like.columns, like.row, classes
+        # A merge makes more parts than are of use.
+        self._used = ["n", "feature_mean"]
+        if detrend:
+            self._used += ["series_mean", "series_squares", "products"]
+        self._sums = CoMoments(*(np.zeros((len(classes), part.shape[1])) for part in like.sums))
+
+    def add(self, more: GroupSums) -> None:
+        require_same(self._columns, more.columns, (self._row, more.row))
+        places = np.searchsorted(self._classes, more.classes)
+        step = max(_VALUES_AT_ONCE // 4 // len(more.columns), 1)
+        for top in range(0, len(places), step):
+            own = places[top : top + step]
+            old = CoMoments(*(part[own] for part in self._sums))
+            merged = old.merge(CoMoments(*(part[top : top + step] for part in more.sums)))
+            for name in self._used:
+                getattr(self._sums, name)[own] = getattr(merged, name)
+
+    def result(self) -> GroupSums:
+        """Of the classes that have any data."""
+        seen = as_slice(np.flatnonzero(self._sums.n.any(axis=1)))
+        sums = CoMoments(*(part[seen] for part in self._sums))
+        return GroupSums(self._columns, self._row, self._classes[seen], sums)
+
+
+class GroupFold(Fold[GroupSums]):
+    name, in_cache = "baseline", True
+
+    def __init__(self, previous: GroupSums | None, timing: Timing, complete: bool) -> None:
+        self.summary, self._timing, self._complete = previous, timing, complete
+        self._table: _Table | None = None
+
+    def add(self, tile: Tile) -> None:
+        for part in _dense(tile, self._complete, by_feature=False):
+            sums = GroupSums.of(part, self._timing)
+            if self._table is None:
+                classes = np.unique(2 * self._timing.group + self._timing.in_base)
+                self._table = _Table(sums, classes, self._timing.detrend)
+            self._table.add(sums)
+
+    def result(self) -> GroupSums | None:
+        if self._table is None:
+            return self.summary
+        own = self._table.result()
+        return self.merge(self.summary, own) if self.summary else own
+
+    def merge(self, first: GroupSums, second: GroupSums) -> GroupSums:
+        table = _Table(first, np.union1d(first.classes, second.classes), self._timing.detrend)
+        table.add(first)
+        table.add(second)
+        return table.result()

@@ -1,0 +1,80 @@
+"""Carries out a canonical correlation analysis: two fits, and a pass over their scores."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from daskpca.engine import Matrix, Reader, rowwise
+from daskpca.engine.journal import Journal
+from daskpca.engine.sources import source_of_values
+from daskpca.errors import BadValueError, Message, Option
+from daskpca.fitting import one_field
+from daskpca.fitting.two_fields import samples_of_both
+from daskpca.model.baseline import Anomalies
+from daskpca.model.coupled import Coupled, canonical
+from daskpca.model.fitted import Fitted
+from daskpca.model.projection import Projector
+from daskpca.numerics.arrays import namespace, to_host
+from daskpca.numerics.tiles import Tile
+from daskpca.solvers.covariance import ScatterFold
+from daskpca.solvers.problem import Problem
+
+
+def fit(problems: Sequence[Problem], k: int, journal: Journal | None) -> Coupled:
+    """A bad value's column is counted as if the fields lay side by side."""
+    fields, scores = [], []
+    for number, problem in enumerate(problems):
+        try:
+            fitted, own = _with_scores(problem, journal and journal.of_part(number))
+        except BadValueError as error:
+            column = error.column + number * problems[0].matrix.p
+            raise BadValueError(error.infinite, error.row, column) from None
+        fields.append(fitted)
+        scores.append(own)
+    both = scores[0].beside(scores[1])
+    with Reader.of(both, both.machine(), progress=problems[0].progress) as reader:
+        request = problems[0].request._replace(standardize=False)
+        summary = reader.with_stage(_of_both).read(ScatterFold, request)
+    n = summary.moments.n if summary else 0
+    if 0 < n < max(field.n_samples for field in fields):  # some samples are of one field alone
+        samples = samples_of_both(both, scores[0].p)
+        found = fit(
+            [dataclasses.replace(problem, samples=samples) for problem in problems], k, journal
+        )
+        return found._replace(n_passes=found.n_passes + max(field.n_passes for field in fields))
+    _require_room(n, [own.p for own in scores], k)
+    assert summary is not None
+    return canonical(fields, summary.matrix / (n - 1), k)
+
+
+def _with_scores(problem: Problem, journal: Journal | None) -> tuple[Fitted, Matrix]:
+    """A field's model without the components that hold nothing, and its scores on those."""
+    with one_field.fit(problem, journal) as outcome:
+        fitted, values = outcome.fitted, outcome.scores(whiten=False, dtype=np.dtype(float))
+    model, matrix = fitted.decomposition, problem.matrix
+    assert model is not None
+    if values is None:
+        stage = None
+        if fitted.baseline and problem.timing:  # a group of samples that were left out has no mean
+            stage = Anomalies(fitted.baseline, problem.timing, lenient=True)
+        projector = Projector(model, stage=stage)
+        values = rowwise.project(matrix, projector, "row {}, column {}".format, matrix.machine())
+    k = max(int((~model.empty).sum()), 1)
+    scores = Matrix.of([source_of_values(values[..., :k])], matrix.sample_ndim, matrix.lazy)
+    return dataclasses.replace(fitted, decomposition=model.truncated(k)), scores
+
+
+def _of_both(tile: Tile) -> Iterator[Tile]:
+    if (present := to_host(namespace(tile.values).isfinite(tile.values).all(axis=1))).any():
+        yield tile.take(present)
+
+
+def _require_room(n: int, counts: list[int], k: int) -> None:
+    found = f"The fields have {counts[0]} and {counts[1]} components, "
+    if min(counts) < k:
+        ways = "too few for {}. Lower it, or raise {}.", Option("n_components", k), Option("n_pca")
+        raise ValueError(Message(found, Message.filled(*ways)))
+    if sum(counts) >= n:
+        why = f"with which any {n} samples have correlations of 1. Lower "
+        raise ValueError(Message(found, why, Option("n_pca"), "."))

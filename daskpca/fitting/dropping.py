@@ -1,0 +1,98 @@
+"""Leaves out every feature that has a gap, and counts gaps for the error that they cause."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from daskpca.engine import Matrix, Reader
+from daskpca.errors import Message, Option
+from daskpca.numerics.arrays import namespace, to_host
+from daskpca.numerics.fold import Fold
+from daskpca.numerics.observed import CountFold, Counts
+from daskpca.numerics.tiles import Tile, dense_tiles
+
+_COUNTED_BYTES = 2**30  # an error should come soon, so of more data only a part is counted
+
+
+class OnlyColumns(NamedTuple):
+    """A stage that keeps the columns at which ``whole`` is true."""
+
+    whole: np.ndarray
+
+    def __call__(self, tile: Tile) -> Iterator[Tile]:
+        if len(places := np.flatnonzero(self.whole[tile.columns])):
+            yield tile if len(places) == len(tile.columns) else tile.take_columns(places)
+
+
+def without_gappy_features(
+    reader: Reader, by_feature: bool, among: Any = True
+) -> tuple[Reader, np.ndarray]:
+    """A reader of the features that every sample with data has, and which others have some.
+
+    ``among`` marks the features that may be left out.
+    """
+    seen = _counts_by_columns(reader) if by_feature else reader.read(CountFold)
+    if seen is None or not (gappy := seen.gappy & among).any():
+        return reader, np.empty(0, dtype=int)
+    if not ((seen.counts == seen.n) & among).any():
+        template = (
+            "Every feature has a gap, so {} leaves none. Leave out the samples with most gaps, or "
+            "use {}."
+        )
+        ways = Option("missing", "drop"), Option("missing", "impute")
+        raise ValueError(Message.filled(template, *ways))
+    return reader.with_stage(OnlyColumns((seen.counts > 0) & ~gappy)), np.flatnonzero(gappy)
+
+
+def _counts_by_columns(reader: Reader) -> Counts | None:
+    found = reader.read(PresenceFold)
+    if found is None:
+        return None
+    counts = np.zeros(reader.matrix.p, dtype=int)
+    for columns, own in found.counts:
+        counts[columns] = own
+    return Counts(int(found.samples.sum()), counts)
+
+
+class Presence(NamedTuple):
+    samples: np.ndarray
+    """Which have any data."""
+    counts: tuple[tuple[np.ndarray, np.ndarray], ...]
+    """Some columns, and how many values each of them has."""
+
+
+class PresenceFold(Fold[Presence]):
+    name, by_feature = "gaps", True
+
+    def add(self, tile: Tile) -> None:
+        for part in dense_tiles(tile, by_feature=True):
+            present = ~namespace(part.values).isnan(part.values)
+            samples, counts = to_host(present.any(axis=1)), to_host(present.sum(axis=0))
+            self.absorb(Presence(samples, ((part.columns, counts),)))
+
+    def merge(self, first: Presence, second: Presence) -> Presence:
+        return Presence(first.samples | second.samples, first.counts + second.counts)
+
+
+def advice_on_gaps(matrix: Matrix, progress: bool | None) -> str:
+    """How many gaps there are, and both ways on. This reads the data again."""
+    stride = min(math.ceil(matrix.nbytes / _COUNTED_BYTES), matrix.n_strips(False))
+    with Reader.of(matrix, matrix.machine(), progress=progress) as reader:
+        seen = dataclasses.replace(reader, stride=stride).read(CountFold)
+    counted = _counted(seen, stride > 1) if seen and seen.gappy.any() else ""
+    ways = "Use {} to leave out the features that have gaps, or {} to estimate the gaps."
+    options = Option("missing", "drop"), Option("missing", "impute")
+    return Message(counted, Message.filled(ways, *options))
+
+
+def _counted(seen: Counts, is_part: bool) -> str:
+    gaps, live = int((seen.n - seen.counts[seen.gappy]).sum()), np.count_nonzero(seen.counts)
+    subject = f"A sample of {seen.n:,} rows has" if is_part else "In all it has"
+    noun = "gaps" if gaps > 1 else "gap"
+    return (
+        f"{subject} {gaps:,} {noun} ({100 * gaps / seen.n / live:.2g}% of the "
+        f"values), in {seen.gappy.sum():,} of {live:,} features. "
+    )

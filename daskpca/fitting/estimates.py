@@ -1,0 +1,259 @@
+"""What a problem takes by a strategy: passes, reads, memory, room to keep it, and time."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from daskpca.engine.keeping.kept import Keeping
+from daskpca.engine.machine import Footprint, Room
+from daskpca.errors import Message, Option, require_memory
+from daskpca.fitting import memory
+from daskpca.fitting.baselines import COPIES_OF_A_BASELINE
+from daskpca.fitting.gaps import impute
+from daskpca.solvers.base import Cost, Strategy
+from daskpca.solvers.problem import Problem
+from daskpca.thresholds import thresholds
+
+# What it costs to do these to one value, in floating-point operations of float64 products.
+_READING, _DROPPING_MASKED, _KEEPING, _PASSING, _PASSING_ON_DISK = 600, 100, 200, 40, 60
+_SENDING_A_BYTE = 50
+_SCHEDULING_A_TASK = 3e7
+_FLOPS_PER_SECOND = 3e10  # of one thread
+_ITERATING = 1.5  # an iteration must win clearly: its passes are a guess, and it stops at `tol`
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Nothing here reads any data."""
+
+    problem: Problem
+    strategy: Strategy
+
+    @cached_property
+    def cost(self) -> Cost:
+        """Of the solver, and of filling the gaps."""
+        cost = self.strategy.solver.cost(self.problem, self.strategy)
+        return impute.with_filling(cost, self.problem) if self.problem.request.impute else cost
+
+    # Passes
+
+    def _cuts(self, by_feature: bool) -> int:
+        """How many passes it takes to see all the data once."""
+        matrix = self.problem.matrix
+        if self.strategy.keeps == "all" and matrix.can_turn:
+            return 1
+        return matrix.cuts(by_feature, self.strategy.machine.strip_limit)
+
+    @property
+    def cuts(self) -> int:
+        return self._cuts(self.strategy.by_feature)
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the fit first spends a pass on the lengths of the chunks, and plans again."""
+        return self.problem.matrix.n is None and (self.strategy.by_feature or not self.fits)
+
+    @property
+    def least_passes(self) -> int:
+        filling = impute.passes(self.problem.request)[0] + self.strategy.by_feature
+        return self._passes(self.cost.least_passes, filling)
+
+    @cached_property
+    def passes(self) -> int:
+        usual = self._passes(self.cost.passes, impute.passes(self.problem.request)[1])
+        return int(min(usual, max(self.problem.request.max_passes, self.least_passes)))
+
+    @property
+    def within_cap(self) -> bool:
+        return self.least_passes <= self.problem.request.max_passes
+
+    def _passes(self, solving: int, filling: int) -> int:
+        problem = self.problem
+        preparing = bool(problem.timing) + problem.request.drop
+        by_rows = filling if problem.request.impute else 0
+        first = preparing * self._cuts(self.first_by_feature) + by_rows * self._cuts(False)
+        return self.counts_rows + first + solving * self.cuts
+
+    @property
+    def reads(self) -> int:
+        """Of the source."""
+        if self.strategy.keeps == "all" or self.problem.matrix.is_kept:
+            return 1 + self.counts_rows
+        return self.passes
+
+    # Keeping
+
+    @property
+    def first_by_feature(self) -> bool:
+        """The direction of the first passes. Gaps are filled by rows."""
+        return self.strategy.by_feature and not self.problem.request.impute
+
+    @cached_property
+    def read_by_feature(self) -> bool | None:
+        """The direction in which the source is read to be kept; None if none of it is."""
+        matrix, own = self.problem.matrix, self.first_by_feature
+        if self.strategy.keeps == "nothing":
+            return None
+        ways = [own, not own] if self.strategy.keeps == "all" and matrix.can_turn else [own]
+        # The source is read as it lies: in the direction whose strips join the fewest chunks.
+        ways.sort(key=lambda way: matrix.n_strips(not way))
+        limit = self.strategy.machine.strip_limit
+        return next((way for way in ways if matrix.cuts(way, limit) == 1), None)
+
+    @property
+    def exchanges(self) -> int:
+        """How often the kept data is turned."""
+        if self.strategy.keeps != "all":
+            return 0
+        on_the_way_in = self.read_by_feature != self.first_by_feature
+        return on_the_way_in + (self.first_by_feature != self.strategy.by_feature)
+
+    @cached_property
+    def keeping(self) -> Keeping | None:
+        """How the data is kept; None if none of it is."""
+        problem = self.problem
+        if self.read_by_feature is None or not any(self.room):
+            return None
+        complete = not (problem.request.has_gaps or problem.samples.n_absent)
+        verify = self.strategy.keeps != "all"
+        ways = self.first_by_feature, self.read_by_feature
+        return Keeping(*ways, complete, self.room, self.working_memory, verify)
+
+    @cached_property
+    def room(self) -> Room:
+        """What it may use to keep the data."""
+        machine, matrix = self.strategy.machine, self.problem.matrix
+        is_used_again = self.strategy.keeps == "all" or self.passes + self.problem.with_scores > 1
+        if self.read_by_feature is None or not is_used_again:
+            return Room()
+        most = machine.memory_to_keep(self.working_memory)
+        memory = most
+        if self.passes == 1:  # much memory, just to spare the scores one read, would end streaming
+            memory = min(most, thresholds.kept_for_scores_bytes * machine.processes)
+        # A copy on disk is no quicker than a plain source, unless it lies the other way.
+        if matrix.on_gpu or matrix.in_memory or (matrix.is_plain and not self.exchanges):
+            return Room(memory)
+        disk = machine.scratch_room
+        return Room(memory if memory + disk >= self._kept_bytes else most, disk)
+
+    @property
+    def _kept_bytes(self) -> float:
+        """Data that is turned after it was kept is there twice for a while."""
+        turns = self.strategy.keeps == "all" and self.first_by_feature != self.strategy.by_feature
+        return self.problem.matrix.nbytes * (2 if turns else 1)
+
+    @property
+    def kept(self) -> Room:
+        """How much it expects to keep, and where."""
+        return self.room.filled_by(self._kept_bytes)
+
+    @property
+    def is_possible(self) -> bool:
+        """False if it counts on keeping all the data, and cannot."""
+        return self.strategy.keeps != "all" or 0 < self._kept_bytes <= sum(self.room)
+
+    # Memory
+
+    @property
+    def copies_rows(self) -> bool:
+        """Whether a pass must copy the timed rows, since the solver does not give their scores."""
+        return not (self.strategy.by_feature and self.problem.is_plain)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        """The memory that it takes, beside the data that it is still to keep."""
+        problem, strategy, cost = self.problem, self.strategy, self.cost
+        baseline, per_task = problem.baseline_rows * problem.p, cost.per_task
+        # A baseline that is found by columns comes in pieces, which are then joined.
+        finding = baseline if self.first_by_feature else 2 * COPIES_OF_A_BASELINE * baseline
+        if not self.first_by_feature:
+            per_task = max(per_task, COPIES_OF_A_BASELINE * baseline)
+        after = problem.vectors_after * problem.p
+        if problem.with_scores:
+            # Each thread writes the scores of a chunk, of which the writer makes a few copies.
+            per_task = max(per_task, 3 * problem.matrix.chunk_shape[0] * problem.k)
+        copied = len(problem.timed_rows) * problem.p * problem.matrix.dtype.itemsize / 4
+        copied *= self.copies_rows
+        is_labelled = problem.timing or problem.samples.weights is not None or strategy.by_feature
+        demand = memory.Demand(
+            per_task,
+            held=max(cost.held, after + problem.result_values if after else 0) + copied,
+            solving=max(cost.solving + after, finding) + copied,
+            shared=baseline,
+            tile_copies=1 + bool(problem.timing) + 2 * (problem.samples.weights is not None),
+            in_cache=strategy.solver.in_cache and problem.is_plain and not problem.request.drop,
+            labelled_lines=problem.n if is_labelled else 0,
+        )
+        kept_from = self.read_by_feature if strategy.keeps == "all" else None
+        route = memory.Route(strategy.by_feature, kept_from)
+        found = memory.footprint(problem.matrix, strategy.machine, demand, route)
+        return found._replace(needed=found.needed + strategy.kept_bytes)
+
+    @property
+    def fits(self) -> bool:
+        return self.footprint.fits
+
+    @cached_property
+    def working_memory(self) -> float:
+        """What must stay free. A direct solver may find that a fraction takes any count."""
+        problem = self.problem
+        if problem.request.fraction and not self.strategy.solver.iterative:
+            most = math.ceil(problem.request.fraction * min(problem.n, problem.p))
+            return self.for_count(most).footprint.working
+        return self.footprint.working
+
+    def for_count(self, k: int) -> "Estimate":
+        return Estimate(dataclasses.replace(self.problem, count=k), self.strategy)
+
+    def require_room_for(self, k: int) -> None:
+        """Check memory again, now that it is known how many components a fraction takes."""
+        request, found = self.problem.request, self.for_count(k).footprint
+        work = Message(f"Seeking {k} components for ", Option("n_components", request.n_components))
+        advice = (
+            "Ask for a smaller fraction, or for a count."
+            if request.fraction
+            else "Ask for a count."
+        )
+        require_memory(work, found.needed, found.available, advice)
+
+    # Time
+
+    @cached_property
+    def seconds(self) -> float:
+        """Of arithmetic, reading, keeping and traffic. Only its ratio to another's is of use."""
+        machine = self.strategy.machine
+        flops = self.cost.flops + self._flops_for_each_value * self.problem.values
+        seconds = (flops / machine.threads + self._flops_on_the_network) / _FLOPS_PER_SECOND
+        return seconds * _ITERATING if self.strategy.solver.iterative else seconds
+
+    @property
+    def _flops_for_each_value(self) -> float:
+        problem, matrix, keeps_all = self.problem, self.problem.matrix, self.strategy.keeps == "all"
+        reads = self.reads + (problem.with_scores and not keeps_all)
+        if matrix.in_memory:
+            reading = 0 if self.strategy.keeps == "nothing" else _DROPPING_MASKED * reads
+        elif matrix.is_kept:
+            reading = 0 if keeps_all else _PASSING_ON_DISK * self.passes
+        else:
+            reading = _READING * reads
+        each: float = reading + _PASSING * self.passes
+        if keeps_all:
+            each += _KEEPING * max(self.exchanges, 1)
+            each += _PASSING_ON_DISK * self.passes * self.kept.disk / max(self._kept_bytes, 1)
+        return each
+
+    @property
+    def _flops_on_the_network(self) -> float:
+        """Operands and summaries pass the client in turn, but an exchange goes side by side."""
+        machine, matrix = self.strategy.machine, self.problem.matrix
+        if machine.processes == 1:
+            return 0.0
+        through_client = 8 * self.cost.traffic * machine.processes
+        leaving = matrix.nbytes * (1 - 1 / machine.processes) / machine.processes
+        length = matrix.strip_shape(bool(self.read_by_feature))[1]
+        parcels = (
+            matrix.nbytes / machine.block_bytes(length * matrix.value_bytes) * machine.processes
+        )
+        exchange = _SENDING_A_BYTE * leaving + _SCHEDULING_A_TASK * parcels
+        return _SENDING_A_BYTE * through_client + self.exchanges * exchange

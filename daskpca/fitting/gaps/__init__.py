@@ -1,0 +1,1 @@
+"""Fills scattered gaps, and chooses how many components to fill them from."""

@@ -1,0 +1,122 @@
+"""The passes that map a field on a few series, after taking out the field's own baseline."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from daskpca.engine import Machine, Matrix, PassLog, Reader
+from daskpca.engine.keeping.kept import Keeping
+from daskpca.engine.machine import Footprint, Room
+from daskpca.errors import BadValueError, explaining
+from daskpca.fitting.baselines import COPIES_OF_A_BASELINE, find_baseline
+from daskpca.fitting.memory import BY_ROWS, Demand, Route, within_memory
+from daskpca.model import maps, precision
+from daskpca.model.baseline import Anomalies, Timing
+from daskpca.numerics.comoments import CoMoments
+from daskpca.thresholds import thresholds
+
+
+class Mapping(NamedTuple):
+    """A field to map, and on what."""
+
+    matrix: Matrix
+    series: maps.Series
+    width: int
+    """How many series there are."""
+    describe: Callable[[int, int], str]
+    progress: bool | None
+    anomalies: Anomalies | Timing | None = None
+    """From a known baseline, or from one that is still to be found."""
+    runs: np.ndarray | None = None
+    """Rows that follow each other in time, if significance is wanted."""
+    series_values: float = 0
+    """How much memory the series take, in float64 values."""
+
+    @property
+    def in_float32(self) -> bool:
+        return precision.is_worth_trying(self.matrix.dtype, self.matrix.nominal_n * self.matrix.p)
+
+    def operands(self) -> tuple:
+        """Of a ``MapFold``."""
+        return self.series, self.describe, self.in_float32
+
+    def reader(self) -> Reader:
+        log = PassLog(verify=isinstance(self.anomalies, Timing))
+        if self.runs is not None:
+            log.wanted_rows = np.sort(self.runs, axis=None)
+        return Reader.of(self.matrix, self.within_memory()[0], log, self.progress)
+
+    def within_memory(self, route: Route = BY_ROWS) -> tuple[Machine, Footprint]:
+        """A task merges two summaries, with temporaries. Each has a few maps for each series."""
+        matrix, anomalies = self.matrix, self.anomalies
+        timing = anomalies.timing if isinstance(anomalies, Anomalies) else anomalies
+        baseline = (timing.n_groups + 2) * matrix.p if timing else 0
+        finding = COPIES_OF_A_BASELINE * baseline if isinstance(anomalies, Timing) else 0
+        sums, copied = self.width * matrix.p, 0 if self.runs is None else self.runs.size * matrix.p
+        held = max(4 * sums, 2 * finding) + 3 * copied
+        shared = baseline + self.series_values
+        demand = Demand(max(6 * sums, finding), held, held, shared, 1 + bool(timing))
+        return within_memory("This map", matrix, demand, route)
+
+    def staged(self, reader: Reader, stage: Anomalies | None) -> Reader:
+        staged = reader.with_stage(stage, stage.in_float32()) if stage else reader
+        return staged.in_float32(self.in_float32)
+
+
+class Mapped(NamedTuple):
+    sums: CoMoments
+    redundancy: np.ndarray | float = 1.0
+    spent: int = 0
+
+    def statistic(self, name: maps.Statistic) -> np.ndarray:
+        if name == "significance":
+            return maps.significance(*self)
+        return maps.regression(self.sums) if name == "regression" else maps.correlation(self.sums)
+
+
+def map_field(mapping: Mapping) -> Mapped:
+    """One read of the source, if there is room to keep it between the two passes of anomalies."""
+    with explaining(mapping.describe):
+        reader, stage = _with_baseline(mapping)
+    with reader:
+        found = mapping.staged(reader, stage).read(maps.MapFold, *mapping.operands())
+    sums = maps.over_all(found, mapping.matrix.p)
+    spent = len(np.unique(stage.timing.group)) - 1 + stage.timing.detrend if stage else 0
+    if mapping.runs is None:
+        return Mapped(sums, 1.0, spent)
+    sampled = reader.log.copied_rows()
+    (sampled,) = stage(sampled) if stage else [sampled]
+    return Mapped(sums, maps.redundancy(sums, mapping.runs, sampled, mapping.series), spent)
+
+
+def _with_baseline(mapping: Mapping) -> tuple[Reader, Anomalies | None]:
+    if not isinstance(timing := mapping.anomalies, Timing):
+        return mapping.reader(), timing
+    try:
+        return _with_own_baseline(mapping, timing, complete=True)
+    except BadValueError:  # most fields have no gaps, and are several times quicker for it
+        return _with_own_baseline(mapping, timing, complete=False)
+
+
+def _with_own_baseline(
+    mapping: Mapping, timing: Timing, complete: bool
+) -> tuple[Reader, Anomalies]:
+    reader = mapping.reader()
+    try:
+        if keeping := _keeping(mapping, reader, complete):
+            reader = reader.keeping(keeping)
+        return reader, Anomalies(find_baseline(reader, timing, complete, by_feature=False), timing)
+    except BaseException:
+        reader.close()
+        raise
+
+
+def _keeping(mapping: Mapping, reader: Reader, complete: bool) -> Keeping | None:
+    machine, matrix = reader.machine, reader.matrix
+    is_worth_it = not matrix.is_plain and matrix.nbytes <= thresholds.most_kept_bytes
+    if not (is_worth_it and machine.can_keep and reader.passes_per_read() == 1):
+        return None
+    working = mapping.within_memory(Route(kept_from=False))[1].working
+    room = Room(machine.memory_to_keep(working) / 2, 0 if matrix.on_gpu else machine.scratch_room)
+    return Keeping(False, False, complete, room, working, verify=True)

@@ -1,0 +1,189 @@
+"""Carries out a principal component analysis: prepares the data, fills its gaps, and solves."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from daskpca.engine.journal import Journal
+from daskpca.errors import Message, Option, ToleranceError, TooLargeError
+from daskpca.fitting.estimates import Estimate
+from daskpca.fitting.gaps.impute import STEADY, Filling, fill_gaps
+from daskpca.fitting.outcome import Outcome
+from daskpca.fitting.planner import choose, direct_way
+from daskpca.fitting.preparation import Prepared, prepare
+from daskpca.fitting.run import Run, started, warn_of_cap
+from daskpca.model import precision, serial
+from daskpca.model.decomposition import Decomposition, assemble
+from daskpca.model.fitted import Fitted
+from daskpca.model.request import Request
+from daskpca.numerics.tiles import Tile
+from daskpca.solvers import registry
+from daskpca.solvers.base import Solution
+from daskpca.solvers.iteration import TooSlowError
+from daskpca.solvers.problem import Problem
+
+
+@contextmanager
+def fit(problem: Problem, journal: Journal | None = None) -> Iterator[Outcome]:
+    """The model, and until the block ends what is kept of the data, for its scores."""
+    with started(problem, journal) as run:
+        yield _outcome(run)
+
+
+def _outcome(run: Run) -> Outcome:
+    problem, prepared, filling = run.problem, prepare(run), Filling()
+    if problem.request.impute:
+        spare = run.estimate.cost.least_passes * run.estimate.cuts
+        filling = fill_gaps(prepared.reader(False), problem, run.strategy, spare)
+    solution, prepared = _solve(run, prepared, filling)
+    solution = _unshifted(solution, prepared)
+    model = _decomposition(solution, prepared, filling, problem.request)
+
+    n, log = solution.moments.n, run.reader.log
+    # With so few samples, a summary would be as large as the data, and tell nearly as much.
+    goes_on = not (problem.request.has_gaps or problem.timing) and n > len(solution.moments.columns)
+    fitted = Fitted(
+        request=problem.request,
+        solver=run.strategy.solver.name,
+        n_passes=log.reads,
+        n_samples=n,
+        n_left_out=(problem.matrix.n or log.n_rows) - n - problem.samples.n_absent,
+        weight_unit=problem.samples.unit,
+        resolution=problem.matrix.resolution,
+        in_time=problem.runs is not None,
+        filled=filling.filled,
+        n_dropped=len(prepared.dropped),
+        validation=filling.validation,
+        summary=solution.summary if goes_on else None,
+        decomposition=model,
+        baseline=prepared.baseline_of(range(problem.p)),
+    )
+    outcome = Outcome(run.with_tallies(fitted), run, prepared, _coordinates(solution, model))
+    return outcome if problem.runs is None else _with_serial_correlation(outcome, problem)
+
+
+def _solve(run: Run, prepared: Prepared, filling: Filling) -> tuple[Solution, Prepared]:
+    """Solve by the planned strategy or, if that is slow or misses ``tol``, by another."""
+    may_switch, tried = run.problem.solver == "auto", list[str]()
+    while True:
+        scope = run.scope._replace(
+            by_feature=run.strategy.by_feature if prepared.in_place else None
+        )
+        direct, patience = (
+            direct_way(run.estimate, scope) if may_switch and not tried else (None, math.inf)
+        )
+        tried.append(run.strategy.solver.name)
+        try:
+            if solution := _attempt(run, prepared, filling, patience):
+                return solution, prepared
+            prepared, tried = _exact_again(run), []
+        except TooSlowError:
+            assert direct is not None
+            run.switch_to(direct)
+            tried = []
+        except ToleranceError:
+            if prepared.in_place:
+                prepared, tried = _exact_again(run), []
+            elif may_switch and (others := registry.stabler(run.problem, tried)):
+                run.switch_to(_first_that_fits(run, others))
+            else:
+                raise
+
+
+def _attempt(run: Run, prepared: Prepared, filling: Filling, patience: float) -> Solution | None:
+    """The solution by the run's strategy; None if the kept values were rounded too much for it."""
+    problem, strategy = run.problem, dataclasses.replace(run.strategy, patience=patience)
+    reader = dataclasses.replace(prepared.reader(strategy.by_feature), machine=strategy.machine)
+    if stage := filling.stage(prepared.reader(False), strategy.by_feature):
+        reader = reader.with_stage(stage)
+    reader = problem.samples.weighed(reader, strategy.by_feature)
+    request = filling.for_solver(problem.request)
+    if not prepared.is_rounded:
+        return strategy.solver.solve(
+            reader, dataclasses.replace(problem, request=request), strategy
+        )
+
+    stricter = request._replace(tol=request.tol - precision.ROUNDING_OF_VALUES)
+    solution = strategy.solver.solve(
+        reader, dataclasses.replace(problem, request=stricter), strategy
+    )
+    scaling = request.scaling(solution.moments)
+    spectrum = precision.with_rounded_values(solution.spectrum, scaling)
+    if solution.converged and not spectrum.meets(request, scaling):
+        return None
+    return solution._replace(spectrum=spectrum)
+
+
+def _exact_again(run: Run) -> Prepared:
+    """Read the source once more, and keep its values as they are."""
+    run.forget()
+    run.keep()
+    return prepare(run, may_change=False)
+
+
+def _first_that_fits(run: Run, solvers: list[str]) -> Estimate:
+    for solver in solvers[:-1]:
+        try:
+            return choose(run.problem, run.scope, solver)
+        except TooLargeError:
+            continue
+    return choose(run.problem, run.scope, solvers[-1])
+
+
+def _unshifted(solution: Solution, prepared: Prepared) -> Solution:
+    """The solution with the means of the data, and not those of the kept tiles."""
+    if prepared.shift is None:
+        return solution
+    own = solution.moments
+    moments = own._replace(origin=prepared.shift[own.columns], offset=own.mean)
+    summary = solution.summary and solution.summary._replace(moments=moments)
+    return solution._replace(moments=moments, summary=summary)
+
+
+def _decomposition(
+    solution: Solution, prepared: Prepared, filling: Filling, request: Request
+) -> Decomposition:
+    moments, matrix = solution.moments, prepared.raw.matrix
+    spectrum = solution.spectrum._replace(history=filling.history + solution.spectrum.history)
+    level = prepared.baselines[0].level[moments.columns] if prepared.baselines else 0.0
+    model = assemble(spectrum, moments, filling.for_solver(request), matrix.resolution, level)
+    if not solution.converged:
+        short = f"an error estimate of {model.error:.2g}, short of "
+        warn_of_cap(request, Message(short, Option("tol", request.tol)))
+    elif filling.cut_short:
+        warn_of_cap(request, "more counts of components still to be tried")
+    elif filling.change > STEADY:
+        warn_of_cap(
+            request, f"the filling of gaps still changing the variances by {filling.change:.2g}"
+        )
+    return filling.finished(model, request)
+
+
+def _coordinates(solution: Solution, model: Decomposition) -> Tile | None:
+    """The solver's coordinates along the model's axes, which have their own signs and number."""
+    if (found := solution.coordinates) is None:
+        return None
+    count = min(len(found.columns), int(np.count_nonzero(model.variances)))
+    signs = np.sign(np.einsum("ij,ij->i", model.axes[:count], solution.spectrum.axes[:count]))
+    values = np.zeros((len(found.rows), len(model.axes)), found.values.dtype)
+    values[:, :count] = found.values[:, :count] * signs
+    return Tile(values, found.rows, np.arange(len(model.axes)))
+
+
+def _with_serial_correlation(outcome: Outcome, problem: Problem) -> Outcome:
+    """With each score's lag-1 correlation, and with how much of the first is seasonal."""
+    model, rows = outcome.fitted.decomposition, problem.timed_rows
+    assert model is not None and problem.runs is not None
+    scores = outcome.timed_coordinates()
+    steps = np.searchsorted(rows, problem.runs)
+    lagged = serial.lag_one(scores, steps, np.where(model.empty, 0, model.variances))
+    dated, years = problem.dated or (np.empty(0, dtype=int), np.empty(0))
+    fitted = dataclasses.replace(
+        outcome.fitted,
+        decomposition=dataclasses.replace(model, autocorrelation=lagged),
+        seasonal=serial.seasonal_share(scores[np.searchsorted(rows, dated), 0], years),
+    )
+    return dataclasses.replace(outcome, fitted=fitted)

@@ -1,0 +1,94 @@
+"""A model that has just been fitted, with what the fit can still tell of its samples."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskpca.engine.keeping import rows
+from daskpca.fitting.preparation import Prepared
+from daskpca.fitting.run import Run
+from daskpca.model import precision, serial
+from daskpca.model.baseline import Anomalies
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.fitted import Fitted
+from daskpca.model.projection import Projector
+from daskpca.numerics.arrays import Array
+from daskpca.numerics.tiles import Tile
+
+
+@dataclass(frozen=True)
+class Outcome:
+    fitted: Fitted
+    run: Run
+    prepared: Prepared
+    coordinates: Tile | None
+    """Of the samples with data along the axes, if the solver came by them."""
+
+    @property
+    def model_of_tiles(self) -> Decomposition:
+        """The model for the tiles as they are kept, which may have lost a shift."""
+        model, shift = self.fitted.decomposition, self.prepared.shift
+        assert model is not None
+        if shift is None:
+            return model
+        own = model.preprocessing
+        shifted = dataclasses.replace(own, mean=own.mean - shift[own.columns])
+        return dataclasses.replace(model, preprocessing=shifted)
+
+    @property
+    def _stage(self) -> Anomalies | None:
+        stages = self.prepared.stages(by_feature=False)
+        return dataclasses.replace(stages[0], lenient=self._is_lenient) if stages else None
+
+    @property
+    def _is_lenient(self) -> bool:
+        """A sample of weight 0 may hold anything, and then gets scores of NaN."""
+        return self.run.problem.samples.n_absent > 0
+
+    def timed_coordinates(self) -> np.ndarray:
+        """The coordinates of the problem's ``timed_rows``; NaN where a sample did not count."""
+        problem = self.run.problem
+        if self.coordinates is not None:
+            found = np.full((problem.matrix.nominal_n, len(self.coordinates.columns)), np.nan)
+            found[self.coordinates.rows] = self.coordinates.values
+            return found[problem.timed_rows]
+        sampled = self.run.reader.log.copied_rows()
+        if problem.samples.weights is not None:
+            sampled.values[problem.samples.weights[sampled.rows] == 0] = np.nan
+        return serial.sampled_scores(
+            self.model_of_tiles, sampled, problem.request.impute, self._stage
+        )
+
+    def oriented_as(self, fitted: Fitted) -> "Outcome":
+        """For the same model with other signs."""
+        own, other, found = self.fitted.decomposition, fitted.decomposition, self.coordinates
+        assert own is not None and other is not None
+        if found and other is not own:
+            signs = np.sign(np.einsum("ij,ij->i", own.axes, other.axes))
+            found = found.with_values(found.values * signs.astype(found.values.dtype))
+        return dataclasses.replace(self, fitted=fitted, coordinates=found)
+
+    def scores(self, whiten: bool, dtype: np.dtype) -> Array | None:
+        """The scores of all samples, over their axes; None if the source would have to be read.
+
+        They are a Dask array, unless the input is in memory and the solver came by them.
+        """
+        model, matrix, reader = self.model_of_tiles, self.run.problem.matrix, self.run.reader
+        found = None if matrix.is_small else self.coordinates  # then just as ``transform`` gives
+        may_be_float32 = dtype == np.float32 and precision.suffices_for_scores(model)
+        if found and (found.values.dtype == np.float64 or may_be_float32):
+            scores = (found.values - self.fitted.origin) @ model.score_matrix(whiten)
+            return rows.over_samples(found.with_values(scores.astype(dtype)), matrix)
+        if reader.kept is None or not (reader.has_all or reader.kept.serves(by_feature=False)):
+            return None
+        projector = Projector(
+            model,
+            whiten=whiten,
+            impute=self.fitted.request.impute,
+            dtype=dtype,
+            stage=self._stage,
+            origin=self.fitted.origin,
+            lenient=self._is_lenient,
+        )
+        return rows.of_each_row(reader, projector)

@@ -1,0 +1,106 @@
+"""A fit under way: its plan, and the reader of what it has kept."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sklearn.exceptions import ConvergenceWarning
+
+from daskpca.engine import PassLog, Reader
+from daskpca.engine.journal import Journal
+from daskpca.engine.machine import Room
+from daskpca.errors import Message, Option
+from daskpca.fitting.estimates import Estimate
+from daskpca.fitting.memory import with_density_if_it_matters
+from daskpca.fitting.planner import Scope, choose, estimate_of
+from daskpca.model.fitted import Fitted
+from daskpca.model.request import Request
+from daskpca.solvers.base import Keeps, Strategy
+from daskpca.solvers.problem import Problem
+
+
+class Run:
+    """Plans a problem with all that can be found out first, and keeps what there is room for."""
+
+    def __init__(self, problem: Problem, journal: Journal | None) -> None:
+        machine = problem.matrix.machine().with_workers(lambda: problem.matrix.arrays)
+        problem = dataclasses.replace(
+            problem, matrix=with_density_if_it_matters(problem.matrix, machine)
+        )
+        may_keep = journal is None or journal.may_keep
+        self.estimate = estimate_of(problem, machine, may_keep)
+        log = PassLog(problem.request.max_passes, verify=self.estimate.passes > 1)
+        if self.estimate.counts_rows:
+            log.begin(1)
+            problem = dataclasses.replace(problem, matrix=problem.matrix.with_known_lengths())
+            self.estimate = estimate_of(problem, may_keep=may_keep)
+        self.problem = problem
+        self.reader = Reader.of(
+            problem.matrix, self.estimate.strategy.machine, log, problem.progress, journal
+        )
+        self.scope = Scope(self.estimate.strategy.machine, ("nothing",))
+        """What another strategy could count on, should this one fail."""
+        self.kept = Room()
+
+    @property
+    def strategy(self) -> Strategy:
+        """The strategy, with a callback that checks memory again once k is known."""
+        return dataclasses.replace(
+            self.estimate.strategy, require_room_for=self.estimate.require_room_for
+        )
+
+    def keep(self) -> None:
+        """Read what the plan says to keep, and plan again if there is less room than it thought."""
+        planned, keeping = self.estimate.strategy, self.estimate.keeping
+        if keeping is None:
+            return
+        self.reader = self.reader.keeping(keeping)
+        self.kept = self.reader.kept_room
+        keeps: Keeps = "all" if self.reader.has_all else "nothing"
+        self.scope = Scope(planned.machine, (keeps,), self.kept.memory / planned.machine.processes)
+        if planned.keeps == "all" and keeps != "all":
+            self.estimate = choose(self.problem, self.scope)
+        else:
+            strategy = dataclasses.replace(planned, keeps=keeps, kept_bytes=self.scope.kept_bytes)
+            self.estimate = Estimate(self.problem, strategy)
+
+    def switch_to(self, estimate: Estimate) -> None:
+        """Go on by another strategy, with the data as it is kept."""
+        if estimate.copies_rows and not self.estimate.copies_rows:
+            self.reader.log.wanted_rows = self.problem.timed_rows
+        self.estimate = estimate
+
+    def forget(self) -> None:
+        """Drop what is kept, and plan the reading anew for the same solver."""
+        self.reader.close()
+        self.reader = dataclasses.replace(self.reader, kept=None)
+        self.reader.log.verify = True
+        self.scope = Scope(self.scope.machine, ("some", "all"))
+        self.estimate = choose(self.problem, self.scope, self.estimate.strategy.solver.name)
+
+    def with_tallies(self, fitted: Fitted) -> Fitted:
+        passes = self.reader.log.passes if any(self.kept) else 0
+        return dataclasses.replace(
+            fitted, kept_passes=passes, kept_bytes=(self.kept.memory, self.kept.disk)
+        )
+
+    def close(self) -> None:
+        self.reader.close()
+
+
+@contextmanager
+def started(problem: Problem, journal: Journal | None) -> Iterator[Run]:
+    """A run whose data is kept until the block ends."""
+    run = Run(problem, journal)
+    try:
+        run.keep()
+        yield run
+    finally:
+        run.close()
+
+
+def warn_of_cap(request: Request, state: str) -> None:
+    cap = Option("max_passes", request.max_passes)
+    message = Message(cap, " was reached with ", state, ". Raise it, or leave it out.")
+    warnings.warn(ConvergenceWarning(message), stacklevel=9)

@@ -1,0 +1,153 @@
+"""Carries out a maximum covariance analysis: both fields' baselines, and then the solver."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from daskpca.engine import Matrix, Reader
+from daskpca.engine.journal import Journal
+from daskpca.errors import BadValueError, Message, Option
+from daskpca.fitting.preparation import Prepared, prepare
+from daskpca.fitting.run import Run, started, warn_of_cap
+from daskpca.model import precision
+from daskpca.model.coupled import Coupled, side_model
+from daskpca.model.fitted import Fitted
+from daskpca.numerics.arrays import EPS32, namespace, to_host
+from daskpca.numerics.fold import Collect
+from daskpca.numerics.linalg import signs
+from daskpca.numerics.tiles import Tile, dense_tiles
+from daskpca.solvers.cross.base import Coupling
+from daskpca.solvers.problem import Problem, Side
+from daskpca.solvers.samples import EQUAL, Samples
+
+_ROUNDING = 1e-14  # of a singular value, between fields of total variance 1
+
+
+def side_by_side(x: Problem, y: Problem) -> Problem:
+    """One problem of both fields' own. A product of the two is centred if either is."""
+    weights, (p, q) = (
+        np.concatenate([x.request.weights, y.request.weights]),
+        (x.matrix.p, y.matrix.p),
+    )
+    for own in (x, y):
+        own.request.check_size(own.matrix.n, own.matrix.p)
+    sides = tuple(
+        Side(start, stop, own.request._replace(weights=weights, seed=0), own.timing)
+        for own, start, stop in ((x, 0, p), (y, p, p + q))
+    )
+    request = x.request._replace(
+        weights=weights,
+        center=x.request.center or y.request.center,
+        standardize=False,
+        missing="drop" if x.request.drop or y.request.drop else "mask",
+    )
+    timing = max(x.timing, y.timing, key=lambda own: own.n_groups if own else 0)
+    matrix = x.matrix.beside(y.matrix)
+    return dataclasses.replace(x, matrix=matrix, request=request, timing=timing, sides=sides)
+
+
+def fit(problem: Problem, journal: Journal | None) -> Coupled:
+    """A sample that only one field has data for is left out. Finding those takes a read."""
+    if not problem.request.drop:  # which would take such a sample for a gap in every feature
+        try:
+            return _fit(problem, journal)
+        except BadValueError:
+            if not (problem := _on_samples_of_both(problem)).samples.n_absent:
+                raise
+    else:
+        problem = _on_samples_of_both(problem)
+    coupled = _fit(problem, journal)
+    return coupled._replace(n_passes=coupled.n_passes + (1 if problem.request.drop else 2))
+
+
+def _on_samples_of_both(problem: Problem) -> Problem:
+    return dataclasses.replace(
+        problem, samples=samples_of_both(problem.matrix, problem.sides[1].start)
+    )
+
+
+def samples_of_both(matrix: Matrix, split: int) -> Samples:
+    """With weight 0 where the columns before the ``split``, or those after it, have no data."""
+    present = np.ones(matrix.nominal_n)
+    with Reader.of(matrix, matrix.machine()) as reader:
+        for rows in reader.read(Collect, functools.partial(_one_sided, split)) or ():
+            present[rows] = 0
+    return EQUAL if present.all() else Samples(present, 1.0)
+
+
+def _one_sided(split: int, tile: Tile) -> Iterator[np.ndarray]:
+    for part in dense_tiles(tile):
+        gaps = namespace(part.values).isnan(part.values)
+        yield part.rows[to_host(gaps[:, :split].all(axis=1) | gaps[:, split:].all(axis=1))]
+
+
+def _fit(problem: Problem, journal: Journal | None) -> Coupled:
+    with started(problem, journal) as run:
+        found = _solve(run, prepared := prepare(run))
+        if prepared.is_rounded and found.converged and found.error > problem.request.tol:
+            run.forget()
+            run.keep()
+            found = _solve(run, prepared := prepare(run, may_change=False))
+    if not found.converged:
+        warn_of_cap(problem.request, f"an error estimate of {found.error:.2g}")
+    return _coupled(found, run, prepared)
+
+
+def _solve(run: Run, prepared: Prepared) -> Coupling:
+    problem, strategy = run.problem, run.strategy
+    reader = prepared.reader(strategy.by_feature)
+    if not prepared.is_rounded:
+        return strategy.solver.solve(reader, problem, strategy)
+    stricter = problem.request._replace(tol=problem.request.tol - precision.ROUNDING_OF_VALUES)
+    found = strategy.solver.solve(reader, dataclasses.replace(problem, request=stricter), strategy)
+    return found._replace(error=found.error + _error_of_rounded_values(found))
+
+
+def _error_of_rounded_values(found: Coupling) -> float:
+    """The rounding along one field's axis, times the spread of the other's score, for both."""
+    along = [
+        np.einsum("ij,ij,j->i", axes, axes, scaling.variances / scaling.total)
+        for axes, scaling in zip(found.axes, found.scalings, strict=True)
+    ]
+    spreads = np.sqrt(along[0] * found.variances[1]) + np.sqrt(along[1] * found.variances[0])
+    return float(np.max(EPS32 / 2 * spreads / found.values[: len(spreads)].clip(1e-300)))
+
+
+def _coupled(found: Coupling, run: Run, prepared: Prepared) -> Coupled:
+    _require_covariance(found, run.problem)
+    flips, fields = signs(found.axes[0])[:, None], []
+    for side, scaling, axes, variances in zip(
+        run.problem.sides, found.scalings, found.axes, found.variances, strict=True
+    ):
+        columns, baseline = np.arange(side.start, side.stop), prepared.baseline_of(side.columns)
+        own = scaling.select(slice(None), scaling.columns - side.start)
+        own = dataclasses.replace(own, n_features=len(columns))
+        fitted = Fitted(
+            side.request._replace(
+                weights=side.request.weights[columns], seed=run.problem.request.seed
+            ),
+            run.strategy.solver.name,
+            run.reader.log.reads,
+            own.n_samples,
+            run.problem.matrix.resolution,
+            in_time=False,
+            decomposition=side_model(own, axes * flips, variances * scaling.total, scaling.total),
+            baseline=baseline and baseline.select(columns),
+            n_left_out=run.problem.matrix.nominal_n - own.n_samples,
+            n_dropped=int(np.isin(prepared.dropped, columns).sum()),
+        )
+        fields.append(run.with_tallies(fitted))
+    unit = math.sqrt(found.scalings[0].total) * math.sqrt(found.scalings[1].total)
+    shares, doubt = found.values**2 / found.total, found.total_error / found.total
+    return Coupled(fields, found.values * unit, shares, doubt, found.error, run.reader.log.reads)
+
+
+def _require_covariance(found: Coupling, problem: Problem) -> None:
+    """The vectors of a mode that is only rounding would be arbitrary."""
+    assert problem.request.k is not None
+    if (count := int((found.values > _ROUNDING).sum())) < problem.request.k:
+        why = f" is too large: these fields have {count} mode(s) with any covariance."
+        raise ValueError(Message(Option("n_components", problem.request.k), why, " Ask for fewer."))
