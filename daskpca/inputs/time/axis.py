@@ -267,8 +267,8 @@ class SampleAxis:
             f"{self.time_name!r} has lost its bounds, and can be read in two ways: "
             f"{self.stamps.index.min()} may open its {unit}, or close the one before, as CESM and "
             "E3SM stamp their means. Give the Dataset with its bounds, or what daskpca.open makes "
-            "of the original files. Or move each stamp into its period and, where it opens that, "
-            f"say so with: {self._finding.doubt}"
+            "of the original files. Or move each stamp 12 hours into its period, as CDO's "
+            f"shifttime does. If they open their periods, say so with: {self._finding.doubt}"
         )
 
     @cached_property
