@@ -179,23 +179,29 @@ def recorded(data: Any, name: Hashable, found: Finding, explicitly: bool = False
     if found.doubt:
         return in_doubt(data, name)
     periods = found.periods
-    time = data[name].variable.copy(deep=False)
+    data, time = _with_own_time(data, name)
     time.encoding = {**time.encoding, _NOTE: None if periods is None else tuple(periods.stamping)}
-    coords = {name: time}
-    if periods is not None and (explicitly or periods.mislead):
-        if periods.stamping.at == "end":
-            time.attrs = {**time.attrs, STAMPED_AT: "end of the period"}
-        if not bound_coordinates(data[name], data):
-            coords[START] = _bound(periods.starts, time, "start")
-            coords[END] = _bound(periods.ends, time, "end")
-    return data.assign_coords(coords)
+    if periods is None or not (explicitly or periods.mislead):
+        return data
+    if periods.stamping.at == "end":
+        time.attrs = {**time.attrs, STAMPED_AT: "end of the period"}
+    if bound_coordinates(data[name], data):
+        return data
+    starts, ends = _bound(periods.starts, time, "start"), _bound(periods.ends, time, "end")
+    return data.assign_coords({START: starts, END: ends})
 
 
 def in_doubt(data: Any, name: Hashable) -> Any:
     """The data with a mark on its time ``name``, which is then not read at face value."""
-    time = data[name].variable.copy(deep=False)
+    data, time = _with_own_time(data, name)
     time.attrs = {**time.attrs, STAMPED_AT: "start or end of the period"}
-    return data.assign_coords({name: time})
+    return data
+
+
+def _with_own_time(data: Any, name: Hashable) -> tuple[Any, xr.Variable]:
+    """A shallow copy, and its time to edit in place: a level of stacked samples cannot be set."""
+    data = data.copy(deep=False)
+    return data, data.coords.variables[name]
 
 
 def begins_like_ends(stamps: Dates) -> bool:

@@ -83,6 +83,18 @@ def test_members_that_each_brought_their_bounds():
     close(climatology(both, sample_dims=("member", "time")), CLIMATOLOGY)
 
 
+def test_stacked_samples_are_joined_and_their_input_is_left_alone():
+    opened = [daskpca.open(saved(means(at), f"{at}.nc")) for at in ("end", "start")]
+    x, y = (data.expand_dims(run=[0, 1]).stack(sample=["run", "time"]) for data in opened)
+    model = MCA(2, anomalies="month", sample_dims="sample")
+    close(*model.fit_transform(x, y))
+    close(model.singular_values_, Reference(np.vstack([ANOMALIES] * 2), 2).variances)
+    for data in (CESM, CESM.ts):
+        PCA(1).fit_transform(data)
+        daskpca.lagged(data, 2)
+        assert (data.time.attrs, data.time.encoding) == ({"bounds": "time_bnds"}, {})
+
+
 def test_files_that_are_stamped_in_different_ways():
     close(climatology(daskpca.open(half_of_each())), CLIMATOLOGY)
     saved(means("start", 2, start="2001-12-01"), "overlap.nc")
