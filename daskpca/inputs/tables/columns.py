@@ -16,12 +16,13 @@ _NUMBERS = ("decimal", "boolean", "integer", "floating", "mixed-integer-float")
 
 
 def values_of(table: pd.DataFrame, widths: Widths = NO_VECTORS) -> np.ndarray:
-    """Floats, with NaN for every kind of missing value, and a column for each value of a vector."""
+    """The table as floats, with NaN for any missing value and a column for each of a vector's."""
     if not widths:
         table = _as_numbers(table)
         dtype = table_float_type(table)
         return table.astype(dtype).to_numpy(dtype)
-    dtype, parts = table_float_type(table, widths), []
+    dtype = table_float_type(table, widths)
+    parts = []
     for is_vector, names in itertools.groupby(table.columns, widths.__contains__):
         if is_vector:
             parts += [vectors.as_rows(table[name], widths[name]) for name in names]
@@ -31,6 +32,7 @@ def values_of(table: pd.DataFrame, widths: Widths = NO_VECTORS) -> np.ndarray:
 
 
 def table_float_type(table: pd.DataFrame, widths: Widths = NO_VECTORS) -> np.dtype:
+    """The float type that holds all the columns. One that holds no numbers is refused."""
     types = {name: vectors.element_type(table[name]) for name in widths}
     scalars = _as_numbers(table.drop(columns=list(widths)) if widths else table).dtypes
     named = [*types.items(), *scalars.drop_duplicates().items()]
@@ -69,13 +71,14 @@ def table_like(
 
 
 def select_columns(table: Any, columns: pd.Index | None) -> Any:
-    """The table's own among these columns, in its own order; all of them for None."""
+    """The table with only these columns, in its own order. None takes them all."""
     if columns is None or table.columns.equals(columns):
         return table
     return table.iloc[:, sorted(find_columns(table.columns, columns, "The data").tolist())]
 
 
 def column_order(given: pd.Index, columns: pd.Index) -> Order:
+    """For each given column, which of the model's it is; None if they are in its order."""
     if given.equals(columns):
         return None
     found = find_columns(given, columns, "The data")
@@ -96,7 +99,8 @@ def by_column(values: pd.Series, columns: pd.Index, who: str) -> np.ndarray:
 def find_columns(given: pd.Index, columns: pd.Index, who: str) -> np.ndarray:
     """Where each of the columns lies among the given labels."""
     given, columns = given.to_flat_index(), columns.to_flat_index()
-    if len(lacking := columns[~columns.isin(given)]):
+    lacking = columns[~columns.isin(given)]
+    if len(lacking):
         raise ValueError(
             f"{who} lacks the column(s) {listing(lacking)} that the model is fitted on. "
             f"It has {listing(given)}."

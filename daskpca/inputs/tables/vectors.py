@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskpca.errors import require
+from daskpca.inputs.tables import arrow
 
 Widths = Mapping[Hashable, int]
 """For each column of vectors, their length."""
@@ -14,10 +14,14 @@ NO_VECTORS: Widths = {}
 
 
 def widths_of(table: pd.DataFrame, known: Widths) -> dict[Hashable, int]:
-    """Where the type does not tell, it is what is ``known``, or else that of the first vector."""
+    """The length of the vectors in each column that holds any, or 0 if no row tells it.
+
+    Where the type does not tell, it is what is ``known``, or else that of the first vector.
+    """
     widths = {}
     for place in np.flatnonzero([may_hold_vectors(dtype) for dtype in table.dtypes]):
-        column, name = table.iloc[:, place], table.columns[place]
+        name = table.columns[place]
+        column = table.iloc[:, place]
         first = next(iter(column[:100].dropna()[:1]), None)
         if (
             is_list(column.dtype)
@@ -30,6 +34,7 @@ def widths_of(table: pd.DataFrame, known: Widths) -> dict[Hashable, int]:
 
 
 def is_list(dtype: Any) -> bool:
+    """Whether this is one of Arrow's types of lists."""
     return (
         isinstance(dtype, pd.ArrowDtype)
         and dtype.type is list
@@ -42,11 +47,16 @@ def may_hold_vectors(dtype: Any) -> bool:
 
 
 def feature_names(columns: pd.Index, widths: Widths) -> pd.Index:
-    """With a name for each value of a vector, such as emb[0]."""
+    """The names of the columns, with one for each value of a vector, such as emb[0]."""
     if not widths:
         return columns
-    each = ([f"{n}[{i}]" for i in range(widths[n])] if n in widths else [n] for n in columns)
-    return pd.Index([name for names in each for name in names], tupleize_cols=False)
+    names = []
+    for column in columns:
+        if column in widths:
+            names += [f"{column}[{i}]" for i in range(widths[column])]
+        else:
+            names.append(column)
+    return pd.Index(names, tupleize_cols=False)
 
 
 def element_type(column: pd.Series) -> np.dtype:
@@ -56,20 +66,22 @@ def element_type(column: pd.Series) -> np.dtype:
 
 
 def as_rows(column: pd.Series, width: int) -> np.ndarray:
-    """A matrix. That of an Arrow column is made without a Python object for each row."""
+    """The vectors as a matrix. An Arrow column needs no Python object for any row."""
     if not is_list(column.dtype):
         lengths = [len(vector) if np.ndim(vector) == 1 else -1 for vector in column]
         _require_alike(column, np.array(lengths), width)
         return np.array(column.tolist(), dtype=element_type(column)).reshape(len(column), width)
-    arrow, compute = require("pyarrow", "parquet"), require("pyarrow.compute", "parquet")
-    lists = arrow.array(column.array)
+    compute = arrow.compute()
+    lists = arrow.library().array(column.array)
     _require_alike(column, np.asarray(compute.list_value_length(lists).fill_null(-1)), width)
     return np.asarray(compute.list_flatten(lists)).reshape(len(column), width)
 
 
 def _require_alike(column: pd.Series, lengths: np.ndarray, width: int) -> None:
-    if (odd := (lengths != width) | (lengths < 1)).any():
-        (row,), length = column.index[[odd.argmax()]].tolist(), lengths[odd.argmax()]
+    odd = (lengths != width) | (lengths < 1)
+    if odd.any():
+        (row,) = column.index[[odd.argmax()]].tolist()
+        length = lengths[odd.argmax()]
         found = "no vector" if length < 1 else f"a vector of {length} values, and not of {width},"
         raise ValueError(
             f"Column {column.name!r} has {found} in row {row!r}. Leave out that row, or embed "
@@ -81,7 +93,6 @@ def as_column(values: np.ndarray, like: Any = None) -> Any:
     """Rows as vectors: Arrow's lists of a fixed size, unless the column ``like`` holds objects."""
     if like == np.dtype(object):
         return np.fromiter(values, dtype=object, count=len(values))
-    arrow = require("pyarrow", "parquet")
     return pd.arrays.ArrowExtensionArray(
-        arrow.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        arrow.library().FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
     )
