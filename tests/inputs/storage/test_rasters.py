@@ -1,5 +1,7 @@
 """Rasters that rioxarray opens, with their packing."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 import rasterio
@@ -18,6 +20,19 @@ pytestmark = pytest.mark.filterwarnings(
 COUNTS = (300 * correlated(40, 3)).round()
 SCALES = (0.001, 0.001, 0.01)
 PIXELS = ("y", "x")
+
+
+@pytest.fixture(autouse=True)
+def closed_afterwards(monkeypatch):
+    """rasterio prints an error for each file that is still open when Python exits."""
+    open_rasterio = rioxarray.open_rasterio
+    with ExitStack() as files:
+        monkeypatch.setattr(
+            rioxarray,
+            "open_rasterio",
+            lambda *args, **options: files.enter_context(open_rasterio(*args, **options)),
+        )
+        yield
 
 
 def raster(values=COUNTS, dtype="int16", scales=None, offsets=None, nodata=None, **options):
