@@ -39,19 +39,19 @@ def with_models(models, in_an_empty_folder):  # noqa: F811
     shutil.copytree(models, ".", dirs_exist_ok=True)
 
 
-def save_source(data):
-    Path("sst.nc").unlink(missing_ok=True)  # this process may still have it open
-    data.to_netcdf("sst.nc")
+def source(data):
+    """A new file of the data. This process may still have the earlier ones open."""
+    path = f"sst{len(list(Path().glob('sst*.nc')))}.nc"
+    data.to_netcdf(path)
+    return path
 
 
 def append(data, output, options=""):
-    save_source(data)
-    return run(f"transform eof.nc sst.nc {output} --append {options}").stdout
+    return run(f"transform eof.nc {source(data)} {output} --append {options}").stdout
 
 
 def refused(data, output, model="eof.nc", options=""):
-    save_source(data)
-    return refusal(f"transform {model} sst.nc {output} --append {options}")
+    return refusal(f"transform {model} {source(data)} {output} --append {options}")
 
 
 def table_of(output):
@@ -74,6 +74,7 @@ def test_months_are_appended_from_the_whole_record_or_alone(output):
     append(data[10:], output)
     close(table_of(output), SCORES)
     assert list(pd.to_datetime(table_of(output).index)) == list(data.indexes["time"])
+    data.to_netcdf("sst.nc")
     before = files()
     assert "no new samples" in run(f"transform eof.nc sst.nc {output} --append").stdout
     assert files() == before
@@ -141,7 +142,7 @@ def test_denoised_data(output, monkeypatch):
 @pytest.mark.parametrize("result", ["fit.zarr", "fit.nc"])
 def test_the_scores_of_a_fit_go_on(result):
     SST[:12].to_netcdf("first.nc")
-    save_source(SST)
+    SST.to_netcdf("sst.nc")
     run(f"fit first.nc {result} -k 2")
     run(f"transform {result} sst.nc {result} --append")
     close(table_of(result), Reference(SST[:12], 2).scores(SST))
@@ -207,7 +208,7 @@ def append_until(step, folder):
 def test_a_kill_at_any_step_leaves_the_output_whole_and_the_next_append_works(tmp_path):
     append(SST[:10], "first.zarr")
     append(SST[:13], "first.zarr")  # so that its last chunks have room
-    save_source(SST)
+    SST.to_netcdf("sst.nc")
     lengths = []
     for step in itertools.count():
         shutil.rmtree("out.zarr", ignore_errors=True)
