@@ -21,7 +21,7 @@ from numpy.testing import assert_allclose
 
 from daskpca import PCA
 from daskpca.cli import main
-from daskpca.store.formats import zarr_stores
+from daskpca.store.formats.zarr import zarr_stores
 
 SAMPLES = Path(iris_sample_data.path)
 X = np.random.default_rng(0).normal(size=(60, 5)) * [5, 4, 3, 2, 1] + 100

@@ -19,18 +19,11 @@ from daskpca.inputs.files.location import Location
 from daskpca.inputs.wording import listing
 from daskpca.store import commit, outputs, refusals
 from daskpca.store.commit import folders
-from daskpca.store.formats import (
-    csv_files,
-    netcdf,
-    parquet_files,
-    parquet_shards,
-    single_files,
-    zarr_appends,
-    zarr_contents,
-)
+from daskpca.store.formats import csv_files, netcdf, parquet_files, parquet_shards, single_files
 from daskpca.store.formats.rows import Rows
 from daskpca.store.formats.seals import Seal
-from daskpca.store.formats.zarr_seals import ZarrSeal
+from daskpca.store.formats.zarr import zarr_appends, zarr_contents
+from daskpca.store.formats.zarr.zarr_seals import ZarrSeal
 from daskpca.store.groups import Contents, PlainGroup, plain_groups
 from daskpca.store.outputs import Output, Sizes
 from daskpca.store.places import is_vacant

@@ -24,10 +24,9 @@ from daskpca.store.formats import (
     parquet_files,
     parquet_shards,
     single_files,
-    zarr_parents,
-    zarr_stores,
 )
 from daskpca.store.formats.rows import Rows
+from daskpca.store.formats.zarr import zarr_parents, zarr_stores
 from daskpca.store.groups import plain_groups
 from daskpca.store.places import Place, StorePrefix
 

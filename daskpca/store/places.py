@@ -14,7 +14,10 @@ from daskpca.inputs.files.location import Location, is_clutter
 
 @dataclass(frozen=True, repr=False)
 class StorePrefix:
-    """The keys under one path of a Zarr store object, with the methods of a `Location`."""
+    """The keys under one path of a Zarr store object, with the methods of a `Location`.
+
+    A store's methods are coroutines, which must run on Zarr's own event loop, as `sync` has them.
+    """
 
     store: Store
     prefix: str = ""

@@ -7,7 +7,8 @@ from zarr.abc.store import Store
 
 from daskpca.credentials import StorageOptions, redacting
 from daskpca.inputs.files.location import StorePath, locate
-from daskpca.store.formats import netcdf, zarr_contents, zarr_parents
+from daskpca.store.formats import netcdf
+from daskpca.store.formats.zarr import zarr_contents, zarr_parents
 from daskpca.store.groups import Contents
 from daskpca.store.outputs import NETCDF, suffix_of
 from daskpca.store.places import StorePrefix

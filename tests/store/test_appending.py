@@ -16,7 +16,8 @@ from test_store_faults import exit_code, signal_at
 
 from daskpca import PCA
 from daskpca.cli import main
-from daskpca.store.formats import rows, zarr_arrays
+from daskpca.store.formats import rows
+from daskpca.store.formats.zarr import zarr_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -196,6 +197,22 @@ def test_a_long_record_makes_several_shards(monkeypatch, set_thresholds):
     assert len(list(Path("out.parquet").iterdir())) > 2
     close(table_of("out.parquet/"), SCORES)
     assert table_of("out.parquet/").index.equals(SST.indexes["time"])
+
+
+def test_of_two_appends_at_once_the_earlier_stops(monkeypatch):
+    def overtaken(*arguments):
+        monkeypatch.setattr(zarr_arrays, "write", write)
+        write(*arguments)
+        append(SST[:12], "out.zarr")
+
+    append(SST[:10], "out.zarr")
+    write, longer = zarr_arrays.write, source(SST)
+    monkeypatch.setattr(zarr_arrays, "write", overtaken)
+    with pytest.raises(AssertionError, match=r"did not arrive|taken it over"):
+        run(f"transform eof.nc {longer} out.zarr --append")
+    close(table_of("out.zarr"), SCORES[:12])
+    append(SST, "out.zarr")
+    close(table_of("out.zarr"), SCORES)
 
 
 def append_until(step, folder):

@@ -8,9 +8,9 @@ import json
 from typing import Any
 
 from daskpca.store import commit
-from daskpca.store.formats.zarr_arrays import ZarrFormat
-from daskpca.store.formats.zarr_contents import METADATA, ROOT, zarr_format_at
-from daskpca.store.formats.zarr_stores import Documents
+from daskpca.store.formats.zarr.zarr_arrays import ZarrFormat
+from daskpca.store.formats.zarr.zarr_contents import METADATA, ROOT, zarr_format_at
+from daskpca.store.formats.zarr.zarr_stores import Documents
 from daskpca.store.places import Place, StorePrefix
 
 Entries = dict[str, Any]

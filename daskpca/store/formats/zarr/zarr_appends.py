@@ -19,10 +19,10 @@ from daskpca.inputs.files.location import Location
 from daskpca.store import commit, refusals
 from daskpca.store.commit import folders
 from daskpca.store.commit.drafts import Draft, in_threads, new_token
-from daskpca.store.formats import zarr_arrays, zarr_contents, zarr_stores
-from daskpca.store.formats.zarr_arrays import Fill
-from daskpca.store.formats.zarr_contents import APPEND_CLAIM, ROOT, StoredResult, dimensions
-from daskpca.store.formats.zarr_seals import Node, ZarrSeal
+from daskpca.store.formats.zarr import zarr_arrays, zarr_contents, zarr_stores
+from daskpca.store.formats.zarr.zarr_arrays import Fill
+from daskpca.store.formats.zarr.zarr_contents import APPEND_CLAIM, ROOT, StoredResult, dimensions
+from daskpca.store.formats.zarr.zarr_seals import Node, ZarrSeal
 from daskpca.store.groups import RECIPE, PlainGroup
 
 Metadata = dict[str, Any]

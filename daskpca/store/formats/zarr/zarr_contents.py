@@ -18,8 +18,8 @@ from daskpca.store import refusals
 from daskpca.store.checks import FORMAT_ATTRIBUTE, require_known_format
 from daskpca.store.commit import CLAIM, folders
 from daskpca.store.commit.drafts import is_unfinished
-from daskpca.store.formats.zarr_arrays import ZarrFormat
-from daskpca.store.formats.zarr_seals import (
+from daskpca.store.formats.zarr.zarr_arrays import ZarrFormat
+from daskpca.store.formats.zarr.zarr_seals import (
     SEAL,
     MissingChunkError,
     Node,
@@ -289,7 +289,8 @@ def _first_damaged(result: StoredResult) -> str | None:
 def _rootless(place: Place) -> Exception:
     if is_vacant(place):
         message = f"There is no store at {place}."
-        if isinstance(place, Location) and (survivor := folders.survivor(place)):
+        survivor = folders.survivor(place) if isinstance(place, Location) else None
+        if survivor is not None and (survivor / ROOT).exists():
             message += (
                 f" An overwrite was cut short, and the earlier result survives at {survivor}: "
                 "rename it back, or open it there."

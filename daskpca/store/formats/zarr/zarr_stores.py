@@ -11,10 +11,10 @@ from zarr.storage import MemoryStore
 from daskpca.store import commit, refusals
 from daskpca.store.commit import claims
 from daskpca.store.commit.drafts import Draft, in_threads, is_unfinished
-from daskpca.store.formats import zarr_arrays, zarr_contents
-from daskpca.store.formats.zarr_arrays import Fill, ZarrFormat
-from daskpca.store.formats.zarr_contents import METADATA, ROOT, ROOT_COPY, ROOT_KEEPERS
-from daskpca.store.formats.zarr_seals import MissingChunkError, Node, ZarrSeal, checksum
+from daskpca.store.formats.zarr import zarr_arrays, zarr_contents
+from daskpca.store.formats.zarr.zarr_arrays import Fill, ZarrFormat
+from daskpca.store.formats.zarr.zarr_contents import METADATA, ROOT, ROOT_COPY, ROOT_KEEPERS
+from daskpca.store.formats.zarr.zarr_seals import MissingChunkError, Node, ZarrSeal, checksum
 from daskpca.store.groups import PlainGroup
 from daskpca.store.places import Place, is_vacant
 

@@ -1,0 +1,1 @@
+"""Results as Zarr stores, at any place."""
