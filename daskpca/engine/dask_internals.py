@@ -231,6 +231,8 @@ def compute_watched(
 
 def cancellation(error: BaseException) -> str | None:
     """Why a future was cancelled: its "scheduler" or its "data" was lost, or neither."""
+    if groups := getattr(error, "error_groups", None):  # of several futures
+        error = groups[0].errors[0]
     reason = getattr(error, "reason", None)
     if reason in ("already forgotten", "lost dependencies", "unknown"):
         return "data"

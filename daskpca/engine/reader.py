@@ -89,7 +89,14 @@ class Reader:
     def keeping(self, how: Keeping) -> "Reader":
         """A reader whose passes use what there is room to keep. This reads that."""
         verify = how.verify or self.journal is not None or self.executor.may_lose
-        kept = Kept(self.source, how._replace(verify=verify), self.machine, self.executor, self.bar)
+        kept = Kept(
+            self.source,
+            how._replace(verify=verify),
+            self.machine,
+            self.executor,
+            self.bar,
+            self.log,
+        )
         reader = dataclasses.replace(self, kept=kept)
         with self.journal.while_keeping() if self.journal else contextlib.nullcontext():
             reader.despite_losses(kept.fill)
@@ -120,20 +127,15 @@ class Reader:
     def despite_losses(self, work: Callable[[], S]) -> S:
         """Do some work, and do it again if a worker dies with what Dask cannot make anew."""
         loss = None
-        for attempt in range(1, ATTEMPTS + 1):
-            reads = self.kept.reads if self.kept else 0
+        for _ in range(ATTEMPTS):
             try:
                 if loss and self.kept:
                     self.kept.restore(loss)
                 return work()
             except LostDataError as error:
-                if attempt == ATTEMPTS:
-                    raise
                 loss = error
-            finally:
-                if self.kept and not self.matrix.is_kept:
-                    self.log.reads += self.kept.reads - reads
-        raise AssertionError
+        assert loss is not None
+        raise loss
 
     # Other readers of the same
 

@@ -150,8 +150,9 @@ class Estimate:
 
     @property
     def is_possible(self) -> bool:
-        """False if it counts on keeping all the data, and cannot."""
-        return self.strategy.keeps != "all" or 0 < self._kept_bytes <= sum(self.room)
+        """Whether as much is kept as the strategy counts on: all, or less than all."""
+        has_room = 0 < self._kept_bytes <= sum(self.room)
+        return self.strategy.keeps == "nothing" or has_room == (self.strategy.keeps == "all")
 
     # Memory
 

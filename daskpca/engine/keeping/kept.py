@@ -13,6 +13,7 @@ from daskpca.engine.keeping.bundles import Bundle, Change, Form, Receipt, Unkept
 from daskpca.engine.keeping.exchange import Cutting, Exchange, Target
 from daskpca.engine.keeping.store import Allowance, NoRoomError
 from daskpca.engine.machine import Machine, Room
+from daskpca.engine.pass_log import PassLog
 from daskpca.engine.progress import Progress
 from daskpca.engine.reading.dealing import Hand, Lines, Read, Strip, Strips, deal
 from daskpca.engine.reading.strips import Chunked, Sweep
@@ -62,15 +63,14 @@ class Kept:
         machine: Machine,
         executor: Executor,
         progress: Callable[[str, int], Progress],
+        log: PassLog,
     ) -> None:
         self.by_feature = how.by_feature
-        self.reads = 0
-        """How often keeping has read the source, beyond the reads of the passes."""
         self.checksum: int | None = None
         self.change: Held | None = None
         """What has been applied to the tiles, and must be to any that is made again."""
         self._source, self._how, self._machine = source, how, machine
-        self._executor, self._progress = executor, progress
+        self._executor, self._progress, self._log = executor, progress, log
         self._parts: list[_Part] = []
         self._of_source = Strips([], 0)
         self._cannot_turn = False
@@ -109,7 +109,8 @@ class Kept:
             self._parts, was_read = self._along(strips)
         else:
             self._parts, was_read = self._across(strips, how.room, "reading"), True
-        self.reads += was_read
+        if was_read and not self._source.matrix.is_kept:
+            self._log.reads += 1
         if self.is_whole:
             checksum = sum(part.receipt.checksum for part in self._parts if part.receipt)
             if self.checksum not in (None, checksum):
