@@ -374,7 +374,7 @@ def test_a_checkpoint(url, options, s3, set_thresholds, tmp_path, monkeypatch):
             model.fit(source.chunked((10, -1)))
         assert len(s3.find(url)) == 2
         assert_right(model.fit(source.chunked((10, -1))), reference(X))
-    assert len(source.reads()) == 6 + 3 + 3
+    assert len(source.reads()) == 6 + 3
     assert not s3.find(url)
 
 

@@ -219,6 +219,23 @@ class Estimator(Saved):
 
         ``then`` is given what makes those. It runs before a checkpoint is removed.
         """
+        fitting = self._fitting(X, self._parameters, sample_weight, with_scores)
+        with fitting as (scores, machine), machine.as_default():
+            return then(scores)
+
+    @contextmanager
+    def _fitting(
+        self,
+        X: Any,
+        checkpointing: Mapping[str, Any],
+        sample_weight: Any = None,
+        with_scores: bool = False,
+        step: str = "",
+    ) -> Iterator[tuple[Callable[[], Any], Machine]]:
+        """Fit, and give what makes the scores. The checkpoint lasts until the block has ended.
+
+        ``checkpointing`` has the parameters that name it, which for a ``step`` are another fit's.
+        """
         parameters.check(self._parameters)
         X = kind_of(X).held(X) if with_scores else X
         data = self._read(X)
@@ -229,7 +246,7 @@ class Estimator(Saved):
         problem, layout = self._problem(
             data, with_scores and self._scores_from_kept(X, data), samples
         )
-        with resuming(self._parameters, [problem]) as ((problem,), journal), ExitStack() as kept:
+        with resuming(checkpointing, [problem], step) as ((problem,), journal), ExitStack() as kept:
             with explaining_gaps(data, problem.progress):
                 outcomes = [kept.enter_context(one_field.fit(problem, journal))]
             fitted, machine = outcomes[0].fitted, outcomes[0].run.strategy.machine
@@ -253,8 +270,9 @@ class Estimator(Saved):
             if not problem.with_scores:
                 outcomes.clear()
                 kept.close()
-            with machine.as_default():
-                return then(scores)
+            if journal and step:
+                journal.flush()
+            yield scores, machine
 
     @staticmethod
     def _scores_from_kept(X: Any, data: Input) -> bool:

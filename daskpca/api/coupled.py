@@ -86,15 +86,14 @@ class TwoFields(Maps, Saved):
         """
         X, Y = _as_table(X), _as_table(Y)
         fields = self._blank_fields(X, Y)
-        fillers = [_filler(field, data) for field, data in zip(fields, (X, Y), strict=True)]
-        shared, layouts, problems = self._prepared(fields, *map(_filled, fillers, (X, Y)))
-        asked = {
-            "the options of a field": [problem.sides for problem in problems],
-            "the method": type(self),
-        }
-        with resuming(self.get_params(), problems, **asked) as (same_problems, journal):
+        fillers = list(map(_blank_filler, fields))
+        with ExitStack() as checkpoints:
+            for filler, data, step in zip(fillers, (X, Y), "xy", strict=True):
+                if filler:
+                    checkpoints.enter_context(filler._fitting(data, self.get_params(), step=step))
+            shared, layouts, problems = self._prepared(fields, *map(_filled, fillers, (X, Y)))
             try:
-                found = self._run(same_problems, journal)
+                found = self._resumed(problems)
             except BadValueError as error:
                 raise _explained(error, shared, fields[0].progress) from None
         for field, fitted, layout, own in zip(fields, found.fields, layouts, shared, strict=True):
@@ -102,6 +101,14 @@ class TwoFields(Maps, Saved):
             own.data.require_no_fill_left(np.abs(field._decomposition.patterns[0]))
         self._fields, self._fillers, self._facts = fields, fillers, _facts_of(found)
         return self
+
+    def _resumed(self, problems: list[Problem]) -> Coupled:
+        asked = {
+            "the options of a field": [problem.sides for problem in problems],
+            "the method": type(self),
+        }
+        with resuming(self.get_params(), problems, "", **asked) as (same_problems, journal):
+            return self._run(same_problems, journal)
 
     def plan(self, X: Any, Y: Any) -> Plan:
         """What ``fit`` would do, and why. Of arrays and fields, this reads nothing.
@@ -116,12 +123,17 @@ class TwoFields(Maps, Saved):
         Plan
             Where each field is fitted by itself, that of the one that needs more memory.
         """
-        problems = self._prepared(self._blank_fields(X, Y), _as_table(X), _as_table(Y))[-1]
+        X, Y = _as_table(X), _as_table(Y)
+        fields = self._blank_fields(X, Y)
         plans = [
             describe(estimate_of(problem, Machine.detect(problem.matrix.lazy)))
-            for problem in problems
+            for problem in self._prepared(fields, X, Y)[-1]
         ]
-        return max(plans, key=lambda plan: plan.peak_memory)
+        plan = max(plans, key=lambda plan: plan.peak_memory)
+        for name, field, data in zip("XY", fields, (X, Y), strict=True):
+            if filler := _blank_filler(field):
+                plan = plan.after(filler.plan(data), f"the gaps of {name} are filled first")
+        return plan
 
     def transform(self, X: Any = None, Y: Any = None) -> Any:
         """Project each field on its components.
@@ -354,11 +366,12 @@ class TwoFields(Maps, Saved):
         return self._fields[sides[0]]._maps(_filled(self._fillers[sides[0]], X), None, statistics)
 
 
-def _filler(field: PCA, data: Any) -> PCA | None:
+def _blank_filler(field: PCA) -> PCA | None:
+    """The model that is to fill a field's gaps, if they are to be filled."""
     if field.missing != "impute":
         return None
     own = {"n_components": "cv", "solver": "auto", "max_passes": None}
-    return PCA(**field.get_params() | own).fit(data)
+    return PCA(**field.get_params() | own)
 
 
 def _filled(filler: PCA | None, data: Any) -> Any:

@@ -13,15 +13,18 @@ from daskpca.store.checkpoint import Checkpoint
 
 @contextmanager
 def resuming(
-    parameters: Mapping[str, Any], problems: Sequence[Problem], **asked: Any
+    parameters: Mapping[str, Any], problems: Sequence[Problem], step: str = "", **asked: Any
 ) -> Iterator[tuple[Sequence[Problem], Journal | None]]:
-    """The problems to run and their journal. What fails in this block leaves the checkpoint."""
+    """The problems to run and their journal. What fails in this block leaves the checkpoint.
+
+    ``step`` names a fit that shares the checkpoint of a larger one.
+    """
     if (path := parameters["checkpoint"]) is None:
         yield problems, None
         return
     state = parameters["random_state"]
     asked["random_state"] = state if isinstance(state, int) else None
     with redacting(path):
-        checkpoint = Checkpoint(locate(path, None), problems, asked)
+        checkpoint = Checkpoint(locate(path, None), problems, asked, step)
         with checkpoint.journal() as journal:
             yield checkpoint.problems, journal

@@ -1,46 +1,55 @@
-"""Tells one chunk from another, and one matrix from another."""
+"""Checksums, which tell whether a chunk is as it was when it was last read."""
 
-import itertools
 import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import dask
 import numpy as np
 from scipy import sparse
 
-from daskpca.engine.machine import Machine
-from daskpca.engine.matrix import Matrix
-from daskpca.engine.sources.batches import Part
-from daskpca.numerics.arrays import Array, as_matrix, to_host
+from daskpca.engine.sources.origins import FileVersion
+from daskpca.numerics.arrays import Array, to_host
+
+_GLANCE = 4096  # values
 
 
-def fingerprint(matrix: Matrix, machine: Machine) -> list[int]:
-    """The checksums of the first, the middle and the last chunk of each part. This reads those."""
-    if stream := matrix.stream:
-        sums = [dask.delayed(_of_first_row)(stream.parts[i]) for i in _ends(len(stream.parts))]
-        return [stream.likely_rows, *machine.compute(sums, "identifying", False)]
-    places = [
-        (a, np.unravel_index(i, a.numblocks)) for a in matrix.arrays for i in _ends(a.npartitions)
-    ]
-    chunks = [array.blocks[index].to_delayed().item() for array, index in places]
-    return machine.compute(list(map(dask.delayed(_of_chunk), chunks)), "identifying", False)
+class Witness(NamedTuple):
+    """What a checkpoint remembers of one chunk that was read."""
+
+    chunk: tuple[int, int]
+    """Its number among the matrix's spans of rows, and among its spans of columns."""
+    checksum: int
+    varies: bool
+    """Whether its values differ. A chunk of land is the same in every variable."""
+    files: tuple[FileVersion, ...]
 
 
-def _ends(count: int) -> list[int]:
-    return sorted({0, count // 2, count - 1})
+@dataclass(frozen=True)
+class Checksum:
+    """Of any number of chunks. Checksums add up, in any order."""
+
+    total: int = 0
+    witnesses: tuple[Witness, ...] = field(default=(), compare=False)
+    """One for each chunk, if the fit has a checkpoint."""
+
+    def __add__(self, other: "Checksum") -> "Checksum":
+        if other is NO_CHECKSUM:
+            return self
+        return Checksum(self.total + other.total, self.witnesses + other.witnesses)
 
 
-def _of_first_row(part: Part) -> int:
-    """Where a reader cuts its batches may change."""
-    return sum(_of_chunk(batch[:1]) for batch in itertools.islice(part(), 1))
+NO_CHECKSUM = Checksum()
 
 
-def _of_chunk(chunk: Array) -> int:
-    shape = chunk.shape[0], int(np.prod(chunk.shape[1:]))
-    return checksum_of(as_matrix(chunk, shape), ())
+def sum_of(checksums: Iterable[Checksum]) -> Checksum:
+    checksums = list(checksums)
+    witnesses = tuple(witness for one in checksums for witness in one.witnesses)
+    return Checksum(sum(one.total for one in checksums), witnesses)
 
 
 def checksum_of(values: Array, index: tuple[int, ...]) -> int:
-    """Tells a changed or moved chunk, at the speed of memory, which a CRC of it all does not."""
+    """A number that tells a changed or moved chunk. Unlike a CRC, it runs at memory's speed."""
     checksum = zlib.crc32(repr(index).encode())
     stored = [values.data, values.indices, values.indptr] if sparse.issparse(values) else [values]
     for array in stored:
@@ -49,3 +58,12 @@ def checksum_of(values: Array, index: tuple[int, ...]) -> int:
         lanes = flat[:whole].view(np.uint64).reshape(-1, 1021).sum(axis=0)
         checksum = zlib.crc32(to_host(flat[whole:]), zlib.crc32(to_host(lanes), checksum))
     return checksum
+
+
+def varies(values: Array) -> bool:
+    """Whether a glance at a chunk finds two different numbers."""
+    if sparse.issparse(values):
+        return values.nnz > 0
+    rows = values[:: max(1, len(values) // 4)]
+    some = to_host(rows[:, :: max(1, rows.size // _GLANCE)])
+    return len(np.unique(some[~np.isnan(some)])) > 1

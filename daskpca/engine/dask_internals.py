@@ -170,6 +170,12 @@ def wrapped_array(array: da.Array) -> Any:
     return layers[original].get(original) if untouched else None
 
 
+def wrapped_arrays(array: da.Array) -> list[Any]:
+    """What every ``da.from_array`` in this array's graph slices."""
+    layers = getattr(array.dask, "layers", {})
+    return [layer.get(name) for name, layer in layers.items() if str(name).startswith("original-")]
+
+
 def mapped_function(frame: Any) -> Any:
     """What ``dd.from_map`` calls to make this frame; None if anything else has a part in it."""
     is_plain = type(frame.expr).__name__ == "FromMap" and frame.expr.operand("_partitions") is None

@@ -5,13 +5,15 @@ starts from the top, and is handed the outcome of every pass that it asks for in
 A pass that was cut short goes on from the last strip that was written down.
 """
 
-import functools
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
+from zipfile import BadZipFile
 
+from daskpca.engine.checksums import Checksum, Witness
+from daskpca.engine.identity import Auditor, Testimony
 from daskpca.engine.reading import folding
 from daskpca.engine.reading.dealing import Strips
 from daskpca.numerics.packing import digest, pack, unpack
@@ -29,9 +31,6 @@ class Shelf(Protocol):
 
     def put(self, name: str, content: bytes) -> None: ...
 
-    def other_data(self) -> Exception:
-        """The error to raise on finding that the entries are of other data."""
-
 
 class Entry(NamedTuple):
     outcome: folding.Partial
@@ -39,13 +38,27 @@ class Entry(NamedTuple):
     """How many strips it covers."""
     layout: tuple[int, float]
     """How many there are, and their size. That differs with what could be kept."""
+    checksum: int
+    testimony: Testimony
+
+
+class Pass(NamedTuple):
+    """A pass, as the journal needs to know it."""
+
+    asked: Any
+    """What tells it from other passes of the same work."""
+    strips: Strips
+    work: folding.Work
+    run: Callable[[Strips], folding.Partial]
+    auditor: Auditor
+    kept: tuple[Witness, ...]
+    """The witnesses of the chunks that are kept."""
 
 
 class Journal:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         self._unwritten: dict[str, bytes] = {}
-        self._writes = 0
         self._started = self._written = time.monotonic()
         self._write_seconds, self._part, self._at_hand_is_quick = 0.0, 0, False
 
@@ -54,25 +67,27 @@ class Journal:
         self._part = number
         return self
 
-    def one_pass(
-        self,
-        asked: Any,
-        strips: Strips,
-        work: folding.Work,
-        threads: int,
-        run: Callable[[Strips], folding.Partial],
-    ) -> folding.Partial:
-        """As ``run(strips)``, in stretches. ``asked`` tells the pass from others of this work."""
-        name = digest((self._part, asked, work.with_values()))
-        merge = functools.partial(folding.merge, work.with_values())
-        layout, entry = (len(strips.strips), float(strips.strip_bytes)), self._entry(name)
-        if entry and entry.done == entry.layout[0]:
-            return entry.outcome
-        outcome, done = entry[:2] if entry and entry.layout == layout else (folding.Partial(), 0)
+    def one_pass(self, one: Pass, threads: int) -> folding.Partial:
+        """The outcome of a pass. What no entry covers is run, in stretches, and written down."""
+        work, strips = one.work.with_values(), one.strips
+        name = digest((self._part, one.asked, work))
+        layout = len(strips.strips), float(strips.strip_bytes)
+        outcome, done = folding.Partial(), 0
+        entry: Entry | None = self._entry(name)
+        if entry and (entry.done == entry.layout[0] or entry.layout == layout):
+            one.auditor.confirm(entry.testimony)
+            checksum = Checksum(entry.checksum, tuple(entry.testimony.chunks()))
+            outcome, done = entry.outcome._replace(checksum=checksum), entry.done
+            if done == entry.layout[0]:
+                return outcome
         for stretch in self._stretches(strips, done, threads):
-            outcome, done = merge(outcome, run(stretch)), done + len(stretch.strips)
+            outcome = folding.merge(work, outcome, one.run(stretch))
+            done += len(stretch.strips)
             if done == layout[0] or self._seconds_left() <= 0:
-                self._note(name, Entry(outcome, done, layout))
+                witnesses = dict.fromkeys(outcome.checksum.witnesses + one.kept)
+                testimony = Testimony.of(one.auditor.graph_name, witnesses)
+                bare = outcome._replace(checksum=None)  # type: ignore[arg-type]
+                self._note(name, Entry(bare, done, layout, outcome.checksum.total, testimony))
         return outcome
 
     @property
@@ -92,22 +107,13 @@ class Journal:
         if self._unwritten and self._seconds_left() <= 0:
             self.flush()
 
-    def confirm(self, checksum: int) -> None:
-        """Refuse the entries if an earlier run found another checksum of all the data."""
-        name = digest((self._part, "checksum"))
-        if (earlier := self._entry(name)) is None:
-            self._note(name, checksum)
-        elif earlier != checksum:
-            raise self._shelf.other_data()
-
     def flush(self) -> None:
         start = time.monotonic()
         for name in list(self._unwritten):
             self._shelf.put(name, self._unwritten[name])
             del self._unwritten[name]
         self._written = time.monotonic()
-        self._write_seconds = self._written - start if self._writes else 0.0
-        self._writes += 1  # the first also reads some chunks, to tell the data by
+        self._write_seconds = self._written - start
 
     def _lost_reads(self) -> int:
         return self._entry(digest((self._part, "lost reads"))) or 0
@@ -127,7 +133,12 @@ class Journal:
 
     def _entry(self, name: str) -> Any:
         content = self._shelf.get(name)
-        return None if content is None else unpack(content)
+        if content is None:
+            return None
+        try:
+            return unpack(content)
+        except (BadZipFile, EOFError, ValueError):  # a crash of the disk has cut it short
+            return None
 
     def _note(self, name: str, entry: Any) -> None:
         self._unwritten[name] = pack(entry)  # now, because solvers change what they are given

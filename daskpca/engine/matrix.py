@@ -18,6 +18,7 @@ from daskpca.engine.reading.spans import Span, spans
 from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source
 from daskpca.engine.sources.base import Chunks, even_chunks
 from daskpca.engine.sources.kept import KeptSource
+from daskpca.engine.sources.origins import Origin
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import (
     Array,
@@ -197,6 +198,10 @@ class Matrix:
         arrays = [source.array for source in self.sources if isinstance(source, DaskSource)]
         return any(name in _PLACING for name, _ in dask_internals.annotations(arrays))
 
+    @cached_property
+    def origins(self) -> list[Origin]:
+        return [origin for source in self.sources for origin in source.origins]
+
     @property
     def is_plain(self) -> bool:
         return all(source.is_plain for source in self.sources)
@@ -213,11 +218,10 @@ class Matrix:
     @cached_property
     def column_spans(self) -> list[Span]:
         offsets = [0, *itertools.accumulate(self.widths)]
-        return [
-            span
-            for part, chunks in enumerate(self.chunks)
-            for span in spans(chunks[self.sample_ndim :], part, offsets[part])
-        ]
+        found: list[Span] = []
+        for part, chunks in enumerate(self.chunks):
+            found += spans(chunks[self.sample_ndim :], part, offsets[part], len(found))
+        return found
 
     @cached_property
     def itemsize(self) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from daskpca.engine.checksums import Checksum
 from daskpca.engine.reading.folding import Partial
 from daskpca.errors import InputChangedError, Message, Option
 from daskpca.numerics.tiles import Tile
@@ -25,7 +26,7 @@ class PassLog:
         """For the next pass to copy."""
         self._n_rows: int | None = None
         self._copied: tuple[np.ndarray, tuple[Tile, ...]] = _NO_ROWS, ()
-        self._checksums: dict[Hashable, int] = {}
+        self._checksums: dict[Hashable, Checksum] = {}
 
     @property
     def n_rows(self) -> int:

@@ -10,8 +10,10 @@ from typing import Any, Self, TypeVar
 import dask
 from dask.delayed import Delayed
 
-from daskpca.engine.executors import Executor, Held
-from daskpca.engine.journal import Journal
+from daskpca.engine.checksums import NO_CHECKSUM, Checksum, Witness, sum_of
+from daskpca.engine.executors import Executor, Graph, Held, Inputs
+from daskpca.engine.identity import Auditor
+from daskpca.engine.journal import Journal, Pass
 from daskpca.engine.keeping.bundles import Change
 from daskpca.engine.keeping.kept import Keeping, Kept
 from daskpca.engine.machine import ATTEMPTS, Machine, Room
@@ -19,7 +21,7 @@ from daskpca.engine.matrix import Matrix
 from daskpca.engine.pass_log import PassLog
 from daskpca.engine.progress import Progress
 from daskpca.engine.reading import folding
-from daskpca.engine.reading.dealing import Strips, deal
+from daskpca.engine.reading.dealing import Lines, Strips, Tally, deal
 from daskpca.engine.reading.folding import Partial, Work
 from daskpca.engine.reading.strips import Chunked, Sweep
 from daskpca.errors import LostDataError
@@ -45,6 +47,8 @@ class Reader:
     log: PassLog
     progress: bool | None = None
     journal: Journal | None = None
+    auditor: Auditor | None = None
+    """It checks the journal's entries against the matrix."""
     kept: Kept | None = None
     stages: tuple[Held, ...] = ()
     float32_stages: tuple[Held, ...] = ()
@@ -64,8 +68,11 @@ class Reader:
     ) -> "Reader":
         log = log or PassLog()
         log.reads += matrix.is_kept
-        return cls(
-            Chunked(matrix, machine.threads), machine, machine.executor(), log, progress, journal
+        reader = cls(Chunked(matrix, machine.threads), machine, machine.executor(), log, progress)
+        if journal is None:
+            return reader
+        return dataclasses.replace(
+            reader, journal=journal, auditor=Auditor(matrix, reader._witnesses_of)
         )
 
     @property
@@ -88,10 +95,11 @@ class Reader:
 
     def keeping(self, how: Keeping) -> "Reader":
         """A reader whose passes use what there is room to keep. This reads that."""
-        verify = how.verify or self.journal is not None or self.executor.may_lose
+        witness = self._wants_witnesses
+        verify = how.verify or witness or self.executor.may_lose
         kept = Kept(
             self.source,
-            how._replace(verify=verify),
+            how._replace(verify=verify, witness=witness),
             self.machine,
             self.executor,
             self.bar,
@@ -100,8 +108,8 @@ class Reader:
         reader = dataclasses.replace(self, kept=kept)
         with self.journal.while_keeping() if self.journal else contextlib.nullcontext():
             reader.despite_losses(kept.fill)
-        if self.journal and kept.checksum is not None:
-            self.journal.confirm(kept.checksum)
+        if self.auditor:
+            self.auditor.has_seen(kept.checksum.witnesses)
         self.log.verify = not kept.is_whole
         return reader
 
@@ -266,17 +274,33 @@ class Reader:
         if self.kept and self.kept.serves(by_feature):
             return [Sweep(by_feature)]
         cuts = self.matrix.cuts(by_feature, self.machine.strip_limit)
-        verify = self.log.verify and not self.matrix.in_memory
-        return [Sweep(by_feature, verify, cut, cuts) for cut in range(cuts)]
+        witness = self._wants_witnesses
+        verify = witness or (self.log.verify and not self.matrix.in_memory)
+        return [Sweep(by_feature, verify, cut, cuts, witness) for cut in range(cuts)]
+
+    @property
+    def _wants_witnesses(self) -> bool:
+        """An array in memory needs none: a checkpoint has the checksum of all of it."""
+        return self.journal is not None and not self.matrix.in_memory
+
+    def _witnesses_of(self, chunks: list[tuple[int, int]]) -> tuple[Witness, ...]:
+        """Read these chunks, in what counts as no pass."""
+        strips = self.source.witnessing(chunks)
+        calls = [hand.call(_tallied) for hand in deal(strips, self.executor, self.executor.slots())]
+        with self.bar("checking", len(chunks)) as bar:
+            found = self.executor.map(Graph.of("check", calls, strips.upstream), bar)
+        return sum_of(found).witnesses
 
     def _run(self, sweep: Sweep, work: Work, previous: Any, label: str) -> Partial:
         strips = self.strips(sweep)
         run = functools.partial(self._fold, work, previous, label)
-        if self.journal is None:
+        if self.journal is None or self.auditor is None:
             return run(strips)
         assert previous is None
         asked = sweep, self.stride, self.kept and self.kept.change and self.kept.change.value
-        return self.journal.one_pass(asked, strips, work, self.machine.threads, run)
+        kept = self.kept.checksum if self.kept else NO_CHECKSUM
+        one = Pass(asked, strips, work, run, self.auditor, kept.witnesses)
+        return self.journal.one_pass(one, self.machine.threads)
 
     def _fold(self, work: Work, previous: Any, label: str, strips: Strips) -> Partial:
         if not strips.strips:
@@ -292,3 +316,10 @@ class Reader:
             held.release()
             if start:
                 start.release()
+
+
+def _tallied(lines: Lines, inputs: Inputs) -> Checksum:
+    tally = Tally()
+    for _ in lines.tiles(inputs, tally):
+        pass
+    return tally.checksum

@@ -1,5 +1,6 @@
 """``Plan``: what a fit is expected to do, in the user's terms."""
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -32,6 +33,18 @@ class Plan:
     kept_in_memory: int
     kept_on_disk: int
     assumptions: tuple[str, ...] = ()
+
+    def after(self, first: "Plan", note: str) -> "Plan":
+        """This plan, with the reads and the memory of another fit that comes before it."""
+        return dataclasses.replace(
+            self,
+            passes=self.passes + first.passes,
+            all_passes=self.all_passes + first.all_passes,
+            peak_memory=max(self.peak_memory, first.peak_memory),
+            kept_in_memory=max(self.kept_in_memory, first.kept_in_memory),
+            kept_on_disk=max(self.kept_on_disk, first.kept_on_disk),
+            assumptions=(*self.assumptions, note),
+        )
 
     def __repr__(self) -> str:
         samples = "an unknown number of" if self.n_samples is None else f"{self.n_samples:,}"

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 from daskpca import MCA, PCA
 from daskpca.engine import Reader
 from daskpca.engine.machine import Room
+from daskpca.fitting import estimates
 from daskpca.fitting.estimates import Estimate
 
 N, P = 480, 3_000
@@ -25,7 +26,8 @@ TIME = pd.date_range("2000", periods=N, freq="MS")
 
 
 @pytest.fixture(autouse=True)
-def paths_of_large_jobs(set_thresholds):
+def paths_of_large_jobs(set_thresholds, monkeypatch):
+    monkeypatch.setattr(estimates, "_SCHEDULING_A_TASK", 0)
     set_thresholds(small_factor_values=0, float32_values=0, most_block_bytes=2**18)
 
 

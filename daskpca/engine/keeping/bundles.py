@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskpca.engine.checksums import NO_CHECKSUM, Checksum
 from daskpca.engine.executors import Inputs
 from daskpca.engine.keeping.store import Allowance, KeptArray, NoRoomError, Store, kept_again
 from daskpca.engine.machine import Room
@@ -122,14 +123,16 @@ class Receipt(NamedTuple):
     """The lowest and the highest line of each tile."""
     mask: Mask | None
     room: Room
-    checksum: int
+    checksum: Checksum
     types: set[np.dtype]
 
 
 class Bundle:
     """Some kept tiles, and the tally of the strips that they came from."""
 
-    def __init__(self, tiles: list[KeptTile], checksum: int = 0, n_lines: int = 0) -> None:
+    def __init__(
+        self, tiles: list[KeptTile], checksum: Checksum = NO_CHECKSUM, n_lines: int = 0
+    ) -> None:
         self.tiles, self.checksum, self.n_lines = tiles, checksum, n_lines
 
     def receipt(self) -> Receipt:

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.typing import Key
 
+from daskpca.engine.checksums import NO_CHECKSUM, Checksum, sum_of
 from daskpca.engine.executors import Call, Graph, Held, Inputs, Place, Upstream
 from daskpca.engine.executors.base import new_name
 from daskpca.engine.keeping.bundles import Bundle, Form, KeptTile, Mask
@@ -78,7 +79,7 @@ class Target:
         self, cutting: Cutting, owner: int, allowance: Allowance, by_feature: bool
     ) -> None:
         self.cutting, self.owner = cutting, owner
-        self.checksums: dict[int, int] = {}
+        self.checksums: dict[int, Checksum] = {}
         """Of each hand that was read in this process."""
         self.pools: dict[int, Any] = defaultdict(buffers.new_pool)
         """The buffers of each thread, which would otherwise be new in every task."""
@@ -114,7 +115,7 @@ class Target:
 
     def bundle(self, number: int, count: int) -> Bundle:
         """One of so many bundles of its finished tiles."""
-        checksum = sum(self.checksums.values()) if number == 0 else 0
+        checksum = sum_of(self.checksums.values()) if number == 0 else NO_CHECKSUM
         with self._lock:
             tiles = self._tiles
         return Bundle(tiles[number::count], checksum)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from daskpca.engine.checksums import NO_CHECKSUM, Checksum, sum_of
 from daskpca.engine.executors import Executor, Graph, Held, Inputs, stop_if_cancelled
 from daskpca.engine.keeping.bundles import Bundle, Change, Form, Receipt, Unkept, bundle_of, changed
 from daskpca.engine.keeping.exchange import Cutting, Exchange, Target
@@ -39,6 +40,8 @@ class Keeping(NamedTuple):
     """What each process needs beside it."""
     verify: bool = False
     """Whether to take a checksum of each chunk."""
+    witness: bool = False
+    """Whether each checksum comes with its witness, for a checkpoint."""
 
 
 class _Part(NamedTuple):
@@ -66,11 +69,13 @@ class Kept:
         log: PassLog,
     ) -> None:
         self.by_feature = how.by_feature
-        self.checksum: int | None = None
+        self._first_checksum: Checksum | None = None
         self.change: Held | None = None
         """What has been applied to the tiles, and must be to any that is made again."""
         self._source, self._how, self._machine = source, how, machine
         self._executor, self._progress, self._log = executor, progress, log
+        self.checksum = NO_CHECKSUM
+        """Of the chunks of the source that were kept."""
         self._parts: list[_Part] = []
         self._of_source = Strips([], 0)
         self._cannot_turn = False
@@ -104,18 +109,18 @@ class Kept:
         """Read the source, and keep as much of it as there is room for."""
         self.release()
         how = self._how
-        strips = self._source.strips(Sweep(how.read_by_feature, how.verify))
+        strips = self._source.strips(Sweep(how.read_by_feature, how.verify, witness=how.witness))
         if how.read_by_feature == self.by_feature:
             self._parts, was_read = self._along(strips)
         else:
             self._parts, was_read = self._across(strips, how.room, "reading"), True
         if was_read and not self._source.matrix.is_kept:
             self._log.reads += 1
+        self.checksum = sum_of(part.receipt.checksum for part in self._parts if part.receipt)
         if self.is_whole:
-            checksum = sum(part.receipt.checksum for part in self._parts if part.receipt)
-            if self.checksum not in (None, checksum):
+            if self._first_checksum not in (None, self.checksum):
                 raise InputChangedError
-            self.checksum = checksum
+            self._first_checksum = self.checksum
 
     def face(self, by_feature: bool) -> None:
         """Lay the tiles out in this direction, if there is room for both at once."""
@@ -164,7 +169,9 @@ class Kept:
             extents = enumerate(receipt.extents)
             wanted = [i for i, extent in extents if not choice or choice(next(numbers), extent)]
             if wanted or not choice:
-                read = _FromBundle(bundle, wanted, receipt.checksum, self.change, self.by_feature)
+                read = _FromBundle(
+                    bundle, wanted, receipt.checksum.total, self.change, self.by_feature
+                )
                 needs = (bundle, self.change) if self.change else (bundle,)
                 strips.append(Strip(read, needs, bundle.future))
         size = self._source.matrix.nbytes / max(len(strips), 1)
@@ -325,7 +332,7 @@ class _FromBundle:
 
     def __call__(self, inputs: Inputs) -> Iterator[Read]:
         bundle = _whole(self.bundle.of(inputs))
-        if bundle.checksum != self.checksum:  # Dask made it again, from other values
+        if bundle.checksum.total != self.checksum:  # Dask made it again, from other values
             raise InputChangedError
         n_lines = bundle.n_lines
         for number in self.wanted:
@@ -333,10 +340,10 @@ class _FromBundle:
             tile = bundle.tiles[number]
             if self.change:
                 tile.change(self.change.of(inputs), self.by_feature)
-            yield Read(tile.read(), 0, n_lines)
+            yield Read(tile.read(), NO_CHECKSUM, n_lines)
             n_lines = 0
         if n_lines:
-            yield Read(None, 0, n_lines)
+            yield Read(None, NO_CHECKSUM, n_lines)
 
 
 @dataclass(frozen=True)
@@ -351,4 +358,6 @@ class _Changed:
         for lines, checksum, n_lines in self.read(inputs):
             yield Read(None, checksum, n_lines)
             for tile in self.form.tiles([lines] if lines else []):
-                yield Read(changed(tile, self.change.of(inputs), self.form.by_feature)[0], 0, 0)
+                yield Read(
+                    changed(tile, self.change.of(inputs), self.form.by_feature)[0], NO_CHECKSUM, 0
+                )

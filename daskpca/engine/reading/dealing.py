@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from dask.typing import Key
 
 from daskpca.engine import dask_internals
+from daskpca.engine.checksums import NO_CHECKSUM, Checksum
 from daskpca.engine.executors import Call, Executor, Held, Inputs, Place, Upstream
 from daskpca.engine.executors.threads import step_done
 from daskpca.numerics.tiles import Tile
@@ -23,7 +24,7 @@ class Read(NamedTuple):
 
     lines: Tile | None
     """As rows, so transposed if they are columns. None if there is only something to count."""
-    checksum: int
+    checksum: Checksum
     n_lines: int
     """With those that were left out for having no data."""
 
@@ -108,7 +109,7 @@ class Lines:
 class Tally:
     """What has been read so far."""
 
-    checksum = 0
+    checksum = NO_CHECKSUM
     n_lines = 0
 
 

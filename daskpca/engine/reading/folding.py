@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskpca.engine.checksums import NO_CHECKSUM, Checksum
 from daskpca.engine.executors import Call, Graph, Held, Inputs, Upstream
 from daskpca.engine.reading.dealing import Hand, Lines, Tally
 from daskpca.numerics import buffers
@@ -47,7 +48,7 @@ class Partial(NamedTuple):
     """The outcome of some of a pass. All but the summary simply add up."""
 
     summary: Any = None
-    checksum: int = 0
+    checksum: Checksum = NO_CHECKSUM
     n_lines: int = 0
     copied: tuple[Tile, ...] = ()
 

@@ -22,6 +22,8 @@ class Span:
     slices: tuple[slice, ...]
     part: int = 0
     offset: int = 0
+    number: int = 0
+    """Among all the matrix's spans of rows, or of columns."""
 
     @property
     def extent(self) -> tuple[int, ...]:
@@ -59,9 +61,12 @@ def whole_span(length: int) -> Span:
     return Span((0,), (length,), (slice(0, length),))
 
 
-def spans(chunks: Sequence[tuple[int, ...]], part: int = 0, offset: int = 0) -> list[Span]:
+def spans(
+    chunks: Sequence[tuple[int, ...]], part: int = 0, offset: int = 0, first: int = 0
+) -> list[Span]:
+    """A span for each chunk of these axes, numbered from ``first``."""
     if any(math.isnan(sum(sizes)) for sizes in chunks):
-        return [Span((i,), (), (), 0, i * ROWS_PER_UNKNOWN_CHUNK) for i in range(len(chunks[0]))]
+        return [Span((i,), (), (), 0, i * ROWS_PER_UNKNOWN_CHUNK, i) for i in range(len(chunks[0]))]
     shape = tuple(map(sum, chunks))
     slices = [
         [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
@@ -69,4 +74,5 @@ def spans(chunks: Sequence[tuple[int, ...]], part: int = 0, offset: int = 0) -> 
     ]
     indexes = itertools.product(*(range(len(sizes)) for sizes in chunks))
     regions = zip(indexes, itertools.product(*slices), strict=True)
-    return [Span(index, shape, region, part, offset) for index, region in regions]
+    numbered = enumerate(regions, first)
+    return [Span(index, shape, region, part, offset, n) for n, (index, region) in numbered]

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from dask.typing import Key
 from scipy import sparse
 
 from daskpca.engine import dask_internals
-from daskpca.engine.checksums import checksum_of
+from daskpca.engine.checksums import NO_CHECKSUM, Checksum, Witness, checksum_of, varies
 from daskpca.engine.executors import Inputs, Upstream, stop_if_cancelled
 from daskpca.engine.executors.base import new_name
 from daskpca.engine.matrix import Matrix
@@ -20,6 +21,7 @@ from daskpca.engine.reading.recipes import ChunkGraph
 from daskpca.engine.reading.spans import Span, whole_span
 from daskpca.engine.retries import RETRIES, resumed, retried
 from daskpca.engine.sources import DaskSource, Source
+from daskpca.engine.sources.origins import FileVersion, noting_versions
 from daskpca.errors import InputChangedError
 from daskpca.numerics.arrays import Array, as_matrix, empty_like
 from daskpca.numerics.tiles import Tile
@@ -34,6 +36,8 @@ class Sweep(NamedTuple):
     """Whether to take a checksum of each chunk."""
     cut: int = 0
     cuts: int = 1
+    witness: bool = False
+    """Whether each checksum comes with its witness, for a checkpoint."""
 
 
 class Chunked:
@@ -55,7 +59,7 @@ class Chunked:
         matrix, graph = self.matrix.split(sweep.by_feature, self._threads), self._graph
         if matrix.stream and not sweep.by_feature:
             parts = zip(matrix.stream.parts, matrix.row_spans, strict=True)
-            streamed = [Strip(_Streamed(*part, sweep.verify)) for part in parts]
+            streamed = [Strip(_Streamed(*part, sweep)) for part in parts]
             return Strips(streamed, matrix.nbytes / len(streamed))
 
         pieces = _Pieces(matrix, graph, sweep)
@@ -68,6 +72,21 @@ class Chunked:
             return Strips(strips, size, chunks_each)
         upstream = Upstream(pieces.tasks, graph.shares_work, graph.annotated)
         return Strips(strips, size, chunks_each, upstream, _most_waiting(graph, strips))
+
+    def witnessing(self, chunks: list[tuple[int, int]]) -> Strips:
+        """Strips that each read one of these chunks, and give its witness."""
+        matrix, graph, sweep = self.matrix, self._graph, Sweep(verify=True, witness=True)
+        if matrix.stream:
+            every = self.strips(sweep)
+            return every._replace(strips=[every.strips[row] for row, _ in chunks])
+        pieces, strips = _Pieces(matrix, graph, sweep), []
+        for row, column in chunks:
+            piece = pieces.piece(matrix.row_spans[row], matrix.column_spans[column])
+            strips.append(_strip([piece], piece.across, matrix.dtype))
+        if graph is None:
+            return Strips(strips, matrix.chunk_bytes)
+        upstream = Upstream(pieces.tasks, graph.shares_work, graph.annotated)
+        return Strips(strips, matrix.chunk_bytes, 1, upstream, _most_waiting(graph, strips))
 
 
 def _most_waiting(graph: ChunkGraph, strips: list[Strip]) -> float:
@@ -98,10 +117,10 @@ class _Pieces:
     def of_each_strip(self) -> Iterator[list[_Piece]]:
         rows, columns = self._matrix.row_spans, self._matrix.column_spans
         if self._sweep.by_feature:
-            return ([self._piece(row, column) for row in rows] for column in columns)
-        return ([self._piece(row, column) for column in columns] for row in rows)
+            return ([self.piece(row, column) for row in rows] for column in columns)
+        return ([self.piece(row, column) for column in columns] for row in rows)
 
-    def _piece(self, rows: Span, columns: Span) -> _Piece:
+    def piece(self, rows: Span, columns: Span) -> _Piece:
         graph, across = self._graph, rows if self._sweep.by_feature else columns
         if graph is None:
             source, region = self._matrix.sources[columns.part], rows.slices + columns.slices
@@ -132,20 +151,33 @@ class _Streamed:
 
     batches: Callable[[], Iterator[np.ndarray]]
     span: Span
-    verify: bool
+    sweep: Sweep
 
     def __call__(self, inputs: Inputs) -> Iterator[Read]:
         top = self.span.slices[0].start if self.span.shape else self.span.offset
-        for batch in resumed(self.batches):
+        total, files = 0, set[FileVersion]()
+        batches = resumed(self.batches)
+        while True:
             stop_if_cancelled()
+            with _noting(self.sweep) as seen:
+                batch = next(batches, None)
+            files |= seen
+            if batch is None:
+                break
             values, rows = as_matrix(batch, batch.shape), np.arange(top, top + len(batch))
             top += len(batch)
-            # A reader may cut its batches anew each time, which a plain sum does not notice.
-            words = np.ravel(values, "K").view(np.uint32)
-            checksum = int(words.sum(dtype=np.uint64)) if self.verify else 0
-            yield Read(Tile(values, rows, np.arange(values.shape[1])), checksum, len(rows))
+            if self.sweep.verify:
+                # A reader may cut its batches anew each time, which a plain sum does not notice.
+                total += int(np.ravel(values, "K").view(np.uint32).sum(dtype=np.uint64))
+            yield Read(Tile(values, rows, np.arange(values.shape[1])), NO_CHECKSUM, len(rows))
         if self.span.shape and top != self.span.slices[0].stop:
             raise InputChangedError
+        witness = Witness((self.span.number, 0), total, True, tuple(files))
+        yield Read(None, Checksum(total, (witness,) if self.sweep.witness else ()), 0)
+
+
+def _noting(sweep: Sweep) -> AbstractContextManager[set[FileVersion]]:
+    return noting_versions() if sweep.witness else nullcontext(set())
 
 
 def _region(source: Source, region: tuple[slice, ...], _inputs: Inputs) -> Array:
@@ -161,12 +193,19 @@ def _cut(
 ) -> Read:
     stop_if_cancelled()
     try:
-        chunk = load(inputs)
+        with _noting(sweep) as files:
+            chunk = load(inputs)
     except Exception as error:
         error.add_note(f"Chunk {rows.index + columns.index} of the input could not be read.")
         raise
     tile = as_tile(chunk, rows, columns, sweep.by_feature)
-    checksum = checksum_of(tile.values, rows.index + columns.index) if sweep.verify else 0
+    checksum = NO_CHECKSUM
+    if sweep.verify:
+        checksum = Checksum(checksum_of(tile.values, rows.index + columns.index))
+    if sweep.witness:
+        place = rows.number, columns.number
+        witness = Witness(place, checksum.total, varies(tile.values), tuple(files))
+        checksum = Checksum(checksum.total, (witness,))
     tile = tile.transposed() if sweep.by_feature else tile
     if sweep.cuts == 1:
         return Read(tile, checksum, len(tile.rows))
@@ -197,7 +236,7 @@ class _Joined:
         yield self.pieces[0][0](inputs) if len(self.pieces) == 1 else self._joined(inputs)
 
     def _joined(self, inputs: Inputs) -> Read:
-        dense, scattered, checksums = None, [], 0
+        dense, scattered, checksums = None, [], NO_CHECKSUM
         for read, span in self.pieces:  # each is put in its place and dropped at once
             found, checksum, _ = read(inputs)
             assert found is not None

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 
 from daskpca.engine.retries import RETRIES, retried
+from daskpca.engine.sources.origins import Origin
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import Array, take_columns
 from daskpca.thresholds import thresholds
@@ -36,6 +37,8 @@ class Source(abc.ABC):
     is_plain = False
     """Whether reading it again is as quick as reading a copy from a scratch file."""
 
+    origins: Sequence[Origin] = ()
+    """Where its values are stored, as far as that is known."""
     density: float | None = None
     """Of a sparse source, the share of its values that are stored, if that is known."""
 
@@ -141,6 +144,7 @@ class _Arranged(Source):
         self.shape = tuple(1 if axis is None else source.shape[axis] for axis in axes)
         self.dtype = source.dtype
         self.is_plain = source.is_plain
+        self.origins = source.origins
         if source.stored_chunk:
             self.stored_chunk = [1 if axis is None else source.stored_chunk[axis] for axis in axes]
 
@@ -156,6 +160,7 @@ class _Columns(Source):
         self.shape = (source.shape[0], len(columns))
         self.dtype = source.dtype
         self.is_plain = source.is_plain
+        self.origins = source.origins
         self.density = source.density
 
     def __getitem__(self, region: Region) -> Array:

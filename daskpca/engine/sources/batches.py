@@ -13,6 +13,7 @@ import numpy as np
 
 from daskpca.engine.machine import Machine
 from daskpca.engine.sources.base import Chunks, Region, Source
+from daskpca.engine.sources.origins import Origin
 
 Part = Callable[[], Iterator[np.ndarray]]
 
@@ -27,6 +28,7 @@ class BatchSource(Source):
     width: int
     dtype: np.dtype
     likely_rows: int = 0
+    origins: Sequence[Origin] = ()
 
     def __post_init__(self) -> None:
         self.shape = (sum(self.lengths), self.width)

@@ -10,6 +10,7 @@ import numpy as np
 from daskpca.engine.sources.base import count_chunks
 from daskpca.engine.sources.chunk_coding import ChunkCoding
 from daskpca.engine.sources.direct import ByteRange, ChunkIndex, DirectSource
+from daskpca.engine.sources.origins import LocalOrigin
 from daskpca.errors import require
 from daskpca.limits import MOST
 
@@ -37,9 +38,11 @@ class Hdf5Source(DirectSource):
         super().__init__(dataset.shape, dataset.chunks, coding)
         self._path = Path(dataset.file.filename).absolute()
         self._table = table
+        self.origins = (LocalOrigin(self._path, dataset.name),)
         self._fill_value = fill_value_of(dataset)
 
     def locate(self, index: ChunkIndex) -> ByteRange | None:
+        self.origins[0].will_read()
         entry = self._table[index]
         if not entry["size"]:
             return None

@@ -9,6 +9,7 @@ import zarr
 from daskpca.engine import dask_internals
 from daskpca.engine.sources.base import Axes, Chunks, Region, Source, arrange
 from daskpca.engine.sources.memory import MemorySource
+from daskpca.engine.sources.origins import Origin
 from daskpca.engine.sources.zarr_files import ZarrSource
 from daskpca.numerics.arrays import Array
 
@@ -35,6 +36,13 @@ class DaskSource(Source):
 
     def __getitem__(self, region: Region) -> Array:
         return self.array[region].compute()
+
+    @property
+    def origins(self) -> Sequence[Origin]:  # type: ignore[override]
+        """Those of the sources that its graph slices."""
+        inner = dask_internals.wrapped_arrays(self.array)
+        found = [origin for one in inner if isinstance(one, Source) for origin in one.origins]
+        return sorted(found, key=lambda origin: origin.name)
 
     @property
     def meta(self) -> Array:
@@ -65,6 +73,7 @@ class _Sliced(Source):
         self.dtype = source.dtype
         self.stored_chunk = array.chunks
         self.is_plain = source.is_plain
+        self.origins = source.origins
         self.density = source.density
 
     def __getitem__(self, region: Region) -> Array:

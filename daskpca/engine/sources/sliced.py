@@ -1,12 +1,16 @@
 """Anything with a shape, a dtype and slicing, such as an array in a file."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from daskpca.engine.sources.base import Region, Source, StoredChunk
+from daskpca.engine.sources.origins import Origin
+
+ORIGINS = "daskpca_origins"
+"""The key in a variable's encoding under which an opener gives the origins of its source."""
 
 
 class Decoder(Protocol):
@@ -20,7 +24,10 @@ class Decoder(Protocol):
 
 
 class SlicedSource(Source):
-    """``describe`` puts a region into words, for the error of a read that fails."""
+    """``describe`` puts a region into words, for the error of a read that fails.
+
+    ``file`` holds all of the array. An array that is itself a source knows its own files.
+    """
 
     def __init__(
         self,
@@ -28,7 +35,10 @@ class SlicedSource(Source):
         stored_chunk: StoredChunk | None = None,
         decode: Decoder | None = None,
         describe: Callable[[Region], str] | None = None,
+        file: Origin | None = None,
     ) -> None:
+        self._file = file
+        self.origins = (file,) if file else _origins_within(array)
         self._array = array
         self._decode = decode
         self._describe = describe
@@ -48,6 +58,8 @@ class SlicedSource(Source):
         return self._decode(values, region) if self._decode else values
 
     def _read(self, region: Region) -> np.ndarray:
+        if self._file:
+            self._file.will_read()
         values = self._array[region]
         if not np.ma.isMaskedArray(values):
             values = np.asarray(values)
@@ -60,6 +72,13 @@ class SlicedSource(Source):
         if mapped.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
             mapped.base.madvise(mmap.MADV_DONTNEED)
         return values
+
+
+def _origins_within(array: Any) -> Sequence[Origin]:
+    """Those of a source, or of the one that an opener has put behind a variable of xarray's."""
+    if isinstance(array, Source):
+        return array.origins
+    return getattr(array, "encoding", {}).get(ORIGINS, ())
 
 
 def _native(dtype: np.dtype) -> np.dtype:

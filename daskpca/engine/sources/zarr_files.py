@@ -12,6 +12,7 @@ from zarr.storage import FsspecStore, LocalStore
 from daskpca.engine.sources.base import StoredChunk
 from daskpca.engine.sources.chunk_coding import ChunkCoding
 from daskpca.engine.sources.direct import ByteRange, ChunkIndex, DirectSource
+from daskpca.engine.sources.origins import LocalOrigin
 
 _ZARR3_CODECS = {ZstdCodec: numcodecs.Zstd, BloscCodec: numcodecs.Blosc, GzipCodec: numcodecs.GZip}
 _ZARR2_CODECS = (*_ZARR3_CODECS.values(), numcodecs.Zlib, numcodecs.LZ4)
@@ -31,9 +32,12 @@ class ZarrSource(DirectSource):
         super().__init__(array.shape, array.chunks, coding)
         self._array = array
         self._folder = folder
+        self.origins = (LocalOrigin(folder),)
 
     def locate(self, index: ChunkIndex) -> ByteRange:
-        return ByteRange(self._folder / self._array.metadata.encode_chunk_key(index))
+        key = self._array.metadata.encode_chunk_key(index)
+        self.origins[0].will_read(key)
+        return ByteRange(self._folder / key)
 
     def fill_value(self, index: ChunkIndex) -> Any:
         """zarr is asked, since it can be set to refuse absent chunks."""

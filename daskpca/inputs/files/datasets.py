@@ -14,6 +14,7 @@ import xarray as xr
 import zarr
 
 from daskpca.engine.sources import Hdf5Source, ZarrSource
+from daskpca.engine.sources.sliced import ORIGINS
 from daskpca.errors import require
 from daskpca.inputs import cf
 from daskpca.inputs.files import bare, formats
@@ -184,4 +185,5 @@ def _read_from(source: Hdf5Source | ZarrSource | None, field: xr.Variable) -> xr
     """The field with its values from a direct source, if there is one."""
     if source is None:
         return field
-    return bare.lazy_variable(field.dims, source, field.attrs, field.encoding)
+    encoding = {**field.encoding, ORIGINS: source.origins}
+    return bare.lazy_variable(field.dims, source, field.attrs, encoding)

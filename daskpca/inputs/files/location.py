@@ -20,12 +20,14 @@ from zarr.storage import StorePath as ZarrPath
 
 from daskpca.credentials import StorageOptions, redact, require_unmasked
 from daskpca.engine.retries import waits
+from daskpca.engine.sources.origins import Origin
 from daskpca.inputs.files.protocol_options import options_for
 
 StorePath = str | os.PathLike[str]
 
 WEB = ("http://", "https://")
 _BUSY = (429, 500, 502, 503, 504)
+_SIGNS_OF_CHANGE = ("size", "mtime", "ETag", "etag", "generation", "Last-Modified")
 _URL = re.compile(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+]+://")
 _CACHES = re.compile(r"^((simplecache|filecache|blockcache|cached)::)+")
 # What file managers and network file systems leave in any folder, and a writer who may not delete.
@@ -130,6 +132,19 @@ class Location:
     def _keys(self, paths: list[str]) -> set[str]:
         keys = {path.removeprefix(self.root).strip("/") for path in paths}
         return {key for key in keys if key and not is_clutter(key.rpartition("/")[2])}
+
+
+class FileOrigin(Origin):
+    """A single file, at any location."""
+
+    def __init__(self, file: Location) -> None:
+        self._file = file
+        self.name = str(file)
+
+    def version(self, key: str) -> str:
+        self._file.fs.invalidate_cache(self._file.root)
+        facts = self._file.fs.info(self._file.root)
+        return " ".join(str(facts[name]) for name in _SIGNS_OF_CHANGE if name in facts)
 
 
 def _with_key(url: str, key: str) -> str:

@@ -1,7 +1,9 @@
 """Arrays that lie in a file, as sources that are read slice by slice and decoded on the way."""
 
 import functools
+import os
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -12,7 +14,8 @@ import zarr
 from daskpca.engine import dask_internals
 from daskpca.engine.sources import MemorySource, SlicedSource, Source, ZarrSource, source_of
 from daskpca.engine.sources.base import Region, count_chunks
-from daskpca.engine.sources.sliced import memory_map_of
+from daskpca.engine.sources.origins import LocalOrigin
+from daskpca.engine.sources.sliced import ORIGINS, memory_map_of
 from daskpca.engine.sources.zarr_files import file_shape_of
 from daskpca.inputs.storage import description, genotypes, markers, netcdf3
 from daskpca.inputs.storage.attributes import decoded_attrs, is_packed_by_band
@@ -42,7 +45,8 @@ def bare_source(array: Any) -> Source:
     """The decoded values of a Zarr, netCDF4, HDF5 or memory-mapped array."""
     about = description.of_bare(array)
     decoding = _decoding(about, array.shape, {}, "The array", "refuse")
-    return SlicedSource(stored_values(array), about.stored_chunk, decoding)
+    file = _file_of(array, about)
+    return SlicedSource(stored_values(array), about.stored_chunk, decoding, file=file)
 
 
 def dask_source(array: da.Array) -> Source:
@@ -66,7 +70,22 @@ def labelled_source(
     if not (decoding or origin or about.format) and memory_map_of(array.data) is None:
         return MemorySource(array.data)
     describe = functools.partial(_region_in_words, origin, array.dims) if origin else None
-    return SlicedSource(array.variable, about.stored_chunk, decoding, describe)
+    file = None if ORIGINS in array.encoding else _file_of(array.variable, about)
+    return SlicedSource(array.variable, about.stored_chunk, decoding, describe, file)
+
+
+def _file_of(array: Any, about: Description) -> LocalOrigin | None:
+    """The local file that holds all of an array, if that is known."""
+    path = about.encoding.get("source")
+    if description.is_from(array, "h5py"):
+        with NETCDF_LOCK:
+            return LocalOrigin(array.file.filename, array.name)
+    values = array.data if isinstance(array, xr.Variable) and not about.format else array
+    if memory_map_of(values) is not None:
+        path = memory_map_of(values).filename
+    if isinstance(path, str | os.PathLike) and Path(path).is_file():
+        return LocalOrigin(os.fspath(path), about.name)
+    return None
 
 
 def lazily_decoded(

@@ -13,6 +13,7 @@ import pandas as pd
 
 from daskpca.engine.dask_internals import mapped_function
 from daskpca.engine.sources import BatchSource
+from daskpca.engine.sources.origins import Origin
 from daskpca.errors import require
 from daskpca.inputs.tables.columns import select_columns, table_float_type, values_of
 from daskpca.inputs.tables.vectors import Widths
@@ -34,6 +35,7 @@ class Batches:
     example: pd.DataFrame
     """No rows or, where they tell the lengths of its vectors, the first few."""
     likely_rows: int = 0
+    origins: Sequence[Origin] = ()
     token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex, init=False)
 
     @staticmethod
@@ -68,7 +70,7 @@ class Batches:
         convert = functools.partial(_values, columns, widths, dtype)
         parts = [functools.partial(_mapped, convert, part) for part in self.parts]
         width = sum(widths.get(name, 1) for name in columns)
-        return BatchSource(parts, self.lengths, width, dtype, self.likely_rows)
+        return BatchSource(parts, self.lengths, width, dtype, self.likely_rows, self.origins)
 
 
 def _mapped(function: Callable[[pd.DataFrame], Any], part: Part) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """The matrix of an AnnData object as a source, wherever it lies."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from scipy import sparse
 
 from daskpca.engine.sources import MemorySource, Source, ZarrSource, source_of
 from daskpca.engine.sources.base import Chunks, Region
+from daskpca.engine.sources.origins import LocalOrigin, Origin
 from daskpca.errors import require
 from daskpca.inputs.storage import stored
 from daskpca.numerics.arrays import Array
@@ -47,6 +49,16 @@ class _Element(Source):
 
     _element: Any
 
+    @functools.cached_property
+    def origins(self) -> Sequence[Origin]:  # type: ignore[override]
+        if hasattr(self._element, "file"):
+            return (LocalOrigin(self._element.file.filename, self._element.name),)
+        return ()
+
+    def _will_read(self) -> None:
+        for origin in self.origins:
+            origin.will_read()
+
     def __reduce__(self) -> tuple:
         """An open HDF5 file cannot be pickled, so a worker opens it anew."""
         if hasattr(self._element, "file"):
@@ -66,6 +78,7 @@ class DenseArray(_Element):
         self.is_plain = _is_uncompressed(array)
 
     def __getitem__(self, region: Region) -> np.ndarray:
+        self._will_read()
         return self._element[region]
 
 
@@ -84,6 +97,7 @@ class SparseGroup(_Element):
             self.stored_chunk = self.shape[0], max(1, columns)
 
     def __getitem__(self, region: Region) -> sparse.csr_array:
+        self._will_read()
         return sparse.csr_array(self._matrix[region])
 
     @property
@@ -106,6 +120,7 @@ class JoinedCells(Source):
         self.shape = (sum(heights), len(genes[0]))
         self.dtype = np.result_type(*(source.dtype for source in sources))
         self.is_plain = all(source.is_plain for source in sources)
+        self.origins = [origin for source in sources for origin in source.origins]
         if any(source.density is not None for source in sources):
             densities = [1 if source.density is None else source.density for source in sources]
             self.density = float(np.dot(densities, heights)) / max(sum(heights), 1)

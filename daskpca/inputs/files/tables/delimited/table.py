@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from daskpca.errors import Message, Option, require
-from daskpca.inputs.files.location import Location
+from daskpca.inputs.files.location import FileOrigin, Location
 from daskpca.inputs.files.tables.column_choice import Columns, not_numbers
 from daskpca.inputs.files.tables.delimited import labels, numbers
 from daskpca.inputs.files.tables.delimited.form import Content, Form, find_form, other_length
@@ -54,7 +54,9 @@ def open_delimited(
     size = sum(source.fs.size(source.root) for source in sources)
     likely_rows = math.ceil(size / _CHARACTERS_PER_VALUE / len(forms[0].columns))
     example = _Batch(forms[0], columns, []).frame(notations[0], types)
-    return Batches(parts, [math.nan] * len(parts), example, likely_rows)
+    return Batches(
+        parts, [math.nan] * len(parts), example, likely_rows, list(map(FileOrigin, sources))
+    )
 
 
 def _with_row_names(columns: Columns, form: Form) -> Columns:
@@ -91,6 +93,7 @@ def _label_types(cells: Any, options: CsvOptions) -> dict[str, str]:
 def _read(
     form: Form, columns: Columns, notation: Notation, types: Mapping[str, str]
 ) -> Iterator[pd.DataFrame]:
+    FileOrigin(form.file).will_read()
     summaries = labels.SummaryRows(form.file)
     top = 0
     for records in _grouped(form.rows(), batch_rows(4 * len(form.columns)), _CHARACTERS_PER_BATCH):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from daskpca.errors import require
 from daskpca.inputs.files.formats import naming
-from daskpca.inputs.files.location import Location
+from daskpca.inputs.files.location import FileOrigin, Location
 from daskpca.inputs.files.tables.column_choice import Columns
 from daskpca.inputs.files.tables.parquet.row_numbers import row_numbers
 from daskpca.inputs.files.tables.parquet.schema import Schema
@@ -32,7 +32,9 @@ def open_parquet(sources: Sequence[Location], columns: Columns) -> Batches:
         for shard, own in zip(shards, numbers, strict=True)
         for part in _parts(shard, own, schema)
     ]
-    return Batches(parts, [len(part.numbers) for part in parts], _example(parts, schema))
+    lengths = [len(part.numbers) for part in parts]
+    origins = [FileOrigin(shard.file) for shard in shards]
+    return Batches(parts, lengths, _example(parts, schema), origins=origins)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class _RowGroups:
     def __call__(self) -> Iterator[pd.DataFrame]:
         if not self.groups:
             return
+        FileOrigin(self.file).will_read()
         # Arrow reads a local file without Python's lock.
         opener = arrow.library().OSFile if self.file.url is None else self.file.fs.open
         with naming(self.file), opener(self.file.root) as opened:

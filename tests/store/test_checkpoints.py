@@ -70,8 +70,8 @@ def test_a_killed_client_loses_only_its_last_stretch(values, options, seed, tmp_
     np.testing.assert_allclose(model.explained_variance_, expected.explained_variance_, rtol=1e-9)
     np.testing.assert_allclose(model.components_, expected.components_, atol=1e-7)
     assert model.n_passes_ == expected.n_passes_
-    # Each run reads three chunks to tell the data by, and a stretch has two.
-    assert len(source.reads()) <= len(whole.reads()) + 3 + 3 + 2
+    # The second run reads three chunks to tell the data by, and a stretch has two.
+    assert len(source.reads()) <= len(whole.reads()) + 3 + 2
     assert not Path("work").exists()
 
 
@@ -97,14 +97,14 @@ def test_on_a_cluster(tmp_path, nothing_kept):
         interrupted(model, source.chunked((60, -1)), 3)
         model.fit(source.chunked((60, -1)))
     assert_right(model, reference(X))
-    assert len(source.reads()) == 4 * model.n_passes_ + 3 + 3
+    assert len(source.reads()) == 4 * model.n_passes_ + 3
     assert os.getpid() not in source.readers()
 
 
 def test_a_mean_that_all_chunks_share_is_not_found_again_for_each_stretch(tmp_path):
     data = (source := Logged(X, tmp_path / "log")).chunked((2, -1))
     assert stretches_of(PCA(3, checkpoint="work"), data - data.mean(axis=0)) == 1
-    assert len(source.reads()) <= 2 * 120 + 3  # once more, to tell the data by
+    assert len(source.reads()) <= 120 + 3
 
 
 def changed(row):
