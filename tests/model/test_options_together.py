@@ -60,3 +60,11 @@ def test_serial_correlation_where_chunks_of_a_grid_are_joined_out_of_order(set_t
     scores = Reference(data, 3).scores(data)
     lag_one = 1 - np.diff(scores, axis=0).var(axis=0, ddof=1) / scores.var(axis=0, ddof=1) / 2
     close(found["n_effective"], 37 * (1 - lag_one**2) / (1 + lag_one**2), 0.05)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+def test_whitened_scores_where_only_one_of_two_fields_is_centred(solver, set_thresholds):
+    set_thresholds(few_features=0)
+    X, Y = planted(60, 12, dtype=np.float64), planted(60, 9, seed=1, dtype=np.float64)
+    for scores in MCA(2, solver=solver, center=(True, False), whiten=True).fit_transform(X, Y):
+        close(np.square(scores).sum(axis=0) / 59, [1, 1])

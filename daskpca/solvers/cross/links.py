@@ -50,7 +50,12 @@ class ByRows:
     def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
         padded = spread_columns(rows, self._places[side], sum(map(len, self._places)))
         images = self._both(padded, float32)[0] * self._both.centring.scaling.total
-        return images[:, self._places[1 - side]], np.einsum("ij,ij->i", images, padded)
+        variances = np.einsum("ij,ij->i", images, padded)
+        own, centring = self.scalings[side], self._both.centring
+        if centring.scaling.centred and not own.centred:  # the product has lost this field's mean
+            mean = centring.moments.mean[self._places[side]] * own.to_unit_trace
+            variances += centring.moments.weight * (rows @ mean) ** 2
+        return images[:, self._places[1 - side]], variances
 
 
 class ByColumns:
