@@ -45,6 +45,11 @@ class Thresholds:
     basis_bytes: int = 400 * MIB
     """Lanczos restarts when its basis is this large."""
 
+    filled_in_float32_values: float = 2e6
+    """From this many values, EM fills gaps in float32 where that suffices."""
+    rows_with_kept_coordinates: int = 2**14
+    """Up to so many samples, or as many as features, EM keeps their coordinates between passes."""
+
     resampled_rows: int = 50_000
     """Of more samples, a bootstrap draws from only so many, and scales their spread."""
 

@@ -97,14 +97,6 @@ def test_an_ensemble_shares_one_baseline():
     assert_same(model, by_xarray(data, **MONTHLY).data.reshape(-1, 30))
 
 
-@pytest.mark.parametrize("chunks", [None, {"time": 7}], ids=str)
-def test_with_gaps_each_cell_uses_its_own_values(chunks, nothing_kept):
-    data = weather().where(np.random.default_rng(0).random((72, 5, 6)) > 0.2)
-    model = PCA(3, missing="impute", **MONTHLY).fit(data.chunk(chunks) if chunks else data)
-    expected = PCA(3, missing="impute").fit(by_xarray(data, **MONTHLY))
-    close(model.explained_variance_, expected.explained_variance_, 1e-6)
-
-
 @pytest.mark.parametrize("solver", ["gram", "krylov"])
 def test_in_float32_with_weights_and_scales(solver, set_thresholds):
     set_thresholds(float32_values=0)

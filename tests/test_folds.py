@@ -14,11 +14,12 @@ from daskpca import PCA
 from daskpca.engine.keeping.rows import RowSumsFold
 from daskpca.fitting.baselines import GroupFold
 from daskpca.fitting.dropping import PresenceFold
-from daskpca.fitting.gaps.validation import ErrorFold, Hiding
-from daskpca.model.baseline import Timing
+from daskpca.fitting.gaps.expectation import ExpectationFold, Guess
+from daskpca.fitting.gaps.hiding import Hiding
+from daskpca.fitting.gaps.predictor import Level, Predictor
+from daskpca.model.baseline import Baseline, Timing
 from daskpca.model.maps import MapFold
 from daskpca.model.projection import Projector
-from daskpca.model.reconstruction import RowFiller
 from daskpca.model.request import Request
 from daskpca.numerics.fold import Collect, CollectColumns, Fold
 from daskpca.numerics.observed import CountFold, ObservedFold
@@ -33,7 +34,10 @@ REQUEST = Request(np.linspace(1, 2, P), n_components=P - 1, standardize=True)
 ROWS, COLUMNS = (np.random.default_rng(0).normal(size=(3, size)) for size in (P, N))
 TIMING = Timing(np.arange(N) % 3, np.arange(N) - 20.0, np.arange(N) < 30, 3, detrend=True)
 KNOWN = columns.KnownColumns(np.arange(P), np.full(P, 280.0), np.ones(P), np.linspace(1, 2, P))
-HIDING = Hiding(np.eye(P, dtype=bool), np.arange(P) != 3, most_gaps=1)
+HIDING = Hiding(np.eye(P - 1, dtype=bool), np.delete(np.arange(P), 3), most_gaps=1)
+LEVEL = Level(np.zeros(P), Baseline(X[:3], np.zeros((2, P))), TIMING)
+PREDICTOR = Predictor.of(PCA(2).fit(X[:20])._decomposition, LEVEL, np.ones(P), np.float64)
+GUESS = Guess(PREDICTOR, ROWS[:, 1:], np.linspace(1, 2, N), HIDING, returns_coordinates=True)
 PROBES = implicit.Probes(np.delete(ROWS, 3, axis=1), np.full(P - 1, 280.0), np.ones(3), False)
 
 
@@ -51,6 +55,11 @@ def factor(summary):
 
 def by_column(sums):
     return [*moments(sums.joined_moments()), sums.samples, sums.total]
+
+
+def expectation(found):
+    sums = [*found.filled, *found.misses, *found.residual_sums, *found.coordinate_sums]
+    return [*sums, np.concatenate([values for _, values in found.coordinates])]
 
 
 def first_rows(tile):
@@ -88,7 +97,7 @@ FOLDS = {
         lambda found: [found[0], found[1].coordinates],
     ),
     ScoresFold: ((KNOWN, ROWS), lambda sums: [sums.total]),
-    ErrorFold: ((HIDING, RowFiller(PCA(2).fit(X[:20])._decomposition), np.ones(P)), list),
+    ExpectationFold: ((GUESS,), expectation),
     ObservedFold: ((), list),
     GroupFold: ((TIMING, True), lambda sums: [sums.baseline(TIMING).values]),
     CollectColumns: ((first_rows,), lambda tiles: [np.hstack([tile.values for tile in tiles])]),

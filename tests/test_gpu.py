@@ -72,6 +72,18 @@ def test_gaps_are_filled_as_on_the_cpu(solver):
     np.testing.assert_allclose(on_host(there.denoise(data)), here.denoise(gappy), rtol=1e-6)
 
 
+@pytest.mark.parametrize("n_components", [20, "cv"])
+def test_gaps_are_filled_from_many_components_and_with_anomalies(n_components):
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, MASKED)[:100, :50]
+    time = {"time": xr.date_range("2000", periods=100, freq="MS")}
+    model = PCA(n_components, missing="impute", anomalies="month", detrend=True)
+    there, here = (
+        model.fit(xr.DataArray(values, time, ("time", "cell"))).explained_variance_
+        for values in (to_gpu(da.from_array(gappy, (50, 50))), gappy)
+    )
+    np.testing.assert_allclose(there, here, rtol=1e-3)  # at which EM stops
+
+
 def test_a_gap_is_refused_with_its_place():
     gappy = X.copy()
     gappy[200, 9] = np.nan

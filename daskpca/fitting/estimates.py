@@ -10,7 +10,7 @@ from daskpca.engine.machine import Footprint, Room
 from daskpca.errors import Message, Option, require_memory
 from daskpca.fitting import memory
 from daskpca.fitting.baselines import COPIES_OF_A_BASELINE
-from daskpca.fitting.gaps import impute
+from daskpca.fitting.gaps.cost import filling_passes, with_filling
 from daskpca.solvers.base import Cost, Strategy
 from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
@@ -34,7 +34,9 @@ class Estimate:
     def cost(self) -> Cost:
         """Of the solver, and of filling the gaps."""
         cost = self.strategy.solver.cost(self.problem, self.strategy)
-        return impute.with_filling(cost, self.problem) if self.problem.request.impute else cost
+        if self.problem.request.impute:
+            return with_filling(cost, self.problem, self.strategy)
+        return cost
 
     # Passes
 
@@ -56,12 +58,12 @@ class Estimate:
 
     @property
     def least_passes(self) -> int:
-        filling = impute.passes(self.problem.request)[0] + self.strategy.by_feature
+        filling = filling_passes(self.problem)[0] + self.strategy.by_feature
         return self._passes(self.cost.least_passes, filling)
 
     @cached_property
     def passes(self) -> int:
-        usual = self._passes(self.cost.passes, impute.passes(self.problem.request)[1])
+        usual = self._passes(self.cost.passes, filling_passes(self.problem)[1])
         return int(min(usual, max(self.problem.request.max_passes, self.least_passes)))
 
     @property

@@ -10,7 +10,8 @@ import numpy as np
 from daskpca.engine.journal import Journal
 from daskpca.errors import Message, Option, ToleranceError, TooLargeError
 from daskpca.fitting.estimates import Estimate
-from daskpca.fitting.gaps.impute import STEADY, Filling, fill_gaps
+from daskpca.fitting.gaps.em import STEADY
+from daskpca.fitting.gaps.filling import Filling, fill_gaps
 from daskpca.fitting.outcome import Outcome
 from daskpca.fitting.planner import choose, direct_way
 from daskpca.fitting.preparation import Prepared, prepare
@@ -37,7 +38,9 @@ def _outcome(run: Run) -> Outcome:
     problem, prepared, filling = run.problem, prepare(run), Filling()
     if problem.request.impute:
         spare = run.estimate.cost.least_passes * run.estimate.cuts
-        filling = fill_gaps(prepared.reader(False), problem, run.strategy, spare)
+        filling = fill_gaps(prepared.raw, problem, run.strategy, spare)
+        if filling.baseline is not None:
+            prepared = dataclasses.replace(prepared, baselines=(filling.baseline,))
     solution, prepared = _solve(run, prepared, filling)
     solution = _unshifted(solution, prepared)
     model = _decomposition(solution, prepared, filling, problem.request)
@@ -96,9 +99,10 @@ def _solve(run: Run, prepared: Prepared, filling: Filling) -> tuple[Solution, Pr
 def _attempt(run: Run, prepared: Prepared, filling: Filling, patience: float) -> Solution | None:
     """The solution by the run's strategy; None if the kept values were rounded too much for it."""
     problem, strategy = run.problem, dataclasses.replace(run.strategy, patience=patience)
-    reader = dataclasses.replace(prepared.reader(strategy.by_feature), machine=strategy.machine)
-    if stage := filling.stage(prepared.reader(False), strategy.by_feature):
-        reader = reader.with_stage(stage)
+    filled = dataclasses.replace(
+        prepared, raw=filling.applied_to(prepared.raw, strategy.by_feature)
+    )
+    reader = dataclasses.replace(filled.reader(strategy.by_feature), machine=strategy.machine)
     reader = problem.samples.weighed(reader, strategy.by_feature)
     request = filling.for_solver(problem.request)
     if not prepared.is_rounded:

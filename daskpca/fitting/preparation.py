@@ -85,9 +85,11 @@ def prepare(run: Run, may_change: bool = True) -> Prepared:
         raw, dropped = without_gappy_features(
             raw, by_feature, np.any(masks, axis=0) if masks else True
         )
+    if problem.request.impute:  # its baseline is found together with the gaps
+        return Prepared(raw, fields)
     weights = None if problem.sides else problem.samples.weights
     weighed = [field._replace(timing=field.timing._replace(weights=weights)) for field in fields]
-    baselines = [_baseline(raw, field, not problem.request.impute, by_feature) for field in weighed]
+    baselines = [_baseline(raw, field, by_feature) for field in weighed]
     return Prepared(raw, fields, tuple(baselines), dropped)
 
 
@@ -99,10 +101,10 @@ def _fields(problem: Problem) -> tuple[Field, ...]:
     return (Field(range(problem.p), problem.timing),) if problem.timing else ()
 
 
-def _baseline(reader: Reader, field: Field, complete: bool, by_feature: bool) -> Baseline:
+def _baseline(reader: Reader, field: Field, by_feature: bool) -> Baseline:
     if len(field.columns) == reader.matrix.p:
-        return find_baseline(reader, field.timing, complete, by_feature)
-    found = find_baseline(reader.of_columns(field.columns), field.timing, complete, by_feature)
+        return find_baseline(reader, field.timing, True, by_feature)
+    found = find_baseline(reader.of_columns(field.columns), field.timing, True, by_feature)
     return _zero_outside(found, field.columns)
 
 
@@ -143,7 +145,7 @@ def _in_place(reader: Reader, fields: tuple[Field, ...], by_feature: bool) -> Pr
             joined_baseline(own, field.timing, p) for own, field in zip(found, fields, strict=True)
         ]
     else:
-        baselines = [_baseline(reader, field, complete=True, by_feature=False) for field in fields]
+        baselines = [_baseline(reader, field, by_feature=False) for field in fields]
         stages = Prepared(reader, fields, tuple(baselines)).stages(by_feature=False)
         dtype = reader.matrix.dtype
         reader.change_kept(

@@ -5,36 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daskpca.model import posterior
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.request import FLOOR
 from daskpca.numerics.arrays import Array, namespace, to_device_of
-
-
-def shrinkage(model: Decomposition) -> float:
-    """The variance that noise alone gives a component, taken off each when gaps are filled.
-
-    It is the mean of the sample variances that were not kept, which with fewer samples than
-    features is far more than ``noise_variance``. This is what keeps the filling from overfitting.
-    """
-    others = model.residual_rank
-    noise = model.residual_variance / others if others > 0 else model.variances[-1]
-    return max(float(noise), FLOOR * model.variances[0])
-
-
-def posterior(observed: Array, unseen: Array, variances: np.ndarray, noise: float) -> Array:
-    """Expected noise-free coordinates of rows with gaps: (S (I - G) + I)⁻¹ S y.
-
-    y is each row's ``observed`` part along the axes, G the Gram matrix of the axes over its gaps
-    (``unseen``), and S the diagonal matrix of signal-to-noise ratios.
-    """
-    system, signal = _posterior_system(unseen, variances, noise)
-    return namespace(observed).linalg.solve(system, (signal * observed)[..., None])[..., 0]
-
-
-def _posterior_system(unseen: Array, variances: np.ndarray, noise: float) -> tuple[Array, Array]:
-    identity = namespace(unseen).eye(len(variances))
-    signal = to_device_of(unseen, np.maximum(variances / noise - 1, 0))
-    return signal[:, None] * (identity - unseen) + identity, signal
 
 
 class Density(NamedTuple):
@@ -67,10 +41,11 @@ class Density(NamedTuple):
         self, observed: Array, unseen: Array, norms: Array, gaps: Array, log_factor_of_gaps: Array
     ) -> Array:
         """The marginal density of the observed entries."""
-        expected = posterior(observed, unseen, self.variances, self.noise)
+        xp, signal = namespace(observed), posterior.signal_to_noise(self.variances, self.noise)
+        grams = xp.eye(len(signal)) - unseen
+        expected = posterior.exact_coordinates(observed, grams, signal)
         distances = (norms - (observed * expected).sum(axis=1)).clip(0) / self.noise
-        system, _ = _posterior_system(unseen, self.variances, self.noise)
-        log_volume = namespace(observed).linalg.slogdet(system)[1]
+        log_volume = xp.linalg.slogdet(posterior.systems(grams, signal))[1]
         log_volume += (self.dimension - gaps) * math.log(math.tau * self.noise)
         return self.log_factor - log_factor_of_gaps - (distances + log_volume) / 2
 

@@ -15,6 +15,7 @@ from daskpca.thresholds import thresholds
 
 _LEAST, _MOST = 1e-15, 1e15  # numbers whose squares, and sums of those, float32 still holds
 _WIDEST_RATIO = 30  # of the spreads of the first and the last score
+_LEAST_RESIDUAL = 1e-4  # of the total variance, for rounding to stay far below it
 
 ROUNDING_OF_VALUES = 1.5 * EPS32
 """The share of ``tol`` that is set aside where anomalies are kept in float32."""
@@ -34,6 +35,15 @@ def suffices_for_scores(model: Decomposition) -> bool:
     spreads, factor = np.sqrt(model.variances), model.preprocessing.factor
     in_range = is_in_range(spreads) and is_in_range(np.abs(factor[factor != 0]))
     return in_range and bool(spreads[0] < _WIDEST_RATIO * spreads[-1])
+
+
+def suffices_for_filling(model: Decomposition, values: float) -> bool:
+    """Whether to estimate gaps among so many values in float32, whatever their own type is.
+
+    Those estimates are only as good as the model's residual, which rounding must stay far below.
+    """
+    is_noisy = model.residual_variance > _LEAST_RESIDUAL * model.total_variance
+    return is_noisy and values > thresholds.filled_in_float32_values
 
 
 def with_rounded_values(found: Spectrum, scaling: Scaling) -> Spectrum:

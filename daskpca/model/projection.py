@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from daskpca.errors import BadValueError
+from daskpca.model import posterior
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete
-from daskpca.model.likelihood import Density, posterior, shrinkage
+from daskpca.model.likelihood import Density
 from daskpca.model.precision import suffices_for_scores
 from daskpca.model.preprocessing import Preprocessing
 from daskpca.numerics.arrays import (
@@ -94,7 +95,7 @@ class Projector:
         if quantity == "scores" and origin is not None and origin.any():
             self._scores_of_origin = origin @ self._score_matrix
         gaussian = as_if_complete(model)
-        self._variances, self._ridge = gaussian.variances, shrinkage(gaussian)
+        self._signal = posterior.signal_to_noise(gaussian.variances, posterior.shrinkage(gaussian))
         self._density = Density.of(gaussian)
 
     def __sizeof__(self) -> int:
@@ -138,11 +139,6 @@ class Projector:
             out -= to_device_of(out, self._scores_of_origin)
         out[absent] = math.nan
         return out.astype(self.dtype, copy=False)
-
-    def expected_coordinates(self, tile: Tile) -> Array:
-        """For dense whole rows: the coordinates from which their gaps are filled."""
-        parts = [self._expected(sums) for _, sums, _ in self._tile_sums(tile)]
-        return namespace(tile.values).concatenate(parts)
 
     def _tile_sums(self, chunk: Tile) -> Iterator[tuple[Tile, RowSums, Array | None]]:
         """Each tile, its sums and, if they are dense, its rows of Z."""
@@ -206,7 +202,9 @@ class Projector:
             axis=1
         )
         if self._impute:
-            sums.log_factors[:], sums.unseen[:] = _over_gaps(gaps, axes, preprocessing.factor)
+            sums.unseen[:] = posterior.masked_grams(gaps, axes)
+        if self._impute and self._quantity == "likelihood":
+            sums.log_factors[:] = gaps @ to_device_of(axes, np.log(preprocessing.factor))
         return gaps
 
     def _of_complete_rows(self, sums: RowSums, scaled: Array | None) -> Array:
@@ -238,7 +236,8 @@ class Projector:
         return errors.clip(0)[:, None]
 
     def _expected(self, sums: RowSums) -> Array:
-        return posterior(sums.coordinates, sums.unseen, self._variances, self._ridge)
+        grams = namespace(sums.unseen).eye(self._k) - sums.unseen
+        return posterior.exact_coordinates(sums.coordinates, grams, self._signal)
 
 
 def _taken(axes: np.ndarray, places: np.ndarray, dtype: type) -> np.ndarray:
@@ -258,11 +257,7 @@ def rows_with_gaps(k: int) -> int:
 
 def values_for_gaps(k: int, rows: int, p: int) -> int:
     """The memory for that: several copies of the systems, and the axes' products in pairs."""
-    return 7 * min(rows, rows_with_gaps(k)) * k**2 + 2 * k**2 * min(p, _columns_at_once(k))
-
-
-def _columns_at_once(k: int) -> int:
-    return max(64, 2**19 // k**2)
+    return 7 * min(rows, rows_with_gaps(k)) * k**2 + 2 * k**2 * min(p, posterior.columns_at_once(k))
 
 
 def _shared(columns: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -272,19 +267,3 @@ def _shared(columns: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndar
     places = np.searchsorted(known, columns).clip(max=len(known) - 1)
     taken = np.flatnonzero(known[places] == columns)
     return taken, places[taken]
-
-
-def _over_gaps(gaps: Array, axes: Array, factor: np.ndarray) -> tuple[Array, Array]:
-    """For each row, the sum of the factors' logarithms and the axes' Gram matrix, over its gaps."""
-    xp, k = namespace(axes), len(axes)
-    first, second = (to_device_of(axes, index) for index in np.triu_indices(k))
-    logs, step = to_device_of(axes, np.log(factor)), _columns_at_once(k)
-    totals, pairs = xp.zeros(len(gaps)), xp.zeros((len(gaps), len(first)))
-    for left in range(0, axes.shape[1], step):
-        columns = slice(left, left + step)
-        missing, part = gaps[:, columns].astype(np.float64), axes[:, columns]
-        totals += missing @ logs[columns]
-        pairs += missing @ (part[first] * part[second]).T
-    grams = xp.empty((len(gaps), k, k))
-    grams[:, first, second] = grams[:, second, first] = pairs
-    return totals, grams

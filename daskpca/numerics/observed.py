@@ -32,11 +32,6 @@ class Observed(NamedTuple):
         """The standard deviations, and 1 for constants."""
         return np.where(self.varies, np.sqrt(self.squares / np.maximum(self.counts - 1, 1)), 1)
 
-    def share(self, features: np.ndarray) -> float:
-        """Of these features' values that are there, beyond the one that each mean uses up."""
-        spare = np.sum(self.counts[features] - 1)
-        return float(max(spare, 1) / max((self.n - 1) * features.sum(), 1))
-
 
 class ObservedFold(Fold[Observed]):
     name = "gaps"

@@ -41,6 +41,8 @@ def small_thresholds(random):
         "most_block_bytes": 1_000,
         "reserved_share": 1,  # no memory is free, so what is kept goes to disk
         "float32_values": 0,
+        "filled_in_float32_values": 0,
+        "rows_with_kept_coordinates": 0,
         "most_kept_bytes": 0,
         "kept_for_scores_bytes": 0,
     }

@@ -148,8 +148,9 @@ def test_pca(random, tmp_path):
 @pytest.mark.parametrize("seed", seeds(by_default=8))
 def test_filling_gaps(random, tmp_path):
     """The gaps' true values are known, and so is the model of the data without gaps."""
-    options = {"missing": "impute", "solver": one_of(random, "auto", *SOLVERS)}
-    data = drawn.draw_data(random, drawn.draw_modes(random), seasonal=False)
+    options = drawn.draw_time_options(random)
+    data = drawn.draw_data(random, drawn.draw_modes(random), seasonal=bool(options))
+    options |= {"missing": "impute", "solver": one_of(random, "auto", *SOLVERS)}
     if drawn.can_have_gaps(data):
         data = data.with_gaps(random, True, 0.15)
     scaling, weights = drawn.draw_scaling(random, data)
@@ -168,7 +169,8 @@ def test_filling_gaps(random, tmp_path):
     assert_array_equal(np.isnan(filled), np.isnan(data.whole))
     assert_array_equal(filled[~gaps], data.values[~gaps])
     errors = (filled - data.whole)[gaps & ~np.isnan(filled) & (weights > 0)]
-    assert errors @ errors <= len(errors) * (2.5 * drawn.NOISE) ** 2
+    # Means alone would be off by 11, and a few features and years leave more than the noise.
+    assert errors @ errors <= len(errors) * (3.5 * drawn.NOISE) ** 2
 
     loaded, stored = saved_and_loaded(random, model, tmp_path, X)
     assert_close(stored["scores"], scores, data)

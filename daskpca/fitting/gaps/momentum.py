@@ -8,8 +8,8 @@ import dataclasses
 
 import numpy as np
 
+from daskpca.fitting.gaps.spectrum import principal_axes
 from daskpca.model.decomposition import Decomposition
-from daskpca.numerics.linalg import singular_pairs
 
 
 def ahead(
@@ -18,19 +18,23 @@ def ahead(
     """The model to fill from next, and for how many steps the momentum has been building up."""
     if before is None or filled_from is None or before.axes.shape != after.axes.shape:
         return after, 0
-    new = _point(after, after)
-    step, correction = new - _point(before, after), new - _point(filled_from, after)
-    if np.vdot(step, correction) <= 0:  # it has overshot
-        return after, 0
+    point = _point(after)
+    step = point - _matched_point(before, after, point)
+    if filled_from is not before:
+        correction = point - _matched_point(filled_from, after, point)
+        if np.vdot(step, correction) <= 0:  # it has overshot
+            return after, 0
     share = (run + 1) / (run + 4)
-    shift, loadings = share * step[0], new[1:] + share * step[1:]
-    deviations, axes = singular_pairs(loadings)
+    step *= share
+    point += step
+    deviations, axes = principal_axes(point[1:], np.eye(len(after.axes)))
+    residual = after.residual_variance
+    if residual and before.residual_variance:
+        residual *= np.clip(residual / before.residual_variance, 0.5, 2) ** share
     own = after.preprocessing
-    ratio = after.residual_variance / (before.residual_variance or 1) or 1
-    residual = after.residual_variance * np.clip(ratio, 0.5, 2) ** share
     moved = dataclasses.replace(
         after,
-        preprocessing=dataclasses.replace(own, mean=own.mean + own.back(shift)),
+        preprocessing=dataclasses.replace(own, mean=own.mean + own.back(point[0])),
         axes=axes,
         variances=deviations**2,
         residual_variance=residual,
@@ -39,11 +43,19 @@ def ahead(
     return moved, run + 1
 
 
-def _point(model: Decomposition, like: Decomposition) -> np.ndarray:
-    """The mean and then the loadings, in the units of ``like`` and turned to match its own."""
-    factor = like.preprocessing.factor
-    loadings = model.preprocessing.back(np.sqrt(model.variances)[:, None] * model.axes) * factor
-    if model is not like:  # orthogonal Procrustes
-        left, _, right = np.linalg.svd(np.sqrt(like.variances)[:, None] * like.axes @ loadings.T)
-        loadings = left @ right @ loadings
-    return np.vstack([(model.preprocessing.mean - like.preprocessing.mean) * factor, loadings])
+def _point(model: Decomposition) -> np.ndarray:
+    """A row of zeros for the model's mean, from which others are measured, and its loadings."""
+    point = np.zeros((len(model.axes) + 1, model.axes.shape[1]))
+    np.multiply(model.axes, np.sqrt(model.variances)[:, None], out=point[1:])
+    return point
+
+
+def _matched_point(model: Decomposition, like: Decomposition, its_point: np.ndarray) -> np.ndarray:
+    """The point of a model in the units of another, and turned to match it (Procrustes)."""
+    own, other = model.preprocessing, like.preprocessing
+    axes, deviations = model.axes * own.back(other.factor), np.sqrt(model.variances)
+    left, _, right = np.linalg.svd(its_point[1:] @ axes.T * deviations)
+    point = np.empty_like(its_point)
+    point[0] = (own.mean - other.mean) * other.factor
+    np.matmul(left @ right * deviations, axes, out=point[1:])
+    return point

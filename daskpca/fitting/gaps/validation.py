@@ -1,121 +1,142 @@
-"""Hides observed values in the shapes of real gaps, and measures how well a model predicts them.
-
-Values that are hidden one by one have their neighbours left, and so favour too many components
-(Beckers, Barth and Alvera-Azcárate, 2006).
-"""
+"""The search for the count of components that predicts hidden values best."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from daskpca.engine import Reader
-from daskpca.model.decomposition import Decomposition
-from daskpca.model.reconstruction import RowFiller
-from daskpca.numerics.arrays import Array, namespace, to_device_of, to_host
-from daskpca.numerics.fold import Collect, Fold
-from daskpca.numerics.observed import Observed
-from daskpca.numerics.tiles import Tile, dense_tiles
+from daskpca.errors import TooLargeError
+from daskpca.fitting.gaps.em import EM, STEADY, State
 
-_GOLDEN = (5**0.5 - 1) / 2
-_SHAPE_BYTES, _MOST_SHAPES = 2**24, 512
-_SHARE_OF_ROWS = 0.8
-_MOST_HIDDEN = 0.25  # of a sample's features: with little left, few components would do best
-_HIDDEN_WITHOUT_GAPS = 0.1
+Errors = dict[int, float]
+"""Of each count that was tried."""
 
+_ONE_BY_ONE = 8  # up to this count, every one is tried
+_MORE_FOR_ALL_VALUES = 1.4
 
-def _spread(rows: np.ndarray) -> np.ndarray:
-    """For each row a number between 0 and 1, which keeps step with no cycle."""
-    return rows * _GOLDEN % 1
+# Ratios of errors
+_TIE = 1.002
+_FLAT = 1.005
+_STEEP = 1.05
+_RISE = 1.1
 
 
-class Hiding(NamedTuple):
-    """A stage that lays other samples' gaps over some of the samples that have fewest."""
-
-    shapes: np.ndarray
-    live: np.ndarray
-    most_gaps: float
-    """Of a sample that gets more."""
-
-    @classmethod
-    def of(cls, reader: Reader, seen: Observed, seed: int) -> "Hiding":
-        """This takes a pass, to copy some gaps."""
-        live, random = seen.counts > 0, np.random.default_rng([seed, 4])
-        count = int(np.clip(_SHAPE_BYTES // len(live), 16, _MOST_SHAPES))
-        found = reader.read(Collect, _Shapes(live, count / seen.n)) if seen.filled else None
-        shapes = [shape for _, shape in sorted(found or (), key=lambda pair: pair[0])]
-        if not shapes:
-            shapes = list(
-                random.random((count, len(live)), np.float32)
-                < max(_HIDDEN_WITHOUT_GAPS, 1 / live.sum())
-            )
-        most = int(_MOST_HIDDEN * live.sum())
-        shapes = [_cut(shape & live, most, random) for shape in shapes]
-        return cls(random.permutation(shapes), live, max(1.25 * seen.filled * live.sum(), 1))
-
-    def hidden(self, tile: Tile) -> Array:
-        """Where the values of a dense tile of whole rows are hidden."""
-        xp, turn = namespace(tile.values), _spread(tile.rows) / _SHARE_OF_ROWS
-        shapes = self.shapes[(turn * 7919).astype(int) % len(self.shapes)] & (turn < 1)[:, None]
-        present = ~xp.isnan(tile.values)
-        hidden, counts = present & to_device_of(present, shapes), present.sum(axis=1)
-        is_clear = int(self.live.sum()) - counts <= self.most_gaps
-        return hidden & (is_clear & (hidden.sum(axis=1) < counts))[:, None]
-
-    def __call__(self, tile: Tile) -> Iterator[Tile]:
-        for part in dense_tiles(tile):
-            yield part.with_values(
-                namespace(part.values).where(self.hidden(part), np.nan, part.values)
-            )
+class Validation(NamedTuple):
+    errors: tuple[tuple[int, float], ...] = ()
+    """Each count that was tried, in ascending order, and its error."""
+    cut_short: bool = False
+    """Whether ``max_passes`` ended the search."""
 
 
-def _cut(shape: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
-    """A run of at most so many of its gaps."""
-    gaps = np.flatnonzero(shape)
-    start = random.integers(max(len(gaps) - most, 0) + 1)
-    return np.bincount(gaps[start : start + max(most, 1)], minlength=len(shape)) > 0
+def cross_validated(trial: EM, start: State) -> tuple[State, Validation]:
+    """A state from which to fit the chosen count. ``trial`` is EM with some values hidden."""
+    most = trial.most_components(start.baseline)
+    state = best = start
+    errors: Errors = {}
+    k: int | None = 1
+    while k is not None and (not errors or _has_passes_left(trial)):
+        if k < max(errors, default=0):  # the strides are over
+            state = best
+        k = _within_memory(trial, k, max(errors, default=0))
+        state, errors[k] = _tried(trial, state._replace(k=k))
+        if k == _best_count(errors):
+            best = state
+        k = _next_count(errors, most)
+
+    chosen = min(_for_all_values(errors), max(errors))
+    if chosen not in errors and _has_passes_left(trial):
+        best, errors[chosen] = _tried(trial, best._replace(k=chosen))
+    if chosen not in errors or errors[chosen] > _TIE * min(errors.values()):
+        chosen = _best_count(errors)
+    validation = Validation(tuple(sorted(errors.items())), cut_short=k is not None)
+    return best._replace(k=chosen, history=()), validation
 
 
-class _Shapes(NamedTuple):
-    """Gives the gaps of a share of the samples."""
-
-    live: np.ndarray
-    share: float
-
-    def __call__(self, tile: Tile) -> Iterator:
-        for part in dense_tiles(tile.take(_spread(tile.rows + 1) < self.share)):
-            gaps = to_host(namespace(part.values).isnan(part.values)) & self.live
-            for row, shape in zip(part.rows, gaps, strict=True):
-                if 0 < shape.sum() < self.live.sum():
-                    yield row, shape
+def _within_memory(trial: EM, k: int, largest: int) -> int:
+    """The count, or a short stride from the largest so far if a long one would be refused."""
+    try:
+        trial.strategy.require_room_for(k)
+    except TooLargeError:
+        return min(k, math.ceil(1.2 * largest) or 1)
+    return k
 
 
-def error_of(reader: Reader, hiding: Hiding, model: Decomposition, unit: np.ndarray) -> float:
-    """The RMS error at the hidden values, each multiplied by its feature's ``unit``."""
-    sums = reader.read(ErrorFold, hiding, RowFiller(model), unit)
-    if sums is None or not sums[1]:
+def _has_passes_left(trial: EM) -> bool:
+    """A trial takes at least two."""
+    return trial.reader.can_read(spare=trial.spare + trial.reader.passes_per_read())
+
+
+def _tried(trial: EM, state: State) -> tuple[State, float]:
+    """The state and its error, once a pass no longer lowers that."""
+    state = trial.step(state)  # this one still fills from the earlier count
+    error = math.inf
+    while True:
+        state = trial.step(state)
+        previous, error = error, _rms_error(trial, state)
+        has_settled = error * _TIE >= previous or state.change <= STEADY
+        if has_settled or not trial.reader.can_read(spare=trial.spare):
+            return state, error
+
+
+def _rms_error(trial: EM, state: State) -> float:
+    """The error at the hidden values: in the data's units or standardised, and weighted."""
+    assert state.misses is not None and state.predictor is not None
+    count = state.misses.counts.sum()
+    if not count:
         raise ValueError("There are too few values to hide any. Give a number of components.")
-    return math.sqrt(sums[0] / sums[1])
+    request = trial.problem.request
+    weights = request.weights[trial.columns]
+    factors = weights / np.sqrt(np.mean(weights[weights > 0] ** 2))
+    if request.standardize:
+        factors /= trial.seen.scale[trial.columns]
+    return math.sqrt(state.misses.squares @ (factors / state.predictor.unit) ** 2 / count)
 
 
-class ErrorFold(Fold[np.ndarray]):
-    name = "validation"
+def _best_count(errors: Errors) -> int:
+    """The smallest count whose error is about the least."""
+    least = min(errors.values())
+    margin = _TIE if min(errors, key=errors.__getitem__) <= _ONE_BY_ONE else _FLAT
+    return min(k for k, error in errors.items() if error <= margin * least)
 
-    def __init__(
-        self, previous: np.ndarray | None, hiding: Hiding, filler: RowFiller, unit: np.ndarray
-    ) -> None:
-        self.summary, self._hiding, self._filler, self._unit = previous, hiding, filler, unit
 
-    def add(self, tile: Tile) -> None:
-        for part in dense_tiles(tile):
-            xp, hidden = namespace(part.values), self._hiding.hidden(part)
-            if not (rows := to_host(hidden.any(axis=1))).any():
-                continue
-            part, hidden = part.take(rows), hidden[rows]
-            (filled,) = self._filler(part.with_values(xp.where(hidden, np.nan, part.values)))
-            errors = ((filled.values - part.values) * to_device_of(hidden, self._unit))[hidden]
-            self.absorb(np.array([float(xp.nansum(errors**2)), len(errors)]))
+def _for_all_values(errors: Errors) -> int:
+    """The best count, or a larger one: all the values bear more than what the hiding leaves.
 
-    def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return first + second
+    Where the error drops sharply at the best count, the data has just so many components.
+    """
+    best = _best_count(errors)
+    if best <= _ONE_BY_ONE or errors[max(k for k in errors if k < best)] > _STEEP * errors[best]:
+        return best
+    return round(_MORE_FOR_ALL_VALUES * best)
+
+
+def _next_count(errors: Errors, most: int) -> int | None:
+    """The count to try next: a stride beyond all so far, or else one beside the best."""
+    if max(errors) < most and _may_fall_further(errors):
+        return min(_after_a_stride(errors), most)
+    best = _best_count(errors)
+    below = max((k for k in errors if k < best), default=best)
+    if best - below > max(1, best / 8):
+        return (below + best) // 2
+    above = min((k for k in errors if k > best), default=best)
+    if above - best > max(1, best / 2):
+        return (best + above) // 2
+    return None
+
+
+def _may_fall_further(errors: Errors) -> bool:
+    """The error has bumps on its way down, so only a clear rise or a long flat ends the strides."""
+    counts, flat_from = sorted(errors), _best_count(errors)
+    has_risen = min(errors[k] for k in counts[-3:]) > _RISE * min(errors.values())
+    return not has_risen and counts[-1] < min(5 * flat_from + 5, flat_from + 40)
+
+
+def _after_a_stride(errors: Errors) -> int:
+    """Twice the largest count while the error falls steeply, and otherwise 1.4 times."""
+    last = max(errors)
+    if last < _ONE_BY_ONE:
+        return last + 1
+    earlier = max(k for k in errors if k <= 0.75 * last)
+    if errors[earlier] > _STEEP * errors[last]:
+        return 2 * last
+    return math.ceil(1.4 * last)

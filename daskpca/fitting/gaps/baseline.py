@@ -1,0 +1,209 @@
+"""The baseline of data with gaps, which EM estimates together with the components.
+
+The mean of a group's observed values is off by the weather that the gaps hide. So each pass fits
+the groups' means and the trend again, to what the components leave of the observed values.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from daskpca.fitting.gaps.predictor import Predictor
+from daskpca.model import posterior
+from daskpca.model.baseline import Baseline, Timing
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.gaps import as_if_complete
+from daskpca.numerics.linalg import panels, top_eigenpairs
+
+_MOST_CYCLES = 8  # patterns over the groups, from which a feature's unknown means are estimated
+_ROUNDS = 20
+
+
+class LineSums(NamedTuple):
+    """Weighted sums over observed values, for parallel lines in time: one for each group."""
+
+    groups: np.ndarray
+    """Those that have a row in the next three arrays."""
+    weights: np.ndarray
+    values: np.ndarray
+    times: np.ndarray
+    """It has no columns if there is no trend, and neither have the next two."""
+    squared_times: np.ndarray
+    products: np.ndarray
+    """Of the times and the values."""
+
+    @classmethod
+    def of(
+        cls,
+        values: np.ndarray,
+        observed: np.ndarray,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        timing: Timing,
+    ) -> "LineSums":
+        """The sums of some rows, whose values are 0 wherever ``observed`` is 0 and not 1."""
+        groups, places = np.unique(timing.group[rows], return_inverse=True)
+
+        def by_group(factors: np.ndarray, array: np.ndarray) -> np.ndarray:
+            return sparse.csr_array((factors, (places, np.arange(len(rows))))) @ array
+
+        sums = groups, by_group(weights, observed), by_group(weights, values)
+        if not timing.detrend:
+            return cls(*sums, np.empty((len(groups), 0)), np.empty(0), np.empty(0))
+        time = timing.time[rows]
+        times = by_group(weights * time, observed)
+        return cls(*sums, times, (weights * time**2) @ observed, (weights * time) @ values)
+
+    def merge(self, other: "LineSums") -> "LineSums":
+        groups = np.union1d(self.groups, other.groups)
+        tables = []
+        for name in ("weights", "values", "times"):
+            table = np.zeros((len(groups), getattr(self, name).shape[1]))
+            table[np.searchsorted(groups, self.groups)] = getattr(self, name)
+            table[np.searchsorted(groups, other.groups)] += getattr(other, name)
+            tables.append(table)
+        squared_times = self.squared_times + other.squared_times
+        return LineSums._make([groups, *tables, squared_times, self.products + other.products])
+
+    def per_weight(self, sums: np.ndarray) -> np.ndarray:
+        """Means in each group, and 0 where it has no value."""
+        return sums / np.where(self.weights > 0, self.weights, np.inf)
+
+    def scatter(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scatter of the times within the groups, and their product with the values."""
+        middles = self.per_weight(self.times)
+        squares = self.squared_times - np.einsum("gj,gj->j", middles, self.times)
+        return squares.clip(0), self.products - (middles * self.values).sum(axis=0)
+
+
+def refitted(predictor: Predictor, residuals: LineSums, coordinates: LineSums) -> Baseline:
+    """The next baseline: the predictor's, plus the means and the trend that its pass has shown.
+
+    Those of the residuals correct it. Those of the coordinates move into it, so that the components
+    are left with anomalies. The mean of a group is NaN for a feature that it never has.
+    """
+    before, columns = predictor.level.baseline, predictor.columns
+    assert before is not None
+    patterns = predictor.axes / predictor.unit
+    change = residuals.per_weight(residuals.values) / predictor.unit
+    group_coordinates = coordinates.per_weight(coordinates.values)
+
+    trend = np.zeros_like(before.trend)
+    if len(trend):
+        slope = before.trend[1, columns]
+        of_residuals, of_coordinates = _slopes(residuals, coordinates, slope * predictor.unit)
+        of_residuals /= predictor.unit
+        trend[1, columns] = slope + of_residuals + of_coordinates @ patterns
+        change -= residuals.per_weight(residuals.times) * of_residuals
+        group_coordinates -= coordinates.per_weight(coordinates.times) * of_coordinates
+
+    change += group_coordinates @ patterns
+    change[residuals.weights == 0] = np.nan
+    means = _table(before)
+    means[np.ix_(residuals.groups, columns)] += change
+    return Baseline(means, trend)
+
+
+def with_hidden_means(of_trial: Baseline, first: Baseline) -> Baseline:
+    """A trial's baseline, with the first one's means where all their values were hidden."""
+    means = np.where(np.isnan(of_trial.means), _table(first), of_trial.means)
+    return Baseline(means, of_trial.trend)
+
+
+def _table(baseline: Baseline) -> np.ndarray:
+    """A new array of each group's baseline at time 0."""
+    return baseline.at_time_zero(np.arange(len(baseline.means)), slice(None))
+
+
+def _slopes(
+    residuals: LineSums, coordinates: LineSums, present: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes of the residuals and of the coordinates. ``present`` is the baseline's own."""
+    squares, products = coordinates.scatter()
+    if squares[0] <= 1e-9 * coordinates.squared_times[0]:  # each group is of one time
+        return -present, np.zeros_like(products)
+    # The line through a few close times could point anywhere, so such a slope is drawn towards 0.
+    least = squares[0] / coordinates.weights.sum()
+    own_squares, own_products = residuals.scatter()
+    whole = (own_squares * present + own_products) / np.maximum(own_squares, least)
+    return whole - present, products / squares
+
+
+def completed(baseline: Baseline, spreads: np.ndarray) -> Baseline:
+    """The baseline with an estimate of each mean that a feature with data lacks.
+
+    Features go through the year in a few common ways. A feature's other means tell its own.
+    """
+    known = ~np.isnan(baseline.means)
+    part = np.ix_(known.any(axis=1), known.any(axis=0))
+    known = known[part].T
+    if known.all():
+        return baseline
+    cycles = baseline.means[part].T
+    levels = np.nanmean(cycles, axis=1, keepdims=True)
+    cycles = np.where(known, cycles - levels, 0)
+    # In these units no feature outweighs the others.
+    units = np.hypot(cycles.std(axis=1), spreads[part[1].ravel()])[:, None]
+    cycles = _with_gaps_filled(cycles / units, known)
+    means = baseline.means.copy()
+    means[part] = np.where(known, means[part].T, cycles * units + levels).T
+    return Baseline(means, baseline.trend)
+
+
+def _with_gaps_filled(cycles: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Regularised EM on a row for each feature, with the level of the row as one more axis."""
+    n_features, n_groups = cycles.shape
+    count = min(_MOST_CYCLES, n_groups // 2, n_features // 2)
+    gappy = np.flatnonzero(~known.all(axis=1))
+    for _ in range(_ROUNDS):
+        centred = cycles - cycles.mean(axis=1, keepdims=True)
+        scatter = centred.T @ centred
+        if not (count and scatter.any()):
+            break
+        values, axes = top_eigenpairs(scatter, count)
+        rest = (np.trace(scatter) - values.sum()) / max(min(cycles.shape) - 1 - count, 1)
+        signal = posterior.signal_to_noise(values, max(rest, 1e-9 * values[0]))
+        axes = np.vstack([axes, np.full(n_groups, n_groups**-0.5)])
+        signal = np.append(signal, 1e12)
+        for panel in panels(len(gappy)):
+            rows, observed = cycles[gappy[panel]], known[gappy[panel]]
+            grams = posterior.masked_grams(observed, axes)
+            coordinates = posterior.exact_coordinates((rows * observed) @ axes.T, grams, signal)
+            cycles[gappy[panel]] = np.where(observed, rows, coordinates @ axes)
+    return cycles
+
+
+def added_variance(wanted: Baseline, fitted: Baseline, samples: LineSums) -> np.ndarray:
+    """How much more each feature varies about the wanted baseline than about a least-squares one.
+
+    The two differ by a base period, and because a trend is taken only after the groups' means.
+    """
+    differences = wanted.at_time_zero(samples.groups, slice(None))
+    differences -= fitted.at_time_zero(samples.groups, slice(None))
+    weights, squares = samples.weights[:, 0], np.zeros(wanted.means.shape[1])
+    if len(wanted.trend):
+        slope = wanted.trend[1] - fitted.trend[1]
+        differences += samples.per_weight(samples.times) * slope
+        squares += samples.scatter()[0] * slope**2
+    differences = differences[weights > 0]
+    weights = weights[weights > 0]
+    differences -= weights @ differences / weights.sum()
+    return (squares + weights @ differences**2) / (weights.sum() - 1)
+
+
+def leaves_a_component(baseline: Baseline, samples: LineSums, model: Decomposition) -> bool:
+    """Whether the wanted anomalies have a component beyond those of EM's model.
+
+    Groups' means that are taken before the trend hold some of it: December is later than January.
+    That leaves a sawtooth in time with the pattern of the slopes, which EM's anomalies lack.
+    """
+    if not len(baseline.trend):
+        return False
+    weights, middles = samples.weights[:, 0], samples.per_weight(samples.times)[:, 0]
+    steps = middles - np.average(middles, weights=weights)
+    pattern = baseline.trend[1, model.preprocessing.columns] * model.preprocessing.factor
+    outside = pattern @ pattern - np.square(model.axes @ pattern).sum()
+    variance = outside * np.average(steps**2, weights=weights)
+    # Noise alone gives components of up to four times its mean variance (Marchenko and Pastur).
+    return bool(variance > 4 * posterior.shrinkage(as_if_complete(model)))
