@@ -2,13 +2,14 @@
 
 import argparse
 
-from benchmarks import analyses, coupled, limits, long_jobs, peers, small, streams, tables
+from benchmarks import analyses, coupled, gaps, limits, long_jobs, peers, small, streams, tables
 
 PARTS = {
     "peers": peers.run,
     "small": small.run,
     "analyses": analyses.run,
     "coupled": coupled.run,
+    "gaps": gaps.run,
     "long": long_jobs.run,
     "tables": tables.run,
     "limits": limits.run,
