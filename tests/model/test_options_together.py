@@ -1,9 +1,11 @@
 """Pairs of options whose right result is easily missed."""
 
+import dask.array as da
 import numpy as np
 import pytest
 from labelled import Reference, close, field
 from numerics import SOLVERS, assert_right, planted, reference, with_spectrum
+from scipy import sparse
 
 from daskpca import CCA, MCA, PCA
 
@@ -68,3 +70,13 @@ def test_whitened_scores_where_only_one_of_two_fields_is_centred(solver, set_thr
     X, Y = planted(60, 12, dtype=np.float64), planted(60, 9, seed=1, dtype=np.float64)
     for scores in MCA(2, solver=solver, center=(True, False), whiten=True).fit_transform(X, Y):
         close(np.square(scores).sum(axis=0) / 59, [1, 1])
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+def test_anomalies_of_a_dense_field_beside_a_sparse_one(solver, set_thresholds):
+    set_thresholds(few_features=0)
+    x, Y = field(60, land=False), planted(60, 90, dtype=np.float64)
+    scattered = da.from_array(Y, 25).map_blocks(sparse.csr_matrix)
+    model = MCA(2, solver=solver, anomalies=("month", None)).fit(x.chunk(time=25), scattered)
+    anomalies = (x.groupby("time.month") - x.groupby("time.month").mean()).data.reshape(60, -1)
+    close(model.singular_values_, np.linalg.svd(anomalies.T @ Y / 59)[1][:2], 1e-6)

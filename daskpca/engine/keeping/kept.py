@@ -19,6 +19,7 @@ from daskpca.engine.progress import Progress
 from daskpca.engine.reading.dealing import Hand, Lines, Read, Strip, Strips, deal
 from daskpca.engine.reading.strips import Chunked, Sweep
 from daskpca.errors import InputChangedError, LostDataError
+from daskpca.numerics.arrays import is_sparse
 from daskpca.numerics.tiles import cached_height
 from daskpca.thresholds import thresholds
 
@@ -97,9 +98,8 @@ class Kept:
         """Whether all tiles are kept, dense and complete, and in the type of the results."""
         matrix = self._source.matrix
         types = set().union(*(part.receipt.types for part in self._parts if part.receipt))
-        return (
-            self.is_whole and self._how.complete and not matrix.sparse and types == {matrix.dtype}
-        )
+        is_dense = not any(is_sparse(source.meta) for source in matrix.sources)
+        return self.is_whole and self._how.complete and is_dense and types == {matrix.dtype}
 
     def serves(self, by_feature: bool) -> bool:
         """Whether a pass in this direction would find any of its tiles here."""
