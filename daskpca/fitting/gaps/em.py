@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskpca.engine import Reader
+from daskpca.engine.executors.blas import blas_shared_by
 from daskpca.errors import ToleranceError
 from daskpca.fitting.gaps import momentum
 from daskpca.fitting.gaps.baseline import LineSums, refitted
@@ -106,9 +107,15 @@ class EM:
         """The state after one more pass."""
         if not self.problem.request.k:
             self.strategy.require_room_for(state.k)
-        guess = self._guess(state)
+        # BLAS threads spin for a while after a product, and would take cores from the next pass.
+        with blas_shared_by(2):
+            guess = self._guess(state)
         found = self.reader.read(ExpectationFold, guess)
         assert found is not None
+        with blas_shared_by(2):
+            return self._next_state(state, guess, found)
+
+    def _next_state(self, state: State, guess: Guess, found: Expectation) -> State:
         request = self._request(state.scale)
         moments = filled_moments(found.filled, guess.predictor)
         scaling = request.scaling(moments)
