@@ -31,6 +31,12 @@ class Thresholds:
     graph_bytes: int = MIB // 2
     """A larger operand goes to the workers directly, and not inside the graph."""
 
+    # Fetching from a distant store
+    request_bytes: int = 8 * MIB
+    """The chunks of one file are asked for together until they are this large."""
+    ahead_bytes: int = 96 * MIB
+    """How much each thread asks for before it needs it, where there is memory for that."""
+
     # Solvers
     few_features: int = 4096
     few_features_on_gpu: int = 16384
@@ -72,6 +78,8 @@ class Thresholds:
     """A progress bar appears after this long."""
     retry_seconds: float = 0.1
     """Before a read is tried again. Each further wait is five times as long."""
+    stall_seconds: float = 15.0
+    """A web server's reply that is silent for so long is asked for again."""
     connect_seconds: float = 5.0
     patience_seconds: float = 60.0
     """With a silent scheduler, or a task that is stuck in a read or a write."""

@@ -1,7 +1,13 @@
+import os
+
 import pytest
+from buckets import server  # noqa: F401
 from threadpoolctl import threadpool_limits
 
 from daskpca.thresholds import thresholds
+
+# Read when gcsfs is imported. It would otherwise ask Google for the type of each bucket.
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -123,7 +123,7 @@ def test_zarr_over_http(tmp_path, served, sst, zarr_format):
 
 def test_what_http_cannot_serve(tmp_path, served, sst):
     sst.to_zarr(tmp_path / "sst.zarr", consolidated=False)
-    sst.to_netcdf(tmp_path / "sst.nc")
+    sst.to_netcdf(tmp_path / "sst.nc", format="NETCDF3_64BIT")
     with pytest.raises(ValueError, match="consolidate"):
         opened(f"{served}/sst.zarr")
     with pytest.raises(ValueError, match="Download it"):

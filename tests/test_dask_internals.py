@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 import zarr
 from clusters import until
+from distributed.metrics import context_meter
 
 import daskpca
 from daskpca.engine import dask_internals as internals
@@ -108,6 +109,27 @@ def test_what_an_untouched_array_wraps():
     assert internals.wrapped_array(lazy) is stored
     assert lazy.name.startswith("from-zarr-")
     assert [internals.wrapped_array(other) for other in (lazy + 0, lazy[1:], lazy.T)] == [None] * 3
+
+
+def test_which_graphs_only_rearrange_what_they_wrap():
+    stored = zarr.array(np.arange(24.0).reshape(6, 4), chunks=(2, 2))
+    whole = da.from_zarr(stored)
+    rearranged = [whole[1:, [3, 0]], whole.T[None, ::-1], da.concatenate([whole, whole[:1]])]
+    for array in (*rearranged, whole.rechunk(3, method="tasks")):
+        assert internals.only_rearranged(array) == {whole.name: stored}
+        assert internals.wrapped_arrays(array) == [stored]
+        blocks = internals.blocks_of(array, {whole.name: -stored[...]})
+        np.testing.assert_array_equal(np.block(blocks), -array.compute())
+    with dask.annotate(retries=2):
+        annotated = whole[1:]
+    for array in (whole + 1, whole.astype("f4"), whole[whole[:, 0] > 3], annotated):
+        assert not internals.only_rearranged(array)
+
+
+def test_a_span_adds_up_the_metrics_of_its_tasks(client):
+    with distributed.span("counting") as span:
+        client.gather([client.submit(context_meter.digest_metric, "x", n, "bytes") for n in (3, 4)])
+    until(lambda: client.run_on_scheduler(internals.sum_metric, span, "x") == 7)
 
 
 def test_which_arrays_are_in_memory(client):

@@ -238,7 +238,8 @@ class Model:
         impute: bool = False,
     ) -> tuple[Array, Machine]:
         matrix, projector = new.matrix, self._projector(new, order, quantity, whiten, impute)
-        return rowwise.project(matrix, projector, new.places, machine := matrix.machine()), machine
+        machine = matrix.machine()
+        return rowwise.project(matrix, projector, new.places, machine, alone=not impute), machine
 
     def _computed(self, data: Any, quantity: Quantity) -> tuple[Input, Array]:
         """The quantity for each sample, lazy only if the data is."""

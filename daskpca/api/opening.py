@@ -1,15 +1,12 @@
 """``daskpca.open``: files as lazy data, just as the command reads them."""
 
-import glob
-import os
 from collections.abc import Hashable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, Literal
-
-from dask.utils import natural_sort_key
 
 from daskpca.errors import Message, Option
 from daskpca.inputs.files import Opening, open_sources
+from daskpca.inputs.files.selection import Selection
+from daskpca.inputs.files.store_objects import is_store
 
 Names = Hashable | Iterable[Hashable] | None
 
@@ -24,13 +21,16 @@ def open(
     keep: Names = None,
     csv_options: Mapping[str, Any] | None = None,
     layer: str | None = None,
+    sel: Mapping[Hashable, Any] | None = None,
+    months: int | Iterable[int] | None = None,
 ) -> Any:
     """Open files as lazy, labelled data for any method, which reads them by the fastest path.
 
     Parameters
     ----------
-    *sources : paths, URLs or patterns such as "sst/*.nc", or lists of these
-        Zarr, NetCDF, Parquet, CSV, AnnData or .npy. Several are joined along the samples.
+    *sources : paths, URLs, patterns such as "s3://bucket/sst/*.nc", or lists of these
+        Zarr, NetCDF, HDF5, Parquet, CSV, AnnData or .npy. Several are joined along the samples. A
+        Zarr store may also be an object: a store, a group, a mapper or a session of Icechunk.
     variables : name or names, optional
         By default the one variable that holds data, or all the columns of a table.
     storage_options : mapping, optional
@@ -47,6 +47,11 @@ def open(
         What a CSV file does not tell of its form, as in ``{"decimal_separator": ","}``.
     layer : str, optional
         The layer of AnnData files to use as ``X``.
+    sel : mapping, optional
+        For some coordinates a label, a list of labels or a slice, both of whose ends count, as in
+        ``{"lat": slice(20, 80), "level": [500, 850]}``. Nothing else is read or costs any memory.
+    months : number or numbers, optional
+        Take only these months, such as ``[12, 1, 2]``.
 
     Returns
     -------
@@ -55,24 +60,19 @@ def open(
     """
     if valid_range not in (None, "mask", "ignore"):
         raise ValueError(Message(Option("valid_range", valid_range), ' is not "mask" or "ignore".'))
-    paths = [path for source in sources for one in _listed(source) for path in matches(one)]
-    if not paths:
+    selection = Selection.of(sel, months)
+    given = [one for source in sources for one in _listed(source)]
+    if not given:
         raise ValueError("There is nothing to open. Give at least one path or URL.")
     names = _listed(variables), _listed(sample_dims)
     how = Opening(
         *names, storage_options, valid_range, concat_dim, _listed(keep), csv_options, layer
     )
-    return open_sources(paths, how)
+    return open_sources(given, how, selection=selection)
 
 
 def _listed(given: Any) -> list:
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(given) if several else [] if given is None else [given]
-
-
-def matches(source: Any) -> list[str]:
-    """As a shell expands a pattern. One that matches nothing is left for the error to name."""
-    path = os.fspath(source)
-    if "://" in path or (local := Path(path).expanduser()).exists():
-        return [path]
-    return sorted(glob.glob(str(local)), key=natural_sort_key) or [path]  # noqa: PTH207
+    if given is None:
+        return []
+    is_one = isinstance(given, str) or is_store(given) or not isinstance(given, Iterable)
+    return [given] if is_one else list(given)

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 from daskpca import MCA
-from daskpca.api.opening import matches
 from daskpca.cli import reports
 from daskpca.cli.fitting import samples_of
 from daskpca.cli.rescue import rescuing
@@ -27,7 +26,7 @@ def mca(
     **given: Any,
 ) -> None:
     """Fit an MCA to two sources, and store it. The parameters are the options of the command."""
-    sources = [matches(given.pop(f"{side}_source")) for side in "xy"]
+    sources = [[given.pop(f"{side}_source")] for side in "xy"]
     inputs = [*sources[0], *sources[1], *weight_files(weights)]
     output, fields = setting.output(result, inputs), []
     for side, paths in zip("xy", sources, strict=True):

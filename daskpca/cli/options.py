@@ -72,9 +72,15 @@ def _selection(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) ->
         ends = _ends(value)
         if not (name and any(ends)) or len(ends) > 2 or name in labels:
             raise click.BadParameter(
-                f"{text!r} is not a coordinate's one range or label, as in lat=-30:30 or level=500."
+                f"{text!r} is not a coordinate's one range or labels, as in lat=-30:30 or "
+                "level=500,850."
             )
-        labels[name] = ends if len(ends) == 2 else value
+        if len(ends) == 2:
+            labels[name] = ends
+        elif "," in value:
+            labels[name] = [label.strip() for label in value.split(",")]
+        else:
+            labels[name] = value
     return labels
 
 
@@ -195,7 +201,7 @@ def selection(option: str, description: str) -> Any:
 
 
 sel = selection(
-    "--sel", "Take a range of a coordinate, as in lon=120:290, or one label, as in level=500."
+    "--sel", "Take a range of a coordinate, as in lon=120:290, or labels, as in level=500,850."
 )
 months = click.option(
     "--months", metavar="LIST", callback=_months, help="Take only these months, such as 12,1,2."

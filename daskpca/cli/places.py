@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from daskpca.credentials import StorageOptions
 from daskpca.inputs.files.location import Location, locate
+from daskpca.inputs.files.patterns import matches
 
 
 def check_apart(
@@ -13,8 +14,8 @@ def check_apart(
     """Refuse an output whose writing would change one of the inputs."""
     target = locate(output, options)
     for path in inputs:
-        source = locate(path, options)
-        relation = _relation(target, source)
+        relations = (_relation(target, source) for source in matches(path, options))
+        relation = next(filter(None, relations), None)
         if relation is None:
             continue
         if role != "output":

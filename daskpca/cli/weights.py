@@ -6,10 +6,8 @@ from typing import Any
 import xarray as xr
 
 from daskpca.cli.setting import Setting
-from daskpca.credentials import redacting
 from daskpca.inputs import cf
-from daskpca.inputs.files import datasets, formats
-from daskpca.inputs.files.location import locate
+from daskpca.inputs.files import datasets_in
 from daskpca.inputs.grids import areas
 from daskpca.inputs.weights import Sizes
 from daskpca.inputs.wording import listing
@@ -26,8 +24,8 @@ def open_weights(text: str | None, sources: Sequence[str], setting: Setting) -> 
     if text is None or text in _METHODS:
         return text
     name, known = text.rpartition(":")[2], []
-    for path in weight_files(text) or sources:
-        dataset = _opened(path, setting)
+    paths = weight_files(text) or sources
+    for dataset in (one for path in paths for one in datasets_in(path, setting.storage_options)):
         if name in dataset.variables:
             variable = _steady(cf.with_grid(dataset, [name])[name])
             return Sizes(variable) if areas.is_size(variable, dataset) else variable
@@ -36,13 +34,6 @@ def open_weights(text: str | None, sources: Sequence[str], setting: Setting) -> 
         f"--weights names no variable {name!r}, among {listing(dict.fromkeys(known))}. Give area, "
         "coslat, a variable of the input, or FILE:VARIABLE."
     )
-
-
-def _opened(path: str, setting: Setting) -> xr.Dataset:
-    with redacting(path, setting.storage_options):
-        source = locate(path, setting.storage_options)
-        kind = formats.identify(source)
-        return datasets.open_dataset(source, kind) if kind in ("Zarr", "NetCDF") else xr.Dataset()
 
 
 def _steady(variable: xr.DataArray) -> xr.DataArray:

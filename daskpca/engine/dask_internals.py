@@ -4,6 +4,7 @@ The rest of the engine treats a graph as a mapping of keys to opaque tasks.
 """
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,8 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 from dask.typing import Key
 
 Tasks = dict[Key, Any]
+
+_REARRANGING = re.compile(r"(getitem|transpose|concatenate|rechunk-(merge|split))-[0-9a-f]{32}")
 
 # Building graphs
 
@@ -176,6 +179,43 @@ def wrapped_arrays(array: da.Array) -> list[Any]:
     return [layer.get(name) for name, layer in layers.items() if str(name).startswith("original-")]
 
 
+def only_rearranged(array: da.Array) -> dict[str, Any]:
+    """What each ``da.from_array`` in this array's graph slices, by the name of the array it makes.
+
+    It is empty if the graph does more than to slice, turn, join and rechunk those.
+    """
+    layers = getattr(array.dask, "layers", {})
+    wrapped = {
+        name: layers[f"original-{name}"].get(f"original-{name}")
+        for name in layers
+        if f"original-{name}" in layers
+    }
+    others = [name for name in layers if str(name).removeprefix("original-") not in wrapped]
+    if annotations([array]) or not all(_REARRANGING.fullmatch(str(name)) for name in others):
+        return {}
+    return wrapped
+
+
+def blocks_of(array: da.Array, stand_ins: Mapping[str, Any]) -> list:
+    """The array's blocks in nested lists, with stand-ins for what ``only_rearranged`` has found.
+
+    Only the tasks that the blocks need are made and run.
+    """
+    keys = array.__dask_keys__()
+    tasks = convert_legacy_graph(array.dask.cull(set(dask.core.flatten(keys))).to_dict())
+    values = {f"original-{name}": stand_in for name, stand_in in stand_ins.items()}
+
+    def value_of(key: Any) -> Any:
+        if isinstance(key, list):
+            return list(map(value_of, key))
+        if key not in values:
+            task = tasks[key]
+            values[key] = task({need: value_of(need) for need in task.dependencies})
+        return values[key]
+
+    return value_of(keys)
+
+
 def mapped_function(frame: Any) -> Any:
     """What ``dd.from_map`` calls to make this frame; None if anything else has a part in it."""
     is_plain = type(frame.expr).__name__ == "FromMap" and frame.expr.operand("_partitions") is None
@@ -251,6 +291,13 @@ def count_tasks(span: str, dask_scheduler: Any) -> tuple[int, int]:
     states = found.states if found else {}
     done = sum(states.get(state, 0) for state in ("memory", "released", "forgotten"))
     return done, sum(states.values())
+
+
+def sum_metric(span: str, activity: str, dask_scheduler: Any) -> float:
+    """The total of a metric that the tasks of a span have reported."""
+    found = dask_scheduler.extensions["spans"].spans.get(span)
+    metrics = found.cumulative_worker_metrics if found else {}
+    return sum(value for key, value in metrics.items() if activity in key)
 
 
 def blame(keys: list[Key], dask_scheduler: Any) -> list[Key]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from dask.tokenize import tokenize
 from dask.utils import key_split
 
 from daskpca.engine.checksums import Witness, checksum_of
@@ -44,7 +45,7 @@ def _checksums_of(source: Source) -> Iterator[int]:
 
 
 def graph_name_of(matrix: Matrix) -> str:
-    """A digest of the names of the user's Dask arrays.
+    """A digest of the names of the user's Dask arrays, and of what other sources select.
 
     A graph with a random name has another in each run, so only its operations count.
     """
@@ -54,6 +55,8 @@ def graph_name_of(matrix: Matrix) -> str:
             layers = list(map(str, source.array.dask.layers))
             is_random = any(_RANDOM_NAME.search(layer) for layer in layers)
             names.append(sorted(map(key_split, layers)) if is_random else source.array.name)
+        else:
+            names.append(tokenize(source.derivation()))
     return digest(names)
 
 

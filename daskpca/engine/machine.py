@@ -33,6 +33,7 @@ _AMPLE_BYTES = 2**32
 # Shares of a worker's limit. It pauses at 80%, spills at 70%, and at 60% if that is Dask's values.
 _USABLE, _UNSPILLED, _KEEPABLE = 0.8, 0.67, 0.45
 _LINES_OF_A_BLOCK, _BLOCKS_IN_MEMORY = 32, 24
+_CHUNKS_AHEAD, _AHEAD_SHARE = 4, 1 / 10
 _PARCEL_BYTES = 4 * 2**20
 
 _sent: contextvars.ContextVar[list[Held]] = contextvars.ContextVar("operands")
@@ -248,6 +249,11 @@ class Machine:
     def strip_limit(self) -> int:
         """The largest strip of chunks that each thread may hold."""
         return int(min(self._spare_per_thread / 3, thresholds.most_strip_bytes))
+
+    def ahead_bytes(self, chunk_bytes: float) -> float:
+        """How much each thread may fetch before it needs it: several chunks, if there is room."""
+        wanted = max(thresholds.ahead_bytes, _CHUNKS_AHEAD * chunk_bytes)
+        return min(wanted, self._spare_per_thread * _AHEAD_SHARE)
 
     @property
     def movable_bytes(self) -> float:

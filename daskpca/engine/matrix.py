@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,12 +13,15 @@ import numpy as np
 
 from daskpca.engine import dask_internals
 from daskpca.engine.collections import with_lengths
+from daskpca.engine.fetching.costs import cost_of
+from daskpca.engine.fetching.requests import Cost, Request
 from daskpca.engine.machine import Machine
 from daskpca.engine.reading.spans import Span, spans
-from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source
+from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source, source_of
 from daskpca.engine.sources.base import Chunks, even_chunks
 from daskpca.engine.sources.kept import KeptSource
 from daskpca.engine.sources.origins import Origin
+from daskpca.engine.sources.places import places_of
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import (
     Array,
@@ -36,6 +39,7 @@ UNKNOWN_CHUNK_BYTES = 128 * 2**20
 SPARSE_DENSITY = 0.01
 """What share of a lazy sparse array is taken to be stored."""
 
+_MOST_COUNTED = 20_000  # chunks, for the cost of a read
 _PLACING = ("resources", "workers", "priority", "executor")
 
 Describe = Callable[[int, int], str]
@@ -57,6 +61,9 @@ class Matrix:
     @classmethod
     def of(cls, sources: Sequence[Source], sample_ndim: int = 1, lazy: bool = False) -> "Matrix":
         """All sources are cut along the samples as the largest one that is not in memory is."""
+        for source in sources:
+            files = source.count_stored(range(sample_ndim)) / source.chunks_per_file
+            require_within_limit(int(files), "chunks")
         own = [source.chunks(range(sample_ndim)) for source in sources]
         require_within_limit(sum(math.prod(map(len, chunks)) for chunks in own), "chunks")
         sizes = [(not source.in_memory, math.prod(source.shape)) for source in sources]
@@ -81,10 +88,12 @@ class Matrix:
     def taken(self, axis: int, places: slice | np.ndarray) -> "Matrix":
         """Some of the samples along one of their axes."""
         index = (slice(None),) * axis + (places,)
-        sources = [
-            MemorySource(source[index]) if source.in_memory else DaskSource(source.lazy(own)[index])  # type: ignore[index]
-            for source, own in zip(self.sources, self.chunks, strict=True)
-        ]
+        sources: list[Source] = []
+        for source, own in zip(self.sources, self.chunks, strict=True):
+            if source.in_memory:
+                sources.append(MemorySource(source[index]))  # type: ignore[index]
+            else:
+                sources.append(source_of(source.lazy(own)[index]))
         return Matrix.of(sources, self.sample_ndim, self.lazy)
 
     @property
@@ -205,6 +214,39 @@ class Matrix:
     @property
     def is_plain(self) -> bool:
         return all(source.is_plain for source in self.sources)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether daskpca itself fetches any of it over a network."""
+        return any(source.is_remote for source in self.sources)
+
+    @property
+    def decoded_bytes(self) -> int:
+        """The size of its largest stored chunk, of which a selection may use only a part."""
+        return max(source.decoded_bytes for source in self.sources)
+
+    @cached_property
+    def n_stored_chunks(self) -> int:
+        """How many it touches. Small ones that are asked for together count as one."""
+        if self.stream:
+            return len(self.stream.parts)
+        return sum(source.count_stored(range(self.sample_ndim)) for source in self.sources)
+
+    def cost_of_a_read(self) -> Cost:
+        """In requests and bytes. Of very many chunks, some stand for all."""
+        if self.stream:
+            return cost_of(self.stream.requests(()))
+        regions = list(itertools.product(self.row_spans, self.column_spans))
+        stride = math.ceil(self.n_stored_chunks / _MOST_COUNTED) or 1
+        while math.gcd(stride, len(self.column_spans)) > 1:  # so that every column has its turn
+            stride += 1
+        sample = regions[::stride]
+        cost = cost_of(request for region in sample for request in self._requests(*region))
+        return Cost(*(round(total * len(regions) / len(sample)) for total in cost))
+
+    def _requests(self, rows: Span, columns: Span) -> Iterator[Request]:
+        source = self.sources[columns.part]
+        return source.requests(places_of(rows.slices + columns.slices, source.shape))
 
     @property
     def stored_values(self) -> int:

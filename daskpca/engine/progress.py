@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from types import TracebackType
@@ -30,7 +31,12 @@ class Progress:
         self.counts_steps = steps > 0
         self.suspects: list[Key] = []
         """After a failure, the tasks that it may have come from."""
-        self._steps, self._steps_done, self._tick = steps, 0, tick
+        self.fetched: float = 0
+        """How many bytes its tasks have received over the network."""
+        self._began = time.monotonic()
+        self._steps = steps
+        self._steps_done = 0
+        self._tick = tick
         self._lock = threading.RLock()
         self._bar = None
         if self.shown:
@@ -43,6 +49,10 @@ class Progress:
             if self.counts_steps:
                 self._show(self._steps_done, self._steps)
 
+    def add_fetched(self, size: int) -> None:
+        with self._lock:
+            self.fetched += size
+
     def tasks_done(self, done: int, total: int) -> None:
         if not self.counts_steps:
             self._show(done, total)
@@ -54,9 +64,13 @@ class Progress:
 
     def _show(self, done: int, total: int) -> None:
         self.tick()
-        if self._bar is not None:
-            self._bar.total = total
-            self._bar.update(done - self._bar.n)
+        if self._bar is None:
+            return
+        if self.fetched:
+            rate = self.fetched / 1e6 / max(time.monotonic() - self._began, 1e-3)
+            self._bar.set_postfix_str(f"{rate:,.1f} MB/s", refresh=False)
+        self._bar.total = total
+        self._bar.update(done - self._bar.n)
 
     def __enter__(self) -> Self:
         return self

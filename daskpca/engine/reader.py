@@ -68,7 +68,8 @@ class Reader:
     ) -> "Reader":
         log = log or PassLog()
         log.reads += matrix.is_kept
-        reader = cls(Chunked(matrix, machine.threads), machine, machine.executor(), log, progress)
+        source = Chunked(matrix, machine.threads, machine.ahead_bytes(matrix.decoded_bytes))
+        reader = cls(source, machine, machine.executor(), log, progress)
         if journal is None:
             return reader
         return dataclasses.replace(

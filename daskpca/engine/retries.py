@@ -1,5 +1,6 @@
 """Tries a read again, because disks and networks fail now and then."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -13,19 +14,27 @@ T = TypeVar("T")
 RETRIES = 3
 _LONGEST_WAIT = 25  # times the first
 
+BUSY = (429, 503)
+"""HTTP's statuses with which a server asks for fewer requests."""
+_REFUSED = (401, 403)
+GONE = (404, 410)
+
 # Libraries give their failures to read every type there is, so it is the others that are listed.
 _LASTING = (
-    *(
-        BadValueError,
-        InputChangedError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        AssertionError,
-        ImportError,
-    ),
-    *(MemoryError, CancelledError, FileNotFoundError, PermissionError),
+    AssertionError,
+    AttributeError,
+    BadValueError,
+    CancelledError,
+    FileNotFoundError,
+    ImportError,
+    InputChangedError,
+    LookupError,
+    MemoryError,
+    TypeError,
 )
+_REFUSALS_OF_OBSTORE = ("PermissionDeniedError", "UnauthenticatedError")
+# How obstore and Icechunk, which are written in Rust, quote a reply.
+_QUOTED_STATUS = re.compile(r"status code: (\d{3})\b|StatusCode\((\d{3})\)")
 
 
 def waits(retries: int = RETRIES) -> list[float]:
@@ -34,12 +43,14 @@ def waits(retries: int = RETRIES) -> list[float]:
 
 
 def retried(retries: int, read: Callable[..., T], *arguments: Any) -> T:
+    """``read(*arguments)``, tried again after a failure that may pass."""
     failures = 0
     while True:
         try:
             return read(*arguments)
         except Exception as error:
-            _wait_or_raise(error, failures := failures + 1, retries)
+            failures += 1
+            _wait_or_raise(error, failures, retries)
 
 
 def resumed(batches: Callable[[], Iterator[Any]]) -> Iterator[Any]:
@@ -49,20 +60,62 @@ def resumed(batches: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         try:
             seen = 0
             for batch in batches():
-                new, seen = batch[given - seen :] if given > seen else batch, seen + len(batch)
+                new = batch[given - seen :] if given > seen else batch
+                seen += len(batch)
                 if seen > given:
                     given = seen
                     yield new
             return
         except Exception as error:
-            _wait_or_raise(error, failures := failures + 1, RETRIES)
+            failures += 1
+            _wait_or_raise(error, failures, RETRIES)
 
 
 def _wait_or_raise(error: Exception, failures: int, retries: int) -> None:
-    is_refusal = type(error) is ValueError  # and not, say, the JSONDecodeError of a short reply
-    if is_refusal or isinstance(error, _LASTING) or hasattr(error, "daskpca_tries"):
+    if is_lasting(error):
         raise error
     if failures > retries:
-        error.daskpca_tries = failures  # type: ignore[attr-defined]  # no caller tries again
+        give_up(error)
         raise error
     time.sleep(waits(retries)[failures - 1])
+
+
+def give_up(error: Exception) -> None:
+    """Mark an error, so that no caller tries again."""
+    error.daskpca_gave_up = True  # type: ignore[attr-defined]
+
+
+def is_lasting(error: Exception) -> bool:
+    """Whether another try would end in the same error."""
+    is_complaint = type(error) is ValueError  # and not, say, the JSONDecodeError of a short reply
+    if is_complaint or isinstance(error, _LASTING) or hasattr(error, "daskpca_gave_up"):
+        return True
+    return is_refused(error) or _status_of(error) in GONE
+
+
+def is_refused(error: Exception) -> bool:
+    """Whether access was denied, in the words of any cloud's client."""
+    if isinstance(error, PermissionError) or type(error).__name__ in _REFUSALS_OF_OBSTORE:
+        return True
+    is_from_gcsfs = type(error) is OSError and str(error).startswith("Forbidden: ")
+    return is_from_gcsfs or _status_of(error) in _REFUSED
+
+
+def is_busy(error: Exception) -> bool:
+    """Whether a server has asked for fewer requests."""
+    return _status_of(error) in BUSY
+
+
+def _status_of(error: BaseException) -> int:
+    """HTTP's status behind an error; 0 if there is none."""
+    for name in ("status", "status_code", "code"):  # of aiohttp, Azure and gcsfs
+        status = getattr(error, name, None)
+        if isinstance(status, int):
+            return status
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # of botocore
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    quoted = _QUOTED_STATUS.search(str(error))
+    if quoted:
+        return int(quoted[1] or quoted[2])
+    return 0 if error.__cause__ is None else _status_of(error.__cause__)

@@ -12,6 +12,7 @@ import numpy as np
 from daskpca.engine.collections import require_room
 from daskpca.engine.machine import Machine
 from daskpca.engine.matrix import Describe, Matrix
+from daskpca.engine.reading import runs
 from daskpca.engine.reading.spans import Span, spans
 from daskpca.engine.reading.strips import Chunked, Sweep, as_tile
 from daskpca.engine.sources.base import Chunks
@@ -48,8 +49,13 @@ class Expansion(Protocol):
     def __call__(self, scores: Array) -> Array: ...
 
 
-def project(matrix: Matrix, function: RowFunction, describe: Describe, machine: Machine) -> Array:
-    """The function of each sample: the sample axes, then one of its width. Lazy unless small."""
+def project(
+    matrix: Matrix, function: RowFunction, describe: Describe, machine: Machine, alone: bool = True
+) -> Array:
+    """The function of each sample: the sample axes, then one of its width. Lazy unless small.
+
+    Unless it is ``alone``, other lazy results need the same chunks, and share their tasks with it.
+    """
     if matrix.is_small:
         ((strip,), shape) = Chunked(matrix, 1).strips(Sweep()).strips, matrix.sources[0].shape
         ((tile, _, _),) = strip.read({})
@@ -57,6 +63,9 @@ def project(matrix: Matrix, function: RowFunction, describe: Describe, machine: 
         with explaining(describe):
             values = function.whole(tile)
         return values.reshape(*shape[: matrix.sample_ndim], function.width)
+    if alone and runs.suits(matrix, machine):
+        of_strip = _Explained(function, describe)
+        return runs.map_strips(matrix, of_strip, function.width, function.dtype, machine)
     if _SUMS_AT_ONCE * 8 * function.sums_per_row > max(matrix.p * matrix.itemsize, _SMALL_SUMS):
         function = _Gathering(function)
     kernel, ndim = machine.share(_Kernel(matrix, function, describe)), matrix.sample_ndim
@@ -73,6 +82,21 @@ def project(matrix: Matrix, function: RowFunction, describe: Describe, machine: 
     return da.map_blocks(
         _finish, kernel, *sums, new_axis=ndim, chunks=chunks, meta=meta, token="daskpca-scores"
     )
+
+
+class _Explained:
+    """A function of whole rows, whose errors name their place in the user's words."""
+
+    def __init__(self, function: RowFunction, describe: Describe) -> None:
+        self._function = function
+        self._describe = describe
+
+    def __call__(self, strip: Tile) -> Array:
+        with explaining(self._describe):
+            return self._function.whole(strip)
+
+    def __sizeof__(self) -> int:
+        return self._function.__sizeof__()
 
 
 def _summed(array: da.Array, part: int, ndim: int, kernel: Any, combine: Callable) -> da.Array:

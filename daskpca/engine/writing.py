@@ -14,7 +14,6 @@ import numpy as np
 
 from daskpca.engine.collections import in_batches
 from daskpca.engine.machine import Machine
-from daskpca.engine.sources import DaskSource, source_of
 from daskpca.numerics.arrays import Array, to_host
 
 T = TypeVar("T")
@@ -73,20 +72,6 @@ def blocks(
         computed = machine.compute([value for *_, value in batch], "writing", progress)
         for (_, number, region, _), values in zip(batch, computed, strict=True):
             yield number, region, values
-
-
-def cut_before(array: da.Array, axis: int, place: int) -> da.Array:
-    """The array with a chunk that starts at this place, if it comes straight from a source.
-
-    A source's chunks are joined for speed, and Dask reads a whole one for any slice of it.
-    """
-    source = source_of(array)
-    if isinstance(source, DaskSource):
-        return array
-    edges = sorted({0, place, *np.cumsum(array.chunks[axis]).tolist()})
-    chunks = list(array.chunks)
-    chunks[axis] = tuple(np.diff(edges).tolist())
-    return source.lazy(tuple(chunks))
 
 
 def _write_part(shared: tuple[Sequence[Part], Callable[[int, Iterator], T]], number: int) -> T:

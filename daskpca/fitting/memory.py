@@ -104,16 +104,33 @@ def _reading_bytes(
     if matrix.in_memory:
         return _tile_bytes(matrix, by_feature)
     if matrix.stream and not by_feature:
-        return _COPIES_OF_A_BATCH * min(thresholds.strip_bytes, matrix.chunk_bytes)
+        batch = min(thresholds.strip_bytes, matrix.chunk_bytes)
+        return _COPIES_OF_A_BATCH * batch + _fetching_bytes(matrix, machine)
     lines, length = matrix.strip_shape(by_feature)
     strip = lines * length * matrix.value_bytes / matrix.cuts(by_feature, machine.strip_limit)
     tile = _tile_bytes(matrix, by_feature, in_cache) / 8 * matrix.value_bytes
-    reading = _COPIES_WHILE_READING * matrix.chunk_bytes
+    reading = _chunk_reading_bytes(matrix, machine, matrix.chunk_bytes)
     if matrix.n_strips(not by_feature) > 1:
         reading += strip
     if 2 * strip < tile:
         reading += 2 * tile
     return reading
+
+
+def _chunk_reading_bytes(matrix: Matrix, machine: Machine, chunk_bytes: float) -> float:
+    """What one thread needs to read a chunk. All of a stored one is decoded for any part of it."""
+    decoding = _COPIES_WHILE_READING * max(chunk_bytes, matrix.decoded_bytes)
+    return decoding + _fetching_bytes(matrix, machine)
+
+
+def _fetching_bytes(matrix: Matrix, machine: Machine) -> float:
+    """What one thread has fetched ahead, for its own task and for the next."""
+    if not matrix.is_remote:
+        return 0
+    request = max(matrix.decoded_bytes, min(thresholds.request_bytes, matrix.nbytes))
+    own = max(machine.ahead_bytes(matrix.decoded_bytes), request)
+    everything = matrix.nbytes + matrix.n_stored_chunks * matrix.decoded_bytes
+    return min(own + max(own / 2, request), everything / machine.threads) + request
 
 
 def _keeping_bytes(matrix: Matrix, machine: Machine, route: Route) -> float:
@@ -122,7 +139,7 @@ def _keeping_bytes(matrix: Matrix, machine: Machine, route: Route) -> float:
     lines, length = matrix.strip_shape(route.kept_from)
     line_bytes = length * matrix.value_bytes
     strip = 0.0 if matrix.in_memory else min(lines * line_bytes, matrix.nbytes)
-    reading = _COPIES_WHILE_READING * min(matrix.chunk_bytes, strip)
+    reading = _chunk_reading_bytes(matrix, machine, min(matrix.chunk_bytes, strip))
     if matrix.stream:
         reading = strip = _reading_bytes(matrix, machine, by_feature=False)
     elif matrix.n_strips(not route.kept_from) > 1:

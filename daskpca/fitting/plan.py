@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from daskpca.engine.fetching.requests import Cost
 from daskpca.engine.machine import Room
 from daskpca.engine.matrix import SPARSE_DENSITY, UNKNOWN_CHUNK_BYTES
 from daskpca.errors import format_size
@@ -33,6 +34,10 @@ class Plan:
     kept_in_memory: int
     kept_on_disk: int
     assumptions: tuple[str, ...] = ()
+    bytes_to_fetch: int = 0
+    """Over a network, in all reads of the source. Zarr's is estimated from a few chunks' sizes."""
+    requests: int = 0
+    """How many requests that takes."""
 
     def after(self, first: "Plan", note: str) -> "Plan":
         """This plan, with the reads and the memory of another fit that comes before it."""
@@ -57,6 +62,9 @@ class Plan:
             "kept": str(Room(self.kept_in_memory, self.kept_on_disk)),
             "memory": f"at most {needed} of {available}, with {self.threads} thread(s)",
         }
+        if self.requests:
+            size = format_size(self.bytes_to_fetch)
+            lines["fetches"] = f"about {size} in {self.requests:,} requests"
         rows = [*lines.items(), *(("assumes", note) for note in self.assumptions)]
         return "\n".join(f"{name:<8} {text}" for name, text in rows)
 
@@ -69,6 +77,7 @@ def describe(estimate: Estimate) -> Plan:
     if problem.with_scores:  # they are kept in memory as far as that goes
         scores = matrix.nominal_n * problem.k * matrix.dtype.itemsize / machine.processes
         needed += max(min(scores, thresholds.kept_for_scores_bytes, available - needed), 0)
+    read = matrix.cost_of_a_read() if matrix.is_remote else Cost(0, 0)
     return Plan(
         solver=strategy.solver.name,
         reason=strategy.reason,
@@ -84,6 +93,8 @@ def describe(estimate: Estimate) -> Plan:
         kept_in_memory=int(kept.memory),
         kept_on_disk=int(kept.disk),
         assumptions=(*_assumptions(estimate), *estimate.cost.assumptions),
+        bytes_to_fetch=estimate.reads * read.bytes,
+        requests=estimate.reads * read.requests,
     )
 
 

@@ -4,12 +4,10 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.engine.writing import cut_before
 from daskpca.errors import Message, Option
 from daskpca.inputs import kind_of
 from daskpca.inputs.coords import taken
@@ -55,23 +53,7 @@ def _of_field(data: Any, sample_dims: Sequence[Hashable], earlier: Earlier) -> N
                 "and samples are appended along one dimension. Select the labels that the output "
                 "has along the other."
             )
-    return NewSamples(_taken(data, dim, places[dim]), str(dim))
-
-
-def _taken(data: Any, dim: Hashable, places: np.ndarray) -> Any:
-    """The samples at these places, in chunks that need none of the samples before them."""
-
-    def cut(field: xr.DataArray) -> xr.DataArray:
-        if dim not in field.dims or not isinstance(field.data, da.Array):
-            return field
-        values = cut_before(field.data, field.dims.index(dim), int(places[0]))
-        return field.copy(deep=False, data=values)
-
-    if isinstance(data, xr.Dataset):
-        data = data.assign({name: cut(field).variable for name, field in data.items()})
-    else:
-        data = cut(data)
-    return taken(data, {dim: places})
+    return NewSamples(taken(data, {dim: places[dim]}), str(dim))
 
 
 def _of_table(table: Any, earlier: Earlier) -> NewSamples | None:

@@ -15,6 +15,7 @@ __all__ = [
     "Inputs",
     "Place",
     "Upstream",
+    "count_fetched",
     "scratch_folder",
     "stop_if_cancelled",
 ]
@@ -28,6 +29,15 @@ def stop_if_cancelled() -> None:
         from daskpca.engine.executors import workers
 
         workers.stop_if_cancelled()
+
+
+def count_fetched(size: int) -> None:
+    """Tell the bar that a task has received so many bytes over the network."""
+    threads.count_fetched(size)
+    if "distributed.worker" in sys.modules:
+        from daskpca.engine.executors import workers
+
+        workers.count_fetched(size)
 
 
 def scratch_folder() -> Path:

@@ -123,6 +123,11 @@ def step_done() -> None:
         progress.step_done()
 
 
+def count_fetched(size: int) -> None:
+    if progress := getattr(_thread, "progress", None):
+        progress.add_fetched(size)
+
+
 def stop_if_cancelled() -> None:
     if hasattr(_thread, "over") and _thread.over.is_set():
         raise CancelledError

@@ -16,6 +16,7 @@ import cloudpickle
 import distributed
 from dask.typing import Key
 from distributed import Client, Future
+from distributed.metrics import context_meter
 
 from daskpca.engine import dask_internals
 from daskpca.engine.executors import connection
@@ -39,6 +40,7 @@ _POLL_SECONDS = 0.25
 _COUNT_SECONDS = 5
 _PAUSED_SECONDS = 24 * 3600  # for a worker to have room for an operand
 _TASKS_OF_A_THREAD, _TASKS_TO_GROW_FOR = 4, 64
+_FETCHED = "daskpca-fetched"
 _MOST_GATHERED = 8  # summaries; more are first merged between workers
 
 
@@ -257,6 +259,9 @@ class _Work:
             counts = self._client.run_on_scheduler(
                 dask_internals.count_tasks, self._span, callback_timeout=_COUNT_SECONDS
             )
+            self._progress.fetched = self._client.run_on_scheduler(
+                dask_internals.sum_metric, self._span, _FETCHED, callback_timeout=_COUNT_SECONDS
+            )
             self._progress.tasks_done(*counts)
 
 
@@ -271,6 +276,11 @@ def stop_if_cancelled() -> None:
     worker = connection.this_worker()
     if worker and dask_internals.is_cancelled(worker):
         raise distributed.Reschedule  # not an error, since the task may be wanted again by now
+
+
+def count_fetched(size: int) -> None:
+    """As one of Dask's fine performance metrics, which reach the scheduler with each heartbeat."""
+    context_meter.digest_metric(_FETCHED, size, "bytes")
 
 
 def scratch_folder() -> Path | None:

@@ -158,7 +158,9 @@ class Exchange:
         ends: list[Key] = []
         for number, some in enumerate(self._rounds(hands, slots)):
             # A round waits for an earlier one, or parcels would pile up behind a slow worker.
-            waits = len(self._places) > 1 and number >= _ROUNDS_UNDER_WAY
+            # And a relay counts on the order of the tasks.
+            in_order = len(self._places) > 1 or some[0].leg is not None
+            waits = in_order and number >= _ROUNDS_UNDER_WAY
             ends.append(self._round(some, (ends[number - _ROUNDS_UNDER_WAY],) if waits else ()))
         done = self._add("round", Call(_nothing, tuple(ends)))
         keys = []

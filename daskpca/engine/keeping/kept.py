@@ -16,7 +16,7 @@ from daskpca.engine.keeping.store import Allowance, NoRoomError
 from daskpca.engine.machine import Machine, Room
 from daskpca.engine.pass_log import PassLog
 from daskpca.engine.progress import Progress
-from daskpca.engine.reading.dealing import Hand, Lines, Read, Strip, Strips, deal
+from daskpca.engine.reading.dealing import Hand, Lines, Read, Strip, Strips, deal, in_relay
 from daskpca.engine.reading.strips import Chunked, Sweep
 from daskpca.errors import InputChangedError, LostDataError
 from daskpca.numerics.arrays import is_sparse
@@ -187,8 +187,8 @@ class Kept:
         if (change := self.change) is None:
             return list(strips)
         return [
-            Strip(_Changed(read, self._form, change), (*needs, change), future)
-            for read, needs, future in strips
+            Strip(_Changed(read, self._form, change), (*needs, change), future, wants)
+            for read, needs, future, wants in strips
         ]
 
     @property
@@ -205,7 +205,7 @@ class Kept:
         hands = deal(strips, self._executor, slots, self._bundle_bytes(len(slots)))
         form = self._form
         allowance, calls = self._allowance(self._how.room), []
-        for hand in hands:
+        for hand in in_relay(hands, self._executor):
             # A masked strip may be far smaller. What Dask has made already is worth a try anyway.
             size = len(hand.strips) * strips.strip_bytes
             least = 0 if strips.upstream.computes else size / 2
@@ -242,6 +242,7 @@ class Kept:
                 targets[place] = executor.put(
                     Target(cutting, owner, allowance, form.by_feature), place
                 )
+            hands = in_relay(hands, executor, are_pinned=True)
             graph, keys = Exchange(form, targets).graph(hands, slots, strips.upstream, count)
             with self._progress(label, len(strips.strips)) as progress:
                 bundles = executor.hold(graph, keys, progress)

@@ -4,7 +4,8 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from dask.typing import Key
@@ -13,6 +14,8 @@ from daskpca.engine import dask_internals
 from daskpca.engine.checksums import NO_CHECKSUM, Checksum
 from daskpca.engine.executors import Call, Executor, Held, Inputs, Place, Upstream
 from daskpca.engine.executors.threads import step_done
+from daskpca.engine.fetching.lookahead import Fetching, Lookahead, Relay, served
+from daskpca.engine.fetching.requests import Request
 from daskpca.numerics.tiles import Tile
 from daskpca.thresholds import thresholds
 
@@ -29,6 +32,13 @@ class Read(NamedTuple):
     """With those that were left out for having no data."""
 
 
+class Wants(NamedTuple):
+    """What a strip asks of a network."""
+
+    requests: Callable[[], Iterable[Request]]
+    how: Fetching
+
+
 class Strip(NamedTuple):
     """How a task gets some whole lines: all at once, or batch by batch if they are many."""
 
@@ -36,6 +46,7 @@ class Strip(NamedTuple):
     needs: tuple[Key | Held, ...] = ()
     future: Any = None
     """That of the value which it is made from, if it is on a worker already."""
+    wants: Wants | None = None
 
 
 class Strips(NamedTuple):
@@ -69,41 +80,81 @@ class Strips(NamedTuple):
         )
 
 
+class Leg(NamedTuple):
+    """A task's part in a relay, where each starts the first requests of one that follows it."""
+
+    relay: Held
+    number: int
+    next_number: int
+    next_wants: list[Wants]
+
+
 class Hand(NamedTuple):
     """The strips that one task is dealt, and where it should run."""
 
     strips: Sequence[Strip]
     place: Place
+    leg: Leg | None = None
+
+    @property
+    def wants(self) -> list[Wants]:
+        return [strip.wants for strip in self.strips if strip.wants]
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Call:
         """The call of ``function(*arguments, lines, inputs)``. It needs each held argument."""
-        lines = Lines([strip.read for strip in self.strips])
+        lines = Lines([strip.read for strip in self.strips], self.wants, self.leg)
         held = [argument for argument in arguments if isinstance(argument, Held)]
+        if self.leg:
+            held.append(self.leg.relay)
         needs = dict.fromkeys([*held, *(need for strip in self.strips for need in strip.needs)])
         return Call(functools.partial(function, *arguments, lines), tuple(needs), self.place)
 
 
 class Lines:
-    """Reads some strips inside a task."""
+    """Reads some strips inside a task, while their bytes are fetched ahead."""
 
-    def __init__(self, reads: list[Callable[[Inputs], Iterator[Read]]]) -> None:
+    def __init__(
+        self,
+        reads: list[Callable[[Inputs], Iterator[Read]]],
+        wants: Sequence[Wants] = (),
+        leg: Leg | None = None,
+    ) -> None:
         self._reads = reads
+        self._wants = wants
+        self._leg = leg
 
     def tiles(self, inputs: Inputs, tally: "Tally") -> Iterator[Tile]:
         """Their lines, as rows."""
-        for read in self._reads:
-            for lines, checksum, count in read(inputs):
-                tally.checksum += checksum
-                tally.n_lines += count
-                if lines is not None:
-                    yield lines
-                del lines  # not kept alive while the next are read
-            step_done()
+        with closing(self._lookahead(inputs)) as lookahead:
+            for read in self._reads:
+                for lines, checksum, count in served(lookahead, read(inputs)):
+                    tally.checksum += checksum
+                    tally.n_lines += count
+                    if lines is not None:
+                        yield lines
+                    del lines  # not kept alive while the next are read
+                step_done()
+
+    def _lookahead(self, inputs: Inputs) -> Lookahead:
+        if self._leg is None:
+            return _lookahead_for(self._wants)
+        relay = self._leg.relay.of(inputs)
+        lookahead = relay.begin(self._leg.number) or _lookahead_for(self._wants)
+        following = functools.partial(_lookahead_for, self._leg.next_wants)
+        lookahead.after_last_start(
+            functools.partial(relay.prepare, self._leg.next_number, following)
+        )
+        return lookahead
 
     def results(self, inputs: Inputs) -> Iterator[Any]:
         """What they give, for strips that stand for other work than reading."""
         for read in self._reads:
             yield from read(inputs)
+
+
+def _lookahead_for(wants: Sequence[Wants]) -> Lookahead:
+    plan = (request for one in wants for request in one.requests())
+    return Lookahead(plan, wants[0].how if wants else Fetching(0))
 
 
 class Tally:
@@ -138,6 +189,25 @@ def deal(
         groups = [own[i::count] for i in range(count)] if strips.at_hand else _runs(own, count)
         hands += map(Hand, groups, itertools.cycle(threads))
     return hands
+
+
+def in_relay(hands: list[Hand], executor: Executor, are_pinned: bool = False) -> list[Hand]:
+    """Let each task start the first requests of the next in its place, which then need not wait.
+
+    That is in vain where Dask may run the next one on another worker.
+    """
+    stay = are_pinned or not executor.may_lose
+    if not (stay and any(hand.wants for hand in hands)):
+        return hands
+    slots, linked = executor.slots(), list(hands)
+    for place in {hand.place for hand in hands}:
+        relay = executor.put(Relay(), place)
+        numbers = [number for number, hand in enumerate(hands) if hand.place == place]
+        for number, later in itertools.zip_longest(numbers, numbers[slots.count(place) :]):
+            wants = [] if later is None else hands[later].wants
+            leg = Leg(relay, number, number if later is None else later, wants)
+            linked[number] = hands[number]._replace(leg=leg)
+    return linked
 
 
 def _task_count(strips: Strips, n_strips: int, most_bytes: float) -> int:

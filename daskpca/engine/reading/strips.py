@@ -15,13 +15,17 @@ from daskpca.engine import dask_internals
 from daskpca.engine.checksums import NO_CHECKSUM, Checksum, Witness, checksum_of, varies
 from daskpca.engine.executors import Inputs, Upstream, stop_if_cancelled
 from daskpca.engine.executors.base import new_name
+from daskpca.engine.fetching.lookahead import Fetching
+from daskpca.engine.fetching.requests import Request
 from daskpca.engine.matrix import Matrix
-from daskpca.engine.reading.dealing import Read, Strip, Strips
+from daskpca.engine.reading.dealing import Read, Strip, Strips, Wants
 from daskpca.engine.reading.recipes import ChunkGraph
 from daskpca.engine.reading.spans import Span, whole_span
 from daskpca.engine.retries import RETRIES, resumed, retried
 from daskpca.engine.sources import DaskSource, Source
+from daskpca.engine.sources.batches import Part, RemotePart
 from daskpca.engine.sources.origins import FileVersion, noting_versions
+from daskpca.engine.sources.places import Region, places_of
 from daskpca.errors import InputChangedError
 from daskpca.numerics.arrays import Array, as_matrix, empty_like
 from daskpca.numerics.tiles import Tile
@@ -43,9 +47,11 @@ class Sweep(NamedTuple):
 class Chunked:
     """A matrix as strips. The graph of a Dask array is taken apart once, for all passes."""
 
-    def __init__(self, matrix: Matrix, threads: int) -> None:
+    def __init__(self, matrix: Matrix, threads: int, ahead_bytes: float = 0.0) -> None:
+        """``ahead_bytes`` is how much each task may fetch before it needs it."""
         self.matrix = matrix
         self._threads = threads
+        self._ahead_bytes = ahead_bytes
 
     @functools.cached_property
     def _graph(self) -> ChunkGraph | None:
@@ -57,21 +63,31 @@ class Chunked:
 
     def strips(self, sweep: Sweep) -> Strips:
         matrix, graph = self.matrix.split(sweep.by_feature, self._threads), self._graph
+        how = Fetching(self._ahead_bytes, sweep.witness)
         if matrix.stream and not sweep.by_feature:
-            parts = zip(matrix.stream.parts, matrix.row_spans, strict=True)
-            streamed = [Strip(_Streamed(*part, sweep)) for part in parts]
+            streamed = [
+                Strip(_Streamed(part, span, sweep), wants=_wants_of_part(part, how))
+                for part, span in zip(matrix.stream.parts, matrix.row_spans, strict=True)
+            ]
             return Strips(streamed, matrix.nbytes / len(streamed))
 
         pieces = _Pieces(matrix, graph, sweep)
         lines, length = matrix.strip_shape(sweep.by_feature)
         across = whole_span(length)
-        strips = [_strip(own, across, matrix.dtype) for own in pieces.of_each_strip()]
+        strips = [_strip(own, across, matrix.dtype, how) for own in pieces.of_each_strip()]
         size = lines * length * matrix.value_bytes / sweep.cuts
         chunks_each = matrix.n_strips(not sweep.by_feature)
         if graph is None:
             return Strips(strips, size, chunks_each)
         upstream = Upstream(pieces.tasks, graph.shares_work, graph.annotated)
         return Strips(strips, size, chunks_each, upstream, _most_waiting(graph, strips))
+
+    def of_rows(self, rows: list[Span]) -> list[Strip]:
+        """Some strips of whole rows, of a matrix that has no Dask graph."""
+        matrix, how = self.matrix, Fetching(self._ahead_bytes)
+        pieces, across = _Pieces(matrix, None, Sweep()), whole_span(matrix.p)
+        each = ([pieces.piece(row, column) for column in matrix.column_spans] for row in rows)
+        return [_strip(own, across, matrix.dtype, how) for own in each]
 
     def witnessing(self, chunks: list[tuple[int, int]]) -> Strips:
         """Strips that each read one of these chunks, and give its witness."""
@@ -80,9 +96,10 @@ class Chunked:
             every = self.strips(sweep)
             return every._replace(strips=[every.strips[row] for row, _ in chunks])
         pieces, strips = _Pieces(matrix, graph, sweep), []
+        how = Fetching(self._ahead_bytes, with_versions=True)
         for row, column in chunks:
             piece = pieces.piece(matrix.row_spans[row], matrix.column_spans[column])
-            strips.append(_strip([piece], piece.across, matrix.dtype))
+            strips.append(_strip([piece], piece.across, matrix.dtype, how))
         if graph is None:
             return Strips(strips, matrix.chunk_bytes)
         upstream = Upstream(pieces.tasks, graph.shares_work, graph.annotated)
@@ -104,6 +121,8 @@ class _Piece(NamedTuple):
     across: Span
     needs: tuple[Key, ...] = ()
     future: Any = None
+    remote: tuple[Source, Region] | None = None
+    """What it takes from a source that is read over a network."""
 
 
 class _Pieces:
@@ -124,8 +143,12 @@ class _Pieces:
         graph, across = self._graph, rows if self._sweep.by_feature else columns
         if graph is None:
             source, region = self._matrix.sources[columns.part], rows.slices + columns.slices
+            if len(source.origins) > 1:  # so that a task does not carry all the other files
+                source = source.selected(places_of(region, source.shape))
+                region = tuple(slice(0, size) for size in source.shape)
             load = functools.partial(retried, RETRIES, _region, source, region)
-            return _Piece(functools.partial(_cut, load, rows, columns, self._sweep), across)
+            read = functools.partial(_cut, load, rows, columns, self._sweep)
+            return _Piece(read, across, remote=(source, region) if source.is_remote else None)
 
         recipe = graph.recipe(columns.part, rows.index + columns.index)
         load = functools.partial(retried, graph.retries, recipe.load)
@@ -139,10 +162,21 @@ class _Pieces:
         return _Piece(functools.partial(_given, key), across, (key,))
 
 
-def _strip(pieces: list[_Piece], across: Span, dtype: np.dtype) -> Strip:
+def _strip(pieces: list[_Piece], across: Span, dtype: np.dtype, how: Fetching) -> Strip:
     needs = tuple(key for piece in pieces for key in piece.needs)
     reads = tuple((piece.read, piece.across) for piece in pieces)
-    return Strip(_Joined(reads, across, dtype), needs, pieces[0].future)
+    remote = [piece.remote for piece in pieces if piece.remote]
+    wants = Wants(functools.partial(_requests, remote), how) if remote else None
+    return Strip(_Joined(reads, across, dtype), needs, pieces[0].future, wants)
+
+
+def _requests(regions: list[tuple[Source, Region]]) -> Iterator[Request]:
+    for source, region in regions:
+        yield from source.requests(places_of(region, source.shape))
+
+
+def _wants_of_part(part: Part, how: Fetching) -> Wants | None:
+    return Wants(part.requests, how) if isinstance(part, RemotePart) else None
 
 
 @dataclass(frozen=True)

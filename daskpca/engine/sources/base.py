@@ -1,15 +1,19 @@
 """What the engine needs of an array: its shape, its chunks, and any region on request."""
 
 import abc
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
+from daskpca.engine.fetching.requests import Request
 from daskpca.engine.retries import RETRIES, retried
+from daskpca.engine.sources import places as arithmetic
 from daskpca.engine.sources.origins import Origin
+from daskpca.engine.sources.places import Lengths, Places, Region, everywhere, places_of
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import Array, take_columns
 from daskpca.thresholds import thresholds
@@ -18,9 +22,8 @@ _MOST_JOINED = 4096  # stored chunks, each of which takes memory to find
 
 Chunks = tuple[tuple[int, ...], ...]
 """The lengths of the chunks along each axis, as Dask gives them."""
-StoredChunk = Sequence[int | tuple[int, ...]]
+StoredChunk = Sequence[Lengths]
 """For each axis the length of the stored chunks or, where they differ, the length of each."""
-Region = tuple[slice, ...]
 Axes = Sequence[int | None]
 """For each axis of a new array, which of the source's it is; None adds one of length 1."""
 
@@ -36,6 +39,12 @@ class Source(abc.ABC):
     """Whether a region costs nothing, so that any chunking will do."""
     is_plain = False
     """Whether reading it again is as quick as reading a copy from a scratch file."""
+    is_remote = False
+    """Whether its bytes come over a network, so that it has ``requests``."""
+    decoded_bytes: int = 0
+    """The size of its largest stored chunk, all of which is decoded for any part of it."""
+    chunks_per_file: float = math.inf
+    """How many stored chunks share a file, where there are many files for one array."""
 
     origins: Sequence[Origin] = ()
     """Where its values are stored, as far as that is known."""
@@ -61,28 +70,69 @@ class Source(abc.ABC):
             return self.dtype.itemsize
         return max(self.density * (self.dtype.itemsize + 4), 1e-6)
 
+    def take(self, places: Places) -> Array:
+        """The values at any places. Scattered ones are read a chunk at a time."""
+        if all(isinstance(line, range) for line in places):
+            return self[tuple(slice(line.start, line.stop) for line in places)]  # type: ignore[union-attr]
+        out = np.empty(tuple(map(len, places)), self.dtype)
+        chunk = self._joined_chunk([0])
+        for parts in itertools.product(*map(arithmetic.overlaps, places, chunk)):
+            box, within = [], []
+            for part, lengths in zip(parts, chunk, strict=True):
+                extent = arithmetic.extent_of(part.in_chunk)
+                box.append(arithmetic.shifted(extent, arithmetic.start_of(part.chunk, lengths)))
+                within.append(arithmetic.shifted(part.in_chunk, -extent.start))
+            values = np.ma.filled(self.take(tuple(box)), np.nan)
+            wanted = tuple(part.in_wanted for part in parts)
+            arithmetic.put_places(out, wanted, arithmetic.take_places(values, tuple(within)))
+        return out
+
+    def requests(self, places: Places) -> Iterator[Request]:
+        """What taking these places asks of a network, in the order in which it needs that."""
+        return iter(())
+
+    def derivation(self) -> object:
+        """How its values come from those of its origins, for Dask's ``tokenize``."""
+        return None
+
+    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
+        """The smallest chunks in which nothing is read twice."""
+        one_sample = [1 if axis in sample_axes else size for axis, size in enumerate(self.shape)]
+        return self.stored_chunk or one_sample
+
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
         """Whole stored chunks, joined along the samples, because each read has its overhead."""
-        one_sample = [1 if axis in sample_axes else size for axis, size in enumerate(self.shape)]
-        chunk = list(self.stored_chunk or one_sample)
+        chunk = self._joined_chunk(sample_axes)
+        require_within_limit(count_chunks(self.shape, chunk), "chunks")
+        return tuple(map(lengths_along, self.shape, chunk))
+
+    def count_stored(self, sample_axes: Sequence[int]) -> int:
+        """How many stored chunks it touches. Small ones that are fetched together count as one."""
+        return count_chunks(self.shape, self.grain(sample_axes)) if self.decoded_bytes else 0
+
+    def _joined_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
+        chunk = list(self.grain(sample_axes))
         strip = list(self.shape)
         for axis in sample_axes:
-            strip[axis] = min(_longest(chunk[axis]), self.shape[axis])
+            strip[axis] = min(longest(chunk[axis]), self.shape[axis])
         for axis in reversed(sample_axes):
             count = thresholds.strip_bytes // max(1, int(math.prod(strip) * self.value_bytes))
-            if self.stored_chunk:
+            if self.stored_chunk or self.decoded_bytes:
                 count = min(count, _MOST_JOINED)
             count = max(count, 1)
             chunk[axis] = _joined(chunk[axis], count)
-            strip[axis] *= count
-        require_within_limit(count_chunks(self.shape, chunk), "chunks")
-        return tuple(map(_lengths, self.shape, chunk))
+            strip[axis] = min(strip[axis] * count, self.shape[axis])
+        return chunk
+
+    def selected(self, places: Places) -> "Source":
+        """The source with only these places. Nothing is read."""
+        return View(self, places, range(self.ndim))
 
     def arranged(self, axes: Axes) -> "Source":
-        """The source with its axes in another order."""
+        """The source with its axes in another order. One of length 1 may be left out."""
         if list(axes) == list(range(self.ndim)):
             return self
-        return _Arranged(self, axes)
+        return View(self, everywhere(self.shape), axes)
 
     def with_columns(self, columns: np.ndarray) -> "Source":
         """Only these columns of a matrix, which are in ascending order."""
@@ -94,6 +144,24 @@ class Source(abc.ABC):
         """The source as a Dask array."""
         options = {"name": False, "asarray": False, "fancy": False, "meta": self.meta}
         return da.from_array(self, chunks, getitem=_read, **options)
+
+    def _read_like(self, *sources: "Source") -> None:
+        """Take over how these sources are stored, for one that reads from them."""
+        self.is_plain = all(source.is_plain for source in sources)
+        self.is_remote = any(source.is_remote for source in sources)
+        self.chunks_per_file = min(source.chunks_per_file for source in sources)
+        self.decoded_bytes = max(source.decoded_bytes for source in sources)
+        self.origins = tuple(dict.fromkeys(one for source in sources for one in source.origins))
+
+
+class ScatteredSource(Source):
+    """A source that takes scattered places as readily as it reads a region."""
+
+    def __getitem__(self, region: Region) -> Array:
+        return self.take(places_of(region, self.shape))
+
+    @abc.abstractmethod
+    def take(self, places: Places) -> Array: ...
 
 
 def _read(source: Source, region: Region, **_: Any) -> Array:
@@ -115,42 +183,97 @@ def even_chunks(size: int, chunk: int) -> tuple[int, ...]:
     return (*lengths, rest) if rest or not size else lengths
 
 
-def _lengths(size: int, length: int | tuple[int, ...]) -> tuple[int, ...]:
-    return length if isinstance(length, tuple) else even_chunks(size, length)
+def lengths_along(size: int, lengths: Lengths) -> tuple[int, ...]:
+    """The length of each of an axis's chunks."""
+    return lengths if isinstance(lengths, tuple) else even_chunks(size, lengths)
 
 
-def _longest(length: int | tuple[int, ...]) -> int:
-    return max(length) if isinstance(length, tuple) else length
+def longest(lengths: Lengths) -> int:
+    return max(lengths) if isinstance(lengths, tuple) else lengths
 
 
-def _joined(length: int | tuple[int, ...], count: int) -> int | tuple[int, ...]:
-    """The length, or the lengths, of chunks that each join ``count`` of an axis's."""
-    if isinstance(length, tuple):
-        return tuple(sum(length[at : at + count]) for at in range(0, len(length), count))
-    return length * count
+def _joined(lengths: Lengths, count: int) -> Lengths:
+    """Of chunks that join an axis's, until they are ``count`` times as long as its longest."""
+    if isinstance(lengths, int):
+        return lengths * count
+    most = count * max(lengths)
+    joined = [0]
+    for length in lengths:
+        if joined[-1] + length > most:
+            joined.append(0)
+        joined[-1] += length
+    return tuple(joined)
 
 
 def arrange(array: Array, axes: Axes) -> Array:
-    """The array with its axes in another order."""
-    moved = array.transpose([axis for axis in axes if axis is not None])
-    new_axes = tuple(None if axis is None else slice(None) for axis in axes)
-    return moved[new_axes] if None in axes else moved
+    """The array with its axes in another order, and without those of length 1 that are left out."""
+    if list(axes) == list(range(array.ndim)):
+        return array
+    kept = [axis for axis in axes if axis is not None]
+    dropped = [axis for axis in range(array.ndim) if axis not in kept]
+    moved = array.transpose([*kept, *dropped])
+    if not dropped and None not in axes:
+        return moved
+    return moved[*(None if axis is None else slice(None) for axis in axes), *(0 for _ in dropped)]
 
 
-class _Arranged(Source):
-    def __init__(self, source: Source, axes: Axes) -> None:
-        self._source = source
-        self._axes = axes
-        self.shape = tuple(1 if axis is None else source.shape[axis] for axis in axes)
+class View(ScatteredSource):
+    """Some places of a source, with the axes in any order. It costs nothing for the others."""
+
+    def __init__(self, source: Source, places: Places, axes: Axes) -> None:
+        self.source = source
+        self.places = places
+        self.axes = tuple(axes)
+        self.shape = tuple(1 if axis is None else len(places[axis]) for axis in axes)
         self.dtype = source.dtype
+        self.density = source.density
         self.is_plain = source.is_plain
+        self.is_remote = source.is_remote
+        self.decoded_bytes = source.decoded_bytes
+        self.chunks_per_file = source.chunks_per_file
         self.origins = source.origins
-        if source.stored_chunk:
-            self.stored_chunk = [1 if axis is None else source.stored_chunk[axis] for axis in axes]
 
-    def __getitem__(self, region: Region) -> Array:
-        own = tuple(region[self._axes.index(axis)] for axis in range(self._source.ndim))
-        return arrange(self._source[own], self._axes)
+    @property
+    def meta(self) -> Array:
+        return super().meta if self.density is None else self.source.meta
+
+    def take(self, places: Places) -> Array:
+        values = arrange(self.source.take(self._in_source(places)), self.axes)
+        for own, (axis, line) in enumerate(zip(self.axes, places, strict=True)):
+            if axis is None and len(line) != 1:
+                values = values.repeat(len(line), own)
+        return values
+
+    def requests(self, places: Places) -> Iterator[Request]:
+        return self.source.requests(self._in_source(places))
+
+    def derivation(self) -> object:
+        return self.source.derivation(), self.places, self.axes
+
+    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
+        samples = [self.axes[own] for own in sample_axes]
+        inner = self.source.grain([axis for axis in samples if axis is not None])
+        return [
+            1 if axis is None else arithmetic.lengths_within(self.places[axis], inner[axis])
+            for axis in self.axes
+        ]
+
+    def selected(self, places: Places) -> Source:
+        pairs = zip(self.axes, places, strict=True)
+        if any(axis is None and len(line) != 1 for axis, line in pairs):
+            return super().selected(places)
+        return self.source.selected(self._in_source(places)).arranged(self.axes)
+
+    def arranged(self, axes: Axes) -> Source:
+        own = [None if axis is None else self.axes[axis] for axis in axes]
+        return View(self.source, self.places, own)
+
+    def _in_source(self, places: Places) -> Places:
+        inner = list(self.places)
+        for axis, line in zip(self.axes, places, strict=True):
+            if axis is not None:
+                inner[axis] = arithmetic.picked(inner[axis], line)
+        return tuple(inner)
 
 
 class _Columns(Source):
@@ -159,15 +282,22 @@ class _Columns(Source):
         self._columns = columns
         self.shape = (source.shape[0], len(columns))
         self.dtype = source.dtype
-        self.is_plain = source.is_plain
-        self.origins = source.origins
         self.density = source.density
+        self._read_like(source)
 
     def __getitem__(self, region: Region) -> Array:
         wanted = self._columns[region[1]]
-        first = wanted.min(initial=self._source.shape[1])
-        last = wanted.max(initial=0)
-        return take_columns(self._source[region[0], slice(first, last + 1)], wanted - first)
+        extent = arithmetic.extent_of(wanted) if len(wanted) else range(0)
+        values = self._source[region[0], slice(extent.start, extent.stop)]
+        return take_columns(values, wanted - extent.start)
+
+    def requests(self, places: Places) -> Iterator[Request]:
+        rows, columns = places
+        extent = arithmetic.extent_of(arithmetic.picked(self._columns, columns))
+        return self._source.requests((rows, extent))
+
+    def derivation(self) -> object:
+        return self._source.derivation(), self._columns
 
     @property
     def meta(self) -> Array:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,24 @@ import dask
 import dask.array as da
 import numpy as np
 
+from daskpca.engine.fetching.requests import Request
 from daskpca.engine.machine import Machine
 from daskpca.engine.sources.base import Chunks, Region, Source
 from daskpca.engine.sources.origins import Origin
+from daskpca.engine.sources.places import Places
 
 Part = Callable[[], Iterator[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class RemotePart:
+    """A part whose bytes come over a network, and so are worth fetching ahead."""
+
+    batches: Callable[[], Iterator[Any]]
+    requests: Callable[[], Iterable[Request]]
+
+    def __call__(self) -> Iterator[Any]:
+        return self.batches()
 
 
 @dataclass(eq=False)
@@ -32,6 +45,13 @@ class BatchSource(Source):
 
     def __post_init__(self) -> None:
         self.shape = (sum(self.lengths), self.width)
+        self.is_remote = any(isinstance(part, RemotePart) for part in self.parts)
+
+    def requests(self, places: Places) -> Iterator[Request]:
+        """Those of all its parts, which are never read but as a whole."""
+        for part in self.parts:
+            if isinstance(part, RemotePart):
+                yield from part.requests()
 
     def __getitem__(self, region: Region) -> np.ndarray:
         starts, found = [0, *itertools.accumulate(self.lengths)], []

@@ -1,13 +1,26 @@
 """How the bytes of one stored chunk become its values, wherever those bytes came from."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from daskpca.numerics import buffers
 
 _SENTINEL = 0xA5  # a byte in which few numbers end, and no customary fill value
+
+
+class Coding(Protocol):
+    @property
+    def dtype(self) -> np.dtype:
+        """With the byte order in which it decodes."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether decoding is no more than a copy."""
+
+    def decode(self, content: np.ndarray, out: np.ndarray) -> None:
+        """Fill ``out``, a C-contiguous array of the chunk's shape and this type."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +34,11 @@ class ChunkCoding:
     shuffled: bool = False
     """Whether the first bytes of all the values come first, then their second bytes, and so on."""
 
+    @property
+    def is_plain(self) -> bool:
+        return self.codec is None
+
     def decode(self, content: np.ndarray, out: np.ndarray) -> None:
-        """Fill ``out``, a C-contiguous array of the chunk's shape and this type."""
         out_bytes = out.reshape(-1).view(np.uint8)
         if not self.shuffled:
             self._decompress(content, out_bytes)

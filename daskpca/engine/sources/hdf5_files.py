@@ -1,55 +1,110 @@
-"""A deflated dataset of an HDF5 or NetCDF-4 file, read without the library's single thread."""
+"""A dataset of an HDF5 or NetCDF-4 file, read without the library's single thread."""
 
 import math
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numcodecs
 import numpy as np
 
+from daskpca.engine.fetching.clients import ByteRange
+from daskpca.engine.fetching.requests import Ranges, Request
 from daskpca.engine.sources.base import count_chunks
 from daskpca.engine.sources.chunk_coding import ChunkCoding
-from daskpca.engine.sources.direct import ByteRange, ChunkIndex, DirectSource
-from daskpca.engine.sources.origins import LocalOrigin
+from daskpca.engine.sources.direct import ChunkIndex, DirectSource
+from daskpca.engine.sources.origins import LocalOrigin, StoredOrigin
 from daskpca.errors import require
 from daskpca.limits import MOST
 
 # HDF5's numbers for its filters.
 _DEFLATE = 1
 _SHUFFLE = 2
+_KNOWN_FILTERS: list[list[int]] = [[], [_DEFLATE], [_SHUFFLE, _DEFLATE]]
+
+_SLAB_BYTES = 2**18  # of the pieces in which a contiguous dataset is read
 
 # A chunk's entry in the table of a dataset's chunks. One that was never written has size 0.
 _ENTRY = np.dtype([("offset", np.int64), ("size", np.int64), ("skipped_filters", np.uint32)])
 
 
 class Hdf5Source(DirectSource):
-    @classmethod
-    def of(cls, dataset: Any) -> "Hdf5Source | None":
-        """The direct route to an h5py dataset; None if its layout needs the library's."""
+    """A chunked dataset. It holds the table of its chunks, and nothing of the library's."""
+
+    @staticmethod
+    def of(dataset: Any, origin: StoredOrigin | None = None) -> "Hdf5Source | None":
+        """The direct route to an h5py dataset; None if the library's is needed, or is as quick.
+
+        ``origin`` is that of a dataset in a remote file.
+        """
         coding = _coding(dataset)
-        if coding is None or not _chunks_can_be_listed(dataset):
+        if coding is None or (coding.is_plain and origin is None):
+            return None
+        # Releases of HDF5 differ on whether the offsets count a user block.
+        if dataset.file.userblock_size or not dataset.size or not dataset.ndim:
+            return None
+        origin = origin or LocalOrigin(dataset.file.filename, dataset.name)
+        if dataset.chunks is None:
+            return None if dataset.id.get_offset() is None else _Contiguous(dataset, origin, coding)
+        if not _chunks_can_be_listed(dataset):
             return None
         table = _chunk_table(dataset)
-        if table["skipped_filters"].any() or _may_have_unfiltered_edges(dataset, table):
+        if table["skipped_filters"].any():
             return None
-        return cls(dataset, coding, table)
+        if not coding.is_plain and _may_have_unfiltered_edges(dataset, table):
+            return None
+        return Hdf5Source(dataset, origin, coding, dataset.chunks, table)
 
-    def __init__(self, dataset: Any, coding: ChunkCoding, table: np.ndarray) -> None:
-        super().__init__(dataset.shape, dataset.chunks, coding)
-        self._path = Path(dataset.file.filename).absolute()
+    def __init__(
+        self,
+        dataset: Any,
+        origin: StoredOrigin,
+        coding: ChunkCoding,
+        chunk_shape: tuple[int, ...],
+        table: np.ndarray,
+    ) -> None:
+        super().__init__(origin, coding, dataset.shape, chunk_shape, dataset.shape)
         self._table = table
-        self.origins = (LocalOrigin(self._path, dataset.name),)
         self._fill_value = fill_value_of(dataset)
 
-    def locate(self, index: ChunkIndex) -> ByteRange | None:
-        self.origins[0].will_read()
-        entry = self._table[index]
-        if not entry["size"]:
-            return None
-        return ByteRange(self._path, int(entry["offset"]), int(entry["size"]))
+    def file_of(self, index: ChunkIndex) -> str:
+        return ""
+
+    def request(self, key: str, indexes: Sequence[ChunkIndex]) -> Request:
+        ranges = tuple(map(self._locate, indexes))
+        size = sum(part.size for part in ranges if part)
+        return Ranges(self.origin.client, self.origin.address(key), size, ranges)
 
     def fill_value(self, index: ChunkIndex) -> Any:
         return self._fill_value
+
+    def _locate(self, index: ChunkIndex) -> ByteRange | None:
+        offset, size, _ = self._table[index].tolist()
+        return ByteRange(offset, size) if size else None
+
+
+class _Contiguous(Hdf5Source):
+    """A dataset in one piece, whose slabs of whole rows stand in for chunks."""
+
+    def __init__(self, dataset: Any, origin: StoredOrigin, coding: ChunkCoding) -> None:
+        slab = [1] * dataset.ndim
+        for axis in reversed(range(dataset.ndim)):
+            room = _SLAB_BYTES // (math.prod(slab) * dataset.dtype.itemsize)
+            slab[axis] = min(room, dataset.shape[axis])
+            if room < dataset.shape[axis]:
+                break
+        super().__init__(dataset, origin, coding, tuple(slab), np.zeros(0, _ENTRY))
+        self._offset = dataset.id.get_offset()
+
+    def shape_of(self, index: ChunkIndex) -> tuple[int, ...]:
+        axes = zip(index, self.chunk_shape, self.shape, strict=True)
+        return tuple(min(step, size - place * step) for place, step, size in axes)
+
+    def _locate(self, index: ChunkIndex) -> ByteRange:
+        first = 0
+        for place, step, size in zip(index, self.chunk_shape, self.shape, strict=True):
+            first = first * size + place * step
+        count = math.prod(self.shape_of(index))
+        return ByteRange(self._offset + first * self.dtype.itemsize, count * self.dtype.itemsize)
 
 
 def fill_value_of(dataset: Any) -> Any:
@@ -63,22 +118,21 @@ def fill_value_of(dataset: Any) -> Any:
 
 
 def _coding(dataset: Any) -> ChunkCoding | None:
-    """None unless the dataset holds NumPy's numbers, deflated with or without a shuffle."""
+    """None unless the dataset holds NumPy's numbers: plain, or deflated after any shuffle."""
     # HDF5 also has numbers of any count of bits, which it converts when they are read.
     numpy_type = require("h5py", "netcdf").h5t.py_create(dataset.dtype)
     if dataset.dtype.kind not in "iuf" or dataset.id.get_type() != numpy_type:
         return None
     properties = dataset.id.get_create_plist()
     filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
-    if filters not in ([_DEFLATE], [_SHUFFLE, _DEFLATE]):
+    if filters not in _KNOWN_FILTERS:
         return None
-    return ChunkCoding(dataset.dtype, numcodecs.Zlib(), shuffled=_SHUFFLE in filters)
+    codec = numcodecs.Zlib() if _DEFLATE in filters else None
+    return ChunkCoding(dataset.dtype, codec, shuffled=_SHUFFLE in filters)
 
 
 def _chunks_can_be_listed(dataset: Any) -> bool:
     """Whether h5py's ``chunk_iter`` lists the dataset's chunks rightly, and in fair time."""
-    if dataset.file.userblock_size:  # releases of HDF5 differ on whether the offsets count it
-        return False
     unlimited = [axis for axis, limit in enumerate(dataset.maxshape) if limit is None]
     if len(unlimited) == 1 and unlimited != [0]:  # in HDF5 1.10's format, it misplaces the chunks
         return False

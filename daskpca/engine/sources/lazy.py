@@ -1,25 +1,87 @@
-"""A Dask array, whose chunks come from its own graph."""
+"""A Dask array as a source: with the chunks of its own graph, or straight from what that slices."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import dask.array as da
 import numpy as np
 import zarr
 
 from daskpca.engine import dask_internals
-from daskpca.engine.sources.base import Axes, Chunks, Region, Source, arrange
+from daskpca.engine.sources.base import Axes, Chunks, Region, Source, StoredChunk, arrange
+from daskpca.engine.sources.joined import is_scrambled, join
 from daskpca.engine.sources.memory import MemorySource
 from daskpca.engine.sources.origins import Origin
+from daskpca.engine.sources.places import Places
+from daskpca.engine.sources.symbolic import NeedsValuesError, SourceArray
 from daskpca.engine.sources.zarr_files import ZarrSource
 from daskpca.numerics.arrays import Array
 
+Finder = Callable[[str, Any], Source | None]
+"""Gives the source for what ``da.from_array`` has wrapped, from its name and itself, or None."""
 
-def source_of(array: da.Array) -> Source:
-    """A Dask array as a source. A graph that only slices a Zarr array or a source is bypassed."""
-    inner = dask_internals.wrapped_array(array)
-    if isinstance(inner, zarr.Array) and array.name.startswith("from-zarr-"):
-        inner = ZarrSource.of(inner)
-    return _Sliced(array, inner) if isinstance(inner, Source) else DaskSource(array)
+
+def known_source(name: str, wrapped: Any) -> Source | None:
+    """The ``Finder`` of sources and of Zarr arrays."""
+    if isinstance(wrapped, zarr.Array) and name.startswith("from-zarr-"):
+        return ZarrSource.of(wrapped)
+    return wrapped if isinstance(wrapped, Source) else None
+
+
+def source_of(array: da.Array, find: Finder = known_source) -> Source:
+    """A Dask array as a source. A graph that only slices, turns or joins sources is bypassed."""
+    wrapped = dask_internals.wrapped_array(array)
+    source = _traced(array, find) if wrapped is None else find(array.name, wrapped)
+    return DaskSource(array) if source is None else in_chunks(source, array.chunks)
+
+
+def in_chunks(source: Source, chunks: Chunks) -> Source:
+    """The source in the user's chunks, unless those may be too small for a request or cut one."""
+    if source.is_remote or _cuts_stored_chunks(chunks, source):
+        return source
+    return _InChunks(source, chunks)
+
+
+def _traced(array: da.Array, find: Finder) -> Source | None:
+    """What the array's tasks make of stand-ins for its sources; None if Dask does better."""
+    if math.isnan(array.size) or not array.size or not array.ndim:
+        return None
+    stand_ins = {}
+    for name, wrapped in dask_internals.only_rearranged(array).items():
+        source = find(name, wrapped)
+        if source is None or source.density is not None:
+            return None
+        stand_ins[name] = SourceArray(source)
+    if not stand_ins:
+        return None
+    try:
+        source = _from_blocks(dask_internals.blocks_of(array, stand_ins), axis=0)
+    except NeedsValuesError:
+        return None
+    return None if is_scrambled(source) else source
+
+
+def _from_blocks(blocks: Any, axis: int) -> Source:
+    if isinstance(blocks, list):
+        return join([_from_blocks(inner, axis + 1) for inner in blocks], axis)
+    if not isinstance(blocks, SourceArray):
+        raise NeedsValuesError
+    return blocks.source
+
+
+def _cuts_stored_chunks(chunks: Chunks, source: Source) -> bool:
+    if not source.decoded_bytes:
+        return False
+    for own, stored in zip(chunks, source.grain([0]), strict=True):
+        edges = list(itertools.accumulate(own[:-1]))
+        if isinstance(stored, int):
+            if any(edge % stored for edge in edges):
+                return True
+        elif not set(itertools.accumulate(stored, initial=0)).issuperset(edges):
+            return True
+    return False
 
 
 def source_of_values(values: Array) -> Source:
@@ -63,21 +125,22 @@ class DaskSource(Source):
         return self.array if chunks == self.array.chunks else self.array.rechunk(chunks)
 
 
-class _Sliced(Source):
+class _InChunks(Source):
     """A source, in the chunks that the user's Dask array has."""
 
-    def __init__(self, array: da.Array, source: Source) -> None:
-        self._chunks = array.chunks
+    def __init__(self, source: Source, chunks: Chunks) -> None:
         self._source = source
-        self.shape = array.shape
+        self._chunks = chunks
+        self.shape = source.shape
         self.dtype = source.dtype
-        self.stored_chunk = array.chunks
-        self.is_plain = source.is_plain
-        self.origins = source.origins
         self.density = source.density
+        self._read_like(source)
 
     def __getitem__(self, region: Region) -> Array:
         return self._source[region]
+
+    def take(self, places: Places) -> Array:
+        return self._source.take(places)
 
     @property
     def meta(self) -> Array:
@@ -85,3 +148,16 @@ class _Sliced(Source):
 
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
         return self._chunks
+
+    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
+        return self._source.grain(sample_axes)
+
+    def derivation(self) -> object:
+        return self._source.derivation()
+
+    def selected(self, places: Places) -> Source:
+        return self._source.selected(places)
+
+    def arranged(self, axes: Axes) -> Source:
+        chunks = tuple((1,) if axis is None else self._chunks[axis] for axis in axes)
+        return _InChunks(self._source.arranged(axes), chunks)

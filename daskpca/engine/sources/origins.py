@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from daskpca.engine.fetching.clients import Client
+
 _this_thread = threading.local()
 
 
@@ -42,12 +44,45 @@ class Origin(abc.ABC):
             _this_thread.versions.add(FileVersion(self.name, key, version))
 
 
-class LocalOrigin(Origin):
+class StoredOrigin(Origin):
+    """An origin whose files daskpca reads by itself."""
+
+    client: Client | None
+    """None if they are local."""
+
+    @abc.abstractmethod
+    def address(self, key: str) -> str:
+        """The path of one of its files or, if it is remote, its client's key for that."""
+
+
+class RemoteOrigin(StoredOrigin):
+    """A file, or a folder of chunks, behind a client. ``part`` names an array within the file."""
+
+    client: Client
+
+    def __init__(self, client: Client, root: str, part: object = None) -> None:
+        self.client = client
+        self._root = root
+        self.name = f"{client.name_of(root)}:{part}" if part else client.name_of(root)
+
+    def address(self, key: str) -> str:
+        return "/".join(filter(None, [self._root, key]))
+
+    def version(self, key: str) -> str:
+        return self.client.start(self.client.version(self.address(key))).result()
+
+
+class LocalOrigin(StoredOrigin):
     """A file, or a folder of chunks. ``part`` names an array within the file."""
+
+    client = None
 
     def __init__(self, path: str | Path, part: object = None) -> None:
         self._path = Path(path).absolute()
         self.name = f"{self._path}:{part}" if part else str(self._path)
+
+    def address(self, key: str) -> str:
+        return str(self._path / key)
 
     def version(self, key: str) -> str:
         try:

@@ -1,48 +1,116 @@
-"""A Zarr array in a local folder, read without zarr's three fresh buffers for each chunk."""
+"""A Zarr array in any store, read without zarr's three fresh buffers for each chunk."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numcodecs
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, ZstdCodec
-from zarr.storage import FsspecStore, LocalStore
+from zarr.buffer import default_buffer_prototype
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, ZstdCodec
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
+from daskpca.engine.fetching.connecting import client_of_store
+from daskpca.engine.fetching.requests import Request, ShardChunks, WholeFile
+from daskpca.engine.fetching.shards import ShardIndex
 from daskpca.engine.sources.base import StoredChunk
-from daskpca.engine.sources.chunk_coding import ChunkCoding
-from daskpca.engine.sources.direct import ByteRange, ChunkIndex, DirectSource
-from daskpca.engine.sources.origins import LocalOrigin
+from daskpca.engine.sources.chunk_coding import ChunkCoding, Coding
+from daskpca.engine.sources.direct import ChunkIndex, DirectSource
+from daskpca.engine.sources.origins import LocalOrigin, RemoteOrigin, StoredOrigin
 
 _ZARR3_CODECS = {ZstdCodec: numcodecs.Zstd, BloscCodec: numcodecs.Blosc, GzipCodec: numcodecs.GZip}
 _ZARR2_CODECS = (*_ZARR3_CODECS.values(), numcodecs.Zlib, numcodecs.LZ4)
+_PLAIN_INDEX = [BytesCodec(endian="little").to_dict()]
+_CHECKED_INDEX = [*_PLAIN_INDEX, Crc32cCodec().to_dict()]
 
 
 class ZarrSource(DirectSource):
-    @classmethod
-    def of(cls, array: zarr.Array) -> "ZarrSource | None":
-        """The direct route to an array; None if it is remote, or its layout needs zarr's route."""
-        folder = _folder(array)
-        if folder is None or not _has_a_file_for_each_regular_chunk(array):
+    """An array with a file for each chunk."""
+
+    chunks_per_file = 1
+
+    @staticmethod
+    def of(array: zarr.Array) -> "ZarrSource | None":
+        """The direct route to an array; None if its layout or its store needs zarr's route."""
+        if array.dtype.kind not in "biuf" or not _has_regular_chunks(array):
             return None
-        coding = _coding(array)
-        return None if coding is None else cls(array, folder, coding)
+        origin = _origin(array)
+        if origin is None:
+            return None
+        index = _shard_index(array)
+        if array.shards is not None and index is None:
+            return None
+        coding: Coding | None = _coding(array)
+        if coding is None:
+            if origin.client is None:
+                return None
+            coding = _ZarrsCoding(array)  # its chunks are still worth fetching ahead
+        if index is None:
+            return ZarrSource(array, origin, coding)
+        return _Sharded(array, origin, coding, index)
 
-    def __init__(self, array: zarr.Array, folder: Path, coding: ChunkCoding) -> None:
-        super().__init__(array.shape, array.chunks, coding)
+    def __init__(self, array: zarr.Array, origin: StoredOrigin, coding: Coding) -> None:
+        super().__init__(origin, coding, array.shape, array.chunks, array.shards or array.chunks)
         self._array = array
-        self._folder = folder
-        self.origins = (LocalOrigin(folder),)
 
-    def locate(self, index: ChunkIndex) -> ByteRange:
-        key = self._array.metadata.encode_chunk_key(index)
-        self.origins[0].will_read(key)
-        return ByteRange(self._folder / key)
+    def file_of(self, index: ChunkIndex) -> str:
+        return self._array.metadata.encode_chunk_key(index)
+
+    def request(self, key: str, indexes: Sequence[ChunkIndex]) -> Request:
+        return WholeFile(self.origin.client, self.origin.address(key), self.decoded_bytes)
 
     def fill_value(self, index: ChunkIndex) -> Any:
-        """zarr is asked, since it can be set to refuse absent chunks."""
-        corner = tuple(place * step for place, step in zip(index, self.stored_chunk, strict=True))
+        """zarr is asked only if it is set to refuse absent chunks: that takes another request."""
+        if getattr(self._array.config, "read_missing_chunks", True):
+            fill = self._array.fill_value
+            return 0 if fill is None else fill
+        corner = tuple(place * step for place, step in zip(index, self.chunk_shape, strict=True))
         return self._array[corner]
+
+
+class _Sharded(ZarrSource):
+    """An array with many chunks in each file."""
+
+    def __init__(
+        self, array: zarr.Array, origin: StoredOrigin, coding: Coding, index: ShardIndex
+    ) -> None:
+        super().__init__(array, origin, coding)
+        self.chunks_per_file = index.n_chunks
+        self._index = index
+        self._counts = _chunks_of_a_shard(array)
+
+    def file_of(self, index: ChunkIndex) -> str:
+        pairs = zip(index, self._counts, strict=True)
+        return super().file_of(tuple(place // count for place, count in pairs))
+
+    def request(self, key: str, indexes: Sequence[ChunkIndex]) -> Request:
+        in_shard = np.transpose(indexes) % np.array(self._counts)[:, None]
+        numbers = tuple(np.ravel_multi_index(tuple(in_shard), self._counts).tolist())
+        size = len(numbers) * self.decoded_bytes
+        return ShardChunks(self.origin.client, self.origin.address(key), size, self._index, numbers)
+
+
+class _ZarrsCoding:
+    """Any codecs. zarr decodes a chunk as an array in memory, of which that is the only one."""
+
+    is_plain = False
+
+    def __init__(self, array: zarr.Array) -> None:
+        self.dtype = array.dtype
+        metadata: dict[str, Any] = {**array.metadata.to_dict(), "shape": array.chunks}
+        if array.shards is not None:
+            metadata["codecs"] = metadata["codecs"][0]["configuration"]["codecs"]
+            grid = {"name": "regular", "configuration": {"chunk_shape": array.chunks}}
+            metadata["chunk_grid"] = grid
+        self._metadata: Any = type(array.metadata).from_dict({**metadata, "attributes": {}})
+
+    def decode(self, content: np.ndarray, out: np.ndarray) -> None:
+        key = self._metadata.encode_chunk_key((0,) * out.ndim)
+        buffer = default_buffer_prototype().buffer.from_array_like(content)
+        store = StorePath(MemoryStore({key: buffer}))
+        out[...] = zarr.Array(zarr.AsyncArray(self._metadata, store))[...]
 
 
 def stored_chunk_of(array: zarr.Array) -> StoredChunk:
@@ -61,14 +129,32 @@ def file_shape_of(array: zarr.Array) -> StoredChunk:
         return array.write_chunk_sizes  # type: ignore[attr-defined]
 
 
-def _has_a_file_for_each_regular_chunk(array: zarr.Array) -> bool:
-    is_regular = all(isinstance(length, int) for length in file_shape_of(array))
-    return array.ndim > 0 and is_regular and array.shards is None
+def _has_regular_chunks(array: zarr.Array) -> bool:
+    return array.ndim > 0 and all(isinstance(length, int) for length in file_shape_of(array))
+
+
+def _chunks_of_a_shard(array: zarr.Array) -> tuple[int, ...]:
+    assert array.shards is not None
+    return tuple(shard // chunk for shard, chunk in zip(array.shards, array.chunks, strict=True))
+
+
+def _shard_index(array: zarr.Array) -> ShardIndex | None:
+    """None unless sharding is the array's only codec, and its index is not compressed."""
+    codecs: Any = getattr(array.metadata, "codecs", ())
+    if len(codecs) != 1 or type(codecs[0]) is not ShardingCodec:
+        return None
+    settings: Any = codecs[0].to_dict()["configuration"]
+    index_codecs = list(settings["index_codecs"])
+    if index_codecs not in (_PLAIN_INDEX, _CHECKED_INDEX):
+        return None
+    is_at_end = settings["index_location"] == "end"
+    count = math.prod(_chunks_of_a_shard(array))
+    return ShardIndex(count, is_at_end, has_checksum=index_codecs == _CHECKED_INDEX)
 
 
 def _coding(array: zarr.Array) -> ChunkCoding | None:
     """None unless the array holds numbers in C order, with at most one known compressor."""
-    if array.dtype.kind not in "biuf" or array.filters or len(array.compressors) > 1:
+    if array.filters or len(array.compressors) > 1:
         return None
     codec = array.compressors[0] if array.compressors else None
     if array.metadata.zarr_format == 2:
@@ -85,11 +171,17 @@ def _coding(array: zarr.Array) -> ChunkCoding | None:
     return None
 
 
-def _folder(array: zarr.Array) -> Path | None:
-    """The array's local folder. A subclass of a store may read in its own way, so it has none."""
-    store = array.store_path.store
+def _origin(array: zarr.Array) -> StoredOrigin | None:
+    """Where the array lies; None if that is in memory or in a local zip file.
+
+    A subclass of a local store may read in its own way, and so is asked as a remote one is.
+    """
+    store, path = array.store_path.store, array.store_path.path
     if type(store) is LocalStore:
-        return store.root / array.store_path.path
+        return LocalOrigin(store.root / path)
     if type(store) is FsspecStore and store.fs.protocol == ("file", "local"):
-        return Path(store.path, array.store_path.path)
-    return None
+        return LocalOrigin(Path(store.path, path))
+    if type(store) in (MemoryStore, ZipStore):
+        return None
+    client, root = client_of_store(store)
+    return RemoteOrigin(client, "/".join(filter(None, [root, path])))

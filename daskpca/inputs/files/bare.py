@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
-from xarray.backends import BackendArray
-from xarray.core import indexing  # the interface that xarray documents for backends
 
 from daskpca.inputs.storage import description, stored
 from daskpca.inputs.storage.description import FORMAT, Format
+from daskpca.inputs.storage.xarray_internals import lazily_indexed
 
 NAME = "(unnamed)"
 """The variable of a source that is one array and nothing else."""
@@ -28,7 +27,7 @@ def lazy_variable(
     dims: Sequence[Hashable], array: Any, attrs: Mapping, encoding: Mapping
 ) -> xr.Variable:
     """A variable that slices the array only when its values are asked for."""
-    return xr.Variable(dims, indexing.LazilyIndexedArray(_Sliced(array)), attrs, encoding)
+    return xr.Variable(dims, lazily_indexed(array), attrs, encoding)
 
 
 def npy_variable(path: Path) -> xr.Variable:
@@ -60,29 +59,3 @@ class _NpyFile:
     def __getitem__(self, key: Any) -> np.ndarray:
         # A map that stayed open would keep every page it has touched in this process's memory.
         return np.array(np.load(self.path, mmap_mode="r")[key])
-
-
-class _Sliced(BackendArray):
-    """Gives xarray's indexing to an array that takes only plain ranges."""
-
-    def __init__(self, array: Any) -> None:
-        self.array = array
-        self.shape = array.shape
-        self.dtype = array.dtype
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        basic = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, basic, self._read)
-
-    def _read(self, key: tuple) -> np.ndarray:
-        """Read the ranges that cover the key, and then apply its steps and single indexes."""
-        ranges = []
-        afterwards: list[slice | int] = []
-        for at in key:
-            if isinstance(at, slice):
-                ranges.append(slice(at.start, at.stop))
-                afterwards.append(slice(None, None, at.step))
-            else:
-                ranges.append(slice(at, at + 1))
-                afterwards.append(0)
-        return np.asarray(self.array[*ranges])[*afterwards]

@@ -10,6 +10,7 @@ import xarray as xr
 from daskpca.errors import Message, Option
 from daskpca.inputs import cf, units
 from daskpca.inputs.coords import taken
+from daskpca.inputs.grids import mappings
 from daskpca.inputs.grids.grid import Grid
 from daskpca.inputs.grids.matching import Sides, shared_positions
 from daskpca.inputs.time import periods
@@ -136,8 +137,31 @@ def _check_same_quantity(first: Piece, other: Piece) -> None:
 def on_grid_of(first: Piece, other: Piece, along: Hashable | None) -> Piece:
     """``other`` in the order and with the labels of ``first``, in their shared dimensions."""
     dims = tuple(dim for dim in first.field.dims if dim != along and dim in other.field.dims)
-    if (time := cf.find_time(first.field)) in dims:
-        other = _at_times_of(first, other, time)
+    # Time is matched apart, as a place for each cell at each time would outweigh the data.
+    time = cf.find_time(first.field)
+    if time in dims and not _have_same_labels(first.field, other.field, (time,)):
+        other = _matched(first, _at_times_of(first, other, time), (time,), along)
+    dims = tuple(dim for dim in dims if dim != time)
+    if _have_same_labels(first.field, other.field, dims):
+        return other
+    return _matched(first, other, dims, along)
+
+
+def _have_same_labels(first: xr.DataArray, other: xr.DataArray, dims: tuple[Hashable, ...]) -> bool:
+    """Whether all that could tell their grids apart is identical, as it usually is."""
+    own, given = Grid.of(first, dims), Grid.of(other, dims)
+    if own.sizes != given.sizes or mappings.difference(own.mapping, given.mapping):
+        return False
+    labels = [
+        {name: coord for name, coord in grid.coords.variables.items() if coord.dims}
+        for grid in (own, given)
+    ]
+    return labels[0].keys() == labels[1].keys() and all(
+        coord.identical(labels[1][name]) for name, coord in labels[0].items()
+    )
+
+
+def _matched(first: Piece, other: Piece, dims: tuple[Hashable, ...], along: Hashable) -> Piece:
     who = Sides(f"{other.field.name!r} in {other.origin}", first.origin)
     own = Grid.of(first.field, dims)
     places = shared_positions(own, Grid.of(other.field, dims), who)

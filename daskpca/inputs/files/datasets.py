@@ -4,61 +4,115 @@ xarray decodes the coordinates and whatever else describes the data. The fields 
 values, and their encoding names the format, so that one ``Decoding`` serves every route.
 """
 
+import functools
 import warnings
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 import zarr
+from xarray.backends import ZarrStore
 
-from daskpca.engine.sources import Hdf5Source, ZarrSource
-from daskpca.engine.sources.sliced import ORIGINS
+from daskpca.engine.fetching.clients import ByteRange
+from daskpca.engine.sources import Hdf5Source, SlicedSource, Source
 from daskpca.errors import require
 from daskpca.inputs import cf
 from daskpca.inputs.files import bare, formats
-from daskpca.inputs.files.location import Location
-from daskpca.inputs.storage import description, netcdf3, stored
+from daskpca.inputs.files.concurrency import side_by_side
+from daskpca.inputs.files.formats import Found
+from daskpca.inputs.files.remote import hdf5
+from daskpca.inputs.storage import description, netcdf3, stored, xarray_internals
 from daskpca.inputs.storage.attributes import describes_storage
 from daskpca.inputs.storage.description import FORMAT, Format
 from daskpca.inputs.storage.locks import NETCDF_LOCK
+from daskpca.inputs.time.dates import holds_dates
 from daskpca.limits import require_within_limit
+
+Names = Collection[Hashable]
 
 _UNDECODED: dict[str, Any] = {"decode_cf": False, "create_default_indexes": False}
 _HDF_ERROR = -101  # netCDF's one code for every failure of HDF5
 
 
-def open_dataset(source: Location, kind: formats.Format, cftime: bool = False) -> xr.Dataset:
-    """The source's variables, each with the chunks it is stored in as ``preferred_chunks``."""
-    if kind != "Zarr" and source.url is not None:
-        raise ValueError(
-            f"{source} is {kind}, which is read from a file system only. Download it, or convert "
-            "it to Zarr, which is read by URL."
-        )
+def open_datasets(sources: Sequence[Found], wanted: Names) -> list[xr.Dataset]:
+    """The variables of each source. Only the ``wanted`` ones, if any, need the direct route.
+
+    They have dates of one type: xarray would give NumPy's up to 2262, and then cftime's.
+    """
+    opened = _open_each(sources, wanted, cftime=False)
+    coords = [coord for dataset in opened for coord in dataset.coords.variables.values()]
+    types = {
+        coord.dtype.kind for coord in coords if coord.dtype.kind in "MO" and holds_dates(coord)
+    }
+    return opened if len(types) < 2 else _open_each(sources, wanted, cftime=True)
+
+
+def _open_each(sources: Sequence[Found], wanted: Names, cftime: bool) -> list[xr.Dataset]:
+    """What waits for a network is done side by side, and the rest in turn as that comes."""
+    is_remote = any(source.place is None or source.place.url for source in sources)
+    fetched = side_by_side(functools.partial(_fetched, wanted), sources, is_remote)
+    opened = []
+    for source, undecoded in zip(sources, fetched, strict=True):
+        with formats.naming(source):
+            if source.kind == "Zarr":
+                opened.append(_open_zarr(source, undecoded, cftime))
+            elif source.kind == "NetCDF":
+                opened.append(_netcdf_group(source, "/", _netcdf_root(source), wanted, cftime))
+            else:
+                opened.append(
+                    xr.Dataset({bare.NAME: bare.npy_variable(Path(source.location.root))})
+                )
+    return opened
+
+
+def _fetched(wanted: Names, source: Found) -> xr.Dataset | None:
+    """Fetch a source's metadata and coordinates. Those of a Zarr group are returned, undecoded."""
+    if source.remote is not None:
+        _require_hdf5(source)
     with formats.naming(source):
-        if kind == "Zarr":
-            return _open_zarr(source, cftime)
-        if kind == "NetCDF":
-            return _open_netcdf(source, cftime)
-        return xr.Dataset({bare.NAME: bare.npy_variable(Path(source.root))})
+        if source.remote is not None:
+            hdf5.fetch_metadata(source.remote, wanted)
+        return _undecoded_group(source.node) if isinstance(source.node, zarr.Group) else None
 
 
-def open_subgroups(source: Location) -> dict[str, xr.Dataset]:
+def _require_hdf5(source: Found) -> None:
+    assert source.remote is not None
+    is_classic = source.remote.read(ByteRange(0, 3)) == b"CDF"
+    if is_classic or source.kind != "NetCDF":
+        raise ValueError(
+            f"{source} is {'classic NetCDF' if is_classic else source.kind}, which is read from a "
+            "file system only. Download it, or convert it to NetCDF-4 or Zarr, which are read by "
+            "URL."
+        )
+
+
+def open_subgroups(source: Found) -> dict[str, xr.Dataset]:
     """The groups of a NetCDF file, by their paths. Each has the coordinates of those above it."""
     with formats.naming(source):
-        tree = xr.open_datatree(source.root, engine="netcdf4", cache=False, decode_cf=False)
+        if source.remote is None:
+            tree = xr.open_datatree(
+                source.location.root, engine="netcdf4", cache=False, decode_cf=False
+            )
+        else:
+            paths = hdf5.group_paths(source.remote)
+            tree = xr.DataTree.from_dict(
+                {path: hdf5.open_group(source.remote, path, decode_cf=False) for path in paths}
+            )
         return {
-            node.path.lstrip("/"): _netcdf_group(source, node.path, node.to_dataset(), cftime=False)
+            node.path.lstrip("/"): _netcdf_group(source, node.path, node.to_dataset(), (), False)
             for node in tree.descendants
         }
 
 
-def _open_netcdf(source: Location, cftime: bool) -> xr.Dataset:
+def _netcdf_root(source: Found) -> xr.Dataset:
+    if source.remote is not None:
+        return hdf5.open_group(source.remote, "/", **_UNDECODED)
     require("netCDF4", "netcdf")
-    netcdf3.require_whole(source.root)
+    netcdf3.require_whole(source.location.root)
     try:
-        undecoded = xr.open_dataset(source.root, engine="netcdf4", cache=False, **_UNDECODED)
+        return xr.open_dataset(source.location.root, engine="netcdf4", cache=False, **_UNDECODED)
     except OSError as error:
         if error.errno != _HDF_ERROR:
             raise
@@ -66,79 +120,106 @@ def _open_netcdf(source: Location, cftime: bool) -> xr.Dataset:
             f"HDF5 cannot open {source}. If it is open elsewhere, for writing or without locking, "
             "close it there. Otherwise it is damaged or cut short: copy it again."
         ) from error
-    return _netcdf_group(source, "/", undecoded, cftime)
 
 
-def _netcdf_group(source: Location, path: str, undecoded: xr.Dataset, cftime: bool) -> xr.Dataset:
+def _netcdf_group(
+    source: Found, path: str, undecoded: xr.Dataset, wanted: Names, cftime: bool
+) -> xr.Dataset:
     dataset = _decoded(undecoded, cftime)
     fields = _stored_fields(dataset, undecoded)
     if fields and find_spec("h5py"):
         with NETCDF_LOCK:
-            fields = _with_hdf5_facts(fields, source.root, path)
+            fields = _with_hdf5_facts(fields, source, path, wanted)
     return dataset.assign(fields)
 
 
 def _with_hdf5_facts(
-    fields: dict[Hashable, xr.Variable], filename: str, path: str
+    fields: dict[Hashable, xr.Variable], source: Found, path: str, wanted: Names
 ) -> dict[Hashable, xr.Variable]:
     """The fields with the format that h5py finds, and on the direct route where they can be."""
     h5py = require("h5py", "netcdf")
-    try:
-        file = h5py.File(filename)
-    except OSError:
-        # It is classic NetCDF, or is open elsewhere with other settings or for writing. Only the
-        # netCDF library would see a writer's changes that are not yet in the file.
-        return fields
+    if source.remote is not None:
+        file = h5py.File(source.remote.open())
+    else:
+        try:
+            file = h5py.File(source.location.root)
+        except OSError:
+            # It is classic NetCDF, or is open elsewhere with other settings or for writing. Only
+            # the netCDF library would see a writer's changes that are not yet in the file.
+            return fields
     with file:
         group = file[path]
         found = dict(fields)
         for name, field in fields.items():
             if isinstance(group.get(name, getlink=True), h5py.HardLink):
-                found[name] = _as_hdf5_has_it(field, group[name])
+                is_wanted = name in wanted or not wanted
+                found[name] = _as_hdf5_has_it(field, group[name], source, is_wanted)
         return found
 
 
-def _as_hdf5_has_it(field: xr.Variable, dataset: Any) -> xr.Variable:
+def _as_hdf5_has_it(
+    field: xr.Variable, dataset: Any, source: Found, is_wanted: bool
+) -> xr.Variable:
+    origin = source.remote.origin(dataset.name) if source.remote else None
+    values: Source | None = None
     # netCDF pads a variable to the length of an unlimited dimension, and renames one that is
     # called like a dimension. HDF5's dataset of that name is then not the whole field.
-    if dataset.shape != field.shape:
+    if dataset.shape == field.shape:
+        field.encoding.update(description.hdf5_encoding(dataset))
+        values = Hdf5Source.of(dataset, origin) if is_wanted else None
+    if values is None and origin is not None:
+        values = SlicedSource(field, description.of_labelled(field).stored_chunk, origin)
+    if values is None:
         return field
-    field.encoding.update(description.hdf5_encoding(dataset))
-    return _read_from(Hdf5Source.of(dataset), field)
+    return bare.lazy_variable(field.dims, values, field.attrs, field.encoding)
 
 
-def _open_zarr(source: Location, cftime: bool) -> xr.Dataset:
-    with formats.any_zarr_grid():
-        node = formats.zarr_node(source)
+def _open_zarr(source: Found, undecoded: xr.Dataset | None, cftime: bool) -> xr.Dataset:
+    node = source.node
+    assert node is not None
+    if undecoded is None:
         arrays = {bare.NAME: node} if isinstance(node, zarr.Array) else dict(node.arrays())
-        _require_fittable_size(arrays)  # before xarray loads the coordinates
-        lacks_names = any(a.ndim and not description.dimension_names(a) for a in arrays.values())
-        if isinstance(node, zarr.Array) or lacks_names:
-            return _from_bare_arrays(arrays, cftime)
-        undecoded = xr.open_zarr(
-            source.zarr_store(read_only=True),
-            chunks=None,
-            consolidated=node.metadata.consolidated_metadata is not None,
-            zarr_format=node.metadata.zarr_format,
-            **_UNDECODED,
-        )
+        return _from_bare_arrays(arrays, cftime)
     dataset = _decoded(undecoded, cftime)
     fields = _stored_fields(dataset, undecoded)
-    for name, field in fields.items():
+    for field in fields.values():
         field.encoding[FORMAT] = Format.ZARR
-        fields[name] = _read_from(ZarrSource.of(arrays[str(name)]), field)
     return dataset.assign(fields)
 
 
-def _require_fittable_size(arrays: dict[str, zarr.Array]) -> None:
+def _undecoded_group(group: zarr.Group) -> xr.Dataset | None:
+    """With its coordinates in memory. None if xarray cannot open it, for want of names."""
+    arrays = dict(group.arrays())
     if not arrays:
         raise ValueError(
             "The Zarr group lists no arrays. Add a subgroup or an array to the path; on a web "
             "server that lists no folders, consolidate the store's metadata."
         )
     require_within_limit(len(arrays), "variables")
-    for array in arrays.values():
-        stored.require_few_chunks(array)
+    if any(array.ndim and not description.dimension_names(array) for array in arrays.values()):
+        return None
+    # Zarr 2 has no other place for _FillValue than the array's own fill value.
+    is_mask = group.metadata.zarr_format == 2
+    store = ZarrStore(group, mode="r", use_zarr_fill_value_as_mask=is_mask)
+    undecoded = xr.open_dataset(store, engine="store", cache=False, **_UNDECODED)
+    names = [name for name, own in undecoded.variables.items() if _is_read_at_once(name, own)]
+    for name in names:
+        stored.require_few_chunks(arrays[str(name)])
+    variables = [undecoded.variables[name] for name in names]
+    for variable, values in zip(variables, side_by_side(_values, variables, True), strict=True):
+        variable.data = values
+    return undecoded
+
+
+def _is_read_at_once(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether xarray would read it, in several requests in turn, to decode or to index it."""
+    is_time = " since " in str(variable.attrs.get("units", "")) and variable.ndim == 1
+    return variable.dims == (name,) or is_time
+
+
+def _values(variable: xr.Variable) -> Any:
+    source = xarray_internals.source_behind(variable)
+    return variable.to_numpy() if source is None else source[(slice(None),) * source.ndim]
 
 
 def _from_bare_arrays(arrays: dict[str, zarr.Array], cftime: bool) -> xr.Dataset:
@@ -179,11 +260,3 @@ def _stored_fields(dataset: xr.Dataset, undecoded: xr.Dataset) -> dict[Hashable,
         field.encoding = {key: value for key, value in array.encoding.items() if key not in storage}
         fields[name] = field
     return fields
-
-
-def _read_from(source: Hdf5Source | ZarrSource | None, field: xr.Variable) -> xr.Variable:
-    """The field with its values from a direct source, if there is one."""
-    if source is None:
-        return field
-    encoding = {**field.encoding, ORIGINS: source.origins}
-    return bare.lazy_variable(field.dims, source, field.attrs, encoding)

@@ -12,7 +12,7 @@ from daskpca.inputs import cf
 from daskpca.inputs.coords import taken
 from daskpca.inputs.files import bare
 from daskpca.inputs.files.combine import Piece, as_members, merge, on_grid_of, stack
-from daskpca.inputs.files.location import Location
+from daskpca.inputs.files.formats import Found
 from daskpca.inputs.files.selection import Selection
 from daskpca.inputs.grids import areas, regions
 from daskpca.inputs.grids.grid import Grid
@@ -23,7 +23,7 @@ from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.dates import read_dates
 from daskpca.inputs.wording import listing
 
-Opened = Sequence[tuple[Location, xr.Dataset]]
+Opened = Sequence[tuple[Found, xr.Dataset]]
 
 
 def open_fields(
@@ -36,7 +36,8 @@ def open_fields(
 ) -> Any:
     """One variable as a DataArray, several as a Dataset, a nameless matrix as a Dask array.
 
-    The files need to fit together only within the ``selection``, which is still to be applied.
+    The files need to fit together only within the ``selection``. Up to the last step the values are
+    ``SourceArray``s, so that joining and selecting cost nothing for what is left out.
     """
     names = _known(opened, variables) if variables else [_obvious(opened, sample_dims)]
     pieces: dict[Hashable, list[Piece]] = defaultdict(list)
@@ -52,13 +53,21 @@ def open_fields(
         if str(source) not in used:
             _check_adds_no_times(source, dataset, fields[0].field, selection)
     fields = [_with_areas(piece, opened) for piece in fields]
-    if len(fields) > 1:
-        return cf.all_features(merge(fields))
-    field = fields[0].field
-    if field.name != bare.NAME:
-        return field
-    is_matrix = field.dims == bare.default_dims(2) and not sample_dims
-    return field.data if is_matrix else field.rename(None)
+    data = cf.all_features(merge(fields)) if len(fields) > 1 else fields[0].field
+    if isinstance(data, xr.Dataset):
+        data = selection.applied_to(data, sample_dims)
+        lazy = {name: _lazy(data[name], sample_dims, concat_dim).variable for name in data}
+        return data.assign(lazy)
+    if data.name == bare.NAME and data.dims == bare.default_dims(2) and not sample_dims:
+        return selection.applied_to(_lazy(data, sample_dims, concat_dim).data)
+    data = _lazy(selection.applied_to(data, sample_dims), sample_dims, concat_dim)
+    return data.rename(None) if data.name == bare.NAME else data
+
+
+def _lazy(
+    field: xr.DataArray, sample_dims: Sequence[Hashable], concat_dim: Hashable | None
+) -> xr.DataArray:
+    return stored.on_dask(field, [*_samples(field, sample_dims), concat_dim])
 
 
 def _with_doubt(pieces: list[Piece]) -> list[Piece]:
@@ -136,7 +145,7 @@ def _with_member(field: xr.DataArray, dataset: xr.Dataset, dim: Hashable | None)
 
 
 def _check_adds_no_times(
-    source: Location, dataset: xr.Dataset, field: xr.DataArray, selection: Selection
+    source: Found, dataset: xr.Dataset, field: xr.DataArray, selection: Selection
 ) -> None:
     """A file of other variables may be left out. One of other times would be a silent hole."""
     time = cf.find_time(field)
@@ -188,7 +197,7 @@ def _candidates(dataset: xr.Dataset, sample_dims: Sequence[Hashable]) -> list[Ha
 
 
 def _piece(
-    source: Location,
+    source: Found,
     field: xr.DataArray,
     dataset: xr.Dataset,
     sample_dims: Sequence[Hashable],
@@ -198,7 +207,7 @@ def _piece(
     # A file of one time step, or of one member, often holds that label as a scalar.
     wanted = sample_dims or (["time"] if cf.find_time(field) is None else [])
     scalars = [name for name in wanted if name in field.coords and not field[name].ndim]
-    lazy = stored.lazily_decoded(field, _samples(field, sample_dims), outside, str(source))
+    lazy = stored.symbolic(field, outside, str(source))
     lazy = lazy.expand_dims(scalars)
     axis = SampleAxis.of_time(lazy)
     if axis.time_name in lazy.coords and periods.are_mentioned(lazy[axis.time_name], dataset):

@@ -5,14 +5,13 @@ from collections.abc import Hashable, Sequence
 import xarray as xr
 
 from daskpca.inputs import cf
-from daskpca.inputs.files import datasets, formats
+from daskpca.inputs.files import datasets
 from daskpca.inputs.files.fields import Opened
-from daskpca.inputs.files.location import Location
+from daskpca.inputs.files.formats import Found
 
 
 def with_subgroups(
-    sources: list[Location],
-    kinds: list[formats.Format],
+    sources: list[Found],
     roots: list[xr.Dataset],
     wanted: Sequence[Hashable],
 ) -> tuple[Opened, list[Hashable]]:
@@ -20,7 +19,7 @@ def with_subgroups(
     opened = list(zip(sources, roots, strict=True))
     at_root = {name for root in roots for name in root.data_vars}
     roots_suffice = at_root.issuperset(wanted) if wanted else any(map(_has_field, roots))
-    if roots_suffice or set(kinds) != {"NetCDF"}:
+    if roots_suffice or any(source.kind != "NetCDF" for source in sources):
         return opened, list(wanted)
     for source in sources:
         opened += [(source, group) for group in _subgroups(source)]
@@ -35,7 +34,7 @@ def _has_field(dataset: xr.Dataset) -> bool:
     return any(dataset[name].ndim > 1 for name in cf.features(cf.with_grid(dataset)))
 
 
-def _subgroups(source: Location) -> list[xr.Dataset]:
+def _subgroups(source: Found) -> list[xr.Dataset]:
     """The file's groups, with each variable that holds data named by its path."""
     renamed = []
     for path, group in datasets.open_subgroups(source).items():

@@ -1,6 +1,5 @@
 """Where a file or a store lies: a folder, or a prefix behind a URL."""
 
-import asyncio
 import os
 import re
 import tempfile
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 from urllib.parse import parse_qsl
 
 import fsspec
@@ -19,14 +18,15 @@ from zarr.storage import FsspecStore, LocalStore
 from zarr.storage import StorePath as ZarrPath
 
 from daskpca.credentials import StorageOptions, redact, require_unmasked
-from daskpca.engine.retries import waits
+from daskpca.engine.fetching.clients import Client
+from daskpca.engine.fetching.connecting import client_of_file_system
+from daskpca.engine.fetching.web import despite_busy_server
 from daskpca.engine.sources.origins import Origin
 from daskpca.inputs.files.protocol_options import options_for
 
 StorePath = str | os.PathLike[str]
 
 WEB = ("http://", "https://")
-_BUSY = (429, 500, 502, 503, 504)
 _SIGNS_OF_CHANGE = ("size", "mtime", "ETag", "etag", "generation", "Last-Modified")
 _URL = re.compile(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+]+://")
 _CACHES = re.compile(r"^((simplecache|filecache|blockcache|cached)::)+")
@@ -54,6 +54,11 @@ class Location:
     def __truediv__(self, key: str) -> Self:
         url = None if self.url is None else _with_key(self.url, key)
         return replace(self, root=f"{self.root}/{key}", url=url)
+
+    @property
+    def client(self) -> Client:
+        """For many requests at once to a URL. Its key for this place is ``root``."""
+        return client_of_file_system(self.fs, self.root)
 
     def uncached(self) -> "Location":
         """The place itself, behind any cache: a writer must see what is there now."""
@@ -191,23 +196,8 @@ def _for_the_web(url: str, options: dict) -> tuple[str, dict]:
     """A query, such as a signature, goes with the request for every key, and not before it."""
     url, _, query = url.partition("?")
     params = {**options.get("params", {}), **dict(parse_qsl(query, keep_blank_values=True))}
-    client = {"middlewares": (_despite_busy_server,), **options.get("client_kwargs", {})}
+    client = {"middlewares": (despite_busy_server,), **options.get("client_kwargs", {})}
     options = options | {"client_kwargs": client}
     if params:
         options["params"] = params
     return url.rstrip("/"), options
-
-
-async def _despite_busy_server(request: Any, send: Any) -> Any:
-    """fsspec would take a server's passing trouble for a file that is not there."""
-    for wait in waits():
-        if (response := await send(request)).status not in _BUSY:
-            return response
-        response.release()
-        await asyncio.sleep(wait)
-    if (response := await send(request)).status in _BUSY:
-        response.release()
-        raise ConnectionError(
-            f"{request.url.host} keeps answering {response.status}. Try again later."
-        )
-    return response

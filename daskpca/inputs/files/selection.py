@@ -20,7 +20,8 @@ from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.dates import read_dates
 
 Range = tuple[str | None, str | None]
-Wanted = str | Range
+Wanted = str | Range | list[str]
+"""One label, two ends, or several labels, as text."""
 _ROUNDING = 1e-6  # of labels that went through float32
 
 
@@ -42,10 +43,17 @@ class Cut(NamedTuple):
             data = _in_runs(data, dim, self.places[dim])
             data = data.assign_coords({dim: (dim, labels, data[dim].attrs)})
         if self.mask is not None:
-            masked = data.where(xr.DataArray(self.mask))
-            masked.encoding = data.encoding
-            data = masked
+            data = _masked(data, self.mask)
         return data.isel(dict.fromkeys(self.single, 0))
+
+
+def _masked(data: Any, mask: xr.Variable) -> Any:
+    """With NaN outside the mask, in each variable that has all of its dimensions."""
+    if isinstance(data, xr.Dataset):
+        return data.assign({name: _masked(data[name], mask).variable for name in data})
+    if not set(mask.dims) <= set(data.dims):
+        return data
+    return data.copy(deep=False, data=data.variable.where(mask).data)
 
 
 class _Test(NamedTuple):
@@ -56,6 +64,8 @@ class _Test(NamedTuple):
     wanted: Wanted | None
     """None for a time, whose dimension stays as it is."""
     inside: np.ndarray
+    parts: tuple["_Test", ...] = ()
+    """Of several labels, the test of each."""
 
     @property
     def mask(self) -> xr.Variable:
@@ -64,8 +74,16 @@ class _Test(NamedTuple):
 
 class Selection(NamedTuple):
     labels: Mapping[str, Wanted] = {}
-    """For each coordinate, one label or two ends, as text."""
     months: Sequence[int] = ()
+
+    @classmethod
+    def of(cls, sel: Mapping[Hashable, Any] | None, months: Any) -> "Selection":
+        """From the parameters of ``daskpca.open``."""
+        if sel is not None and not isinstance(sel, Mapping):
+            why = ' must be a mapping, such as {"lat": slice(20, 80), "level": [500, 850]}.'
+            raise TypeError(Message(Option("sel"), why))
+        labels = {str(name): _wanted(name, given) for name, given in (sel or {}).items()}
+        return cls(labels, [] if months is None else _checked_months(months))
 
     @property
     def is_everything(self) -> bool:
@@ -89,8 +107,13 @@ class Selection(NamedTuple):
         axis = _axis(data, sample_dims, single)
         tests += self._tests_of_time(data, sample_dims, axis)
         for test in tests:
-            _require_some(test)
+            for one in test.parts or [test]:
+                _require_some(one)
         places, mask = _places_and_mask(tests, cf.find_time(data), axis.time_name)
+        for test in tests:
+            if isinstance(test.wanted, list) and test.coord.ndim == 1:
+                (dim,) = test.coord.dims
+                places[dim] = _in_order_asked(test, places[dim])
         renumbered = {}
         for test in filter(_is_range_of_longitudes, tests):
             (dim,) = test.coord.dims
@@ -125,8 +148,7 @@ class Selection(NamedTuple):
         for name, wanted in self.labels.items():
             if _names_time(name, data, sample_dims):
                 assert axis.time is not None
-                inside = _between(axis.time, _ends(wanted), axis.dates)
-                yield _Test(_option(name, wanted), axis.time, None, inside)
+                yield _test_among(axis.time, axis.dates, name, wanted)._replace(wanted=None)
         if self.months:
             option = Option("months", ",".join(map(str, self.months)))
             if axis.time is None or axis.dates is None:
@@ -168,18 +190,63 @@ def _coordinate(data: Labelled, name: str) -> xr.DataArray:
     return geography.coordinate(data, name) if found is None else found
 
 
-def _ends(wanted: Wanted) -> Range:
-    return (wanted, wanted) if isinstance(wanted, str) else wanted
+def _wanted(name: Hashable, given: Any) -> Wanted:
+    """A label, a slice or a list of labels, as the text that the command would have."""
+    if isinstance(given, slice) and given.step is None:
+        first, last = (None if end is None else _text(end) for end in (given.start, given.stop))
+        return first, last
+    if not isinstance(given, slice | tuple) and given is not None:
+        if np.ndim(given) == 0:
+            return _text(given)
+        if np.ndim(given) == 1 and len(given):
+            return list(map(_text, given))
+    raise ValueError(
+        Message(
+            Option("sel"),
+            f" has {given!r} for {name!r}. Give one label, a list of labels, or a range as "
+            "slice(first, last), without a step.",
+        )
+    )
+
+
+def _text(label: Any) -> str:
+    if isinstance(label, xr.DataArray | np.ndarray):
+        label = np.asarray(label)[()]
+    return str(label)
+
+
+def _checked_months(months: Any) -> list[int]:
+    numbers = np.ravel(list(months) if isinstance(months, set) else months)
+    if numbers.dtype.kind not in "iu" or not np.isin(numbers, range(1, 13)).all():
+        why = " must be numbers from 1 to 12, such as [12, 1, 2]."
+        raise ValueError(Message(Option("months", months), why))
+    return numbers.tolist()
 
 
 def _option(name: str, wanted: Wanted) -> Option:
-    text = wanted if isinstance(wanted, str) else ":".join(end or "" for end in wanted)
-    return Option("sel", f"{name}={text}")
+    if isinstance(wanted, tuple):
+        return Option("sel", f"{name}={':'.join(end or '' for end in wanted)}")
+    return Option("sel", f"{name}={wanted if isinstance(wanted, str) else ','.join(wanted)}")
 
 
 def _test_of(coord: xr.DataArray, name: str, wanted: Wanted) -> _Test:
-    inside = _between(coord, _ends(wanted), read_dates(coord.to_numpy(), coord.attrs))
-    return _Test(_option(name, wanted), coord, wanted, inside)
+    return _test_among(coord, read_dates(coord.to_numpy(), coord.attrs), name, wanted)
+
+
+def _test_among(coord: xr.DataArray, dates: Any, name: str, wanted: Wanted) -> _Test:
+    option = _option(name, wanted)
+    if isinstance(wanted, list):
+        parts = tuple(_test_among(coord, dates, name, label) for label in wanted)
+        inside = functools.reduce(operator.or_, (part.inside for part in parts))
+        return _Test(option, coord, wanted, inside, parts)
+    ends = (wanted, wanted) if isinstance(wanted, str) else wanted
+    return _Test(option, coord, wanted, _between(coord, ends, dates))
+
+
+def _in_order_asked(test: _Test, places: np.ndarray) -> np.ndarray:
+    """The places of several labels, in the order in which those are listed."""
+    first_label = np.argmax([part.inside[places] for part in test.parts], axis=0)
+    return places[np.argsort(first_label, kind="stable")]
 
 
 def _between(coord: xr.DataArray, ends: Range, dates: Any) -> np.ndarray:
@@ -258,7 +325,7 @@ def _places_and_mask(
 
 def _is_range_of_longitudes(test: _Test) -> bool:
     is_axis = geography.is_longitude(test.coord) and test.coord.dims == (test.coord.name,)
-    return is_axis and isinstance(test.wanted, tuple | list) and all(test.wanted)
+    return is_axis and isinstance(test.wanted, tuple) and all(test.wanted)
 
 
 def _from_the_west(test: _Test, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskpca.engine.sources.base import Region
+from daskpca.engine.sources.places import Places
 from daskpca.inputs.storage.attributes import decoded_attrs, describes_storage, numbers_in
 from daskpca.inputs.storage.decoding import Decoding, OutOfRange, decoding_for
 from daskpca.inputs.storage.description import Description, Format, of_labelled
@@ -30,19 +30,19 @@ class BandDecoding:
     def dtype(self) -> np.dtype:
         return np.result_type(*{decoding.dtype for decoding in self.decodings})
 
-    def __call__(self, chunk: np.ndarray, region: Region) -> np.ndarray:
+    def __call__(self, chunk: np.ndarray, places: Places) -> np.ndarray:
         values = np.empty(chunk.shape, self.dtype)
         stored_bands = np.moveaxis(chunk, self.axis, 0)
         bands = np.moveaxis(values, self.axis, 0)
-        for place, decoding in enumerate(self.decodings[region[self.axis]]):
-            bands[place : place + 1] = decoding(stored_bands[place : place + 1])
+        for place, band in enumerate(places[self.axis]):
+            bands[place : place + 1] = self.decodings[band](stored_bands[place : place + 1])
         return values
 
     def lazily(self, array: da.Array) -> da.Array:
         return array.map_blocks(self._decode_block, meta=np.empty((0,) * array.ndim, self.dtype))
 
     def _decode_block(self, block: np.ndarray, block_info: Any = None) -> np.ndarray:
-        return self(block, tuple(slice(*ends) for ends in block_info[0]["array-location"]))
+        return self(block, tuple(range(*ends) for ends in block_info[0]["array-location"]))
 
 
 def band_decoding(

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import dask.array as da
 import numpy as np
 
-from daskpca.engine.sources.base import Region
+from daskpca.engine.sources.places import Places
 from daskpca.inputs.storage import genotypes, markers, ranges
 from daskpca.inputs.storage.description import Description
 from daskpca.inputs.storage.packing import Packing
@@ -43,7 +43,7 @@ class Decoding:
             return self.packing.unpacked_dtype
         return self.packing.dtype
 
-    def __call__(self, chunk: np.ndarray, region: Region = ()) -> np.ndarray:
+    def __call__(self, chunk: np.ndarray, places: Places = ()) -> np.ndarray:
         stored = chunk.astype(self.packing.dtype, copy=False)
         missing = self._missing(stored)
         has_missing = missing.any()

@@ -12,12 +12,23 @@ import xarray as xr
 import zarr
 
 from daskpca.engine import dask_internals
-from daskpca.engine.sources import MemorySource, SlicedSource, Source, ZarrSource, source_of
+from daskpca.engine.sources import (
+    DaskSource,
+    Decoded,
+    MemorySource,
+    SlicedSource,
+    Source,
+    SourceArray,
+    ZarrSource,
+    source_of,
+)
 from daskpca.engine.sources.base import Region, count_chunks
+from daskpca.engine.sources.lazy import in_chunks
 from daskpca.engine.sources.origins import LocalOrigin
-from daskpca.engine.sources.sliced import ORIGINS, memory_map_of
+from daskpca.engine.sources.places import Places, extent_of
+from daskpca.engine.sources.sliced import memory_map_of
 from daskpca.engine.sources.zarr_files import file_shape_of
-from daskpca.inputs.storage import description, genotypes, markers, netcdf3
+from daskpca.inputs.storage import description, genotypes, markers, netcdf3, xarray_internals
 from daskpca.inputs.storage.attributes import decoded_attrs, is_packed_by_band
 from daskpca.inputs.storage.bands import BandDecoding, band_decoding
 from daskpca.inputs.storage.decoding import Decoding, OutOfRange, decoding_for
@@ -45,8 +56,10 @@ def bare_source(array: Any) -> Source:
     """The decoded values of a Zarr, netCDF4, HDF5 or memory-mapped array."""
     about = description.of_bare(array)
     decoding = _decoding(about, array.shape, {}, "The array", "refuse")
-    file = _file_of(array, about)
-    return SlicedSource(stored_values(array), about.stored_chunk, decoding, file=file)
+    source = stored_values(array)
+    if not isinstance(source, Source):
+        source = SlicedSource(source, about.stored_chunk, _file_of(array, about))
+    return Decoded(source, decoding) if decoding else source
 
 
 def dask_source(array: da.Array) -> Source:
@@ -54,7 +67,7 @@ def dask_source(array: da.Array) -> Source:
     wrapped = dask_internals.wrapped_array(array)
     if isinstance(wrapped, zarr.Array):
         genotypes.require_no_allele_indexes(description.of_bare(wrapped), array.ndim, "The array")
-    return source_of(array)
+    return source_of(array, xarray_internals.find_source)
 
 
 def labelled_source(
@@ -65,13 +78,24 @@ def labelled_source(
     about = description.of_labelled(array)
     decoding = _decoding(about, array.shape, array.coords, what, outside)
     if array.chunks:
-        return source_of(decoding.lazily(array.data) if decoding else array.data)
-    # Asking for the data of a variable that is still in its file would load all of it.
-    if not (decoding or origin or about.format) and memory_map_of(array.data) is None:
-        return MemorySource(array.data)
-    describe = functools.partial(_region_in_words, origin, array.dims) if origin else None
-    file = None if ORIGINS in array.encoding else _file_of(array.variable, about)
-    return SlicedSource(array.variable, about.stored_chunk, decoding, describe, file)
+        return _of_dask_array(array.data, decoding)
+    source = xarray_internals.source_behind(array.variable)
+    if source is None:
+        # Asking for the data of a variable that is still in its file would load all of it.
+        if not (decoding or origin or about.format) and memory_map_of(array.data) is None:
+            return MemorySource(array.data)
+        source = SlicedSource(array.variable, about.stored_chunk, _file_of(array.variable, about))
+    describe = functools.partial(_places_in_words, origin, array.dims) if origin else None
+    return Decoded(source, decoding, describe)
+
+
+def _of_dask_array(array: da.Array, decoding: Decoding | BandDecoding | None) -> Source:
+    source = source_of(array, xarray_internals.find_source)
+    if decoding is None:
+        return source
+    if isinstance(source, DaskSource):
+        return DaskSource(decoding.lazily(array))
+    return in_chunks(Decoded(source, decoding), array.chunks)
 
 
 def _file_of(array: Any, about: Description) -> LocalOrigin | None:
@@ -88,16 +112,23 @@ def _file_of(array: Any, about: Description) -> LocalOrigin | None:
     return None
 
 
-def lazily_decoded(
-    array: xr.DataArray,
-    samples: Collection,
-    outside: OutOfRange = "refuse",
-    origin: str | None = None,
-) -> xr.DataArray:
+def lazily_decoded(array: xr.DataArray, samples: Collection) -> xr.DataArray:
     """The same variable on a Dask array, with nothing left to decode."""
-    source = labelled_source(array, outside, origin)
+    return on_dask(symbolic(array), samples)
+
+
+def on_dask(array: xr.DataArray, samples: Collection) -> xr.DataArray:
+    """A ``symbolic`` variable on a Dask array, in chunks that suit these sample dimensions."""
+    source = array.data.source
     chunks = source.chunks([axis for axis, dim in enumerate(array.dims) if dim in samples])
-    decoded = array.copy(deep=False, data=source.lazy(chunks))
+    return array.copy(deep=False, data=source.lazy(chunks))
+
+
+def symbolic(
+    array: xr.DataArray, outside: OutOfRange = "refuse", origin: str | None = None
+) -> xr.DataArray:
+    """The same variable on a ``SourceArray``, with nothing left to decode."""
+    decoded = array.copy(deep=False, data=SourceArray(labelled_source(array, outside, origin)))
     decoded.attrs = decoded_attrs(array.attrs)
     decoded.encoding = {key: array.encoding[key] for key in _GRID_ENCODING & set(array.encoding)}
     note = fill_note(array)
@@ -124,8 +155,10 @@ def fill_note(array: Any) -> str | None:
 def stored_values(array: Any) -> Any:
     """Something that gives a bare array's stored values when it is sliced, on any thread."""
     if isinstance(array, zarr.Array):
-        require_few_chunks(array)
-        return ZarrSource.of(array) or array
+        direct = ZarrSource.of(array)
+        if direct is None:
+            require_few_chunks(array)
+        return direct or array
     if description.is_netcdf4_variable(array):
         return _Netcdf4Values(array)
     if description.is_from(array, "h5py") or description.is_from(array, "h5netcdf"):
@@ -153,9 +186,9 @@ def _decoding(
     return decoding_for(about, what, outside)
 
 
-def _region_in_words(origin: str, dims: Sequence, region: Region) -> str:
-    ranges = [f"{dim} {at.start}:{at.stop}" for dim, at in zip(dims, region, strict=False)]
-    return ", ".join([origin, *ranges])
+def _places_in_words(origin: str, dims: Sequence, places: Places) -> str:
+    extents = zip(dims, map(extent_of, places), strict=True)
+    return ", ".join([origin, *(f"{dim} {at.start}:{at.stop}" for dim, at in extents)])
 
 
 class _Hdf5Values:

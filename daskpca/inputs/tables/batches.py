@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from daskpca.engine.dask_internals import mapped_function
+from daskpca.engine.fetching.lookahead import lookahead_for, served
 from daskpca.engine.sources import BatchSource
+from daskpca.engine.sources.batches import RemotePart
 from daskpca.engine.sources.origins import Origin
 from daskpca.errors import require
 from daskpca.inputs.tables.columns import select_columns, table_float_type, values_of
@@ -59,21 +61,30 @@ class Batches:
         return self.token
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
-        return (batch for part in self.parts for batch in part())
+        remote = (part for part in self.parts if isinstance(part, RemotePart))
+        with lookahead_for(request for part in remote for request in part.requests()) as lookahead:
+            for part in self.parts:
+                yield from served(lookahead, part())
 
     def mapped(self, function: Callable[[pd.DataFrame], Any]) -> "Batches":
-        parts = [functools.partial(_mapped, function, part) for part in self.parts]
+        parts = [_mapped(function, part) for part in self.parts]
         return dataclasses.replace(self, parts=parts, example=function(self.example[:0]))
 
     def source(self, columns: pd.Index, widths: Widths) -> BatchSource:
         dtype = table_float_type(self.example[columns], widths)
         convert = functools.partial(_values, columns, widths, dtype)
-        parts = [functools.partial(_mapped, convert, part) for part in self.parts]
+        parts = [_mapped(convert, part) for part in self.parts]
         width = sum(widths.get(name, 1) for name in columns)
         return BatchSource(parts, self.lengths, width, dtype, self.likely_rows, self.origins)
 
 
-def _mapped(function: Callable[[pd.DataFrame], Any], part: Part) -> Iterator[Any]:
+def _mapped(function: Callable[[pd.DataFrame], Any], part: Part) -> Callable[[], Iterator[Any]]:
+    """The part that gives the function of each of this one's batches."""
+    mapped = functools.partial(_each, function, part)
+    return RemotePart(mapped, part.requests) if isinstance(part, RemotePart) else mapped
+
+
+def _each(function: Callable[[pd.DataFrame], Any], part: Part) -> Iterator[Any]:
     return map(function, part())
 
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dask.array as da
@@ -11,9 +11,11 @@ import numpy as np
 import zarr
 from scipy import sparse
 
+from daskpca.engine.fetching.requests import Request
 from daskpca.engine.sources import MemorySource, Source, ZarrSource, source_of
 from daskpca.engine.sources.base import Chunks, Region
 from daskpca.engine.sources.origins import LocalOrigin, Origin
+from daskpca.engine.sources.places import Places, as_index, as_line, extent_of, picked
 from daskpca.errors import require
 from daskpca.inputs.storage import stored
 from daskpca.numerics.arrays import Array
@@ -119,19 +121,14 @@ class JoinedCells(Source):
         self._tops = list(itertools.accumulate(heights, initial=0))
         self.shape = (sum(heights), len(genes[0]))
         self.dtype = np.result_type(*(source.dtype for source in sources))
-        self.is_plain = all(source.is_plain for source in sources)
-        self.origins = [origin for source in sources for origin in source.origins]
+        self._read_like(*sources)
         if any(source.density is not None for source in sources):
             densities = [1 if source.density is None else source.density for source in sources]
             self.density = float(np.dot(densities, heights)) / max(sum(heights), 1)
 
     def __getitem__(self, region: Region) -> Array:
-        top, bottom, _ = region[0].indices(self.shape[0])
-        pieces = []
-        for source, genes, start in zip(self._sources, self._genes, self._tops, strict=False):
-            rows = slice(max(top - start, 0), min(bottom - start, source.shape[0]))
-            if rows.start < rows.stop:
-                pieces.append(self._piece(source, rows, genes[region[1]]))
+        shares = self._shares(range(self.shape[0])[region[0]])
+        pieces = [self._piece(source, rows, genes[region[1]]) for source, rows, genes in shares]
         if len(pieces) == 1:
             return pieces[0]
         empty = np.empty((0, len(self._genes[0][region[1]])), self.dtype)
@@ -154,10 +151,34 @@ class JoinedCells(Source):
         are_in_order = all((np.diff(genes) > 0).all() for genes in self._genes)
         return heights, widths.pop() if len(widths) == 1 and are_in_order else self.shape[1:]
 
-    def _piece(self, source: Source, rows: slice, genes: np.ndarray) -> Array:
-        first, last = genes.min(initial=source.shape[1]), genes.max(initial=0)
-        values = source[rows, slice(int(first), int(last) + 1)]
-        if not np.array_equal(genes, np.arange(first, last + 1)):
-            values = values[:, genes - first]
+    def requests(self, places: Places) -> Iterator[Request]:
+        for source, rows, genes in self._shares(extent_of(places[0])):
+            yield from source.requests((rows, extent_of(picked(genes, places[1]))))
+
+    def selected(self, places: Places) -> Source:
+        """Neighbouring cells need only their own files, and so are small to send to a worker."""
+        rows, columns = places
+        if not isinstance(rows, range) or not rows:
+            return super().selected(places)
+        shares = list(self._shares(rows))
+        sources = [source.selected((own, range(source.shape[1]))) for source, own, _ in shares]
+        part = JoinedCells(sources, [genes[as_index(columns)] for _, _, genes in shares])
+        part.dtype = self.dtype
+        if part.density is None:
+            part.density = self.density
+        return part
+
+    def _shares(self, rows: range) -> Iterator[tuple[Source, range, np.ndarray]]:
+        """Each source that has any of these rows, with those and with its genes."""
+        for source, genes, top in zip(self._sources, self._genes, self._tops, strict=False):
+            own = range(max(rows.start - top, 0), min(rows.stop - top, source.shape[0]))
+            if own:
+                yield source, own, genes
+
+    def _piece(self, source: Source, rows: range, genes: np.ndarray) -> Array:
+        extent = extent_of(as_line(genes))
+        values = source.take((rows, extent))
+        if not isinstance(as_line(genes), range):
+            values = values[:, genes - extent.start]
         values = values.astype(self.dtype, copy=False)
         return values if self.density is None else sparse.csr_array(values)

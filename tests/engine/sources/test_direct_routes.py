@@ -14,12 +14,22 @@ import xarray as xr
 import zarr
 from commands import fitted, in_an_empty_folder  # noqa: F401
 from labelled import Reference, close, correlated, field
-from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
+from zarr.codecs import (
+    BloscCodec,
+    BytesCodec,
+    Crc32cCodec,
+    GzipCodec,
+    ShardingCodec,
+    TransposeCodec,
+    ZstdCodec,
+)
 
 import daskpca
 from daskpca import PCA
 from daskpca.engine.sources import DaskSource, Hdf5Source, ZarrSource, source_of
 from daskpca.engine.sources.chunk_coding import ChunkCoding
+from daskpca.inputs.files.location import locate
+from daskpca.inputs.files.remote.blocks import RemoteFile
 from daskpca.numerics import buffers
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
@@ -78,9 +88,28 @@ def assert_same_regions(rng, source, array):
     for region in ((slice(None),) * array.ndim, draw_region(rng, array.shape)):
         np.testing.assert_array_equal(source[region], array[region])
         assert source[region].dtype == array.dtype.newbyteorder("=")
+    scattered = tuple(rng.integers(0, size, 3) for size in array.shape)
+    np.testing.assert_array_equal(source.take(scattered), array[...][np.ix_(*scattered)])
 
 
-def drawn_zarr_array(rng):
+def drawn_sharding(rng, options):
+    """The options with their codecs inside shards, whose index is laid out in any way."""
+    compressors = options.pop("compressors", None) or []
+    inner = compressors if isinstance(compressors, list) else [compressors]
+    sharding = ShardingCodec(
+        chunk_shape=options["chunks"],
+        codecs=[options.get("serializer", BytesCodec()), *inner],
+        index_codecs=pick(
+            rng, [[BytesCodec()], [BytesCodec(), Crc32cCodec()]] * 3 + [[BytesCodec(endian="big")]]
+        ),
+        index_location=pick(rng, ["start", "end"]),
+    )
+    shards = tuple(int(rng.integers(1, 4)) * length for length in options["chunks"])
+    outer = pick(rng, [None] * 5 + [ZstdCodec()])
+    return {"serializer": sharding, "chunks": shards, "compressors": outer}
+
+
+def drawn_zarr_array(rng, url):
     shape = draw_shape(rng)
     chunks = tuple(int(rng.integers(2, size + 3)) for size in shape)
     options = {"chunks": chunks, "fill_value": pick(rng, [0, 7]), **pick(rng, ZARR_CODINGS)}
@@ -89,26 +118,34 @@ def drawn_zarr_array(rng):
         layouts.append({"filters": [TransposeCodec(order=rng.permutation(len(shape)).tolist())]})
         if HAS_RECTILINEAR_CHUNKS and min(shape) > 1:
             layouts.append({"chunks": [[1, size - 1] for size in shape]})
-        options |= pick(rng, layouts)
+        options |= drawn_sharding(rng, options) if rng.random() < 0.3 else pick(rng, layouts)
     dtype = pick(rng, [*TYPES, "bool"])
     options |= {"shape": shape, "dtype": dtype, "overwrite": True}
     write_some(rng, zarr.create_array("x.zarr", name="in/v", **options))
-    return zarr.open_array(pick(rng, ["x.zarr", Path("x.zarr").absolute().as_uri()]), path="in/v")
+    if url:
+        stores = [f"{url}/x.zarr", zarr.storage.WrapperStore(zarr.storage.LocalStore("x.zarr"))]
+    else:
+        stores = ["x.zarr", Path("x.zarr").absolute().as_uri()]
+    version = options.get("zarr_format", 3)
+    return zarr.open_array(pick(rng, stores), path="in/v", mode="r", zarr_format=version)
 
 
-def zarr_is_read_rightly(seed):
+def zarr_is_read_rightly(seed, url=None):
     """Checks one drawn array, and returns whether it took the direct route."""
     rng = np.random.default_rng(seed)
     with zarr.config.set({"array.rectilinear_chunks": True}):
-        array = drawn_zarr_array(rng)
+        array = drawn_zarr_array(rng, url)
     source = ZarrSource.of(array)
     if source is not None:
-        assert_same_regions(rng, source, array)
+        local = zarr.open_array("x.zarr/in/v")
+        assert_same_regions(rng, source, local)
     return source is not None
 
 
-def test_drawn_zarr_layouts():
+@pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed` codec")
+def test_drawn_zarr_layouts(server):
     assert sum(map(zarr_is_read_rightly, range(60))) >= 30
+    assert sum(zarr_is_read_rightly(seed, server.url) for seed in range(60, 110)) >= 38
 
 
 def leave_edges_unfiltered(properties):
@@ -155,21 +192,36 @@ def drawn_hdf5_dataset(rng, file):
         dataset.id.write_direct_chunk((0,) * len(shape), plain, filter_mask=0b111)
 
 
-def hdf5_is_read_rightly(seed):
+def hdf5_is_read_rightly(seed, url=None):
     """Checks one drawn dataset, and returns whether it took the direct route."""
     rng = np.random.default_rng(seed)
     libver = pick(rng, ["earliest", "v108", "v110", "latest"])
     with h5py.File("x.h5", "w", libver=libver, userblock_size=pick(rng, [0] * 9 + [512])) as file:
-        drawn_hdf5_dataset(rng, file)
+        if rng.random() < 0.2:
+            write_some(rng, file.create_dataset("v", draw_shape(rng), pick(rng, TYPES)))
+        else:
+            drawn_hdf5_dataset(rng, file)
     with h5py.File("x.h5") as file:
-        source = Hdf5Source.of(file["v"])
+        try:
+            file["v"][...]
+        except OSError:  # with unfiltered edges, HDF5 writes some files that it cannot read
+            return False
+        if url:
+            place = locate(f"{url}/x.h5", None)
+            remote = RemoteFile.at(place.client, place.root)
+            with h5py.File(remote.open()) as distant:
+                source = Hdf5Source.of(distant["v"], remote.origin())
+        else:
+            source = Hdf5Source.of(file["v"])
         if source is not None:
             assert_same_regions(rng, source, file["v"])
     return source is not None
 
 
-def test_drawn_hdf5_layouts():
-    assert sum(map(hdf5_is_read_rightly, range(300))) >= 100
+def test_drawn_hdf5_layouts(server, monkeypatch):
+    monkeypatch.setattr("daskpca.engine.sources.hdf5_files._SLAB_BYTES", 100)
+    assert sum(map(hdf5_is_read_rightly, range(360))) >= 100
+    assert sum(hdf5_is_read_rightly(seed, server.url) for seed in range(400, 500)) >= 45
 
 
 def variances_of_file(path):
@@ -301,13 +353,12 @@ def test_a_chunk_is_never_short_by_a_few_bytes_unnoticed(codec):
 @pytest.mark.parametrize(
     "coding",
     [
-        {"shards": (8, 6)},
         {"filters": [TransposeCodec(order=(1, 0))]},
         {"compressors": [ZstdCodec(), Crc32cCodec()]},
         {"zarr_format": 2, "order": "F"},
         {"zarr_format": 2, "filters": [numcodecs.Delta("f8")]},
     ],
-    ids=["shards", "transposed", "checksum", "Fortran", "filter"],
+    ids=["transposed", "checksum", "Fortran", "filter"],
 )
 def test_other_codecs_take_zarrs_route(coding):
     values = numbers((16, 6), "f8").round()

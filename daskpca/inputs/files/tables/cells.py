@@ -8,18 +8,18 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
-import zarr
 
+from daskpca.engine.sources import Source
 from daskpca.errors import Message, Option, require
-from daskpca.inputs.files.formats import naming
-from daskpca.inputs.files.location import Location
+from daskpca.inputs.files.formats import Found, naming
+from daskpca.inputs.files.remote.cells import source_of_remote
 from daskpca.inputs.files.tables.column_choice import Columns
 from daskpca.inputs.tables.cell_matrices import KEEP, LAYER, JoinedCells, source_of_element
 from daskpca.inputs.tables.columns import find_columns
 from daskpca.inputs.wording import listing
 
 
-def open_cells(sources: Sequence[Location], columns: Columns, layer: str | None) -> Any:
+def open_cells(sources: Sequence[Found], columns: Columns, layer: str | None) -> Any:
     """The cells of the files in turn, with the genes in the order of the first.
 
     It has the layers that all the files have. Its ``X`` is theirs, or the ``layer`` that is named.
@@ -50,23 +50,29 @@ def open_cells(sources: Sequence[Location], columns: Columns, layer: str | None)
 class _File:
     """An open file or store, of which only labels have been read."""
 
-    source: Location
+    source: Found
     cells: pd.DataFrame
     genes: pd.Index
     matrices: dict[str, Any]
     """The layers by their names, and "X"."""
 
     @classmethod
-    def of(cls, source: Location, keep: Sequence[str]) -> "_File":
+    def of(cls, source: Found, keep: Sequence[str]) -> "_File":
         with naming(source):
-            if source.url is None and source.is_file():
-                root = require("h5py", "anndata").File(source.root)
-            else:
-                root = zarr.open_group(source.zarr_store(read_only=True), mode="r")
+            root: Any = source.node
+            if root is None:
+                file = source.remote.open() if source.remote else source.location.root
+                root = require("h5py", "anndata").File(file)
             matrices = {name: root["layers"][name] for name in root.get("layers", ())}
             if "X" in root:
                 matrices["X"] = root["X"]
             return cls(source, _labels(root["obs"], keep), _labels(root["var"], ()).index, matrices)
+
+    def source_of(self, name: str) -> Source:
+        place = self.source.place
+        if place is not None and place.url is None:
+            return source_of_element(self.matrices[name])
+        return source_of_remote(self.matrices[name], self.source.remote)
 
     def places_of(self, genes: pd.Index) -> np.ndarray:
         """Which of the file's columns each of these genes is."""
@@ -114,7 +120,7 @@ def _chosen_genes(files: Sequence[_File], named: Sequence[str]) -> pd.Index:
 
 
 def _joined(files: Sequence[_File], name: str, places: Sequence[np.ndarray]) -> da.Array:
-    joined = JoinedCells([source_of_element(file.matrices[name]) for file in files], places)
+    joined = JoinedCells([file.source_of(name) for file in files], places)
     return joined.lazy(joined.chunks([0]))
 
 

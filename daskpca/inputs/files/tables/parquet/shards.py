@@ -12,25 +12,41 @@ import numpy as np
 from dask.utils import natural_sort_key
 
 from daskpca.errors import require
-from daskpca.inputs.files.formats import PARQUET_SUFFIXES, first_bytes, naming
+from daskpca.inputs.files.concurrency import side_by_side
+from daskpca.inputs.files.formats import PARQUET_SUFFIXES, Found, first_bytes, naming
 from daskpca.inputs.files.location import Location
+from daskpca.inputs.files.remote.blocks import RemoteFile
+from daskpca.limits import require_within_limit
 
 _TABLE_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _RUN_BYTES = 64 * 2**20
 
 
-def files_in(source: Location) -> list[Location]:
+def shards_in(source: Found) -> list["Shard"]:
+    """The shards of a file or a folder."""
+    place = source.location
+    if source.remote is not None or (place.url is None and place.is_file()):
+        return [Shard.of(place, source.remote)]
+    files = _files_in(place)
+    require_within_limit(len(files), "files")
+    return list(side_by_side(Shard.of, files, place.url is not None))
+
+
+def _files_in(source: Location) -> list[Location]:
     """The files that pyarrow reads: none whose name or folder starts with "_" or "."."""
-    if source.is_file():
-        return [source]
     _refuse_versioned(source)
     keys = [key for key in source.files() if not re.search(r"(^|/)[_.]", key)]
     files = [source / key for key in sorted(keys, key=natural_sort_key)]
-    found = [f for f in files if f.root.endswith(PARQUET_SUFFIXES) or first_bytes(f) == b"PAR1"]
+    are_parquet = side_by_side(_is_parquet, files, source.url is not None)
+    found = list(itertools.compress(files, are_parquet))
     if not found:
         raise ValueError(f"{source} has Parquet files only in hidden or temporary folders.")
     return found
+
+
+def _is_parquet(file: Location) -> bool:
+    return file.root.endswith(PARQUET_SUFFIXES) or first_bytes(file) == b"PAR1"
 
 
 def _refuse_versioned(source: Location) -> None:
@@ -50,11 +66,16 @@ class Shard:
 
     file: Location
     footer: Any
+    remote: RemoteFile | None
 
     @classmethod
-    def of(cls, file: Location) -> "Shard":
-        with naming(file), file.fs.open(file.root) as opened:
-            return cls(file, require("pyarrow.parquet", "parquet").read_metadata(opened))
+    def of(cls, file: Location, remote: RemoteFile | None = None) -> "Shard":
+        with naming(file):
+            if remote is None and file.url is not None:
+                remote = RemoteFile.at(file.client, file.root)
+            with remote.open() if remote else file.fs.open(file.root) as opened:
+                footer = require("pyarrow.parquet", "parquet").read_metadata(opened)
+        return cls(file, footer, remote.without_blocks() if remote else None)
 
     @functools.cached_property
     def schema(self) -> Any:

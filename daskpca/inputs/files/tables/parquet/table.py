@@ -1,17 +1,25 @@
 """The rows of Parquet files, read by row group and batch by batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pandas as pd
 
+from daskpca.engine.fetching.lookahead import lookahead_for
+from daskpca.engine.fetching.requests import Ranges
+from daskpca.engine.sources.batches import RemotePart
+from daskpca.engine.sources.origins import is_noting
 from daskpca.errors import require
-from daskpca.inputs.files.formats import naming
+from daskpca.inputs.files.concurrency import side_by_side
+from daskpca.inputs.files.formats import Found, naming
 from daskpca.inputs.files.location import FileOrigin, Location
+from daskpca.inputs.files.remote.blocks import RemoteFile
+from daskpca.inputs.files.remote.parquet import PlannedCursor, requests_for
 from daskpca.inputs.files.tables.column_choice import Columns
 from daskpca.inputs.files.tables.parquet.row_numbers import row_numbers
 from daskpca.inputs.files.tables.parquet.schema import Schema
-from daskpca.inputs.files.tables.parquet.shards import Shard, files_in
+from daskpca.inputs.files.tables.parquet.shards import Shard, shards_in
 from daskpca.inputs.tables import arrow, vectors
 from daskpca.inputs.tables.batches import Batches, batch_rows
 from daskpca.limits import require_within_limit
@@ -20,11 +28,11 @@ _BUFFER_BYTES = 2**20
 _EXAMPLE_ROWS = 100
 
 
-def open_parquet(sources: Sequence[Location], columns: Columns) -> Batches:
+def open_parquet(sources: Sequence[Found], columns: Columns) -> Batches:
     """The files and folders as one table, with their rows in the order given."""
-    files = [file for source in sources for file in files_in(source)]
-    require_within_limit(len(files), "files")
-    shards = list(map(Shard.of, files))
+    is_remote = any(source.location.url for source in sources)
+    shards = [shard for own in side_by_side(shards_in, sources, is_remote) for shard in own]
+    require_within_limit(len(shards), "files")
     numbers = row_numbers(shards)
     schema = Schema.of(shards, columns, numbers[0].name)
     parts = [
@@ -33,8 +41,11 @@ def open_parquet(sources: Sequence[Location], columns: Columns) -> Batches:
         for part in _parts(shard, own, schema)
     ]
     lengths = [len(part.numbers) for part in parts]
-    origins = [FileOrigin(shard.file) for shard in shards]
-    return Batches(parts, lengths, _example(parts, schema), origins=origins)
+    origins = [
+        shard.remote.origin() if shard.remote else FileOrigin(shard.file) for shard in shards
+    ]
+    readers = [RemotePart(part, part.requests) if part.remote else part for part in parts]
+    return Batches(readers, lengths, _example(parts, schema), origins=origins)
 
 
 @dataclass(frozen=True)
@@ -47,16 +58,40 @@ class _RowGroups:
     numbers: pd.RangeIndex
     schema: Schema
     rows_per_batch: int
+    remote: RemoteFile | None
+    footer: Any
+    """Only of a remote file, since reading it again would take a request."""
 
     def __call__(self) -> Iterator[pd.DataFrame]:
         if not self.groups:
             return
-        FileOrigin(self.file).will_read()
+        if self.remote is None:
+            FileOrigin(self.file).will_read()
+            yield from self.unplanned()
+            return
+        plan = self.requests()
+        with lookahead_for(plan, is_noting()) as lookahead:
+            cursor = PlannedCursor(self.remote, plan, lookahead)
+            for batch in self._batches(cursor):
+                if cursor.version is not None:
+                    self.remote.origin().has_read("", cursor.version)
+                yield batch
+
+    def requests(self) -> list[Ranges]:
+        assert self.remote is not None
+        return requests_for(self.remote, self.footer, self.groups, self.schema.types)
+
+    def unplanned(self) -> Iterator[pd.DataFrame]:
+        """The batches, with nothing read before it is needed."""
         # Arrow reads a local file without Python's lock.
-        opener = arrow.library().OSFile if self.file.url is None else self.file.fs.open
-        with naming(self.file), opener(self.file.root) as opened:
+        with naming(self.file):
+            opened = self.remote.open() if self.remote else arrow.library().OSFile(self.file.root)
+        return self._batches(opened)
+
+    def _batches(self, opened: Any) -> Iterator[pd.DataFrame]:
+        with naming(self.file), opened:
             reader = require("pyarrow.parquet", "parquet").ParquetFile(
-                opened, buffer_size=_BUFFER_BYTES, pre_buffer=False
+                opened, metadata=self.footer, buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
             names = [name for name in reader.schema_arrow.names if name in self.schema.types]
             top = 0
@@ -71,10 +106,13 @@ class _RowGroups:
 
 def _parts(shard: Shard, numbers: pd.RangeIndex, schema: Schema) -> Iterator[_RowGroups]:
     rows_per_batch = batch_rows(shard.values_per_row)
+    footer = shard.footer if shard.remote else None
     top = 0
     for groups, rows in shard.runs():
         own = numbers[top : top + rows]
-        yield _RowGroups(shard.file, groups, shard.partitions, own, schema, rows_per_batch)
+        yield _RowGroups(
+            shard.file, groups, shard.partitions, own, schema, rows_per_batch, shard.remote, footer
+        )
         top += rows
 
 
@@ -84,5 +122,5 @@ def _example(parts: Sequence[_RowGroups], schema: Schema) -> pd.DataFrame:
     empty = schema.frame(no_rows, {}, parts[0].numbers[:0])
     if 0 not in vectors.widths_of(empty, {}).values():
         return empty
-    batches = (batch for part in parts for batch in part() if len(batch))
-    return next(batches, empty)[:_EXAMPLE_ROWS]
+    short = (replace(part, rows_per_batch=_EXAMPLE_ROWS) for part in parts if part.groups)
+    return next((batch for part in short for batch in part.unplanned() if len(batch)), empty)

@@ -1,0 +1,35 @@
+"""What a series of requests will cost, found without fetching any chunk."""
+
+from collections.abc import Iterable
+
+from daskpca.engine.fetching.requests import Cost, Memo, Request
+
+_ASKED = 16  # of the requests whose cost only the store can tell
+
+
+def cost_of(requests: Iterable[Request]) -> Cost:
+    """It is exact where the requests know it, or are few. Otherwise a sample stands for all."""
+    known, unknown = [], []
+    for request in requests:
+        cost = request.known_cost()
+        if cost is None:
+            unknown.append(request)
+        else:
+            known.append(cost)
+    if unknown:
+        known.append(_asked_cost(unknown))
+        known.append(Cost(len({request.key for request in unknown if request.needs_index}), 0))
+    return Cost(sum(cost.requests for cost in known), sum(cost.bytes for cost in known))
+
+
+def _asked_cost(requests: list[Request]) -> Cost:
+    count = min(len(requests), _ASKED)
+    sample = [requests[(2 * i + 1) * len(requests) // (2 * count)] for i in range(count)]
+    memo = Memo()
+    answers = [one.client.start(one.ask_cost(one.client, memo)) for one in sample if one.client]
+    costs = [answer.result() for answer in answers]
+    by_size = sum(one.size for one in requests) / sum(one.size for one in sample)
+    return Cost(
+        round(sum(cost.requests for cost in costs) * len(requests) / count),
+        round(sum(cost.bytes for cost in costs) * by_size),
+    )

@@ -1,0 +1,82 @@
+"""A source whose values are changed as they are read: masked, unpacked or converted."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from daskpca.engine.fetching.requests import Request
+from daskpca.engine.sources.base import ScatteredSource, Source, StoredChunk
+from daskpca.engine.sources.places import Places, take_places
+
+
+class Decoder(Protocol):
+    """Turns the stored values at some places into the numbers that they mean."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of those numbers."""
+
+    def __call__(self, chunk: np.ndarray, places: Places) -> np.ndarray: ...
+
+
+class Decoded(ScatteredSource):
+    """``describe`` puts some places into words, for the error of a read that fails."""
+
+    def __init__(
+        self,
+        source: Source,
+        decode: Decoder | None,
+        describe: Callable[[Places], str] | None = None,
+    ) -> None:
+        self._source = source
+        self._decode = decode
+        self._describe = describe
+        self.shape = source.shape
+        self.dtype = decode.dtype if decode else source.dtype
+        self.stored_chunk = source.stored_chunk
+        self._read_like(source)
+
+    def take(self, places: Places) -> np.ndarray:
+        try:
+            values = self._source.take(places)
+        except Exception as error:
+            if self._describe:
+                error.add_note(f"while reading {self._describe(places)}")
+            raise
+        return self._decode(values, places) if self._decode else values
+
+    def requests(self, places: Places) -> Iterator[Request]:
+        return self._source.requests(places)
+
+    def derivation(self) -> object:
+        return self._source.derivation(), self._decode
+
+    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
+        return self._source.grain(sample_axes)
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """A function of each value by itself. Without one, the values only get another type."""
+
+    dtype: np.dtype
+    function: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __call__(self, chunk: np.ndarray, places: Places) -> np.ndarray:
+        values = self.function(chunk) if self.function else chunk
+        return np.asarray(values).astype(self.dtype, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Masking:
+    """NaN wherever a mask is false. The mask has length 1 along the axes that it ignores."""
+
+    dtype: np.dtype
+    keep: np.ndarray
+
+    def __call__(self, chunk: np.ndarray, places: Places) -> np.ndarray:
+        pairs = zip(places, self.keep.shape, strict=True)
+        own = tuple(range(1) if size == 1 else line for line, size in pairs)
+        return np.where(take_places(self.keep, own), chunk, self.dtype.type(np.nan))
