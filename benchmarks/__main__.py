@@ -2,7 +2,18 @@
 
 import argparse
 
-from benchmarks import analyses, coupled, gaps, limits, long_jobs, peers, small, streams, tables
+from benchmarks import (
+    analyses,
+    bucket,
+    coupled,
+    gaps,
+    limits,
+    long_jobs,
+    peers,
+    small,
+    streams,
+    tables,
+)
 
 PARTS = {
     "peers": peers.run,
@@ -12,6 +23,7 @@ PARTS = {
     "gaps": gaps.run,
     "long": long_jobs.run,
     "tables": tables.run,
+    "bucket": bucket.run,
     "limits": limits.run,
     "streams": streams.run,
 }

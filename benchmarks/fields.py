@@ -14,8 +14,15 @@ from scipy.signal import lfilter
 from benchmarks.data import FOLDER, variances
 
 K, PATTERNS, LAND = 10, 150, 0.3
-CHUNKS = {"steps of 100": (100, 180, 360), "single steps": (1, 180, 360), "tiles": (365, 45, 90)}
-NETCDF = "packed NetCDF"
+LAYOUTS = {
+    "steps of 100": {"chunks": (100, 180, 360)},
+    "steps of 50": {"chunks": (50, 180, 360)},
+    "single steps": {"chunks": (1, 180, 360)},
+    "tiles": {"chunks": (365, 45, 90)},
+    "shards": {"chunks": (1, 180, 360), "shards": (365, 180, 360)},
+}
+NETCDF, DAILY_FILES = "packed NetCDF", "a NetCDF file for each day"
+_FILE_NAMES = {NETCDF: "%Y.nc", DAILY_FILES: "%Y%m%d.nc"}
 
 
 class Daily(NamedTuple):
@@ -62,18 +69,18 @@ class Daily(NamedTuple):
             return
         field, partial = self.generate(), self.path.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        if self.stored_as == NETCDF:
+        if self.stored_as in _FILE_NAMES:
             partial.mkdir(parents=True)
             packing = {"scale_factor": np.float32(0.002), "add_offset": np.float32(280)}
             encoding = {**packing, "dtype": "int16", "_FillValue": -32768, "zlib": True}
-            for year, part in field.groupby("time.year"):
-                part.to_netcdf(partial / f"{year}.nc", encoding={"sst": encoding})
+            for name, part in field.groupby(field.time.dt.strftime(_FILE_NAMES[self.stored_as])):
+                part.to_netcdf(partial / name, encoding={"sst": encoding})
         else:
-            field.to_zarr(partial, encoding={"sst": {"chunks": CHUNKS[self.stored_as]}})
+            field.to_zarr(partial, encoding={"sst": LAYOUTS[self.stored_as]})
         partial.rename(self.path)
 
     def open(self) -> xr.DataArray:
-        if self.stored_as == NETCDF:
+        if self.stored_as in _FILE_NAMES:
             return xr.open_mfdataset(self.sources)["sst"]
         return xr.open_zarr(self.path)["sst"]
 

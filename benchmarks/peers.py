@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from benchmarks import contenders as run_with
 from benchmarks.data import MIDDLING, SQUARE, TALL, WIDE, Matrix, worst_error
-from benchmarks.fields import CHUNKS, NETCDF, Daily
+from benchmarks.fields import NETCDF, Daily
 from benchmarks.measure import Measurement, interleaved, print_table
 from benchmarks.topics import Cells, Topics
 
@@ -49,7 +49,7 @@ def _of_cells(cells: Cells) -> Case:
 
 
 def cases(quick: bool) -> list[Case]:
-    first, *others = [*CHUNKS, NETCDF]
+    first, *others = ["steps of 100", "single steps", "tiles", NETCDF]
     if quick:
         return [_of_field(Daily(first, 730), True), _of_matrix(TALL._replace(n=100_000), "scanpy")]
     return [
