@@ -46,8 +46,10 @@ class Thresholds:
     small_factor_values: int = 2**22
     float32_values: float = 2e7
     """From this many values, products are made in float32 where that suffices."""
+    compiled_multiplications: float = 1e8
+    """A sparse product of so many is worth the time that numba takes to load."""
     least_patience: int = 10
-    """An iteration that ``auto`` chose gets this many passes before a direct solver takes over."""
+    """An iteration that ``auto`` chose gets this many passes, as long as it expects to end soon."""
     basis_bytes: int = 400 * MIB
     """Lanczos restarts when its basis is this large."""
 
@@ -70,7 +72,7 @@ class Thresholds:
     """Of the machine's memory: nothing more is kept once less than this is free."""
     kept_for_scores_bytes: int = 256 * MIB
     """Data that is kept only to be read once more goes to disk beyond this."""
-    unreturned_bytes: float = 64e6
+    unreturned_bytes: float = 96e6
     """What the allocator may hold on to, of the memory that one thread has freed."""
 
     # Waiting

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import tracemalloc
 
 import dask.array as da
@@ -8,6 +10,7 @@ from numerics import SOLVERS, assert_right, reference
 from scipy import sparse
 
 from daskpca import PCA
+from daskpca.numerics.sparse import products
 
 FORMATS = {
     "csr_array": sparse.csr_array,
@@ -84,3 +87,37 @@ def test_the_matrix_is_never_made_dense():
     tracemalloc.stop()
     assert scores.shape == (n, 2)
     assert peak < n * p / 4
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_compiled_products_equal_numpys(dtype, index_type, set_thresholds):
+    set_thresholds(compiled_multiplications=0)
+    random = np.random.default_rng(0)
+    dense = (random.poisson(0.2, (2_500, 300)) * random.random(300)).astype(dtype)
+    dense[7] = dense[:, 11] = 0
+    values = sparse.csr_array(dense[:, ::-1])[:, np.arange(300)[::-1]]  # with unsorted indices
+    values.indices, values.indptr = (a.astype(index_type) for a in (values.indices, values.indptr))
+    dense, total = dense.astype(np.float64), np.ones((300, 300))
+    products.add_upper_gram(total, values)
+    products.mirror_upper(total)
+    np.testing.assert_allclose(total, 1 + dense.T @ dense, rtol=1e-13)
+    if dtype == np.float64 and index_type == np.int32:
+        right, left = random.random((300, 9)), random.random((2_500, 9))
+        np.testing.assert_allclose(products.times(values, right), dense @ right, rtol=1e-13)
+        np.testing.assert_allclose(products.times(values.T, left), dense.T @ left, rtol=1e-13)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+def test_a_fit_by_the_compiled_products(solver, set_thresholds):
+    set_thresholds(compiled_multiplications=0)
+    check(da.from_array(X, (100, -1)).map_blocks(sparse.csr_array), solver, standardize=True)
+
+
+def test_small_sparse_input_does_not_load_the_kernels():
+    code = (
+        "import sys, scipy.sparse, daskpca;"
+        "daskpca.PCA(3).fit_transform(scipy.sparse.random_array((2000, 500), density=0.05));"
+        "sys.exit('daskpca.numerics.sparse.kernels' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -18,8 +18,6 @@ EPS32 = float(np.finfo(np.float32).eps)
 NETCDF_FILL = 9.969209968386869e36
 """What netCDF leaves in floats that were never written. It is exact in float32, and never data."""
 
-# A sparse product beats BLAS on the same values only below about this share of nonzeros.
-_SPARSE_GRAM_DENSITY = 0.05
 _UNTHREADED_PRODUCT = 2**18  # multiplications, up to which OpenBLAS starts no threads
 
 
@@ -189,10 +187,5 @@ def thin_product(left: Array, right: Array) -> Array:
 
 
 def gram(values: Array) -> Array:
-    """The dense matrix ``values.T @ values``."""
-    if not sparse.issparse(values):
-        return values.T @ values
-    height, width = values.shape
-    if values.nnz < _SPARSE_GRAM_DENSITY * height * width:
-        return (values.T @ values).toarray()
-    return sum(gram(values[top : top + 2048].toarray()) for top in range(0, height, 2048))
+    """The matrix ``values.T @ values``, for which NumPy takes BLAS's symmetric kernel."""
+    return values.T @ values

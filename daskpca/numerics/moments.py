@@ -73,8 +73,9 @@ def moments_about(tile: Tile, shift: np.ndarray, sums: np.ndarray, squares: np.n
     )
 
 
-def measure(tile: Tile, scratch: Scratch) -> tuple[Moments, Array]:
+def measure(tile: Tile, scratch: Scratch, shift: np.ndarray | None = None) -> tuple[Moments, Array]:
     """Moments of a complete tile, and its values less their ``origin``, in float64."""
-    shift = approximate_mean(tile.values)
+    if shift is None:
+        shift = approximate_mean(tile.values)
     shifted = scratch.subtract(tile.values, shift)
     return moments_about(tile, shift, column_sums(shifted), column_squares(shifted)), shifted

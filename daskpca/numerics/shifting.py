@@ -16,6 +16,7 @@ from daskpca.numerics.arrays import (
     to_device_of,
     to_host,
 )
+from daskpca.numerics.sparse import products
 
 _SHIFT_SAMPLE = 32
 _PANEL_VALUES, _WHOLE_VALUES = 2**18, 6 * 2**20
@@ -34,6 +35,18 @@ def approximate_mean(values: Array) -> np.ndarray:
     sample = _some_rows(values)
     first = sample[0].astype(np.float64)
     return to_host(first + (sample - first).mean(axis=0))
+
+
+def needed_shift(values: Array) -> np.ndarray:
+    """As ``approximate_mean``, but 0 if every column has values on both sides of 0, or only 0.
+
+    The mean of such a column is within its range, so leaving it in cancels next to nothing.
+    """
+    if isinstance(values, np.ndarray):
+        sample = _some_rows(values)
+        if ((sample.min(axis=0) <= 0) & (sample.max(axis=0) >= 0)).all():
+            return np.zeros(values.shape[1])
+    return approximate_mean(values)
 
 
 def _some_rows(values: Array) -> Array:
@@ -58,6 +71,8 @@ class Scratch:
         out = self._like(values, shift.dtype)
         if values.dtype.itemsize < shift.dtype.itemsize:  # quicker than converting on the way
             out[...] = values
+            if not shift.any():
+                return out
             values = out
         namespace(values).subtract(values, to_device_of(values, shift), out=out)
         return out
@@ -111,10 +126,15 @@ class Shifted:
 
     def along(self, vectors: Array) -> Array:
         """Each row's products with the vectors."""
+        if sparse.issparse(self._whole):
+            return products.times(self._whole, vectors.T)
         return sum(panel @ vectors[:, columns].T for columns, panel in self._panels())
 
     def add_combined(self, total: Array, weights: Array) -> None:
         """``total += weights.T @ self``."""
+        if self._whole is not None and sparse.issparse(self._whole):
+            total += products.times(self._whole.T, weights).T
+            return
         for columns, panel in self._panels():
             total[:, columns] += weights.T @ panel
 

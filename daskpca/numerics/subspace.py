@@ -46,6 +46,17 @@ class Ritz(NamedTuple):
         bordered = np.block([[np.diag(self.values), border], [border.T, ceiling * np.eye(width)]])
         return np.maximum(np.linalg.eigvalsh(bordered)[::-1][:width] - self.values, 0)
 
+    def steps_to_gain(self, factor: float, k: int) -> float:
+        """About how many more steps of Lanczos lower the error of value k by this factor.
+
+        By the bound of Kaniel, Paige and Saad, which depends on the gap to the block's last value.
+        """
+        if self.exact or self.values[-1] <= 0:
+            return 0.0
+        gap = (self.values[k - 1] - self.values[-1]) / self.values[-1]
+        rate = 2 * math.acosh(1 + 2 * max(gap, 1e-12))
+        return math.log(max(factor, 1)) / rate
+
 
 _NO_RITZ = Ritz(np.empty(0), np.empty((0, 0)), 0.0, False)
 

@@ -26,7 +26,7 @@ from daskpca.numerics.arrays import (
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import combine_in_place, singular_pairs, svd_by_cholesky
 from daskpca.numerics.moments import Moments, measure
-from daskpca.numerics.shifting import Scratch
+from daskpca.numerics.shifting import Scratch, needed_shift
 from daskpca.numerics.tiles import Tile, complete_tiles, require_same
 from daskpca.solvers.centring import Centring
 from daskpca.solvers.problem import Problem
@@ -151,7 +151,7 @@ class ColumnFold(Fold[ColumnSums]):
     def _scaled(self, tile: Tile) -> ScaledColumns:
         if isinstance(self._scales, KnownColumns):
             return self._scales.scaled(tile, self._scratch)
-        moments, shifted = measure(tile, self._scratch)
+        moments, shifted = measure(tile, self._scratch, needed_shift(tile.values))
         self._moments.append(moments)
         offset = moments.offset if self._scales.center else -moments.origin
         factor = self._scales.scaling(moments).to_covariance

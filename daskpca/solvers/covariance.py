@@ -27,6 +27,7 @@ from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import Directions, top_eigenpairs
 from daskpca.numerics.moments import Moments, moments_about
 from daskpca.numerics.shifting import Scratch, approximate_mean
+from daskpca.numerics.sparse import products
 from daskpca.numerics.tiles import Tile, complete_tiles, dense_tiles, tile_height
 from daskpca.solvers.base import Cost, Solution, Strategy, StreamingSolver
 from daskpca.solvers.problem import Problem
@@ -36,16 +37,18 @@ from daskpca.thresholds import thresholds
 # distinct values too, whose roundings all lean one way; most data does twenty times better.
 _FLOAT32_ROUNDING = 6e-6
 _TRIAL_ROWS = 1000
-_SPARSEST = 0.025
+_FEW_FEATURES = 512
+_QUICK_FLOPS = 2e10
+_SYMMETRIC = 0.85  # what BLAS's kernel for AᵀA takes for each pair of features and each sample
+_SHIFTING = 60  # in flops, for each dense value
+_LISTING = 1000  # for each stored value of a sparse matrix: its moments, and its place by column
 
 
 class Covariance(StreamingSolver):
     name = "covariance"
 
     def preferred(self, problem: Problem) -> str | None:
-        on_gpu = problem.matrix.on_gpu
-        few = problem.p <= (thresholds.few_features_on_gpu if on_gpu else thresholds.few_features)
-        if few and problem.is_tall and problem.request.n_components is not None:
+        if problem.is_tall and problem.request.n_components is not None and _is_cheap(problem):
             return "the features are few, so one pass gives their whole covariance"
         return None
 
@@ -55,7 +58,7 @@ class Covariance(StreamingSolver):
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         square = problem.p**2
         note = "no kept variance is lost in the rounding of the largest; otherwise one more pass"
-        flops = problem.n * square * problem.precision + problem.eigen_flops(problem.p)
+        flops = _scatter_flops(problem) + problem.eigen_flops(problem.p)
         solving = problem.eigen_copies * square + problem.result_values
         return Cost(1, 1, flops, 3.5 * square, 0, solving, (note,), traffic=square)
 
@@ -93,6 +96,26 @@ class Covariance(StreamingSolver):
         rows = np.sqrt(np.maximum(values, 0))[:, None] * vectors * lengths
         rounding = np.hypot(summary.rounding, EIGEN_ROUNDING * values[0] * summary.moments.squares)
         return summary._replace(matrix=rows, rounding=rounding)
+
+
+def _is_cheap(problem: Problem) -> bool:
+    """Whether no iteration could gain much, or its cost cannot be foreseen."""
+    if problem.matrix.on_gpu:
+        return problem.p <= thresholds.few_features_on_gpu
+    if problem.p > thresholds.few_features:
+        return False
+    is_quick = problem.p <= _FEW_FEATURES or _scatter_flops(problem) < _QUICK_FLOPS
+    return is_quick or problem.request.k is None or problem.matrix.n is None
+
+
+def _scatter_flops(problem: Problem) -> float:
+    n, p = problem.n, problem.p
+    dense = n * p * (_SYMMETRIC * p * problem.precision + _SHIFTING)
+    if not problem.matrix.sparse:
+        return dense
+    in_a_row = problem.values / n
+    as_it_is = problem.values * (products.SLOWNESS_OF_GRAM * in_a_row * _SYMMETRIC + _LISTING)
+    return min(dense, as_it_is)
 
 
 def _read(reader: Reader, request: Request, fold: type["ScatterFold"], *more: float) -> Summary:
@@ -145,6 +168,8 @@ class ScatterFold(Fold[Summary]):
     """
 
     name = "covariance"
+    _precision = 1.0
+    """The cost of its dense products, beside those in float64."""
 
     def __init__(self, previous: Summary | None, request: Request) -> None:
         self._request, self._scratch = request, Scratch()
@@ -154,8 +179,17 @@ class ScatterFold(Fold[Summary]):
         self._gained: list[np.ndarray] = []
         self._lost: list[np.ndarray] = []
         self._had_gaps = False
+        self._lacks_lower_triangle = False
 
     def add(self, tile: Tile) -> None:
+        values = tile.values
+        if sparse.issparse(values) and products.is_quicker_than_dense(values, self._precision):
+            self._add(tile)
+        else:
+            for part in dense_tiles(tile):
+                self._add(part)
+
+    def _add(self, tile: Tile) -> None:
         if self._moments and not self._had_gaps and len(self._moments.columns) == len(tile.columns):
             # A gap would show in the sums, so the values are scanned only once there has been one.
             moments, scatter = self._best_products(tile)
@@ -167,10 +201,16 @@ class ScatterFold(Fold[Summary]):
         return None
 
     def _take(self, moments: Moments, scatter: Array) -> None:
+        """Add a tile's scatter or, if the tile is sparse, that of its shifted rows."""
         self._moments, between = running.extend(self._moments, moments)
         self._gained.append(between)
         self._lost.append(math.sqrt(moments.n) * moments.offset[None])
-        if self._scatter is None:
+        if sparse.issparse(scatter):
+            if self._scatter is None:
+                self._scatter = np.zeros((scatter.shape[1],) * 2)
+            products.add_upper_gram(self._scatter, scatter)
+            self._lacks_lower_triangle = True
+        elif self._scatter is None:
             self._scatter = scatter.astype(np.float64, copy=False)
         else:
             self._scatter = to_device_of(scatter, self._scatter)
@@ -180,8 +220,11 @@ class ScatterFold(Fold[Summary]):
         return self._products(tile, approximate_mean(tile.values))
 
     def _products(self, tile: Tile, shift: np.ndarray) -> tuple[Moments, Array]:
-        """In the type of the shift."""
+        """In the type of the shift. Sparse rows are multiplied only when they are taken."""
         shifted = self._scratch.subtract(tile.values, shift)
+        if sparse.issparse(shifted):
+            sums = column_sums(shifted), column_squares(shifted)
+            return moments_about(tile, shift, *sums), shifted
         scatter = gram(shifted)
         squares = to_host(scatter.diagonal()).astype(np.float64)
         if shift.dtype == np.float32 and self._request.standardize:
@@ -191,6 +234,9 @@ class ScatterFold(Fold[Summary]):
     def result(self) -> Summary | None:
         if self._moments is None:
             return None
+        if self._lacks_lower_triangle:
+            products.mirror_upper(self._scatter)
+            self._lacks_lower_triangle = False
         if self._lost:
             gained, lost = np.concatenate(self._gained), np.concatenate(self._lost)
             left = to_device_of(self._scatter, np.concatenate([gained, -lost]))
@@ -215,17 +261,12 @@ class Float32ScatterFold(ScatterFold):
     The errors of the tiles' products average out over ``n_tiles`` of them.
     """
 
+    _precision = 0.5
+
     def __init__(self, previous: Summary | None, request: Request, n_tiles: float) -> None:
         super().__init__(previous, request)
         self._n_tiles, self._on_trial, self._suffices = n_tiles, True, False
         self._least_variance = 0.0
-
-    def add(self, tile: Tile) -> None:
-        """Dense products in float32 beat sparse ones on all but the sparsest tiles."""
-        values = tile.values
-        stays = sparse.issparse(values) and values.nnz < _SPARSEST * math.prod(values.shape)
-        for part in [tile] if stays else dense_tiles(tile):
-            super().add(part)
 
     def _best_products(self, tile: Tile) -> tuple[Moments, Array]:
         seen = self._moments

@@ -18,6 +18,8 @@ from daskpca.numerics.shifting import Scratch, Shifted, approximate_mean, sums_a
 from daskpca.numerics.tiles import Tile, complete_tiles
 from daskpca.solvers.centring import Centring
 
+_TILES_IN_FLOAT32 = 8
+
 
 class Survey(NamedTuple):
     moments: Moments
@@ -42,7 +44,7 @@ class SurveyFold(Fold[Survey]):
 
     def _add(self, tile: Tile) -> None:
         values, probes = tile.values, self._probes_for(tile.columns, tile.values)
-        shift = approximate_mean(values).astype(probes.dtype)
+        shift = self._shift_for(values).astype(probes.dtype)
         # The moments are final, so they are in float64 even where the product is not.
         sums = sums_and_squares(values, shift.astype(np.float64), self._scratch)
         moments = moments_about(tile, shift, *sums)
@@ -56,6 +58,15 @@ class SurveyFold(Fold[Survey]):
         along = probes @ rows.T
         along[:, -1] *= -1  # the tile's distance from its shift is not part of the scatter
         accumulate(self._product, along, rows)
+
+    def _shift_for(self, values: Array) -> np.ndarray:
+        """0 once the data is seen to lie around that, which saves three subtractions."""
+        seen = self._moments
+        if seen is None or len(seen.columns) != values.shape[1]:
+            return approximate_mean(values)
+        if (seen.weight * seen.mean**2 <= seen.squares).all():
+            return np.zeros(values.shape[1])
+        return approximate_mean(values)
 
     def _probes_for(self, columns: np.ndarray, like: Array) -> Array:
         if self._live_probes is None:
@@ -113,7 +124,9 @@ class ProductFold(Fold[Sums]):
     def __init__(self, previous: Sums | None, probes: Probes) -> None:
         self._probes, self._scratch = probes, Scratch()
         self._previous = previous
+        self._carried: Array = None
         self._sums: Sums | None = None
+        self._tiles = 0
 
     def add(self, tile: Tile) -> None:
         for part in [tile] if self._probes.complete else complete_tiles(tile):
@@ -134,11 +147,21 @@ class ProductFold(Fold[Sums]):
         shifted.add_combined(product, weighed)
         energy += weighed.astype(np.float64).T @ scores.astype(np.float64)
         total += weighed.sum(axis=0, dtype=np.float64)
+        self._tiles += 1
+        if self._tiles % _TILES_IN_FLOAT32 == 0 and product.dtype == np.float32:
+            # It moves to a total in float64 before its rounding adds up.
+            if self._carried is None:
+                self._carried = xp.zeros(product.shape)
+            self._carried += product
+            product[...] = 0
 
     def result(self) -> Sums | None:
-        if self._previous and self._sums:
-            return self.merge(self._previous, self._sums)
-        return self._previous or self._sums
+        if self._sums is None:
+            return self._previous
+        if self._carried is not None:
+            self._sums.product[...] += self._carried
+            self._carried = None
+        return self.merge(self._previous, self._sums) if self._previous else self._sums
 
     def merge(self, first: Sums, second: Sums) -> Sums:
         """One task's sums may be float32, but those of many tasks are not."""

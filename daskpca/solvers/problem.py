@@ -97,8 +97,10 @@ class Problem:
 
     @property
     def values(self) -> float:
-        """How many numbers a pass goes through."""
-        return self.n * self.p * self.matrix.value_bytes / self.matrix.itemsize
+        """How many numbers a pass goes through. A sparse one has an index of four bytes."""
+        matrix = self.matrix
+        each = matrix.itemsize + 4 if matrix.sparse else matrix.itemsize
+        return self.n * self.p * matrix.value_bytes / each
 
     @property
     def precision(self) -> float:

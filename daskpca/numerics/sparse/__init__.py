@@ -1,0 +1,1 @@
+"""Products with CSR matrices that never make them dense."""
