@@ -109,6 +109,7 @@ def test_what_an_untouched_array_wraps():
     assert internals.wrapped_array(lazy) is stored
     assert lazy.name.startswith("from-zarr-")
     assert [internals.wrapped_array(other) for other in (lazy + 0, lazy[1:], lazy.T)] == [None] * 3
+    assert [one is stored for one in internals.wrapped_arrays(lazy.T + 1)] == [True]
 
 
 def test_which_graphs_only_rearrange_what_they_wrap():

@@ -18,6 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from daskpca import PCA, TooLargeError
 from daskpca.fitting import estimates
 from daskpca.solvers.base import Cost
+from daskpca.solvers.iteration import Iteration
 from daskpca.solvers.tsqr import TSQR
 
 
@@ -40,6 +41,7 @@ def a_laptop():
         ((2_000_000, 256), (50_000, 256), 20, "covariance", 1),
         ((2_000_000, 256), (50_000, 256), None, "tsqr", 1),
         ((200_000, 2_000), (5_000, 2_000), 0.9, "covariance", 1),
+        ((200_000, 3_000), (5_000, 3_000), 20, "krylov", 6),
         ((54, 7_776), (10, 7_776), 3, "tsqr", 1),
         ((2_000, 250_000), (50, 250_000), 20, "krylov", 7),
         ((2_000, 250_000), (2_000, 5_000), 20, "krylov", 7),
@@ -96,8 +98,7 @@ def test_a_job_too_large_is_refused_with_what_would_fit():
 
 def test_fewer_threads_are_used_where_all_would_not_fit():
     with dask.config.set(num_workers=64):
-        chosen = PCA(20).plan(unreadable((10**6, 4_000), (2_000, 4_000)))
-    assert chosen.solver == "covariance"
+        chosen = PCA(20, solver="covariance").plan(unreadable((10**6, 4_000), (2_000, 4_000)))
     assert 1 < chosen.threads < 64
 
 
@@ -155,12 +156,22 @@ def test_krylov_with_one_pass_says_what_ran():
 
 
 def test_an_iteration_on_a_flat_spectrum_gives_way(set_thresholds, monkeypatch):
-    set_thresholds(small_factor_values=0, least_patience=3)
+    set_thresholds(small_factor_values=0)
     X = np.random.default_rng(0).standard_normal((900, 2_000))
-    monkeypatch.setattr(
-        estimates.Estimate, "seconds", property(lambda self: 2 - self.strategy.solver.iterative)
-    )
+    for cost in ("seconds", "solving_seconds"):
+        cheaper = property(lambda self: 11 - self.strategy.solver.iterative)
+        monkeypatch.setattr(estimates.Estimate, cost, cheaper)
+    steps, step = [], Iteration.step
+    monkeypatch.setattr(Iteration, "step", lambda *given: steps.append(None) or step(*given))
     assert PCA(5).plan(X).solver == "krylov"
     model = PCA(5).fit(X)
     assert model.solver_ in ("gram", "tsqr")
+    assert len(steps) <= 3  # it foresees that it would take over a dozen
     assert_right(model, reference(X))
+
+
+def test_partial_fit_names_the_solver_whose_model_it_can_continue():
+    X = planted(300, 40)
+    with pytest.raises(ValueError, match='Fit it with solver="covariance"'):
+        PCA(3, solver="krylov").fit(X[:200]).set_params(solver="auto").partial_fit(X[200:])
+    assert_right(PCA(3, solver="covariance").fit(X[:200]).partial_fit(X[200:]), reference(X))

@@ -16,11 +16,20 @@ from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
 
 # What it costs to do these to one value, in floating-point operations of float64 products.
-_READING, _DROPPING_MASKED, _KEEPING, _PASSING, _PASSING_ON_DISK = 600, 100, 200, 40, 60
-_SENDING_A_BYTE = 50
-_SCHEDULING_A_TASK = 3e7
-_FLOPS_PER_SECOND = 3e10  # of one thread
-_ITERATING = 1.5  # an iteration must win clearly: its passes are a guess, and it stops at `tol`
+# ``python -m benchmarks --only solvers`` shows how well they choose.
+_DECODING = 300
+_READING_PLAIN = 100
+_READING_AGAIN = 3  # times as much, since a source may be far slower than it looks
+_DROPPING_MASKED = 60
+_KEEPING = 100
+_WRITING_TO_DISK = 150
+_PASSING = 40
+_PASSING_ON_DISK = 50
+_THREADS_OF_A_DISK = 2
+_SENDING_A_BYTE = 100
+_SCHEDULING_A_TASK = 1e8
+_FLOPS_PER_SECOND = 6e10  # of one thread
+_ITERATING = 1.15  # an iteration must win clearly: its passes are a guess, and it stops at `tol`
 
 
 @dataclass(frozen=True)
@@ -225,38 +234,64 @@ class Estimate:
     @cached_property
     def seconds(self) -> float:
         """Of arithmetic, reading, keeping and traffic. Only its ratio to another's is of use."""
-        machine = self.strategy.machine
-        flops = self.cost.flops + self._flops_for_each_value * self.problem.values
-        seconds = (flops / machine.threads + self._flops_on_the_network) / _FLOPS_PER_SECOND
+        seconds = self.solving_seconds
+        if self.strategy.keeps == "all":
+            seconds += self._in_seconds(self._flops_to_keep, self._flops_to_exchange)
         return seconds * _ITERATING if self.strategy.solver.iterative else seconds
 
     @property
-    def _flops_for_each_value(self) -> float:
-        problem, matrix, keeps_all = self.problem, self.problem.matrix, self.strategy.keeps == "all"
-        reads = self.reads + (problem.with_scores and not keeps_all)
-        if matrix.in_memory:
-            reading = 0 if self.strategy.keeps == "nothing" else _DROPPING_MASKED * reads
-        elif matrix.is_kept:
-            reading = 0 if keeps_all else _PASSING_ON_DISK * self.passes
-        else:
-            reading = _READING * reads
-        each: float = reading + _PASSING * self.passes
-        if keeps_all:
-            each += _KEEPING * max(self.exchanges, 1)
-            each += _PASSING_ON_DISK * self.passes * self.kept.disk / max(self._kept_bytes, 1)
-        return each
+    def solving_seconds(self) -> float:
+        """Of all but the reading and keeping that come before the passes."""
+        flops = self.cost.flops + self._flops_of_passes * self.problem.values
+        # Operands and summaries go through the client, for one worker after another.
+        processes = self.strategy.machine.processes
+        through_client = 8 * self.cost.traffic * processes if processes > 1 else 0
+        return self._in_seconds(flops, _SENDING_A_BYTE * through_client)
+
+    def _in_seconds(self, parallel: float, serial: float) -> float:
+        return (parallel / self.strategy.machine.threads + serial) / _FLOPS_PER_SECOND
 
     @property
-    def _flops_on_the_network(self) -> float:
-        """Operands and summaries pass the client in turn, but an exchange goes side by side."""
+    def _flops_to_read(self) -> float:
+        """For each value of the source."""
+        matrix = self.problem.matrix
+        if matrix.in_memory:
+            return 0 if self.strategy.keeps == "nothing" else _DROPPING_MASKED
+        if matrix.is_kept:
+            return _PASSING_ON_DISK
+        return _READING_PLAIN if matrix.is_plain else _DECODING
+
+    @property
+    def _load_on_disk(self) -> float:
+        """The share of the data that is kept there, and more if many threads wait for one disk."""
+        crowding = max(self.strategy.machine.threads_per_process / _THREADS_OF_A_DISK, 1)
+        return crowding * self.kept.disk / max(self._kept_bytes, 1)
+
+    @property
+    def _flops_to_keep(self) -> float:
+        keeping = _KEEPING + _WRITING_TO_DISK * self._load_on_disk
+        each = self._flops_to_read * self.reads + keeping * max(self.exchanges, 1)
+        return each * self.problem.values
+
+    @property
+    def _flops_of_passes(self) -> float:
+        """For each value, beside the solver's own arithmetic."""
+        if self.strategy.keeps == "all":
+            each = _PASSING + _PASSING_ON_DISK * self._load_on_disk
+            return each * self.passes * self.cost.coverage
+        again = self.passes - 1 + self.problem.with_scores
+        if not (self.problem.matrix.in_memory or self.problem.matrix.is_kept):
+            again *= _READING_AGAIN
+        return _PASSING * self.passes * self.cost.coverage + self._flops_to_read * (1 + again)
+
+    @property
+    def _flops_to_exchange(self) -> float:
+        """The workers send side by side, but the scheduler sees to every parcel."""
         machine, matrix = self.strategy.machine, self.problem.matrix
         if machine.processes == 1:
             return 0.0
-        through_client = 8 * self.cost.traffic * machine.processes
         leaving = matrix.nbytes * (1 - 1 / machine.processes) / machine.processes
         length = matrix.strip_shape(bool(self.read_by_feature))[1]
-        parcels = (
-            matrix.nbytes / machine.block_bytes(length * matrix.value_bytes) * machine.processes
-        )
-        exchange = _SENDING_A_BYTE * leaving + _SCHEDULING_A_TASK * parcels
-        return _SENDING_A_BYTE * through_client + self.exchanges * exchange
+        blocks = matrix.nbytes / machine.block_bytes(length * matrix.value_bytes)
+        scheduling = _SCHEDULING_A_TASK * blocks * machine.processes
+        return self.exchanges * (_SENDING_A_BYTE * leaving + scheduling)

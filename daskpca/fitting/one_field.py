@@ -106,14 +106,10 @@ def _attempt(run: Run, prepared: Prepared, filling: Filling, patience: float) ->
     reader = problem.samples.weighed(reader, strategy.by_feature)
     request = filling.for_solver(problem.request)
     if not prepared.is_rounded:
-        return strategy.solver.solve(
-            reader, dataclasses.replace(problem, request=request), strategy
-        )
+        return run.solve(reader, dataclasses.replace(problem, request=request), strategy)
 
     stricter = request._replace(tol=request.tol - precision.ROUNDING_OF_VALUES)
-    solution = strategy.solver.solve(
-        reader, dataclasses.replace(problem, request=stricter), strategy
-    )
+    solution = run.solve(reader, dataclasses.replace(problem, request=stricter), strategy)
     scaling = request.scaling(solution.moments)
     spectrum = precision.with_rounded_values(solution.spectrum, scaling)
     if solution.converged and not spectrum.meets(request, scaling):

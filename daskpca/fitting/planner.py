@@ -102,9 +102,9 @@ def _seconds(estimate: Estimate) -> float:
 
 
 def direct_way(iterating: Estimate, scope: Scope) -> tuple[Estimate | None, float]:
-    """The quickest solver that does not iterate, and after how many passes to turn to it.
+    """The quickest solver that does not iterate, and how many of the iteration's steps it costs.
 
-    On a flat spectrum an iteration can take dozens. It gets half of what the other would cost.
+    On a flat spectrum an iteration can take dozens.
     """
     if not iterating.strategy.solver.iterative or iterating.problem.request.max_passes < math.inf:
         return None, math.inf
@@ -113,8 +113,7 @@ def direct_way(iterating: Estimate, scope: Scope) -> tuple[Estimate | None, floa
     if not fitting:
         return None, math.inf
     direct = min(fitting, key=_seconds)
-    passes = direct.seconds / iterating.seconds * iterating.passes / 2
-    return direct, max(passes, thresholds.least_patience)
+    return direct, direct.solving_seconds / iterating.solving_seconds * iterating.cost.passes
 
 
 def _candidates(problem: Problem, scope: Scope, name: str) -> Iterator[Estimate]:

@@ -3,11 +3,12 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from daskpca.engine import PassLog, Reader
+from daskpca.engine import PassLog, Reader, one_blas_thread
 from daskpca.engine.journal import Journal
 from daskpca.engine.machine import Room
 from daskpca.errors import Message, Option
@@ -18,6 +19,8 @@ from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
 from daskpca.solvers.base import Keeps, Strategy
 from daskpca.solvers.problem import Problem
+
+_SMALL_ALGEBRA = 2**26  # values that a solver holds
 
 
 class Run:
@@ -64,6 +67,12 @@ class Run:
         else:
             strategy = dataclasses.replace(planned, keeps=keeps, kept_bytes=self.scope.kept_bytes)
             self.estimate = Estimate(self.problem, strategy)
+
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Any:
+        """What the strategy's solver finds."""
+        is_small = self.estimate.cost.held < _SMALL_ALGEBRA and not problem.matrix.is_small
+        with one_blas_thread() if strategy.solver.iterative and is_small else nullcontext():
+            return strategy.solver.solve(reader, problem, strategy)
 
     def switch_to(self, estimate: Estimate) -> None:
         """Go on by another strategy, with the data as it is kept."""

@@ -99,6 +99,10 @@ def without_samples(fitted: Fitted) -> Fitted:
 
 
 def _summary_for(solver: StreamingSolver, before: Fitted, request: Request) -> Summary | None:
+    if before.solver not in registry.STREAMS and before.n_samples > len(request.weights):
+        lacks = f"This model was fitted by {before.solver}, which keeps no summary for partial_fit."
+        cure = Option("solver", "covariance")
+        raise ValueError(Message(lacks, " Fit it with ", cure, ", which does."))
     if before.summary is None and before.n_samples:
         lacks = (
             "This model has no summary for partial_fit to continue: it was truncated, rotated or "

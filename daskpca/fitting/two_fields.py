@@ -100,9 +100,9 @@ def _solve(run: Run, prepared: Prepared) -> Coupling:
     problem, strategy = run.problem, run.strategy
     reader = prepared.reader(strategy.by_feature)
     if not prepared.is_rounded:
-        return strategy.solver.solve(reader, problem, strategy)
+        return run.solve(reader, problem, strategy)
     stricter = problem.request._replace(tol=problem.request.tol - precision.ROUNDING_OF_VALUES)
-    found = strategy.solver.solve(reader, dataclasses.replace(problem, request=stricter), strategy)
+    found = run.solve(reader, dataclasses.replace(problem, request=stricter), strategy)
     return found._replace(error=found.error + _error_of_rounded_values(found))
 
 

@@ -33,6 +33,8 @@ class Cost(NamedTuple):
     assumptions: tuple[str, ...] = ()
     traffic: float = 0.0
     """What each worker is sent and sends back, in all passes together."""
+    coverage: float = 1.0
+    """The share of the data that a pass goes through."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Strategy:
     """What each process holds of the data already."""
     reason: str = ""
     patience: float = math.inf
-    """After how many passes an iteration should give way to a direct solver."""
+    """How many steps of an iteration cost as much as a direct solver, which could take over."""
     require_room_for: Callable[[int], None] = lambda count: None
     """Refuses a fraction of the variance that turns out to take too many components."""
 

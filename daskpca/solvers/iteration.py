@@ -16,13 +16,16 @@ from daskpca.numerics.linalg import Directions, project_out
 from daskpca.numerics.subspace import Ritz, Subspace
 from daskpca.solvers.base import Strategy
 from daskpca.solvers.problem import FIRST_GUESS, Problem
+from daskpca.thresholds import thresholds
 
 _PATIENCE = 100  # passes without progress
-_SPARSE_SLOWNESS = 10  # of a sparse product, for each stored value
+# Flops for each vector: of two products with a value, and of an entry against another vector.
+_PRODUCTS, _ORTHOGONALISING = 2.6, 100
+_SPARSE_SLOWNESS = 6  # of a sparse product, for each stored value
 
 
 class TooSlowError(Exception):
-    """An iteration has used up its strategy's ``patience``."""
+    """An iteration needs more steps than its strategy's ``patience``."""
 
 
 def assumptions(problem: Problem) -> tuple[str, ...]:
@@ -35,8 +38,9 @@ def assumptions(problem: Problem) -> tuple[str, ...]:
 
 def products_flops(problem: Problem, steps: float, width: int, size: int) -> float:
     """Of so many products with blocks of vectors of this size, and of keeping those orthogonal."""
-    slowness = _SPARSE_SLOWNESS if problem.matrix.sparse else problem.precision
-    return steps * width * (6 * slowness * problem.values + 150 * width * size)
+    each = _SPARSE_SLOWNESS if problem.matrix.sparse else 1
+    multiplying = _PRODUCTS * each * problem.precision * problem.values
+    return steps * width * (multiplying + _ORTHOGONALISING * width * size)
 
 
 class Operator(Protocol):
@@ -98,10 +102,19 @@ class Iteration:
         """Until the tolerance is met, or ``max_passes``."""
         state = self.step(state)
         while not state.converged and self.operator.can_multiply():
-            if len(state.history) > self.strategy.patience:
-                raise TooSlowError
+            self._require_progress(state)
             state = self.step(state)
         return state
+
+    def _require_progress(self, state: State) -> None:
+        """Give way if the steps so far, or those still to be expected, cost too much."""
+        patience = self.strategy.patience
+        if len(state.history) > max(2 * patience, thresholds.least_patience):
+            raise TooSlowError
+        if state.best_excess < math.inf and not self.request.fraction:
+            k = state.wanted - len(state.locked.axes)
+            if state.subspace.ritz.steps_to_gain(state.best_excess, k) > patience:
+                raise TooSlowError
 
     def spectrum(self, state: State) -> Spectrum:
         """The leading eigenpairs, in the data's units."""

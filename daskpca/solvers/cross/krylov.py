@@ -15,7 +15,7 @@ from daskpca.solvers.implicit import survey
 from daskpca.solvers.iteration import Iteration, assumptions, products_flops
 from daskpca.solvers.problem import Problem
 
-_USUAL_STEPS, _PROBES = 6, 32
+_USUAL_STEPS, _PROBES = 5, 32
 
 
 class CrossKrylov(Solver):
@@ -31,15 +31,20 @@ class CrossKrylov(Solver):
         flops = products_flops(problem, 2 * _USUAL_STEPS / each, width, problem.p // 2)
         passes = (each * (2 * steps + 3) for steps in (_USUAL_STEPS, 1))
         memory = block * (2 if not strategy.by_feature else 1), basis + 4 * block, basis + 6 * block
-        return Cost(next(passes), next(passes), flops, *memory, assumptions(problem), 8 * block)
+        # Each step sends a block to a field and gets one back, and then does so for the other.
+        traffic = 2 * (_USUAL_STEPS + 1) * block * problem.precision * 2 / each
+        notes = assumptions(problem)
+        return Cost(next(passes), next(passes), flops, *memory, notes, traffic, 1 / each)
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Coupling:
         link = _surveyed(reader, problem, strategy)
         side = int(np.argmin([len(own.columns) for own in link.scalings]))
         scaling, operator = link.scalings[side], _Squared(link, side, reader, strategy)
         directions = Directions(scaling.active, problem.request.seed)
+        # A singular value has half the relative error of its square.
+        request = problem.request._replace(tol=2 * problem.request.tol)
         iteration = Iteration(
-            Lanczos, narrow_width, operator, directions, problem.request, strategy, scaling
+            Lanczos, narrow_width, operator, directions, request, strategy, scaling
         )
         state = iteration.run(iteration.start(directions.random(0)))
         squares, axes, errors, _ = iteration.spectrum(state)
