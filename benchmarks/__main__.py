@@ -6,17 +6,22 @@ from benchmarks import (
     analyses,
     bucket,
     coupled,
+    engine,
     gaps,
     limits,
     long_jobs,
     peers,
     small,
+    solvers,
     streams,
     tables,
 )
 
 PARTS = {
     "peers": peers.run,
+    "engine": engine.run,
+    "reanalysis": engine.run_under_a_cap,
+    "solvers": solvers.run,
     "small": small.run,
     "analyses": analyses.run,
     "coupled": coupled.run,

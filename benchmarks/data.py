@@ -27,6 +27,10 @@ class Matrix(NamedTuple):
         return f"{self.n:,} × {self.p:,}"
 
     @property
+    def nbytes(self) -> int:
+        return 4 * self.n * self.p
+
+    @property
     def with_chunks(self) -> str:
         rows, columns = self.chunks
         return f"{self}, chunks of " + (f"{rows:,} rows" if columns == self.p else "columns")

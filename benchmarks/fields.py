@@ -41,6 +41,10 @@ class Daily(NamedTuple):
         return FOLDER / f"daily-{self.days}-{self.seed}-{self.stored_as.replace(' ', '-')}"
 
     @property
+    def nbytes(self) -> int:
+        return 4 * self.days * 180 * 360
+
+    @property
     def sources(self) -> list[str]:
         return sorted(map(str, self.path.glob("*.nc"))) or [str(self.path)]
 

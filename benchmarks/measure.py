@@ -3,6 +3,7 @@
 import itertools
 import math
 import multiprocessing
+import operator
 import re
 import time
 import warnings
@@ -27,8 +28,9 @@ class Measurement(NamedTuple):
 
     @property
     def timing(self) -> str:
-        spread = f" ({self.fastest:.1f}–{self.slowest:.1f})" * (self.slowest > self.fastest)
-        return f"{self.seconds:.1f}{spread}"
+        if self.slowest > self.fastest:
+            return f"{self.seconds:.1f} ({self.fastest:.1f}–{self.slowest:.1f})"
+        return f"{self.seconds:.1f}"
 
 
 def measure(prepare: Callable[..., Callable[[], Any]], *arguments: Any) -> Measurement:
@@ -37,12 +39,17 @@ def measure(prepare: Callable[..., Callable[[], Any]], *arguments: Any) -> Measu
         return pool.submit(_measure, prepare, arguments).result()
 
 
-def interleaved(jobs: dict[Hashable, tuple], repeats: int) -> dict[Any, Measurement]:
+def interleaved(
+    jobs: dict[Hashable, tuple],
+    repeats: int,
+    seconds: Callable[[Measurement], float] = operator.attrgetter("seconds"),
+) -> dict[Any, Measurement]:
     """Each job's run of median time. They take turns, so that a slow spell hits all alike."""
     runs: dict[Hashable, list[Measurement]] = {name: [] for name in jobs}
     for name, job in list(jobs.items()) * repeats:
         if not runs[name] or runs[name][0].seconds < _REPEATED_SECONDS:
-            runs[name].append(measure(*job))
+            found = measure(*job)
+            runs[name].append(found._replace(seconds=seconds(found)))
     return {name: _median(own) for name, own in runs.items()}
 
 
