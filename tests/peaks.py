@@ -127,13 +127,15 @@ def _measured(job, folder, later):
     return plan, peaks
 
 
-def limit_addresses(room):
-    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + room,) * 2)
+def limit_addresses(room, kind="RLIMIT_AS"):
+    used = psutil.Process().memory_info()
+    limit = room + (used.vms if kind == "RLIMIT_AS" else used.data)
+    resource.setrlimit(getattr(resource, kind), (limit, limit))
 
 
-def plan_under_ulimit(room):
+def plan_under_ulimit(room, kind):
     """How much memory the plan finds beyond what the process has."""
-    limit_addresses(room)
+    limit_addresses(room, kind)
     return PCA(2).plan(da.ones((100, 4))).available_memory - psutil.Process().memory_info().rss
 
 
@@ -141,6 +143,8 @@ def refusal_under_caps(way, path):
     limit_addresses(10**9)
     resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
     try:
+        if way == "features":
+            return PCA(2).fit(da.zeros((100, 10**9), chunks=(1, 10**7), dtype="f4"))
         if way == "model":
             return PCA.from_zarr(path)
         return PCA(2).fit(zarr.open(path) if way == "array" else daskpca.open(path))

@@ -156,14 +156,21 @@ def test_anomalies_by_groupby_that_dask_would_hold_are_refused(on_threads):
         PCA(3).plan(anomalies)
 
 
-def test_a_limit_on_addresses_counts():
-    assert 0 < in_own_process(plan_under_ulimit, 10**9) < 10**9
+@pytest.mark.parametrize("kind", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_a_limit_on_addresses_counts(kind):
+    assert 0 < in_own_process(plan_under_ulimit, 10**9, kind) < 10**9
+
+
+def test_a_billion_features_are_refused_before_anything_is_made_for_them():
+    message = in_own_process(refusal_under_caps, "features", None)
+    assert "A fit of 1,000,000,000 features needs" in message
 
 
 @pytest.mark.parametrize(
     ("line", "name", "folder"),
     [
         ("0::/slurm/job/step", "memory.max", ""),
+        ("0::/slurm/job/step", "memory.high", ""),
         ("4:memory:/slurm/job/step", "memory.limit_in_bytes", "memory"),
     ],
 )

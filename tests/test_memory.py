@@ -3,13 +3,18 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from dask.utils import parse_bytes
 from peaks import Job, in_own_process, measured, peak_of_command, peak_of_denoising
+
+from daskpca import PCA
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="peaks are read from /proc")
 
 LATER = ("transform", "denoise", "maps", "save")
+DAY = np.timedelta64(1, "D")
 GAPS = {"missing": "impute", "max_passes": 4}
 
 
@@ -60,4 +65,25 @@ def test_denoising_needs_memory_in_proportion_to_the_chunks():
 def test_the_command_keeps_to_its_cap_with_many_scores(tmp_path):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((500_000, 120), "f4"))
     line = f"fit {tmp_path}/x.npy {tmp_path}/out.zarr -k 100 --memory 500MB"
+    assert in_own_process(peak_of_command, line) <= 500e6
+
+
+def test_a_model_with_a_large_baseline_is_loaded_and_applied_under_a_cap(tmp_path):
+    """Its 366 maps take 146 MB, and may be held only once."""
+    values = np.random.default_rng(0).random((366, 50_000), "f4")
+    field = xr.DataArray(values, {"time": pd.date_range("2000", periods=366)}, ("time", "x"))
+    field.rename("v").chunk(time=20).to_zarr(tmp_path / "x.zarr", consolidated=False)
+    few = xr.concat([field, field[:9].assign_coords(time=field.time[:9] + 366 * DAY) + 1], "time")
+    PCA(1, anomalies="dayofyear").fit(few).to_zarr(tmp_path / "model.zarr")
+    line = f"transform {tmp_path}/model.zarr {tmp_path}/x.zarr {tmp_path}/out.zarr --memory 560MB"
+    assert in_own_process(peak_of_command, line) <= 560e6
+
+
+def test_a_map_on_very_many_samples_keeps_to_its_cap(tmp_path):
+    values = np.random.default_rng(0).random((1_000_000, 16), "f4")
+    time = pd.date_range("1900", periods=len(values), freq="h")
+    field = xr.DataArray(values, {"time": time}, ("time", "x"), "v").chunk(time=100_000)
+    field.to_zarr(tmp_path / "x.zarr", consolidated=False)
+    PCA(10).fit(field[:100]).to_zarr(tmp_path / "model.zarr", field)
+    line = f"map {tmp_path}/model.zarr {tmp_path}/x.zarr {tmp_path}/out.zarr --memory 500MB"
     assert in_own_process(peak_of_command, line) <= 500e6

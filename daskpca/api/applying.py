@@ -13,7 +13,7 @@ import xarray as xr
 
 from daskpca.engine import Machine, collections, rowwise
 from daskpca.errors import explaining
-from daskpca.fitting.memory import Demand, within_memory
+from daskpca.fitting.memory import CHUNK_BY_CHUNK, Demand, within_memory
 from daskpca.fitting.outcome import Outcome
 from daskpca.inputs import Input, Layout, kind_of, units
 from daskpca.inputs.coords import COMPONENT, component_coords, described
@@ -24,7 +24,7 @@ from daskpca.model.affine import AffineScores
 from daskpca.model.baseline import Anomalies, WithBaseline
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
-from daskpca.model.projection import Projector, Quantity, values_for_gaps
+from daskpca.model.projection import Projector, Quantity, rows_with_a_baseline, values_for_gaps
 from daskpca.model.reconstruction import Patterns
 from daskpca.numerics.arrays import Array
 from daskpca.thresholds import thresholds
@@ -153,16 +153,20 @@ class Model:
         if data is None or not (matrix := self._matched(data)[0].matrix).lazy:
             return nullcontext()
         k, (rows, columns) = len(self.decomposition.axes), matrix.chunk_shape
-        gaps = values_for_gaps(k, rows, columns) * self.fitted.request.impute
-        per_task = 2 * k * (rows + columns) + gaps + 2 * rows * columns * expands
+        per_task: float = 2 * k * (rows + columns)
+        if self.fitted.request.impute:
+            per_task += values_for_gaps(k, rows, columns)
         graph = _VALUES_FOR_THE_TASKS_OF_A_CHUNK * matrix.n_chunks
         baseline = self.fitted.baseline
-        # The axes, and a copy for projecting. Expanding takes one of them and of the baseline.
-        shared = (2 + 2 * expands) * k * matrix.p + (baseline.means.size if baseline else 0) * (
-            1 + expands
-        )
-        demand = Demand(per_task, graph, graph, shared, tile_copies=1 + bool(baseline))
-        return within_memory("Writing this", matrix, demand)[0].as_default()
+        # The axes, and a copy for projecting. Expanding takes as much again.
+        shared = 2 * k * matrix.p + (baseline.means.size if baseline else 0)
+        if baseline:
+            per_task += 3 * min(rows, rows_with_a_baseline(k, columns)) * columns
+        if expands:
+            per_task += 2 * rows * columns
+            shared *= 2
+        demand = Demand(per_task, graph, graph, shared, tile_copies=0 if baseline else 1)
+        return within_memory("Writing this", matrix, demand, CHUNK_BY_CHUNK)[0].as_default()
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         sizes = north.effective_sizes(self.decomposition, n_effective)

@@ -19,6 +19,7 @@ from daskpca.engine import Machine
 from daskpca.errors import BadValueError
 from daskpca.fitting import one_field, streams
 from daskpca.fitting.dropping import advice_on_gaps
+from daskpca.fitting.memory import require_room_for_features
 from daskpca.fitting.plan import Plan, describe
 from daskpca.fitting.planner import estimate_of
 from daskpca.inputs import Input, Layout, kind_of, sample_weights, weights
@@ -190,6 +191,7 @@ class Estimator(Saved):
     def _problem(
         self, data: Input, with_scores: bool, samples: Samples = EQUAL
     ) -> tuple[Problem, Layout]:
+        require_room_for_features(data.matrix)
         own, dated = self._parameters, None
         layout, timing = self._timed(data.layout, lambda: data.samples)
         if (runs := data.runs) is not None and runs.size and not own["anomalies"]:

@@ -23,6 +23,7 @@ from daskpca.engine import Machine
 from daskpca.engine.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
 from daskpca.fitting.dropping import advice_on_gaps
+from daskpca.fitting.memory import require_room_for_features
 from daskpca.fitting.plan import Plan, describe
 from daskpca.fitting.planner import estimate_of
 from daskpca.inputs import Input, Layout, kind_of
@@ -267,6 +268,7 @@ class TwoFields(Maps, Saved):
     ) -> tuple[list[Shared], list[Layout], list[Problem]]:
         shared, layouts, problems = paired(fields[0]._read(X), fields[1]._read(Y)), [], []
         for field, own in zip(fields, shared, strict=True):
+            require_room_for_features(own.data.matrix)
             layout, timing = field._timed(own.data.layout, lambda own=own: own.samples)  # type: ignore[misc]
             _require_base_period(field, own)
             request = field._request(own.data)

@@ -74,6 +74,9 @@ class Maps:
         return self._maps(X, scores, ["significance"])[0]
 
 
+_VALUES_FOR_A_LABEL = 6  # those of the data and of the series, and what joins them
+
+
 def patterns(model: Model) -> Any:
     title = "pattern, per standard deviation of its score"
     attrs = [described(title, field.units) for field in model.layout.fields]
@@ -139,7 +142,7 @@ def on_series(
             progress,
             timing,
             runs,
-            series_values=columns.size,
+            series_values=columns.nbytes / 8 + _VALUES_FOR_A_LABEL * len(columns),
         )
     )
     found = []

@@ -7,6 +7,7 @@ from typing import Any
 import click
 import numpy as np
 import xarray as xr
+import zarr
 
 from daskpca import PCA
 from daskpca.cli import reports
@@ -78,7 +79,9 @@ def map_field(
     with stored_result(result, setting.storage_options) as (model, stored):
         if "scores" not in stored:
             raise ValueError(f"{redact(result)} holds no scores. Fit it without --no-scores.")
-        scores = _own_coords(stored["scores"]).load()
+        # Each of zarr's threads would hold on to the memory in which it has decoded a chunk.
+        with zarr.config.set({"async.concurrency": 1}):
+            scores = _own_coords(stored["scores"]).load()
         predates_periods = stored.attrs[FORMAT_ATTRIBUTE] < 3
     data = setting.open(sources, variables, [])
     if predates_periods:

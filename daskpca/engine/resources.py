@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import re
@@ -16,6 +17,8 @@ from dask.system import CPU_COUNT
 from daskpca.errors import require
 
 _OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_LIMITS_OF_VERSION_1 = ("memory.limit_in_bytes",)
+_LIMITS_OF_VERSION_2 = ("memory.max", "memory.high")  # above the second, a process is throttled
 _RESERVED_BY_A_THREAD = 160e6  # its stack, an arena of the allocator, and a buffer of BLAS
 
 # These are memory, or are too slow or too widely shared to be written to unasked.
@@ -41,13 +44,15 @@ def gpu_memory() -> int:
 
 
 def _free_addresses() -> float:
-    """Under ``ulimit -v``, which also counts what each thread reserves and never touches."""
+    """Under ``ulimit -v`` or ``-d``, which also count what threads reserve and never touch."""
     if not hasattr(psutil, "RLIMIT_AS"):
         return math.inf
-    limit, _ = (process := psutil.Process()).rlimit(psutil.RLIMIT_AS)
-    if limit == psutil.RLIM_INFINITY:
-        return math.inf
-    return limit - process.memory_info().vms - _RESERVED_BY_A_THREAD * CPU_COUNT
+    process, free = psutil.Process(), math.inf
+    for kind, counted in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
+        limit, _ = process.rlimit(kind)
+        if limit != psutil.RLIM_INFINITY:
+            free = min(free, limit - getattr(process.memory_info(), counted))
+    return free - _RESERVED_BY_A_THREAD * CPU_COUNT
 
 
 @functools.cache
@@ -56,8 +61,8 @@ def cgroup_limit(groups: Path = _OWN_GROUPS, root: Path = _ALL_GROUPS) -> float:
     limits = [math.inf]
     found = re.findall(r"(?m)^\d+:(memory|):/(.*)$", groups.read_text() if groups.exists() else "")
     for controller, group in found:
-        name = "memory.limit_in_bytes" if controller else "memory.max"  # versions 1 and 2
-        for level in (Path(group), *Path(group).parents):
+        names = _LIMITS_OF_VERSION_1 if controller else _LIMITS_OF_VERSION_2
+        for level, name in itertools.product((Path(group), *Path(group).parents), names):
             with contextlib.suppress(OSError, ValueError):  # absent, or "max"
                 limits.append(int(Path(root, controller, level, name).read_text()))
     return min(limits)

@@ -1,6 +1,7 @@
 """The one formula for memory: of a fit, and of the scores, maps and writing that follow one."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 from daskpca.engine import Machine, Matrix
@@ -14,7 +15,7 @@ _COPIES_OF_A_BATCH = 8  # a table's reader reads ahead, and holds more than the 
 _COPIES_WHILE_READING = 2.5  # compressed, decoded, and in its place
 _COPIES_WHILE_KEEPING = 3.25  # waiting, joined, looked through for gaps, and without its mask
 _BYTES_FOR_A_CHUNK, _BYTES_FOR_A_TASK = 2_000, 1_500
-_VALUES_FOR_A_LINE = 16
+_VALUES_FOR_A_LINE = 24
 
 
 class Demand(NamedTuple):
@@ -42,10 +43,13 @@ class Route(NamedTuple):
     by_feature: bool = False
     kept_from: bool | None = None
     """The direction in which the source is read, if all of it is kept first."""
+    joins: bool = True
+    """False for a lazy result, whose tasks each take one chunk as it is."""
 
 
 BY_ROWS = Route()
 """Straight from the source."""
+CHUNK_BY_CHUNK = Route(joins=False)
 
 
 def footprint(
@@ -53,7 +57,11 @@ def footprint(
 ) -> Footprint:
     """The memory that some work takes, beside the data that it keeps."""
     tiles = demand.tile_copies * _tile_bytes(matrix, route.by_feature, demand.in_cache)
-    if route.kept_from is None:
+    if not route.joins and not matrix.stream:
+        in_float64 = min(8 * math.prod(matrix.chunk_shape), _tile_bytes(matrix, by_feature=False))
+        per_thread = _COPIES_WHILE_READING * matrix.chunk_bytes + 8 * demand.per_task
+        per_thread += demand.tile_copies * in_float64
+    elif route.kept_from is None:
         per_thread = (
             _reading_bytes(matrix, machine, route.by_feature, demand.in_cache)
             + tiles
@@ -169,6 +177,14 @@ def within_memory(
             advice += f", or chunks smaller than {format_size(matrix.chunk_bytes)}"
         require_memory(work, found.needed, found.available, f"{advice}.")
     return machine, found
+
+
+def require_room_for_features(matrix: Matrix) -> None:
+    """Refuse so many features that even planning, which has a weight for each, would fail."""
+    needed = 8 * _VALUES_FOR_A_LINE * matrix.p
+    if needed > thresholds.interpreter_bytes:
+        work, advice = f"A fit of {matrix.p:,} features", "Use fewer features, or more memory."
+        require_memory(work, needed, matrix.machine().client_memory, advice)
 
 
 def with_density_if_it_matters(matrix: Matrix, machine: Machine) -> Matrix:

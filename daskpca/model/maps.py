@@ -29,7 +29,7 @@ Series = Callable[[Tile], Array]
 
 def at_rows(values: np.ndarray, tile: Tile) -> Array:
     """For series that are known at every row of the matrix."""
-    return to_device_of(tile.values, values[tile.rows])
+    return to_device_of(tile.values, values[tile.rows], np.float64)
 
 
 class MapSums(NamedTuple):

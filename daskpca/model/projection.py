@@ -154,6 +154,9 @@ class Projector:
 
     def _tiles(self, chunk: Tile, taken: np.ndarray) -> Iterator[Tile]:
         tiles = split(chunk)
+        if self._stage is not None and namespace(chunk.values) is np:
+            rows = rows_with_a_baseline(self._k, len(chunk.columns))
+            tiles = (t for tile in tiles for t in split(tile, rows))
         if self._impute:
             tiles = (t for tile in tiles for t in split(tile, rows_with_gaps(self._k)))
         for part in tiles:
@@ -248,6 +251,11 @@ def _taken(axes: np.ndarray, places: np.ndarray, dtype: type) -> np.ndarray:
     for row, axis in zip(taken, axes, strict=True):
         row[:] = axis[places]
     return taken
+
+
+def rows_with_a_baseline(k: int, width: int) -> int:
+    """How many rows lose their baseline at once, which takes three copies of them in float64."""
+    return max(_SYSTEM_VALUES // 2 // max(width, 1), min(k, 32))
 
 
 def rows_with_gaps(k: int) -> int:

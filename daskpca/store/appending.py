@@ -28,6 +28,8 @@ from daskpca.store.groups import Contents, PlainGroup, plain_groups
 from daskpca.store.outputs import Output, Sizes
 from daskpca.store.places import is_vacant
 
+_SLAB_VALUES = 2**20
+
 
 def origin_of(root: xr.Dataset, product: str) -> int:
     """A number that stands for the model in this root, and for what is made with it.
@@ -38,9 +40,20 @@ def origin_of(root: xr.Dataset, product: str) -> int:
     origin = zlib.crc32(f"{product} {whiten}".encode())
     for name in sorted(map(str, root.data_vars)):
         if name != "scores" and not name.endswith("patterns"):
-            values = np.nan_to_num(root[name].to_numpy().astype("<f8"))
-            origin = zlib.crc32(np.ascontiguousarray(values).data, origin)
+            for values in _in_slabs(root[name].variable):
+                values = np.nan_to_num(values.astype("<f8", order="C"), copy=False)
+                origin = zlib.crc32(values.data, origin)
     return origin
+
+
+def _in_slabs(variable: xr.Variable) -> Iterator[np.ndarray]:
+    """Its values in order, a few at a time."""
+    if variable.size <= _SLAB_VALUES:
+        yield variable.to_numpy()
+        return
+    step = max(_SLAB_VALUES * len(variable) // variable.size, 1)
+    for top in range(0, len(variable), step):
+        yield variable[top : top + step].to_numpy()
 
 
 class Earlier(abc.ABC):

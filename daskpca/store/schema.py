@@ -273,7 +273,9 @@ def _model_group(model: Decomposition) -> xr.Dataset:
 def _flat(root: xr.Dataset, layout: Layout, name: str) -> np.ndarray:
     parts = [root[_stored_name(layout.kind, field, name)].to_numpy() for field in layout.fields]
     lead = parts[0].shape[: parts[0].ndim - len(layout.fields[0].dims)]
-    return np.concatenate([part.reshape(*lead, -1) for part in parts], axis=-1)
+    parts = [part.reshape(*lead, -1) for part in parts]
+    # The baseline of a fine grid may take most of the memory, so one field's is not copied.
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
 def _decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decomposition:

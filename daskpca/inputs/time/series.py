@@ -49,8 +49,10 @@ class Paired(NamedTuple):
     def matrix(self) -> np.ndarray:
         """A row for each sample, and a column for each series."""
         n = np.prod(self.series.shape[: len(self.samples)])
-        values = self.series.to_numpy().reshape(n, -1).astype(np.float64)
+        values = self.series.to_numpy().reshape(n, -1)
         gaps = ~np.isfinite(values)
+        if not gaps.any():
+            return values
         if (gaps != gaps[:, :1]).any():
             raise ValueError(
                 "The series have gaps at different samples. Map on one at a time, or leave out "
@@ -105,8 +107,9 @@ def pair(data: Labelled, series: xr.DataArray, base_period: tuple | None) -> Pai
     axis = SampleAxis.of(data, samples)
     own, theirs = joining.shared_samples(axis, SampleAxis.of(series, samples), _WHO)
     wanted = _with_base(axis, own, base_period)
-    series = series.isel(theirs).drop_vars([n for d in samples for n in _index_names(series, d)])
-    series = series.assign_coords(own).reindex(wanted).drop_vars(samples)
+    series = taken(series, theirs).drop_vars([n for d in samples for n in _index_names(series, d)])
+    if wanted is not own:
+        series = series.assign_coords(own).reindex(wanted).drop_vars(samples)
     return Paired(taken(axis.recorded(data), wanted), series.transpose(*samples, ...), samples)
 
 
