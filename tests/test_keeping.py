@@ -145,7 +145,7 @@ def test_scratch_files_have_no_name_and_go_with_the_fit(give, tmp_path, monkeypa
     gc.disable()
     try:
         PCA(3, solver="gram").fit(counted(X, (10, 400))[0])
-        assert seen == [(1, [])] * 2
+        assert seen == [(8, [])] * 2
         assert not scratch_files(tmp_path)
     finally:
         gc.enable()

@@ -13,7 +13,9 @@ from daskpca.model.reconstruction import Patterns
 from daskpca.numerics.arrays import Array, as_slice, empty_like, namespace, to_device_of, to_host
 from daskpca.numerics.tiles import Tile, dense_tiles
 
-_STEP_VALUES = 2**16  # so that the several steps on them stay in the fastest cache
+# The several steps on so many bytes stay in the fastest cache. A Dask worker would also give a
+# larger temporary back to the system at once, and pay a fault for each page of the next.
+_STEP_BYTES = 120_000
 
 
 class Timing(NamedTuple):
@@ -111,8 +113,9 @@ class Anomalies:
         slope = to_device_of(out, self.baseline.trend[1:, columns], out.dtype)
         time = to_device_of(out, self.timing.time[tile.rows, None], out.dtype)
 
-        step = _STEP_VALUES // values.shape[1] if xp is np else len(values)
-        step = step if step > 4 else 1  # one row needs no copy of its baseline
+        step = _STEP_BYTES // (out.itemsize * values.shape[1]) if xp is np else len(values)
+        if step <= 4:
+            step = 1  # one row needs no copy of its baseline
         for top in range(0, len(values), step):
             rows = slice(top, top + step)
             own = places[top] if step == 1 else to_device_of(out, places[rows])

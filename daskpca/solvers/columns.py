@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from daskpca.engine import Held, Reader
 from daskpca.model.decomposition import Spectrum
@@ -53,12 +54,15 @@ class ScaledColumns(NamedTuple):
         loadings *= self.factor
         return loadings
 
-    def scores(self, loadings: Array) -> Array:
-        """The products of vectors over these columns with the samples."""
+    def scores(self, loadings: Array, out: Array) -> Array:
+        """The products of vectors over these columns with the samples, as a view of ``out``."""
         weighted = loadings * self.factor
-        scores = self.shifted @ weighted.T
-        scores -= weighted @ self.offset
-        return scores.T
+        if sparse.issparse(self.shifted):
+            out[...] = self.shifted @ weighted.T
+        else:
+            namespace(out).matmul(self.shifted, weighted.T, out=out)
+        out -= weighted @ self.offset
+        return out.T
 
 
 class ColumnSums(NamedTuple):
@@ -135,6 +139,7 @@ class ColumnFold(Fold[ColumnSums]):
         self._first: Tile | None = None
         self._own_vectors: Array = None
         self._total: Array = None
+        self._scores: Array = None
         self._moments: list[Moments] = []
         self._loadings: list[Tile] = []
         self._columns = np.empty(0, dtype=int)
@@ -173,6 +178,13 @@ class ColumnFold(Fold[ColumnSums]):
         else:
             self._total += part
 
+    def _add_scores(self, columns: ScaledColumns, loadings: Array) -> None:
+        if self._scores is None:  # one buffer serves every tile
+            shape = columns.shifted.shape[0], len(loadings)
+            dtype = np.result_type(loadings.dtype, columns.factor.dtype)
+            self._scores = namespace(loadings).empty(shape, dtype)
+        self._add_to_total(columns.scores(loadings, self._scores))
+
     def _whole_total(self) -> Array:
         return self._total
 
@@ -205,7 +217,7 @@ class GramProductFold(ColumnFold):
         loadings = columns.loadings(vectors, self._vector_sums)
         precise = loadings.astype(np.float64, copy=False)
         self._energy = self._energy + precise @ precise.T
-        self._add_to_total(columns.scores(loadings))
+        self._add_scores(columns, loadings)
 
     def _whole_total(self) -> Array:
         return namespace(self._total).concatenate([self._total, self._energy], axis=1)
@@ -229,7 +241,7 @@ class LoadingsAndScoresFold(LoadingsFold):
     """U Z, and the total U Z Zᵀ, which are the samples' scores on those."""
 
     def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
-        self._add_to_total(columns.scores(self._loadings_of(columns, vectors)))
+        self._add_scores(columns, self._loadings_of(columns, vectors))
 
 
 def wants_coordinates(problem: Problem) -> bool:

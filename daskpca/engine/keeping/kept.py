@@ -19,6 +19,7 @@ from daskpca.engine.progress import Progress
 from daskpca.engine.reading.dealing import Hand, Lines, Read, Strip, Strips, deal, in_relay
 from daskpca.engine.reading.strips import Chunked, Sweep
 from daskpca.errors import InputChangedError, LostDataError
+from daskpca.numerics import buffers
 from daskpca.numerics.arrays import is_sparse
 from daskpca.numerics.tiles import cached_height
 from daskpca.thresholds import thresholds
@@ -293,7 +294,8 @@ def _applied(function: Callable, number: int, bundle: Held, inputs: Inputs) -> I
 
 
 def _all_of(lines: Lines, inputs: Inputs) -> list:
-    return list(lines.results(inputs))
+    with buffers.reusing():
+        return list(lines.results(inputs))
 
 
 def _receipt(bundle: Bundle | Unkept, inputs: Inputs) -> Receipt | Unkept:

@@ -1,14 +1,17 @@
-"""Arrays that wait in a private file. It has no name, so it goes when the process does."""
+"""Arrays that wait in private files. Those have no names, so they go when the process does."""
 
 import math
 import os
 import tempfile
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from daskpca.numerics import buffers
+
+_FILES = 8
 
 
 class ScratchFile:
@@ -18,6 +21,7 @@ class ScratchFile:
         folder.mkdir(parents=True, exist_ok=True)
         self._file = tempfile.TemporaryFile(buffering=0, dir=folder, prefix="daskpca-")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        self._size = 0
 
     def write(self, array: np.ndarray, offset: int) -> None:
         content, done = _bytes_of(np.ascontiguousarray(array)), 0
@@ -32,8 +36,11 @@ class ScratchFile:
                 raise OSError("A scratch file has lost some of what was written to it.")
             done += count
 
-    def grow_to(self, size: int) -> None:
-        os.ftruncate(self._file.fileno(), size)
+    def reserve(self, size: int) -> int:
+        """Add so many bytes at its end, and return their offset."""
+        os.ftruncate(self._file.fileno(), self._size + size)
+        self._size += size
+        return self._size - size
 
 
 def _bytes_of(array: np.ndarray) -> memoryview:
@@ -59,3 +66,19 @@ class OnDisk:
 
     def shorten(self, height: int) -> None:
         self.shape = (height, *self.shape[1:])
+
+
+class ScratchFiles:
+    """Deals arrays to a few files in turn, since only one thread at a time can write to each."""
+
+    def __init__(self, folder: Callable[[], Path]) -> None:
+        self._folder = folder
+        self._files: list[ScratchFile] = []
+        self._arrays = 0
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> OnDisk:
+        if len(self._files) < _FILES:
+            self._files.append(ScratchFile(self._folder()))
+        file = self._files[self._arrays % len(self._files)]
+        self._arrays += 1
+        return OnDisk(file, file.reserve(math.prod(shape) * dtype.itemsize), shape, dtype)

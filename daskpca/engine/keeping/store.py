@@ -15,7 +15,7 @@ import psutil
 from scipy import sparse
 
 from daskpca.engine import executors, resources
-from daskpca.engine.keeping.scratch import OnDisk, ScratchFile
+from daskpca.engine.keeping.scratch import OnDisk, ScratchFiles
 from daskpca.engine.machine import Machine, Room
 from daskpca.numerics.arrays import Array, namespace
 from daskpca.thresholds import thresholds
@@ -91,7 +91,7 @@ class Store:
         # Other fits may start beside this one, and each must find memory to work in.
         share = thresholds.reserved_share * psutil.virtual_memory().total
         self._reserve = allowance.reserve + share
-        self._file: ScratchFile | None = None
+        self._scratch = ScratchFiles(executors.scratch_folder)
         self._lock = threading.Lock()
 
     @staticmethod
@@ -112,18 +112,17 @@ class Store:
         ends = np.cumsum([0, *map(math.prod, shapes)]) * dtype.itemsize
         with self._lock:
             count = int(np.searchsorted(ends, self._memory_left(), side="right")) - 1
-            offset = int(self._used.disk)
-            self._take(Room(int(ends[count]), int(ends[-1] - ends[count])))
+            used = self._used + Room(int(ends[count]), int(ends[-1] - ends[count]))
+            if used.disk > max(self._room.disk, self._used.disk):
+                raise NoRoomError
+            with self.writing():
+                on_disk = [self._scratch.allocate(shape, dtype) for shape in shapes[count:]]
+            self._used = used
         # One allocation, which the system can back with huge pages as it is filled.
         memory = xp.empty(int(ends[count]), np.uint8)
-        spaces: list[Space] = []
-        for (start, stop), shape in zip(itertools.pairwise(ends.tolist()), shapes, strict=True):
-            if len(spaces) < count:
-                spaces.append(InMemory(memory[start:stop].view(dtype).reshape(shape)))
-            else:
-                assert self._file is not None
-                spaces.append(OnDisk(self._file, offset + start - len(memory), shape, dtype))
-        return spaces
+        places = zip(itertools.pairwise(ends.tolist()), shapes[:count], strict=False)
+        in_memory = [InMemory(memory[a:b].view(dtype).reshape(shape)) for (a, b), shape in places]
+        return [*in_memory, *on_disk]
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -137,16 +136,6 @@ class Store:
     def _memory_left(self) -> float:
         left = min(self._room.memory - self._used.memory, resources.free_memory() - self._reserve)
         return max(left, 0)
-
-    def _take(self, wanted: Room) -> None:
-        used = Room(self._used.memory + wanted.memory, self._used.disk + wanted.disk)
-        if wanted.disk:
-            if used.disk > self._room.disk:
-                raise NoRoomError
-            with self.writing():
-                self._file = self._file or ScratchFile(executors.scratch_folder())
-                self._file.grow_to(int(used.disk))
-        self._used = used
 
 
 class KeptArray:

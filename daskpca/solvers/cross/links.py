@@ -99,4 +99,4 @@ class ScoresFold(ColumnFold):
         return to_device_of(tile.values, self._vectors[:, self._scales.places(tile)])
 
     def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
-        self._add_to_total(columns.scores(vectors))
+        self._add_scores(columns, vectors)
