@@ -9,6 +9,7 @@ from numerics import assert_right, planted, reference, worst_error
 from scipy import sparse
 
 from daskpca import PCA
+from daskpca.solvers.iteration import Iteration
 
 N, P = 120_000, 48
 
@@ -114,3 +115,23 @@ def test_gaps_after_complete_tiles_are_found_without_a_scan(dtype):
         X[5000, 3] = fault
         with pytest.raises(ValueError, match=f"{name}.* at row 5000, column 3"):
             PCA(2).fit(da.from_array(X, (8192, P)))
+
+
+@pytest.mark.parametrize("shape", [(6_000, 200), (200, 6_000)])
+def test_many_components_stay_in_float32_and_within_their_estimate(
+    shape, set_thresholds, monkeypatch
+):
+    """The rounding of the first component's product is no measure of that of the fortieth."""
+    set_thresholds(float32_values=0, small_factor_values=0)
+    random, in_float32, step = np.random.default_rng(0), [], Iteration.step
+    monkeypatch.setattr(
+        Iteration, "step", lambda own, state: in_float32.append(state.float32) or step(own, state)
+    )
+    scores = random.standard_normal((shape[0], 150)) / np.sqrt(np.arange(1, 151))
+    values = (scores @ random.standard_normal((150, shape[1]))).astype(np.float32)
+    model = PCA(40, solver="krylov").fit(values)
+    true = np.linalg.svd(values - values.mean(axis=0, dtype=float), compute_uv=False)[:40] ** 2
+    assert all(in_float32)
+    assert (
+        np.abs(model.explained_variance_ * (shape[0] - 1) / true - 1).max() <= model.error_estimate_
+    )

@@ -4,7 +4,7 @@ import numpy as np
 
 from daskpca.numerics.arrays import EPS
 from daskpca.numerics.linalg import Directions, top_eigenpairs
-from daskpca.numerics.subspace import Lanczos
+from daskpca.numerics.subspace import Lanczos, Rounding
 
 EIGEN_ROUNDING = 32 * EPS
 """Error of an eigenvalue of a matrix of float64 products, relative to the largest one."""
@@ -21,7 +21,7 @@ def leading_eigenpairs(matrix: np.ndarray, count: int | None) -> tuple[np.ndarra
     start = directions.orthonormalise(directions.random(count + count // 4 + 4))
     state = Lanczos.start(start, len(matrix))
     for step in range(_MOST_STEPS):
-        state = state.step(lambda rows: (rows @ matrix, 0.0), directions, start[:0])
+        state = state.step(lambda rows: (rows @ matrix, Rounding()), directions, start[:0])
         if step and state.ritz.residuals[:count].max() <= 16 * EPS * state.ritz.values[0]:
             return state.ritz.values[:count], state.vectors()[:count]
     return top_eigenpairs(matrix, count)

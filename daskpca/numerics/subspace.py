@@ -12,8 +12,22 @@ import numpy as np
 from daskpca.numerics.linalg import Directions, combine_in_place, project_out, top_eigenpairs
 from daskpca.thresholds import thresholds
 
-Product = Callable[[np.ndarray], tuple[np.ndarray, float]]
-"""Takes rows to their products with a symmetric matrix, and the size of the rounding in them."""
+
+class Rounding(NamedTuple):
+    """How large the rounding in some products is, in all of them together and in each."""
+
+    overall: float = 0.0
+    each: np.ndarray | float = 0.0
+
+    @classmethod
+    def shown_by(cls, rows: np.ndarray, products: np.ndarray, energy: np.ndarray) -> "Rounding":
+        """From the difference between two ways to compute QAQᵀ. ``energy`` is the other."""
+        difference = 2 * (products @ rows.T - energy)
+        return cls(float(np.linalg.norm(difference, 2)), np.linalg.norm(difference, axis=1))
+
+
+Product = Callable[[np.ndarray], tuple[np.ndarray, Rounding]]
+"""Takes rows to their products with a symmetric matrix, and the rounding in those."""
 
 
 class Ritz(NamedTuple):
@@ -21,7 +35,7 @@ class Ritz(NamedTuple):
 
     values: np.ndarray
     residual_gram: np.ndarray
-    rounding: float
+    rounding: Rounding
     exact: bool
     """Whether the subspace is the whole space."""
 
@@ -58,7 +72,7 @@ class Ritz(NamedTuple):
         return math.log(max(factor, 1)) / rate
 
 
-_NO_RITZ = Ritz(np.empty(0), np.empty((0, 0)), 0.0, False)
+_NO_RITZ = Ritz(np.empty(0), np.empty((0, 0)), Rounding(), False)
 
 
 class Subspace(Protocol):
@@ -107,35 +121,45 @@ class Lanczos(NamedTuple):
     block: np.ndarray
     """What is multiplied next, once it is orthonormal."""
     ritz: Ritz
+    squared_rounding: np.ndarray
+    """In the product of each vector of the basis."""
 
     @classmethod
     def start(cls, block: np.ndarray, room: int) -> "Lanczos":
         width, size = block.shape
         capacity = min(width * basis_blocks(width, size), room)
         basis, projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
-        return cls(basis, projected, np.empty(0), np.empty((0, 0)), block, _NO_RITZ)
+        return cls(
+            basis, projected, np.empty(0), np.empty((0, 0)), block, _NO_RITZ, np.zeros(capacity)
+        )
 
     def vectors(self) -> np.ndarray:
         return self.mixing[: len(self.ritz.values)] @ self.basis[: len(self.values)]
 
     def step(self, product: Product, directions: Directions, locked: np.ndarray) -> "Lanczos":
         basis, projected, block, used = self.basis, self.projected, self.block, len(self.values)
-        width = len(self.ritz.values) or len(block)
+        width, squares = len(self.ritz.values) or len(block), self.squared_rounding
         if used:
             block = directions.orthonormalise(block, locked, basis[:used])
         if used + len(block) > len(basis):
-            used = len(combine_in_place(basis, self.mixing[: len(basis) // 2]))
+            best = self.mixing[: len(basis) // 2]
+            squares[: len(best)] = best**2 @ squares[:used]
+            used = len(combine_in_place(basis, best))
             projected[:used, :used] = np.diag(self.values[:used])
         new, used = slice(used, used + len(block)), used + len(block)
         basis[new] = block
         block, rounding = product(basis[new])
         projected[new, :used] = project_out(block, basis[:used])  # the lower triangle is enough
         values, mixing = top_eigenpairs(projected[:used, :used])
+        # A Ritz vector's product is a mixture of those of the basis, which round independently.
+        squares[new] = np.square(rounding.each)
+        each = np.sqrt(mixing[:width] ** 2 @ squares[:used])
+        rounding = Rounding(max(rounding.overall, self.ritz.rounding.overall), each)
         # What is left of the newest product is the residual of every Ritz vector.
-        newest, rounding = mixing[:width, new], max(rounding, self.ritz.rounding)
+        newest = mixing[:width, new]
         exact = used == directions.size - len(locked)
         ritz = Ritz(values[:width], newest @ (block @ block.T) @ newest.T, rounding, exact)
-        return Lanczos(basis, projected, values, mixing, block, ritz)
+        return Lanczos(basis, projected, values, mixing, block, ritz, squares)
 
 
 class Ascent(NamedTuple):
@@ -171,5 +195,6 @@ class Ascent(NamedTuple):
         kept = np.concatenate([best, np.linalg.qr(with_previous.T)[0].T[width:]])
         basis, images = kept @ basis, kept @ images
         gradient = images[:width] - values[:, None] * basis[:width]
-        ritz = Ritz(values, gradient @ gradient.T, max(rounding, self.ritz.rounding), exact)
+        overall = max(rounding.overall, self.ritz.rounding.overall)
+        ritz = Ritz(values, gradient @ gradient.T, Rounding(overall, overall), exact)
         return Ascent(basis, images, gradient, ritz)

@@ -28,6 +28,7 @@ from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import combine_in_place, singular_pairs, svd_by_cholesky
 from daskpca.numerics.moments import Moments, measure
 from daskpca.numerics.shifting import Scratch, needed_shift
+from daskpca.numerics.subspace import Rounding
 from daskpca.numerics.tiles import Tile, complete_tiles, require_same
 from daskpca.solvers.centring import Centring
 from daskpca.solvers.problem import Problem
@@ -276,10 +277,10 @@ class ImplicitGram:
     def can_multiply(self) -> bool:
         return self.reader.can_read(True, spare=self.reader.passes_per_read(True))
 
-    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:
+    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, Rounding]:
         sums = self.read(GramProductFold, rows, float32)
         product, energy = np.split(to_host(sums.total), [rows.shape[1]], axis=1)
-        return product.copy(), 2 * float(np.linalg.norm(rows @ product.T - energy, 2))
+        return product.copy(), Rounding.shown_by(rows, product, energy)
 
     def known(self, float32: bool) -> Held:
         """The shifts and scales of the columns, which go to each worker once."""

@@ -39,7 +39,7 @@ _FLOAT32_ROUNDING = 6e-6
 _TRIAL_ROWS = 1000
 _FEW_FEATURES = 512
 _QUICK_FLOPS = 2e10
-_SYMMETRIC = 0.85  # what BLAS's kernel for AᵀA takes for each pair of features and each sample
+_SYMMETRIC = 0.65  # what BLAS's kernel for AᵀA takes for each pair of features and each sample
 _SHIFTING = 60  # in flops, for each dense value
 _LISTING = 1000  # for each stored value of a sparse matrix: its moments, and its place by column
 

@@ -33,7 +33,7 @@ class Gram(Solver):
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         square = problem.n**2
         note = "no kept variance is lost in the rounding of the largest; otherwise one more pass"
-        flops = problem.n * problem.p * (0.85 * problem.n + 2 * problem.k + 100)
+        flops = problem.n * problem.p * (0.65 * problem.n + 2 * problem.k + 100)
         solving = problem.eigen_copies * square + problem.result_values
         per_task = 3.5 * square + problem.k * problem.p / strategy.machine.threads
         return Cost(

@@ -15,6 +15,7 @@ from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import accumulate
 from daskpca.numerics.moments import Moments, moments_about
 from daskpca.numerics.shifting import Scratch, Shifted, approximate_mean, sums_and_squares
+from daskpca.numerics.subspace import Rounding
 from daskpca.numerics.tiles import Tile, complete_tiles
 from daskpca.solvers.centring import Centring
 
@@ -188,7 +189,7 @@ class ImplicitCovariance:
     def can_multiply(self) -> bool:
         return self.reader.can_read()
 
-    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:
+    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, Rounding]:
         moments, matrix, scaling = self.centring.moments, self.reader.matrix, self.centring.scaling
         degrees = scaling.mass.degrees_of_freedom
         unit = scaling.to_unit_trace * math.sqrt(degrees)
@@ -201,5 +202,4 @@ class ImplicitCovariance:
         product, energy, total = (np.require(to_host(part), float, "W") for part in sums)
         accumulate(product, -total[:, None], offset[None])
         product *= unit / degrees
-        # QᵀXᵀXQ has now been computed in two ways, and their difference shows the rounding.
-        return product, 2 * float(np.linalg.norm(rows @ product.T - energy / degrees, 2))
+        return product, Rounding.shown_by(rows, product, energy / degrees)

@@ -13,11 +13,12 @@ from daskpca.model.preprocessing import Scaling
 from daskpca.model.request import FLOOR, Request, count_for
 from daskpca.numerics.arrays import EPS, EPS32
 from daskpca.numerics.linalg import Directions, project_out
-from daskpca.numerics.subspace import Ritz, Subspace
+from daskpca.numerics.subspace import Ritz, Rounding, Subspace
 from daskpca.solvers.base import Strategy
 from daskpca.solvers.problem import FIRST_GUESS, Problem
 from daskpca.thresholds import thresholds
 
+_SAFETY = 2  # a single vector's rounding is measured from few numbers
 _PATIENCE = 100  # passes without progress
 # Flops for each vector: of two products with a value, and of an entry against another vector.
 _PRODUCTS, _ORTHOGONALISING = 2.6, 100
@@ -55,8 +56,8 @@ class Operator(Protocol):
     def can_multiply(self) -> bool:
         """Whether ``max_passes`` allows another product."""
 
-    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:
-        """The product, and the size of the rounding in it."""
+    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, Rounding]:
+        """The product, and the rounding in it."""
 
 
 class State(NamedTuple):
@@ -131,15 +132,16 @@ class Iteration:
     def step(self, state: State) -> State:
         """One product, the errors that it leaves, and a restart if one is due."""
 
-        def product(rows: np.ndarray) -> tuple[np.ndarray, float]:
+        def product(rows: np.ndarray) -> tuple[np.ndarray, Rounding]:
             images, rounding = self.operator(rows, state.float32)
             project_out(images, state.locked.axes)
             return images, rounding
 
         subspace = state.subspace.step(product, self.directions, state.locked.axes)
         ritz, bounds = subspace.ritz, subspace.ritz.error_bounds()
-        # The measured rounding misses what its two computations share, such as the shift's.
-        errors = bounds + _rounding(ritz) + state.float32 * EPS32 / 4 * np.abs(ritz.values)
+        errors = bounds + _rounding_of_each(ritz, state.float32)
+        if state.float32:  # the measure misses what its two computations share, such as the shift
+            errors += EPS32 / 4 * np.abs(ritz.values)
         k, wanted = self._count(state, ritz), self._wanted(state, ritz.values + bounds)
         excess = self._excess(state, ritz.values[:k], errors[:k])
         progressed = excess < 0.99 * state.best_excess
@@ -161,7 +163,7 @@ class Iteration:
     def _restarted_if_due(self, state: State, wanted: int, upper: np.ndarray) -> State:
         """``upper`` bounds the variances that must converge."""
         ritz, k = state.subspace.ritz, len(upper)
-        drowned = self._excess(state, upper, np.full(k, 2 * _rounding(ritz))) > 1
+        drowned = self._excess(state, upper, 2 * _rounding_of_each(ritz, state.float32)[:k]) > 1
         if state.float32 and (drowned or state.stalled > _PATIENCE // 10):
             return self._restarted(state._replace(float32=False), wanted, lock=0)
         if wanted > state.wanted:
@@ -234,4 +236,14 @@ class Iteration:
 
 
 def _rounding(ritz: Ritz) -> float:
-    return ritz.rounding + 32 * EPS * abs(ritz.values[0])
+    """How much rounding may have moved any of the values."""
+    return ritz.rounding.overall + 32 * EPS * abs(ritz.values[0])
+
+
+def _rounding_of_each(ritz: Ritz, float32: bool) -> np.ndarray:
+    """In float32, each value is judged by the products of its own vector, and by second order."""
+    overall = np.full(len(ritz.values), _rounding(ritz))
+    if not float32:
+        return overall
+    second_order = overall**2 / np.maximum(ritz.values, overall)
+    return np.minimum(_SAFETY * ritz.rounding.each + second_order, overall)

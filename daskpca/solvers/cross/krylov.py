@@ -6,7 +6,7 @@ import numpy as np
 
 from daskpca.engine import Reader
 from daskpca.numerics.linalg import Directions, project_out
-from daskpca.numerics.subspace import Lanczos, basis_blocks, narrow_width
+from daskpca.numerics.subspace import Lanczos, Rounding, basis_blocks, narrow_width
 from daskpca.solvers.base import Cost, Solver, Strategy
 from daskpca.solvers.columns import GramProductFold
 from daskpca.solvers.cross.base import Coupling, unit_rows
@@ -105,8 +105,8 @@ class _Squared:
         spare = (4 * _passes_across(self.strategy) - 1) * self.reader.passes_per_read(by_feature)
         return self.reader.can_read(by_feature, spare)
 
-    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, float]:
+    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, Rounding]:
         there = self.link.across(rows, self.side, float32)[0]
         size = np.abs(there).max() or 1.0  # so that float32 does not underflow
         back = self.link.across(there / size, 1 - self.side, float32)[0] * size
-        return back, 2 * float(np.linalg.norm(rows @ back.T - there @ there.T, 2))
+        return back, Rounding.shown_by(rows, back, there @ there.T)
