@@ -117,20 +117,21 @@ def test_gaps_after_complete_tiles_are_found_without_a_scan(dtype):
             PCA(2).fit(da.from_array(X, (8192, P)))
 
 
-@pytest.mark.parametrize("shape", [(6_000, 200), (200, 6_000)])
+@pytest.mark.parametrize("shape", [(8_000, 1_500), (800, 12_000)])
 def test_many_components_stay_in_float32_and_within_their_estimate(
     shape, set_thresholds, monkeypatch
 ):
     """The rounding of the first component's product is no measure of that of the fortieth."""
-    set_thresholds(float32_values=0, small_factor_values=0)
+    set_thresholds(float32_values=0, strip_bytes=1, most_tile_rows=400)
     random, in_float32, step = np.random.default_rng(0), [], Iteration.step
     monkeypatch.setattr(
         Iteration, "step", lambda own, state: in_float32.append(state.float32) or step(own, state)
     )
     scores = random.standard_normal((shape[0], 150)) / np.sqrt(np.arange(1, 151))
     values = (scores @ random.standard_normal((150, shape[1]))).astype(np.float32)
-    model = PCA(40, solver="krylov").fit(values)
-    true = np.linalg.svd(values - values.mean(axis=0, dtype=float), compute_uv=False)[:40] ** 2
+    model = PCA(40, solver="krylov").fit(da.from_array(values, (shape[0] // 40, -1)) + 0)
+    rows = values - values.mean(axis=0, dtype=float)
+    true = np.linalg.eigvalsh(rows.T @ rows if shape[0] > shape[1] else rows @ rows.T)[:-41:-1]
     assert all(in_float32)
     assert (
         np.abs(model.explained_variance_ * (shape[0] - 1) / true - 1).max() <= model.error_estimate_

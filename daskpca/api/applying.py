@@ -148,8 +148,13 @@ class Model:
         parts = rowwise.expand(values, expansion, chunks, machine)
         return given.wrap(parts if lazy else collections.loaded(parts, machine))
 
-    def within_memory(self, data: Any, expands: bool = False) -> AbstractContextManager:
-        """While lazy results of this data are written, only the threads that fit will run."""
+    def within_memory(
+        self, data: Any, expands: bool = False, with_model: bool = False
+    ) -> AbstractContextManager:
+        """While lazy results of this data are written, only the threads that fit will run.
+
+        They may be data that ``expands`` from scores, or be written ``with_model``.
+        """
         if data is None or not (matrix := self._matched(data)[0].matrix).lazy:
             return nullcontext()
         k, (rows, columns) = len(self.decomposition.axes), matrix.chunk_shape
@@ -159,12 +164,14 @@ class Model:
         graph = _VALUES_FOR_THE_TASKS_OF_A_CHUNK * matrix.n_chunks
         baseline = self.fitted.baseline
         # The axes, and a copy for projecting. Expanding takes as much again.
-        shared = 2 * k * matrix.p + (baseline.means.size if baseline else 0)
+        shared: float = 2 * k * matrix.p + (baseline.means.size if baseline else 0)
         if baseline:
             per_task += 3 * min(rows, rows_with_a_baseline(k, columns)) * columns
         if expands:
             per_task += 2 * rows * columns
             shared *= 2
+        if with_model:  # its components, its patterns and its baseline, in the store's layout
+            shared *= 2.5
         demand = Demand(per_task, graph, graph, shared, tile_copies=0 if baseline else 1)
         return within_memory("Writing this", matrix, demand, CHUNK_BY_CHUNK)[0].as_default()
 

@@ -289,7 +289,7 @@ class Estimator(Saved):
         return schema.to_root(model.fitted, self._layout, self._plain_parameters, labelled)
 
     def _save_with(self, output: Output, X: Any) -> None:
-        with self._model.within_memory(X):
+        with self._model.within_memory(X, with_model=True):
             self._save(output, lambda: self._scores_of(X))
 
     def _to_groups(self) -> schema.Groups:

@@ -306,7 +306,7 @@ class TwoFields(Maps, Saved):
     def _save_with(self, output: Output, X: Any, Y: Any) -> None:
         with ExitStack() as limits:
             for field, data in zip(self._checked._fields, (X, Y), strict=True):
-                limits.enter_context(field._model.within_memory(_as_table(data)))
+                limits.enter_context(field._model.within_memory(_as_table(data), with_model=True))
             self._save(output, lambda: self._scores_of(X, Y))
 
     def _to_dataset(self, scores: Sequence[Any]) -> xr.Dataset:

@@ -110,7 +110,7 @@ class Problem:
     def eigen_flops(self, size: int) -> float:
         """The cost of the wanted eigenpairs of a matrix. LAPACK is far slower than BLAS."""
         few = self.request.k is not None and size > 40 * self.k
-        return 120 * size**2 * (self.k + 8) if few else 40 * size**3
+        return 120 * size**2 * (self.k + 8) if few else 10 * size**3
 
     @property
     def result_values(self) -> float:
