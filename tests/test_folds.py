@@ -17,6 +17,7 @@ from daskpca.fitting.dropping import PresenceFold
 from daskpca.fitting.gaps.expectation import ExpectationFold, Guess
 from daskpca.fitting.gaps.hiding import Hiding
 from daskpca.fitting.gaps.predictor import Level, Predictor
+from daskpca.fitting.gaps.whole_samples import CensusFold, ColumnCensusFold, ScreeningFold
 from daskpca.model.baseline import Baseline, Timing
 from daskpca.model.maps import MapFold
 from daskpca.model.projection import Projector
@@ -102,6 +103,12 @@ FOLDS = {
     GroupFold: ((TIMING, True), lambda sums: [sums.baseline(TIMING).values]),
     CollectColumns: ((first_rows,), lambda tiles: [np.hstack([tile.values for tile in tiles])]),
     CountFold: ((), list),
+    CensusFold: ((N, (range(5), range(5, P))), list),
+    ColumnCensusFold: ((N, (range(5), range(5, P))), list),
+    ScreeningFold: (
+        (P, covariance.ScatterFold, REQUEST),
+        lambda found: [found.live, *scatter(found.summary)],
+    ),
     MapFold: (
         (Projector(PCA(2).fit(X[:20])._decomposition).whole, None),
         lambda sums: [sums.columns, *sums.moments],

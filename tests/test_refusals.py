@@ -129,7 +129,7 @@ def test_what_is_not_data_says_what_is(data):
         *(("n_components", k, "a count from 1") for k in (0, -1, 1.0, 2.5, True, "all", np.nan)),
         ("n_components", 25, "at most 24"),
         ("solver", "full", '"auto", "covariance"'),
-        ("missing", "skip", '"mask", "drop", "impute"'),
+        ("missing", "skip", '"mask", "drop", .*"impute"'),
         ("whiten", "no", "True or False"),
         ("tol", 0, "between 0 and 1"),
         ("max_passes", 0, "a count from 1"),

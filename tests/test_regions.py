@@ -155,8 +155,11 @@ def test_drop_with_anomalies_from_one_read(tmp_path):
     assert PCA.from_zarr(tmp_path / "m.zarr").summary() == model.summary()
 
 
-def test_the_error_counts_the_gaps_and_names_both_ways_on():
-    with pytest.raises(ValueError, match=r'3 gaps .* in 2 of 28 features.*"drop".*"impute"'):
+def test_the_error_counts_the_gaps_and_says_what_each_way_on_leaves_out():
+    with pytest.raises(
+        ValueError,
+        match=r'3 gaps .*"drop_samples" .* 3 of 39 samples.*"drop" .* 2 of 28 features.*"impute"',
+    ):
         PCA(2).fit(gappy()[0].chunk(time=9))
     with pytest.raises(ValueError, match="Every feature has a gap"):
         PCA(1, missing="drop").fit(np.where(np.eye(3), np.nan, 1.0))

@@ -216,7 +216,9 @@ class Model:
         if baseline is None or grouping is None:
             return None
         timing = grouping.timing(new.samples)
-        return Anomalies(baseline, timing, lenient=self.lenient, order=order)
+        # A group may have had only samples that were dropped, and so have no mean.
+        lenient = self.lenient or self.fitted.request.missing == "drop_samples"
+        return Anomalies(baseline, timing, lenient=lenient, order=order)
 
     def _with_baseline(
         self, scores: Array, patterns: Patterns, samples: Callable[[], SampleAxis | None]
@@ -234,7 +236,7 @@ class Model:
     ) -> Projector:
         options: dict[str, Any] = {"order": order, "whiten": whiten, "dtype": new.matrix.dtype}
         options |= {
-            "impute": impute or self.fitted.request.impute,
+            "missing": "impute" if impute else self.fitted.request.missing,
             "stage": self.anomalies(new, order),
             "lenient": self.lenient,
         }

@@ -161,7 +161,7 @@ def _on_own_scores(model: Model, new: Input, order: Order, whiten: bool) -> Mapp
     options: dict[str, Any] = {
         "order": order,
         "whiten": whiten,
-        "impute": model.fitted.request.impute,
+        "missing": model.fitted.request.missing,
     }
     projector = Projector(model.decomposition, dtype=new.matrix.dtype, **options)
     job = Mapping(

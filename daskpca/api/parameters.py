@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from daskpca.errors import Message, Option
 from daskpca.inputs import Layout, weights
 from daskpca.inputs.files.location import Location
-from daskpca.model.request import ComponentCount, Request
+from daskpca.model.request import ComponentCount, Missing, Request
 from daskpca.solvers.registry import EXACT_STREAM, LEAN_STREAM, SOLVERS, STREAMS
 
 DEFAULTS: dict[str, Any] = {
@@ -72,7 +72,7 @@ _RULES: dict[str, Rule] = {
     "anomalies": (_is_names, 'a name such as "month", several names, or None'),
     "base_period": (_is_period, 'a first and a last time, such as ("1991", "2020"), or None'),
     "detrend": _FLAG,
-    "missing": _one_of("mask", "drop", "impute"),
+    "missing": _one_of(*get_args(Missing)),
     "tol": (lambda v: isinstance(v, Real) and 0 < float(v) < 1, "a number between 0 and 1"),
     "max_passes": (lambda v: v is None or (_is_int(v) and v >= 1), "a count from 1, or None"),
     "random_state": (_is_seed, "a whole number from 0, a RandomState, or None"),
@@ -117,9 +117,9 @@ def require_streaming(parameters: Mapping[str, Any]) -> None:
             "partial_fit sees each batch once, and anomalies need all the samples first. Use fit "
             "on a lazy array of all the batches, or subtract a baseline from each batch yourself."
         )
-    if (missing := parameters["missing"]) in ("drop", "impute"):
+    if (missing := parameters["missing"]) != "mask":
         raise CannotStreamError(
-            f'partial_fit sees each batch once, and missing="{missing}" needs several passes. '
+            f'partial_fit sees each batch once, and missing="{missing}" needs all the samples. '
             "Use fit on a lazy array of all the batches."
         )
     if solver in SOLVERS and solver not in STREAMS:

@@ -94,9 +94,10 @@ class PCA(TransformerMixin, Maps, Estimator):
         The scores average 0 over them.
     detrend : bool
         Then subtract each feature's least-squares line in time.
-    missing : {"mask", "drop", "impute"}
+    missing : {"mask", "drop", "drop_samples", "impute"}
         "mask" leaves out features and samples that are missing throughout, and refuses other
-        gaps. "drop" leaves out every feature that has one. "impute" fills them by regularised EM.
+        gaps. "drop" leaves out every feature that has one, and "drop_samples" every such sample,
+        whose scores are NaN. "impute" fills them by regularised EM.
     tol : float
         The largest relative error of any explained variance.
     max_passes : int or None

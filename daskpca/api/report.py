@@ -110,7 +110,8 @@ def _preparation(fitted: Fitted, layout: Layout) -> Iterator[str]:
     if layout.grouping:
         yield _baseline(layout.grouping)
     if fitted.n_left_out:
-        yield f"left out: {_counted(fitted.n_left_out, 'sample')} with no data at all"
+        why = "gaps" if fitted.request.missing == "drop_samples" else "no data at all"
+        yield f"left out: {_counted(fitted.n_left_out, 'sample')} with {why}"
     if fitted.n_dropped:
         yield f"dropped: {_counted(fitted.n_dropped, 'feature')} with gaps, among the masked"
 

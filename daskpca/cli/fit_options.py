@@ -25,10 +25,11 @@ _OPTIONS = [
     click.option("--whiten", is_flag=True, help="Scale the scores to unit variance."),
     click.option(
         "--missing",
-        type=click.Choice(["mask", "drop", "impute"]),
+        type=click.Choice(["mask", "drop", "drop_samples", "impute"]),
         default="mask",
         show_default=True,
-        help="Leave out what is missing throughout; drop features with gaps; or estimate gaps.",
+        help="Leave out only what is missing throughout; drop the features with gaps, or the "
+        "samples; or estimate the gaps.",
     ),
     click.option(
         "--tol",

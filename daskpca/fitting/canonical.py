@@ -58,7 +58,7 @@ def _with_scores(problem: Problem, journal: Journal | None) -> tuple[Fitted, Mat
         stage = None
         if fitted.baseline and problem.timing:  # a group of samples that were left out has no mean
             stage = Anomalies(fitted.baseline, problem.timing, lenient=True)
-        projector = Projector(model, stage=stage)
+        projector = Projector(model, missing=problem.request.missing, stage=stage)
         values = rowwise.project(matrix, projector, "row {}, column {}".format, matrix.machine())
     k = max(int((~model.empty).sum()), 1)
     scores = Matrix.of([source_of_values(values[..., :k])], matrix.sample_ndim, matrix.lazy)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class OnlyColumns(NamedTuple):
 
 
 def without_gappy_features(
-    reader: Reader, by_feature: bool, among: Any = True
+    reader: Reader, by_feature: bool, among: np.ndarray
 ) -> tuple[Reader, np.ndarray]:
     """A reader of the features that every sample with data has, and which others have some.
 
@@ -38,11 +38,8 @@ def without_gappy_features(
     if seen is None or not (gappy := seen.gappy & among).any():
         return reader, np.empty(0, dtype=int)
     if not ((seen.counts == seen.n) & among).any():
-        template = (
-            "Every feature has a gap, so {} leaves none. Leave out the samples with most gaps, or "
-            "use {}."
-        )
-        ways = Option("missing", "drop"), Option("missing", "impute")
+        template = "Every feature has a gap, so {} leaves none. Use {} or {}."
+        ways = (Option("missing", way) for way in ("drop", "drop_samples", "impute"))
         raise ValueError(Message.filled(template, *ways))
     return reader.with_stage(OnlyColumns((seen.counts > 0) & ~gappy)), np.flatnonzero(gappy)
 
@@ -78,21 +75,22 @@ class PresenceFold(Fold[Presence]):
 
 
 def advice_on_gaps(matrix: Matrix, progress: bool | None) -> str:
-    """How many gaps there are, and both ways on. This reads the data again."""
+    """How many gaps there are, and what each way on would leave out. This reads the data again."""
     stride = min(math.ceil(matrix.nbytes / _COUNTED_BYTES), matrix.n_strips(False))
     with Reader.of(matrix, matrix.machine(), progress=progress) as reader:
         seen = dataclasses.replace(reader, stride=stride).read(CountFold)
-    counted = _counted(seen, stride > 1) if seen and seen.gappy.any() else ""
-    ways = "Use {} to leave out the features that have gaps, or {} to estimate the gaps."
-    options = Option("missing", "drop"), Option("missing", "impute")
-    return Message(counted, Message.filled(ways, *options))
+    counted, samples, features = "", "the samples with gaps", "the features with gaps"
+    if seen is not None and seen.gappy.any():
+        counted = _counted(seen, is_part=stride > 1)
+        samples = f"{seen.n - seen.n_whole:,} of {seen.n:,} samples"
+        features = f"{seen.gappy.sum():,} of {np.count_nonzero(seen.counts):,} features"
+    template = "Use {} to leave out {}, or {} to leave out {}. With {} the gaps are estimated."
+    ways = Option("missing", "drop_samples"), samples, Option("missing", "drop"), features
+    return Message(counted, Message.filled(template, *ways, Option("missing", "impute")))
 
 
 def _counted(seen: Counts, is_part: bool) -> str:
     gaps, live = int((seen.n - seen.counts[seen.gappy]).sum()), np.count_nonzero(seen.counts)
     subject = f"A sample of {seen.n:,} rows has" if is_part else "In all it has"
     noun = "gaps" if gaps > 1 else "gap"
-    return (
-        f"{subject} {gaps:,} {noun} ({100 * gaps / seen.n / live:.2g}% of the "
-        f"values), in {seen.gappy.sum():,} of {live:,} features. "
-    )
+    return f"{subject} {gaps:,} {noun} ({100 * gaps / seen.n / live:.2g}% of the values). "

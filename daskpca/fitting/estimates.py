@@ -66,6 +66,15 @@ class Estimate:
         return self.problem.matrix.n is None and (self.strategy.by_feature or not self.fits)
 
     @property
+    def takes_census(self) -> bool:
+        """Whether it spends a pass on finding which samples to leave out for their gaps."""
+        problem = self.problem
+        if problem.sides:
+            return problem.request.has_gaps
+        needs_them_first = self.strategy.by_feature or problem.samples.weights is not None
+        return problem.uses("drop_samples") and needs_them_first
+
+    @property
     def least_passes(self) -> int:
         filling = filling_passes(self.problem)[0] + self.strategy.by_feature
         return self._passes(self.cost.least_passes, filling)
@@ -81,7 +90,7 @@ class Estimate:
 
     def _passes(self, solving: int, filling: int) -> int:
         problem = self.problem
-        preparing = bool(problem.timing) + problem.request.drop
+        preparing = bool(problem.timing) + problem.uses("drop") + self.takes_census
         by_rows = filling if problem.request.impute else 0
         first = preparing * self._cuts(self.first_by_feature) + by_rows * self._cuts(False)
         return self.counts_rows + first + solving * self.cuts
@@ -188,13 +197,19 @@ class Estimate:
         copied = len(problem.timed_rows) * problem.p * problem.matrix.dtype.itemsize / 4
         copied *= self.copies_rows
         is_labelled = problem.timing or problem.samples.weights is not None or strategy.by_feature
+        is_labelled = is_labelled or self.takes_census
+        if self.takes_census:
+            per_task = max(per_task, 2 * problem.n)
+        tile_copies = 1 + bool(problem.timing) + 2 * (problem.samples.weights is not None)
+        if problem.uses("drop_samples"):
+            tile_copies += 1
         demand = memory.Demand(
             per_task,
             held=max(cost.held, after + problem.result_values if after else 0) + copied,
             solving=max(cost.solving + after, finding) + copied,
             shared=baseline,
-            tile_copies=1 + bool(problem.timing) + 2 * (problem.samples.weights is not None),
-            in_cache=strategy.solver.in_cache and problem.is_plain and not problem.request.drop,
+            tile_copies=tile_copies,
+            in_cache=strategy.solver.in_cache and problem.is_plain and not problem.uses("drop"),
             labelled_lines=problem.n if is_labelled else 0,
         )
         kept_from = self.read_by_feature if strategy.keeps == "all" else None

@@ -13,7 +13,7 @@ from daskpca.fitting.estimates import Estimate
 from daskpca.fitting.gaps.em import STEADY
 from daskpca.fitting.gaps.filling import Filling, fill_gaps
 from daskpca.fitting.outcome import Outcome
-from daskpca.fitting.planner import choose, direct_way
+from daskpca.fitting.planner import Scope, choose, direct_way
 from daskpca.fitting.preparation import Prepared, prepare
 from daskpca.fitting.run import Run, started, warn_of_cap
 from daskpca.model import precision, serial
@@ -72,9 +72,9 @@ def _solve(run: Run, prepared: Prepared, filling: Filling) -> tuple[Solution, Pr
     """Solve by the planned strategy or, if that is slow or misses ``tol``, by another."""
     may_switch, tried = run.problem.solver == "auto", list[str]()
     while True:
-        scope = run.scope._replace(
-            by_feature=run.strategy.by_feature if prepared.in_place else None
-        )
+        scope = run.scope
+        if not prepared.can_turn:
+            scope = scope._replace(by_feature=run.strategy.by_feature)
         direct, patience = (
             direct_way(run.estimate, scope) if may_switch and not tried else (None, math.inf)
         )
@@ -91,7 +91,7 @@ def _solve(run: Run, prepared: Prepared, filling: Filling) -> tuple[Solution, Pr
             if prepared.in_place:
                 prepared, tried = _exact_again(run), []
             elif may_switch and (others := registry.stabler(run.problem, tried)):
-                run.switch_to(_first_that_fits(run, others))
+                run.switch_to(_first_that_fits(run.problem, scope, others))
             else:
                 raise
 
@@ -124,13 +124,13 @@ def _exact_again(run: Run) -> Prepared:
     return prepare(run, may_change=False)
 
 
-def _first_that_fits(run: Run, solvers: list[str]) -> Estimate:
+def _first_that_fits(problem: Problem, scope: Scope, solvers: list[str]) -> Estimate:
     for solver in solvers[:-1]:
         try:
-            return choose(run.problem, run.scope, solver)
+            return choose(problem, scope, solver)
         except TooLargeError:
             continue
-    return choose(run.problem, run.scope, solvers[-1])
+    return choose(problem, scope, solvers[-1])
 
 
 def _unshifted(solution: Solution, prepared: Prepared) -> Solution:

@@ -39,7 +39,8 @@ class Outcome:
     @property
     def _stage(self) -> Anomalies | None:
         stages = self.prepared.stages(by_feature=False)
-        return dataclasses.replace(stages[0], lenient=self._is_lenient) if stages else None
+        # The fit has refused any sample that counts and has no baseline.
+        return dataclasses.replace(stages[0], lenient=True) if stages else None
 
     @property
     def _is_lenient(self) -> bool:
@@ -57,7 +58,7 @@ class Outcome:
         if problem.samples.weights is not None:
             sampled.values[problem.samples.weights[sampled.rows] == 0] = np.nan
         return serial.sampled_scores(
-            self.model_of_tiles, sampled, problem.request.impute, self._stage
+            self.model_of_tiles, sampled, problem.request.missing, self._stage
         )
 
     def oriented_as(self, fitted: Fitted) -> "Outcome":
@@ -85,7 +86,7 @@ class Outcome:
         projector = Projector(
             model,
             whiten=whiten,
-            impute=self.fitted.request.impute,
+            missing=self.fitted.request.missing,
             dtype=dtype,
             stage=self._stage,
             origin=self.fitted.origin,

@@ -10,6 +10,7 @@ import numpy as np
 from daskpca.engine import Reader
 from daskpca.fitting.baselines import find_baseline, joined_baseline, own_anomalies
 from daskpca.fitting.dropping import without_gappy_features
+from daskpca.fitting.gaps.whole_samples import ScreeningReader, with_usable_samples
 from daskpca.fitting.run import Run
 from daskpca.model.baseline import Anomalies, Baseline, Timing
 from daskpca.numerics.arrays import Array, as_slice, namespace, to_device_of
@@ -63,6 +64,11 @@ class Prepared:
         return next((baseline for field, baseline in pairs if columns.start in field.columns), None)
 
     @property
+    def can_turn(self) -> bool:
+        """Whether passes may also go in the other direction than the one that it was made for."""
+        return not (self.in_place or isinstance(self.raw, ScreeningReader))
+
+    @property
     def is_rounded(self) -> bool:
         """Whether the kept values are no longer exact, but rounded to float32."""
         return self.in_place and self.raw.matrix.dtype == np.float32
@@ -79,18 +85,24 @@ def prepare(run: Run, may_change: bool = True) -> Prepared:
         return prepared
 
     log.wanted_rows = timed_rows
-    raw, dropped = problem.samples.present(run.reader), np.empty(0, dtype=int)
-    if problem.request.drop:
-        masks = [side.mask(problem.p) for side in problem.sides if side.request.drop]
-        raw, dropped = without_gappy_features(
-            raw, by_feature, np.any(masks, axis=0) if masks else True
-        )
+    raw, dropped = _with_usable_samples(run), np.empty(0, dtype=int)
+    if problem.uses("drop"):
+        raw, dropped = without_gappy_features(raw, by_feature, problem.columns_using("drop"))
     if problem.request.impute:  # its baseline is found together with the gaps
         return Prepared(raw, fields)
     weights = None if problem.sides else problem.samples.weights
     weighed = [field._replace(timing=field.timing._replace(weights=weights)) for field in fields]
     baselines = [_baseline(raw, field, by_feature) for field in weighed]
     return Prepared(raw, fields, tuple(baselines), dropped)
+
+
+def _with_usable_samples(run: Run) -> Reader:
+    """A reader without the samples that are left out for their weight, or for their gaps."""
+    problem = run.problem
+    reader = problem.samples.present(run.reader)
+    if run.estimate.takes_census:
+        return with_usable_samples(reader, problem.fields, run.estimate.first_by_feature)
+    return ScreeningReader.over(reader) if problem.uses("drop_samples") else reader
 
 
 def _fields(problem: Problem) -> tuple[Field, ...]:

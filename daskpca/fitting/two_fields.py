@@ -42,7 +42,7 @@ def side_by_side(x: Problem, y: Problem) -> Problem:
         weights=weights,
         center=x.request.center or y.request.center,
         standardize=False,
-        missing="drop" if x.request.drop or y.request.drop else "mask",
+        missing=x.request.missing if x.request.has_gaps else y.request.missing,
     )
     timing = max(x.timing, y.timing, key=lambda own: own.n_groups if own else 0)
     matrix = x.matrix.beside(y.matrix)
@@ -50,23 +50,20 @@ def side_by_side(x: Problem, y: Problem) -> Problem:
 
 
 def fit(problem: Problem, journal: Journal | None) -> Coupled:
-    """A sample that only one field has data for is left out. Finding those takes a read."""
-    if not problem.request.drop:  # which would take such a sample for a gap in every feature
-        try:
-            return _fit(problem, journal)
-        except BadValueError:
-            if not (problem := _on_samples_of_both(problem)).samples.n_absent:
-                raise
-    else:
-        problem = _on_samples_of_both(problem)
-    coupled = _fit(problem, journal)
-    return coupled._replace(n_passes=coupled.n_passes + (1 if problem.request.drop else 2))
+    """A sample that only one field has data for is left out.
 
-
-def _on_samples_of_both(problem: Problem) -> Problem:
-    return dataclasses.replace(
-        problem, samples=samples_of_both(problem.matrix, problem.sides[1].start)
-    )
+    A fit that expects gaps looks for those in what it has kept. In any other, it takes a read.
+    """
+    try:
+        return _fit(problem, journal)
+    except BadValueError:
+        if problem.request.has_gaps:
+            raise
+        samples = samples_of_both(problem.matrix, problem.sides[1].start)
+        if not samples.n_absent:
+            raise
+    coupled = _fit(dataclasses.replace(problem, samples=samples), journal)
+    return coupled._replace(n_passes=coupled.n_passes + 2)
 
 
 def samples_of_both(matrix: Matrix, split: int) -> Samples:

@@ -15,6 +15,7 @@ from daskpca.model.gaps import as_if_complete
 from daskpca.model.likelihood import Density
 from daskpca.model.precision import suffices_for_scores
 from daskpca.model.preprocessing import Preprocessing
+from daskpca.model.request import Missing
 from daskpca.numerics.arrays import (
     Array,
     all_finite,
@@ -54,10 +55,11 @@ class RowSums(NamedTuple):
 class Projector:
     """Computes one quantity for each row, from whole rows or from sums over chunks of columns.
 
-    ``order`` says which of the model's features each column of the data is. With ``impute``,
-    a row with gaps is judged by its observed values; otherwise it is an error. The data goes
-    through the ``stage`` first. Scores are counted from the coordinates ``origin``. With
-    ``lenient``, a row that would be an error gives NaN.
+    ``order`` says which of the model's features each column of the data is. The data goes
+    through the ``stage`` first. Scores are counted from the coordinates ``origin``.
+
+    ``missing`` says what a row with gaps gives: NaN for "drop_samples", what its observed values
+    tell for "impute", and otherwise an error. With ``lenient``, any error gives NaN instead.
     """
 
     def __init__(
@@ -67,20 +69,22 @@ class Projector:
         *,
         order: np.ndarray | None = None,
         whiten: bool = False,
-        impute: bool = False,
+        missing: Missing = "mask",
         dtype: np.dtype | None = None,
         stage: Stage | None = None,
         origin: np.ndarray | None = None,
         lenient: bool = False,
     ) -> None:
-        self._stage, self._lenient = stage, lenient
+        impute = missing == "impute"
+        self._stage, self._lenient, self._drops = stage, lenient, missing == "drop_samples"
         self._quantity, self._impute, self._k = quantity, impute, len(model.variances)
         self.dtype = np.dtype(dtype)
         self.width = self._k if quantity == "scores" else 1
         self.sums_per_row = self._k + 4 + impute * self._k**2
         own = model.preprocessing
         columns = own.columns if order is None else np.argsort(order)[own.columns]
-        used = np.flatnonzero(own.factor)
+        # A gap drops its sample even where the feature has no weight, as it did in the fit.
+        used = np.arange(len(own.columns)) if self._drops else np.flatnonzero(own.factor)
         used = used[np.argsort(columns[used])]
         in_float32 = (
             dtype == np.float32
@@ -126,7 +130,7 @@ class Projector:
         """The quantity from sums over all columns. The rows of Z make small errors exact."""
         absent = sums.gaps == self._density.dimension
         gappy = (sums.gaps > 0) & ~absent
-        if self._lenient and not self._impute:
+        if self._drops or (self._lenient and not self._impute):
             absent |= gappy
             gappy[:] = False
         if not self._impute and gappy.any():
@@ -179,7 +183,9 @@ class Projector:
         scaled, offset = preprocessing.forward(tile.values, axes.dtype, scratch)
         axes, is_dense = to_device_of(scaled, axes), not sparse.issparse(scaled)
         sums.coordinates[:] = thin_product(scaled, axes.T) - axes @ offset
-        if is_dense and not all_finite(sums.coordinates):
+        if is_dense and self._drops:
+            self._note_dropped(tile, sums)
+        elif is_dense and not all_finite(sums.coordinates):
             scaled -= offset
             offset = xp.zeros_like(offset)
             scaled[self._note_gaps(tile, preprocessing, axes, sums)] = 0
@@ -187,6 +193,12 @@ class Projector:
         if self._quantity != "scores":
             sums.norms[:] = row_squares(scaled) - 2 * (scaled @ offset) + offset @ offset
         return sums, scaled if is_dense else None
+
+    def _note_dropped(self, tile: Tile, sums: RowSums) -> None:
+        """Enter a gap for each row that has any. Its coordinates are NaN already."""
+        sums.gaps[:] = ~namespace(sums.gaps).isfinite(sums.coordinates[:, 0])
+        if not self._lenient and sums.gaps.any():
+            tile.require_no_infinity()
 
     def _note_gaps(
         self, tile: Tile, preprocessing: Preprocessing, axes: Array, sums: RowSums

@@ -13,7 +13,7 @@ from daskpca.numerics.arrays import EPS
 from daskpca.numerics.moments import Moments
 
 ComponentCount = int | float | Literal["mle", "cv"] | None
-Missing = Literal["mask", "drop", "impute"]
+Missing = Literal["mask", "drop", "drop_samples", "impute"]
 
 FLOOR = 100 * EPS
 """No variance λ is asked to be better than ``FLOOR * sqrt(λ₁ λ)``: LAPACK's SVD is not."""
@@ -45,10 +45,6 @@ class Request(NamedTuple):
     @property
     def impute(self) -> bool:
         return self.missing == "impute"
-
-    @property
-    def drop(self) -> bool:
-        return self.missing == "drop"
 
     @property
     def has_gaps(self) -> bool:

@@ -8,6 +8,7 @@ from scipy import special
 
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.projection import Projector
+from daskpca.model.request import Missing
 from daskpca.numerics import buffers
 from daskpca.numerics.fold import Stage
 from daskpca.numerics.tiles import Tile, split
@@ -20,11 +21,11 @@ _FEWEST_YEARS = 1.5
 
 
 def sampled_scores(
-    model: Decomposition, sampled: Tile, impute: bool, stage: Stage | None
+    model: Decomposition, sampled: Tile, missing: Missing, stage: Stage | None
 ) -> np.ndarray:
     if not sampled.values.size:
         return np.full((len(sampled.rows), len(model.variances)), np.nan)
-    projector = Projector(model, impute=impute, stage=stage, dtype=sampled.values.dtype)
+    projector = Projector(model, missing=missing, stage=stage, dtype=sampled.values.dtype)
     height = max(_VALUES_AT_ONCE // len(sampled.columns), 16)
     with buffers.reusing():  # a few rows at a time, so that little fresh memory is touched
         return np.concatenate([projector.whole(part) for part in split(sampled, height)])

@@ -39,8 +39,7 @@ class ObservedFold(Fold[Observed]):
     def add(self, tile: Tile) -> None:
         for part in dense_tiles(tile):
             xp, values = namespace(part.values), part.values
-            if (infinite := xp.isinf(values)).any():
-                raise part.first_bad_value(infinite)
+            part.require_no_infinity()
             present = ~xp.isnan(values)
             counts = present.sum(axis=0)
             means = xp.nansum(values, axis=0, dtype=np.float64) / xp.maximum(counts, 1)
@@ -60,10 +59,18 @@ class Counts(NamedTuple):
     n: int
     """How many rows have any data."""
     counts: np.ndarray
+    most: int = 0
+    """The most values that any row has, if they were counted by rows."""
+    n_with_most: int = 0
 
     @property
     def gappy(self) -> np.ndarray:
         return (self.counts > 0) & (self.counts < self.n)
+
+    @property
+    def n_whole(self) -> int:
+        """How many rows have a value in every column that has any."""
+        return self.n_with_most if self.most == np.count_nonzero(self.counts) else 0
 
 
 class CountFold(Fold[Counts]):
@@ -71,11 +78,16 @@ class CountFold(Fold[Counts]):
 
     def add(self, tile: Tile) -> None:
         if sparse.issparse(tile.values) and all_finite(tile.values):
-            return self.absorb(Counts(len(tile.rows), np.full(len(tile.columns), len(tile.rows))))
+            n, p = tile.values.shape
+            self.absorb(Counts(n, np.full(p, n), p, n))
+            return
         for part in dense_tiles(tile):
             present = ~namespace(part.values).isnan(part.values)
-            self.absorb(Counts(int(present.any(axis=1).sum()), to_host(present.sum(axis=0))))
-        return None
+            in_rows, in_columns = to_host(present.sum(axis=1)), to_host(present.sum(axis=0))
+            n, most = int(np.count_nonzero(in_rows)), int(in_rows.max())
+            self.absorb(Counts(n, in_columns, most, int(np.count_nonzero(in_rows == most))))
 
     def merge(self, first: Counts, second: Counts) -> Counts:
-        return Counts(first.n + second.n, first.counts + second.counts)
+        most = max(first.most, second.most)
+        n_with_most = sum(one.n_with_most for one in (first, second) if one.most == most)
+        return Counts(first.n + second.n, first.counts + second.counts, most, n_with_most)

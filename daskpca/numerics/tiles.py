@@ -67,6 +67,14 @@ class Tile(NamedTuple):
         infinite = math.isinf(self.values[row, column])
         return BadValueError(infinite, int(self.rows[row]), int(self.columns[column]))
 
+    def require_no_infinity(self) -> None:
+        """Refuse an infinity in a dense tile."""
+        if self.values.dtype.kind != "f":
+            return
+        infinite = namespace(self.values).isinf(self.values)
+        if infinite.any():
+            raise self.first_bad_value(infinite)
+
 
 def tile_height(width: int) -> int:
     """Rows enough for BLAS to run at full speed, and few enough to stay in cache if they can."""

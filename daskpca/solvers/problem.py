@@ -7,7 +7,7 @@ import numpy as np
 
 from daskpca.engine import Matrix
 from daskpca.model.baseline import Timing
-from daskpca.model.request import Request
+from daskpca.model.request import Missing, Request
 from daskpca.solvers.samples import EQUAL, Samples
 
 FIRST_GUESS = 16
@@ -89,6 +89,20 @@ class Problem:
         """The rows whose scores tell how the samples depend on time, in ascending order."""
         runs = np.empty(0, dtype=int) if self.runs is None else self.runs.ravel()
         return np.union1d(runs, self.dated[0]) if self.dated else np.sort(runs)
+
+    @property
+    def fields(self) -> tuple[Side, ...]:
+        """The two sides, or else the whole matrix as one."""
+        return self.sides or (Side(0, self.p, self.request, self.timing),)
+
+    def uses(self, missing: Missing) -> bool:
+        """Whether any field treats its gaps in this way."""
+        return any(field.request.missing == missing for field in self.fields)
+
+    def columns_using(self, missing: Missing) -> np.ndarray:
+        """Which columns treat their gaps in this way."""
+        masks = [field.mask(self.p) for field in self.fields if field.request.missing == missing]
+        return np.any(masks, axis=0)
 
     @property
     def is_plain(self) -> bool:

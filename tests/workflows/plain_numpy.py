@@ -39,6 +39,7 @@ class Preprocessed:
     """
 
     def __init__(self, values, dates, options, weights, sample_weights):
+        self.missing = options["missing"]
         self.fitted = sample_weights > 0
         self.live = ~np.isnan(values[self.fitted]).any(axis=0)
         values = values[:, self.live]
@@ -72,10 +73,10 @@ class Preprocessed:
         return values
 
     def scores(self, values, axes):
-        return self._taking_part(values) @ axes[:, self.factor > 0].T - axes @ self.origin
+        return self._coordinates(values, axes) - axes @ self.origin
 
     def denoised(self, values, axes):
-        return self.back(self._taking_part(values) @ axes[:, self.factor > 0].T @ axes)
+        return self.back(self._coordinates(values, axes) @ axes)
 
     def filled(self, values, axes, variances):
         """The values, with each gap taken from the projection of its sample's expectation.
@@ -95,5 +96,7 @@ class Preprocessed:
         completed = np.where(gaps, self.back(expected), values)
         return np.where(gaps, self.denoised(completed, axes), values)
 
-    def _taking_part(self, values):
-        return self.forward(values)[:, self.factor > 0]
+    def _coordinates(self, values, axes):
+        if self.missing == "drop_samples":
+            return self.forward(values) @ axes.T
+        return self.forward(values)[:, self.factor > 0] @ axes[:, self.factor > 0].T

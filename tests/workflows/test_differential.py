@@ -55,24 +55,22 @@ def assert_close(result, expected, data):
     assert_allclose(as_matrix(result), expected, rtol=0, atol=digits * size)
 
 
-def has_data(values):
-    return ~np.isnan(values).all(axis=1)
+def counted_weights(data, options, sample_weight=None):
+    """Each sample's weight, which is 0 if it has no data or is dropped."""
+    gaps = np.isnan(data.values)
+    left_out = gaps.all(axis=1)
+    if options["missing"] == "drop_samples":
+        left_out = gaps[:, ~gaps.all(axis=0)].any(axis=1)
+    return ~left_out * (1.0 if sample_weight is None else sample_weight)
 
 
-def counted_weights(data, sample_weight):
-    """Each sample's weight, which is 0 if it has no data."""
-    if sample_weight is None:
-        return has_data(data.values).astype(float)
-    return has_data(data.values) * sample_weight
-
-
-def with_features_to_drop(random, data, options):
-    """Sometimes with a few features that have gaps, which the options then leave out."""
-    options["missing"] = one_of(random, "mask", "mask", "drop")
+def with_gaps_to_treat(random, data, options):
+    """Sometimes with a few features that have gaps, and a way to treat those in the options."""
+    options["missing"] = one_of(random, "mask", "mask", "drop", "drop_samples")
     if options["missing"] == "mask" or not drawn.can_have_gaps(data):
         return data
     p = data.values.shape[1]
-    return data.with_gaps(random, np.isin(np.arange(p), random.integers(p, size=2)), 0.5)
+    return data.with_gaps(random, np.isin(np.arange(p), random.integers(p, size=2)), 0.3)
 
 
 def saved_and_loaded(random, model, folder, *data):
@@ -109,14 +107,14 @@ def assert_principal(model, expected, n_components):
 def test_pca(random, tmp_path):
     options = drawn.draw_time_options(random)
     data = drawn.draw_data(random, drawn.draw_modes(random), seasonal=bool(options))
-    data = with_features_to_drop(random, data, options)
+    data = with_gaps_to_treat(random, data, options)
     scaling, weights = drawn.draw_scaling(random, data)
     options |= scaling | {"solver": one_of(random, "auto", *SOLVERS)}
     n_components = one_of(random, 1, 3, 6, 0.6, 0.9)
     sample_weight = drawn.draw_sample_weights(random, len(data.values))
     print(data, n_components, options, sample_weight)
     X, model = data.given(tmp_path / "x"), PCA(n_components, **options)
-    counted = counted_weights(data, sample_weight)
+    counted = counted_weights(data, options, sample_weight)
     expected = Preprocessed(data.values, data.dates, options, weights, counted)
 
     if random.random() < 0.5:
@@ -158,7 +156,7 @@ def test_filling_gaps(random, tmp_path):
     sample_weight = drawn.draw_sample_weights(random, len(data.values))
     print(data, options, sample_weight)
     X, model = data.given(tmp_path / "x"), PCA(drawn.RANK + 2, **options)
-    counted = counted_weights(data, sample_weight)
+    counted = counted_weights(data, options, sample_weight)
     expected = Preprocessed(data.whole, data.dates, options, weights, counted)
 
     scores = as_matrix(model.fit_transform(X, sample_weight=sample_weight))
@@ -185,7 +183,7 @@ def test_mca(random, tmp_path):
     for _ in "XY":
         own = dict(one_of(random, shared, shared, {}))
         data = drawn.draw_data(random, modes, seasonal=bool(own))
-        fields.append(with_features_to_drop(random, data, own))
+        fields.append(with_gaps_to_treat(random, data, own))
         scaling, own_weights = drawn.draw_scaling(random, data)
         options.append(own | scaling)
         weights.append(own_weights)
@@ -197,7 +195,7 @@ def test_mca(random, tmp_path):
     solver, k = one_of(random, "auto", "covariance", "gram", "krylov"), one_of(random, 1, 3)
     print(fields, solver, k, pairs)
     X, Y = fields[0].given(tmp_path / "x"), fields[1].given(tmp_path / "y")
-    in_both = (has_data(fields[0].values) & has_data(fields[1].values)).astype(float)
+    in_both = counted_weights(fields[0], options[0]) * counted_weights(fields[1], options[1])
     expected = [
         Preprocessed(data.values, data.dates, own, own_weights, in_both)
         for data, own, own_weights in zip(fields, options, weights, strict=True)
