@@ -29,7 +29,8 @@ def regular(array: da.Array) -> da.Array:
         for axis, sizes in enumerate(array.chunks)
         if len(set(sizes[:-1])) > 1 or sizes[-1] > sizes[0] or (0 in sizes and any(sizes))
     }
-    return array.rechunk(uneven) if uneven else array
+    # Left to choose a method, Dask would spend half a second on importing ``distributed``.
+    return array.rechunk(uneven, method="tasks") if uneven else array
 
 
 def for_expansion(scores: da.Array, width: int) -> da.Array:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import dask
+import numpy as np
 from dask.delayed import Delayed
 
 from daskpca.engine.checksums import NO_CHECKSUM, Checksum, Witness, sum_of
@@ -25,7 +26,9 @@ from daskpca.engine.reading.dealing import Lines, Strips, Tally, deal
 from daskpca.engine.reading.folding import Partial, Work
 from daskpca.engine.reading.strips import Chunked, Sweep
 from daskpca.errors import LostDataError
+from daskpca.numerics.arrays import as_matrix
 from daskpca.numerics.fold import ColumnRange, Fold, Stage
+from daskpca.numerics.tiles import Tile
 
 S = TypeVar("S")
 
@@ -293,6 +296,8 @@ class Reader:
         return sum_of(found).witnesses
 
     def _run(self, sweep: Sweep, work: Work, previous: Any, label: str) -> Partial:
+        if self._is_one_small_array:
+            return self._run_here(work, previous)
         strips = self.strips(sweep)
         run = functools.partial(self._fold, work, previous, label)
         if self.journal is None or self.auditor is None:
@@ -302,6 +307,20 @@ class Reader:
         kept = self.kept.checksum if self.kept else NO_CHECKSUM
         one = Pass(asked, strips, work, run, self.auditor, kept.witnesses)
         return self.journal.one_pass(one, self.machine.threads)
+
+    @property
+    def _is_one_small_array(self) -> bool:
+        """Whether making tasks would take longer than the pass, and nothing has to watch it."""
+        is_watched = self.progress or self.journal
+        return self.matrix.is_small and len(self.matrix.sources) == 1 and not is_watched
+
+    def _run_here(self, work: Work, previous: Any) -> Partial:
+        (source,), n, p = self.matrix.sources, self.matrix.nominal_n, self.matrix.p
+        values = as_matrix(source[(slice(None),) * source.ndim], (n, p))
+        whole, tally = Tile(values, np.arange(n), np.arange(p)), Tally()
+        lines = whole.transposed() if work.fold.by_feature else whole
+        tally.n_lines = len(lines.rows)
+        return folding.summarise(work.with_values(), previous, [lines], tally)
 
     def _fold(self, work: Work, previous: Any, label: str, strips: Strips) -> Partial:
         if not strips.strips:

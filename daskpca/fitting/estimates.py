@@ -171,8 +171,10 @@ class Estimate:
     @property
     def is_possible(self) -> bool:
         """Whether as much is kept as the strategy counts on: all, or less than all."""
+        if self.strategy.keeps == "nothing":
+            return True
         has_room = 0 < self._kept_bytes <= sum(self.room)
-        return self.strategy.keeps == "nothing" or has_room == (self.strategy.keeps == "all")
+        return has_room == (self.strategy.keeps == "all")
 
     # Memory
 
@@ -219,6 +221,8 @@ class Estimate:
 
     @property
     def fits(self) -> bool:
+        if self.problem.matrix.is_small and not self.strategy.machine.is_capped:
+            return True  # the formula would take as long as the fit
         return self.footprint.fits
 
     @cached_property

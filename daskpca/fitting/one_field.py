@@ -38,7 +38,7 @@ def _outcome(run: Run) -> Outcome:
     problem, prepared, filling = run.problem, prepare(run), Filling()
     if problem.request.impute:
         spare = run.estimate.cost.least_passes * run.estimate.cuts
-        filling = fill_gaps(prepared.raw, problem, run.strategy, spare)
+        filling = fill_gaps(prepared.raw, problem, run.checking_strategy(), spare)
         if filling.baseline is not None:
             prepared = dataclasses.replace(prepared, baselines=(filling.baseline,))
     solution, prepared = _solve(run, prepared, filling)
@@ -98,18 +98,15 @@ def _solve(run: Run, prepared: Prepared, filling: Filling) -> tuple[Solution, Pr
 
 def _attempt(run: Run, prepared: Prepared, filling: Filling, patience: float) -> Solution | None:
     """The solution by the run's strategy; None if the kept values were rounded too much for it."""
-    problem, strategy = run.problem, dataclasses.replace(run.strategy, patience=patience)
-    filled = dataclasses.replace(
-        prepared, raw=filling.applied_to(prepared.raw, strategy.by_feature)
-    )
-    reader = dataclasses.replace(filled.reader(strategy.by_feature), machine=strategy.machine)
-    reader = problem.samples.weighed(reader, strategy.by_feature)
-    request = filling.for_solver(problem.request)
+    by_feature = run.strategy.by_feature
+    filled = prepared.reader(by_feature, filling.applied_to(prepared.raw, by_feature))
+    reader = run.problem.samples.weighed(filled, by_feature)
+    request = filling.for_solver(run.problem.request)
     if not prepared.is_rounded:
-        return run.solve(reader, dataclasses.replace(problem, request=request), strategy)
+        return run.solve(reader, request, patience)
 
     stricter = request._replace(tol=request.tol - precision.ROUNDING_OF_VALUES)
-    solution = run.solve(reader, dataclasses.replace(problem, request=stricter), strategy)
+    solution = run.solve(reader, stricter, patience)
     scaling = request.scaling(solution.moments)
     spectrum = precision.with_rounded_values(solution.spectrum, scaling)
     if solution.converged and not spectrum.meets(request, scaling):

@@ -36,7 +36,8 @@ def estimate_of(
         machine = machine.with_gpu_memory()
     ways: tuple[Keeps, ...] = _ways_to_keep(problem, machine) if may_keep else ("nothing",)
     estimate = choose(problem, Scope(machine, ways))
-    _refuse_own_mean(matrix, machine, estimate.footprint.needed + matrix.nbytes)
+    if not matrix.in_memory:
+        _refuse_own_mean(matrix, machine, estimate.footprint.needed + matrix.nbytes)
     return estimate
 
 

@@ -52,8 +52,9 @@ class Prepared:
         pairs = zip(self.fields, self.baselines, strict=True)
         return [Anomalies(baseline, field.timing, by_feature) for field, baseline in pairs]
 
-    def reader(self, by_feature: bool) -> Reader:
-        reader = self.raw
+    def reader(self, by_feature: bool, filled: Reader | None = None) -> Reader:
+        """A reader of the anomalies: of the raw data, or of that data once it is ``filled``."""
+        reader = filled or self.raw
         for stage in self.stages(by_feature):
             reader = reader.with_stage(stage, stage.in_float32())
         return reader

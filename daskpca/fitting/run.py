@@ -1,6 +1,8 @@
 """A fit under way: its plan, and the reader of what it has kept."""
 
 import dataclasses
+import functools
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -48,9 +50,12 @@ class Run:
 
     @property
     def strategy(self) -> Strategy:
+        return self.estimate.strategy
+
+    def checking_strategy(self, patience: float = math.inf) -> Strategy:
         """The strategy, with a callback that checks memory again once k is known."""
         return dataclasses.replace(
-            self.estimate.strategy, require_room_for=self.estimate.require_room_for
+            self.strategy, patience=patience, require_room_for=self.estimate.require_room_for
         )
 
     def keep(self) -> None:
@@ -68,11 +73,18 @@ class Run:
             strategy = dataclasses.replace(planned, keeps=keeps, kept_bytes=self.scope.kept_bytes)
             self.estimate = Estimate(self.problem, strategy)
 
-    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Any:
-        """What the strategy's solver finds."""
-        is_small = self.estimate.cost.held < _SMALL_ALGEBRA and not problem.matrix.is_small
-        with one_blas_thread() if strategy.solver.iterative and is_small else nullcontext():
-            return strategy.solver.solve(reader, problem, strategy)
+    def solve(self, reader: Reader, request: Request, patience: float = math.inf) -> Any:
+        """What the strategy's solver finds, for a request that may differ from the problem's."""
+        strategy, problem = self.checking_strategy(patience), self.problem
+        if request is not problem.request:
+            problem = dataclasses.replace(problem, request=request)
+        if strategy.machine is not reader.machine:
+            reader = dataclasses.replace(reader, machine=strategy.machine)
+        solve = functools.partial(strategy.solver.solve, reader, problem, strategy)
+        if not strategy.solver.iterative or problem.matrix.is_small:
+            return solve()
+        with one_blas_thread() if self.estimate.cost.held < _SMALL_ALGEBRA else nullcontext():
+            return solve()
 
     def switch_to(self, estimate: Estimate) -> None:
         """Go on by another strategy, with the data as it is kept."""

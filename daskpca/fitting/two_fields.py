@@ -97,9 +97,9 @@ def _solve(run: Run, prepared: Prepared) -> Coupling:
     problem, strategy = run.problem, run.strategy
     reader = prepared.reader(strategy.by_feature)
     if not prepared.is_rounded:
-        return run.solve(reader, problem, strategy)
+        return run.solve(reader, problem.request)
     stricter = problem.request._replace(tol=problem.request.tol - precision.ROUNDING_OF_VALUES)
-    found = run.solve(reader, dataclasses.replace(problem, request=stricter), strategy)
+    found = run.solve(reader, stricter)
     return found._replace(error=found.error + _error_of_rounded_values(found))
 
 

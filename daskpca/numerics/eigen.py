@@ -13,8 +13,13 @@ _ITERATE_FROM = 512
 _MOST_STEPS = 32
 
 
-def leading_eigenpairs(matrix: np.ndarray, count: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """As accurate as LAPACK, without its O(p³) reduction when few are wanted and they stand out."""
+def leading_eigenpairs(
+    matrix: np.ndarray, count: int | None, residual: float = 16 * EPS
+) -> tuple[np.ndarray, np.ndarray]:
+    """The largest eigenpairs, without LAPACK's O(p³) reduction if they are few and stand out.
+
+    Each may have this ``residual``, relative to the largest value. By default that is LAPACK's.
+    """
     if count is None or len(matrix) < max(_ITERATE_FROM, 40 * count):
         return top_eigenpairs(matrix, count)
     directions = Directions(np.ones(len(matrix), dtype=bool), seed=0)
@@ -22,6 +27,6 @@ def leading_eigenpairs(matrix: np.ndarray, count: int | None) -> tuple[np.ndarra
     state = Lanczos.start(start, len(matrix))
     for step in range(_MOST_STEPS):
         state = state.step(lambda rows: (rows @ matrix, Rounding()), directions, start[:0])
-        if step and state.ritz.residuals[:count].max() <= 16 * EPS * state.ritz.values[0]:
+        if step and state.ritz.residuals[:count].max() <= residual * state.ritz.values[0]:
             return state.ritz.values[:count], state.vectors()[:count]
     return top_eigenpairs(matrix, count)

@@ -9,6 +9,7 @@ from daskpca.engine import Reader
 from daskpca.errors import Message, Option, ToleranceError
 from daskpca.model import precision
 from daskpca.model.decomposition import Spectrum
+from daskpca.model.preprocessing import Scaling
 from daskpca.model.request import Request
 from daskpca.model.summary import Summary
 from daskpca.numerics import moments as running
@@ -72,11 +73,12 @@ class Covariance(StreamingSolver):
             summary = _read(
                 reader, request, Float32ScatterFold, matrix.nominal_n / tile_height(matrix.p)
             )
-            found = _spectrum(summary, request)
+            scaling = request.scaling(summary.moments)
+            found = _spectrum(summary, request, scaling)
             # A miss in float32 means that the first rows were no guide to the rest.
-            if found.meets(request, request.scaling(summary.moments)) or not summary.rounding.any():
+            if found.meets(request, scaling) or not summary.rounding.any():
                 return Solution(
-                    summary.moments, _within_tolerance(found, summary, request), summary
+                    summary.moments, _within_tolerance(found, request, scaling), summary
                 )
         summary = _read(reader, request, ScatterFold)
         return Solution(summary.moments, self.spectrum(summary, request), summary)
@@ -86,7 +88,8 @@ class Covariance(StreamingSolver):
         return summary.on_host() if summary else None
 
     def spectrum(self, summary: Summary, request: Request) -> Spectrum:
-        return _within_tolerance(_spectrum(summary, request), summary, request)
+        scaling = request.scaling(summary.moments)
+        return _within_tolerance(_spectrum(summary, request, scaling), request, scaling)
 
     def as_factor(self, summary: Summary) -> Summary:
         """It keeps the rounding that squaring has left."""
@@ -125,17 +128,16 @@ def _read(reader: Reader, request: Request, fold: type["ScatterFold"], *more: fl
     return summary.on_host()
 
 
-def _spectrum(summary: Summary, request: Request) -> Spectrum:
-    scaling = request.scaling(summary.moments)
+def _spectrum(summary: Summary, request: Request, scaling: Scaling) -> Spectrum:
     count = None if request.k is None else request.k + 1
-    shares, axes = leading_eigenpairs(_covariance(summary, request), count)
+    shares, axes = leading_eigenpairs(_covariance(summary, scaling), count)
     variances = shares * scaling.total
     errors = np.full(len(variances), EIGEN_ROUNDING * variances[0])
     return summary.with_rounding(Spectrum(variances, scaling.with_inactive(axes), errors), scaling)
 
 
-def _within_tolerance(found: Spectrum, summary: Summary, request: Request) -> Spectrum:
-    if found.meets(request, request.scaling(summary.moments)):
+def _within_tolerance(found: Spectrum, request: Request, scaling: Scaling) -> Spectrum:
+    if found.meets(request, scaling):
         return found
     template = (
         "{} cannot meet {}: the smallest variance asked for is lost in the rounding of the "
@@ -146,15 +148,14 @@ def _within_tolerance(found: Spectrum, summary: Summary, request: Request) -> Sp
     raise ToleranceError(Message.filled(template, *options))
 
 
-def _covariance(summary: Summary, request: Request) -> np.ndarray:
-    """Of the active columns of Z, scaled to trace 1."""
-    scaling = request.scaling(summary.moments)
+def _covariance(summary: Summary, scaling: Scaling) -> np.ndarray:
+    """The covariance of the active columns of Z, scaled to trace 1."""
     active = np.flatnonzero(scaling.active)
     unit = scaling.to_unit_trace[active]
     everything = len(active) == len(summary.matrix)
     matrix = (summary.matrix if everything else summary.matrix[np.ix_(active, active)]) * unit
     matrix *= unit[:, None]
-    if not request.center:
+    if not scaling.centred:
         mean = summary.moments.mean[active] * unit
         matrix += np.outer(mean, scaling.mass.total * mean)
     return matrix
@@ -315,7 +316,7 @@ def _trial(seen: Summary, request: Request, tiles: float) -> tuple[bool, float]:
     assert request.k is not None
     if not (request.k <= scaling.max_rank and 0 < scaling.total < math.inf):
         return False, 0.0
-    matrix = _covariance(seen, request)
+    matrix = _covariance(seen, scaling)
     directions = Directions(np.ones(len(matrix), dtype=bool), seed=0)
     basis = directions.random(request.k + 10)
     for _ in range(3):

@@ -23,7 +23,7 @@ _PATIENCE = 100  # passes without progress
 # Flops for each vector: of two products with a value, and of an entry against another vector.
 _PRODUCTS, _ORTHOGONALISING = 2.6, 100
 _CACHED_LENGTH, _LONG_SLOWNESS = 30_000, 2  # longer vectors leave the cache, and tiles are low
-_SPARSE_SLOWNESS = 6  # of a sparse product, for each stored value
+_SPARSE_SLOWNESS = 10  # of a sparse product, for each stored value
 
 
 class TooSlowError(Exception):
@@ -40,10 +40,10 @@ def assumptions(problem: Problem) -> tuple[str, ...]:
 
 def products_flops(problem: Problem, steps: float, width: int, size: int) -> float:
     """Of so many products with blocks of vectors of this size, and of keeping those orthogonal."""
-    each: float = _SPARSE_SLOWNESS if problem.matrix.sparse else 1
+    each = _SPARSE_SLOWNESS if problem.matrix.sparse else problem.precision
     if size > _CACHED_LENGTH:
         each *= _LONG_SLOWNESS
-    multiplying = _PRODUCTS * each * problem.precision * problem.values
+    multiplying = _PRODUCTS * each * problem.values
     return steps * width * (multiplying + _ORTHOGONALISING * width * size)
 
 

@@ -103,7 +103,8 @@ def _few_singular_pairs(rows: np.ndarray, request: Request) -> tuple[np.ndarray,
     if request.k is None or min(rows.shape) < max(256, 4 * request.k):
         return None
     is_wide = len(rows) < rows.shape[1]
-    values, vectors = leading_eigenpairs(gram(rows.T if is_wide else rows), request.k + 1)
+    squared = gram(rows.T if is_wide else rows)
+    values, vectors = leading_eigenpairs(squared, request.k + 1, residual=1e-6 * request.tol)
     if values[-1] <= 1e-6 * values[0]:
         return None
     # A product with the rows themselves gives back the digits that squaring lost.

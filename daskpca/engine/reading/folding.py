@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,18 +72,22 @@ def _merger(held: Held, inputs: Inputs) -> Callable[[Partial, Partial], Partial]
     return functools.partial(merge, held.of(inputs)._replace(stages=()).with_values(inputs))
 
 
+def _summarise(held: Held, previous: Held | None, lines: Lines, inputs: Inputs) -> Partial:
+    work, tally = held.of(inputs).with_values(inputs), Tally()
+    with buffers.reusing():
+        return summarise(work, previous and previous.of(inputs), lines.tiles(inputs, tally), tally)
+
+
 # Overflow and infinity are looked for in the results, and explained there.
 @np.errstate(over="ignore", invalid="ignore")
-def _summarise(held: Held, previous: Held | None, lines: Lines, inputs: Inputs) -> Partial:
-    work = held.of(inputs).with_values(inputs)
-    fold = work.fold(previous and previous.of(inputs), *work.operands)
-    tally, copied = Tally(), list[Tile]()
-    with buffers.reusing():
-        for tile in retile(lines.tiles(inputs, tally), height_in_cache if fold.in_cache else None):
-            tile = tile.transposed() if fold.by_feature else tile
-            copied += _copies(tile, work.wanted_rows)
-            feed(fold.add, work.stages, tile)
-            del tile  # it may be a view of a chunk that is done with
+def summarise(work: Work, previous: Any, strips: Iterable[Tile], tally: Tally) -> Partial:
+    """The outcome of some strips, whose reading is entered in the ``tally``."""
+    fold, copied = work.fold(previous, *work.operands), list[Tile]()
+    for tile in retile(strips, height_in_cache if fold.in_cache else None):
+        tile = tile.transposed() if fold.by_feature else tile
+        copied += _copies(tile, work.wanted_rows)
+        feed(fold.add, work.stages, tile)
+        del tile  # it may be a view of a chunk that is done with
     outcome = Partial(fold.result(), tally.checksum, tally.n_lines, tuple(copied))
     return map_leaves(to_host, outcome) if work.on_gpu else outcome  # the client may have no GPU
 
