@@ -94,6 +94,8 @@ class Thresholds:
 
     # Plots
     plotted_samples: int = 50_000
+    plotted_pixels: int = 8_000_000
+    """Of a larger map only some rows and columns are drawn, and fewer still of scores."""
 
 
 thresholds = Thresholds()

@@ -3,12 +3,13 @@
 Components are numbered from 1, as in the ``component`` coordinate.
 """
 
-from daskpca.plotting.arrows import biplot
-from daskpca.plotting.extended import lags
-from daskpca.plotting.maps import map
-from daskpca.plotting.page import summary
+from daskpca.plotting.fields.maps import map
+from daskpca.plotting.lag_panels import lags
 from daskpca.plotting.patterns import components
-from daskpca.plotting.scores import scatter, series
+from daskpca.plotting.scores.biplots import biplot
+from daskpca.plotting.scores.lines import series
+from daskpca.plotting.scores.points import scatter
+from daskpca.plotting.summary_page import summary
 from daskpca.plotting.variance import convergence, scree
 
 __all__ = [

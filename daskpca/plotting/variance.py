@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from daskpca.api.coupled import TwoFields
@@ -31,7 +32,8 @@ def scree(
 ) -> Axes:
     """Draw each component's share of the variance, with North's errors and the running total.
 
-    Components that pass North's test are filled circles, and the others open ones.
+    Components that pass North's test are filled circles, and the others open ones. The bars end at
+    0 and at 100%.
 
     Parameters
     ----------
@@ -42,57 +44,54 @@ def scree(
     ax : Axes, optional
         Where to draw; by default in a new figure.
     """
-    is_pair = isinstance(model, TwoFields)
-    percent = 100 * (
-        model.squared_covariance_fraction_
-        if isinstance(model, TwoFields)
-        else model.explained_variance_ratio_
-    )
-    errors = north = None
-    if (
-        isinstance(model, PCA)
-        and model.rotation_ is None
-        and (n_effective is not None or _knows_errors(model))
-    ):
-        north = model.north_test(n_effective)
-        errors = north["error"].to_numpy() * (percent.sum() / model.explained_variance_.sum())
+    if isinstance(model, TwoFields):
+        percent = 100 * model.squared_covariance_fraction_
+        title, quantity = f"Squared {model._measure}", "Fraction (%)"
+        north = None
+    else:
+        percent = 100 * model.explained_variance_ratio_
+        title, quantity = "Explained variance", "Variance (%)"
+        north = _north_test(model, n_effective)
+    ax = canvas.axes(ax)
     numbers = np.arange(1, len(percent) + 1)
     marker = "o" if len(numbers) <= _MOST_MARKED else None
-
-    ax = canvas.axes(ax)
-    each = ax.errorbar(
-        numbers, percent, errors, marker=marker, markersize=4, capsize=3 if marker else 0
-    )
+    bars = None if north is None else _error_bars(percent, north)
+    each = ax.errorbar(numbers, percent, bars, marker=marker, ms=4, capsize=3 if marker else 0)
+    (total,) = ax.plot(numbers, percent.cumsum(), color="C1", marker=marker, ms=3, zorder=1)
     entries: dict[str, Any] = {"each": each}
     if north is not None:
         entries = _mark_verdicts(percent, north["separable"].to_numpy(), ax)
-    ax.set(
-        xlabel="Component",
-        ylabel=("Fraction (%)" if is_pair else "Variance (%)")
-        + " ± North's error" * (north is not None),
-    )
-    ax.set_title(
-        f"Squared {model._measure}" if isinstance(model, TwoFields) else "Explained variance",
-        pad=22,
-    )
-    ax.set_xlim(0.5, len(numbers) + 0.5)
-    ax.set_ylim(bottom=0)
-    canvas.whole_number_ticks(ax)
-
-    # On one scale, the total would flatten the small components that a scree plot is about.
-    right = ax.twinx()
-    (total,) = right.plot(numbers, percent.cumsum(), color="C1", marker=marker, markersize=3)
-    right.set(ylim=(0, 102), ylabel="Cumulative (%)")
-    right.tick_params(axis="y", colors="C1")
-    right.yaxis.label.set_color("C1")
+        quantity += " ± North's error"
     entries["cumulative"] = total
-    # Inside the frame, any place can hide a point of one of the two scales.
-    canvas.legend(right, list(entries.values()), list(entries), **_ABOVE)
+    ax.set(xlabel="Component", ylabel=quantity, xlim=(0.5, len(numbers) + 0.5))
+    # Oblique components share variance, so that only their total can pass 100%.
+    ax.set_ylim(0, min(ax.get_ylim()[1], max(100, percent.sum())))
+    for line in ax.lines:
+        line.set(clip_on=False, in_layout=False)  # or a marker at 0 or at 100% would be cut in half
+    ax.set_title(title, pad=22)
+    canvas.whole_number_ticks(ax.xaxis)
+    canvas.legend(ax, list(entries.values()), list(entries), **_ABOVE)
     return ax
 
 
+def _north_test(model: PCA, n_effective: float | None) -> xr.Dataset | None:
+    """North's test, or None for a model that has no errors to draw."""
+    if model.rotation_ is not None:
+        return None
+    if n_effective is None and np.isnan(model._decomposition.autocorrelation).any():
+        return None
+    return model.north_test(n_effective)
+
+
+def _error_bars(percent: np.ndarray, north: xr.Dataset) -> np.ndarray:
+    """How far each bar reaches down and up. No share is below 0 or above 100%."""
+    percent_per_variance = percent.sum() / north["explained_variance"].sum().item()
+    errors = percent_per_variance * north["error"].to_numpy()
+    return np.stack([np.minimum(errors, percent), np.minimum(errors, 100 - percent)]).clip(min=0)
+
+
 def _mark_verdicts(percent: np.ndarray, separable: np.ndarray, ax: Axes) -> dict[str, Any]:
-    """Filled and open circles, which also differ in grey print; returns the legend's entries."""
+    """Draw filled and open circles, which grey print keeps apart. Returns the legend's entries."""
     size = 6.5 if len(percent) <= _MOST_MARKED else 3
     style: dict[str, Any] = {"color": "C0", "markersize": size, "zorder": 3}
     verdicts = (("separable", separable, "C0"), ("not separable", ~separable, "white"))
@@ -100,14 +99,6 @@ def _mark_verdicts(percent: np.ndarray, separable: np.ndarray, ax: Axes) -> dict
         label: ax.plot(np.flatnonzero(where) + 1, percent[where], "o", mfc=face, **style)[0]
         for label, where, face in verdicts
     }
-
-
-def _knows_errors(model: PCA) -> bool:
-    try:
-        model.north_test()
-    except ValueError:
-        return False
-    return True
 
 
 def convergence(model: PCA, *, ax: Axes | None = None) -> Axes:
@@ -135,5 +126,5 @@ def convergence(model: PCA, *, ax: Axes | None = None) -> Axes:
     low, high = ax.get_ylim()
     ax.set_ylim(min(low, history.max() * 0.999), max(high, history.max() * 1.0001))
     ax.ticklabel_format(axis="y", useOffset=False)
-    canvas.whole_number_ticks(ax)
+    canvas.whole_number_ticks(ax.xaxis)
     return ax

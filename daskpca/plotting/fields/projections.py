@@ -1,16 +1,16 @@
 """cartopy's projections: chosen by name, and framed around the data."""
 
-from __future__ import annotations
-
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from daskpca.errors import require
-from daskpca.plotting import canvas, geography
-from daskpca.plotting.cells import Cells
+from daskpca.plotting import canvas
+from daskpca.plotting.fields import positions
+from daskpca.plotting.fields.meshes import Mesh
 
 _ALIASES = {"northpolar": "northpolarstereo", "southpolar": "southpolarstereo"}
 _CENTRED_IN_LATITUDE = (
@@ -31,15 +31,32 @@ Box = tuple[float, float, float, float]
 """West, east, south and north."""
 
 
-def chosen(projection: Any, field: xr.DataArray, ax: Any) -> Any:
-    """The CRS that the ``projection`` argument asks for, or None for plain axes."""
+def for_each(projection: Any, fields: Sequence[xr.DataArray], ax: Any = None) -> list[Any]:
+    """Each field's CRS, as the ``projection`` argument asks; None for plain axes.
+
+    A name is centred on each field by itself. One that is no map, such as an index, stays plain.
+    """
     if projection is None:
-        return None
+        return [None] * len(fields)
     if ax is not None:
         raise ValueError("Give projection or ax, not both: axes have their own projection.")
     crs = require("cartopy.crs", "maps")
-    box = _box_on_earth(field)
-    return projection if isinstance(projection, crs.Projection) else _named(projection, box)
+    found: list[Any] = []
+    for field in fields:
+        if positions.find_position(field) is None:
+            found.append(None)
+        elif isinstance(projection, crs.Projection):
+            found.append(projection)
+        else:
+            found.append(_named(projection, _box_on_earth(field)))
+    if all(one is None for one in found):
+        raise _lacks_position()
+    return found
+
+
+def is_projected(ax: Any) -> bool:
+    """Whether these are cartopy's axes, which take plain numbers for metres on their projection."""
+    return hasattr(ax, "coastlines")
 
 
 def aspect(projection: Any, field: xr.DataArray) -> float:
@@ -49,23 +66,31 @@ def aspect(projection: Any, field: xr.DataArray) -> float:
 
 
 def position_of(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
-    if position := geography.find_position(field):
-        return position
-    raise ValueError(
+    """The latitude and longitude of a field that must have them."""
+    position = positions.find_position(field)
+    if position is None:
+        raise _lacks_position()
+    return position
+
+
+def _lacks_position() -> ValueError:
+    return ValueError(
         "A map on cartopy's axes needs a latitude and a longitude, which this field lacks. "
         "Use data that has them as coordinates, or draw on plain axes."
     )
 
 
-def frame(ax: Any, cells: Cells, source: Any) -> None:
-    """Fit the axes to the cells, which are in the CRS ``source``, unless they have an extent."""
+def frame(ax: Any, mesh: Mesh) -> None:
+    """Fit the axes to the mesh, unless they have been given an extent."""
     if not ax.get_autoscale_on():
         return
-    box = _box_of(cells)
+    source = mesh.crs
+    box = _box_of(mesh)
     if source == _plate_carree():
         box = _visible(ax.projection, box)
     west, east, south, north = box
-    around, pole = east - west > _AROUND, _pole(ax.projection)
+    around = east - west > _AROUND
+    pole = _pole(ax.projection)
     x, y = _projected(ax.projection, box, source)
     if not x.size or (around and north - south > 150):
         ax.set_global()
@@ -82,7 +107,10 @@ def frame(ax: Any, cells: Cells, source: Any) -> None:
 
 
 def add_landmarks(ax: Any, low: bool) -> None:
-    """A graticule, and coastlines if they are on disk: cartopy would fetch them while saving."""
+    """Draw a graticule, and coastlines if they are on disk: cartopy would download them.
+
+    A ``low`` map has room for few parallels.
+    """
     parallels = require("cartopy.mpl.ticker", "maps").LatitudeLocator(nbins=3 if low else 6)
     sides: dict[str, Any] = {"bottom": "x", "left": "y", "geo": True}
     if _pole(ax.projection):  # meridians meet at the top of a sector, where no label is true
@@ -98,8 +126,10 @@ def add_landmarks(ax: Any, low: bool) -> None:
         alpha=0.6,
     )
     lines.xlabel_style = lines.ylabel_style = {"size": "small"}
-    if resolution := next(filter(_has_coastlines, ("110m", "50m", "10m")), None):
-        ax.coastlines(resolution, linewidth=0.6)
+    for resolution in ("110m", "50m", "10m"):
+        if _has_coastlines(resolution):
+            ax.coastlines(resolution, linewidth=0.6)
+            return
 
 
 def _has_coastlines(resolution: str) -> bool:
@@ -113,6 +143,7 @@ def _has_coastlines(resolution: str) -> bool:
 
 
 def _named(name: object, box: Box) -> Any:
+    """The projection of this name, centred on the box."""
     crs = require("cartopy.crs", "maps")
     known = {
         key.lower(): kind
@@ -121,7 +152,8 @@ def _named(name: object, box: Box) -> Any:
         and "central_longitude" in inspect.signature(kind).parameters
     }
     key = str(name).lower().replace("_", "")
-    if (kind := known.get(_ALIASES.get(key, key))) is None:
+    kind = known.get(_ALIASES.get(key, key))
+    if kind is None:
         raise ValueError(
             f'projection={name!r} is unknown. Give a cartopy CRS, "north_polar", "south_polar", or '
             'the name of a projection with a central longitude, such as "Robinson".'
@@ -130,8 +162,10 @@ def _named(name: object, box: Box) -> Any:
 
 
 def _centre(kind: str, box: Box) -> dict[str, Any]:
+    """The arguments that centre a projection of this class on the box."""
     west, east, south, north = box
-    lon, lat = (west + east) / 2, (south + north) / 2
+    lon = (west + east) / 2
+    lat = (south + north) / 2
     if east - west > _AROUND:
         lon = 0 if "Polar" in kind else 10 * round(lon / 10)
     options: dict[str, Any] = {"central_longitude": (lon + 180) % 360 - 180}
@@ -141,32 +175,38 @@ def _centre(kind: str, box: Box) -> dict[str, Any]:
     if kind in _CONIC and abs(lat) > 1:  # a cone cannot be centred on the equator
         third = (north - south) / 3
         options |= {"central_latitude": lat, "standard_parallels": (lat - third, lat + third)}
-        options |= {"cutoff": -30 * np.sign(lat)} if kind == "LambertConformal" else {}
+        if kind == "LambertConformal":
+            options["cutoff"] = -30 * np.sign(lat)
     return options
 
 
 def _box_on_earth(field: xr.DataArray) -> Box:
     lat, lon = position_of(field)
     y, x = (angle.to_numpy().ravel() for angle in xr.broadcast(lat, lon))
-    source = geography.reference_system(field, lat)
+    source = positions.reference_system(field, lat)
     if source != _plate_carree():
         x, y, _ = _plate_carree().transform_points(source, x, y).T
-    return geography.bounds(x, y)
+    return positions.bounds(x, y)
 
 
-def _box_of(cells: Cells) -> Box:
-    margin = max(0.05 * np.ptp(cells.x), 0.05 * np.ptp(cells.y), 0.01) * cells.are_stations
-    south, north = max(cells.y.min() - margin, -90), min(cells.y.max() + margin, 90)
-    return cells.x.min() - margin, cells.x.max() + margin, south, north
+def _box_of(mesh: Mesh) -> Box:
+    margin = 0.0
+    if mesh.is_stations:
+        margin = max(0.05 * np.ptp(mesh.x), 0.05 * np.ptp(mesh.y), 0.01)
+    south = max(mesh.y.min() - margin, -90)
+    north = min(mesh.y.max() + margin, 90)
+    return mesh.x.min() - margin, mesh.x.max() + margin, south, north
 
 
 def _visible(projection: Any, box: Box) -> Box:
-    """A polar projection shows its own hemisphere, for the other pole is infinitely far away."""
+    """The part of the box that a projection shows. A polar one shows its own hemisphere."""
     west, east, south, north = box
     pole = _pole(projection)
-    if south < 0 < north and pole:
-        south, north = (0, north) if pole > 0 else (south, 0)
-    return west, east, south, north
+    if not pole or not south < 0 < north:
+        return box
+    if pole > 0:
+        return west, east, 0, north
+    return west, east, south, 0
 
 
 def _pole(projection: Any) -> int:

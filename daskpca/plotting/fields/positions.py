@@ -1,19 +1,14 @@
-"""Fields on latitude and longitude, on any kind of grid."""
-
-from __future__ import annotations
+"""Where a field lies on the Earth, and the mesh that shows it there, for any kind of grid."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from daskpca.errors import require
 from daskpca.inputs.grids import geography, mappings, nearest
-from daskpca.plotting.cells import NO_CELL, Cells, edges
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from daskpca.plotting.fields.meshes import NO_CELL, Mesh, edges
 
 _MOST_DOTS = 3000
 _MOST_CELLS = 500_000
@@ -24,17 +19,17 @@ _NEIGHBOURS = 8
 def find_position(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
     """The latitude and longitude in degrees, if they vary over the field."""
     varying = [coord for coord in field.coords.values() if coord.ndim]
-    found = [
-        geography.best(varying, kind) for kind in (geography.is_latitude, geography.is_longitude)
-    ]
-    if not all(found):
+    latitudes = geography.best(varying, geography.is_latitude)
+    longitudes = geography.best(varying, geography.is_longitude)
+    if not (latitudes and longitudes):
         return None
-    lat, lon = (geography.in_degrees(best[0]) for best in found)
+    lat = geography.in_degrees(latitudes[0])
+    lon = geography.in_degrees(longitudes[0])
     return (lat, lon) if _is_place(lat.variable, lon.variable).any() else None
 
 
-def locate(field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray) -> Cells:
-    """Where to draw a field whose dimensions are those of its latitude and longitude."""
+def mesh_of(field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray) -> Mesh:
+    """The mesh of a field whose dimensions are those of its latitude and longitude."""
     numbers = xr.Variable(field.dims, np.arange(field.size).reshape(field.shape))
     if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
         index = numbers.transpose(*lat.dims, *lon.dims).to_numpy()
@@ -42,23 +37,20 @@ def locate(field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray) -> Cells:
     x, y = (angle.variable.set_dims(field.sizes).to_numpy().ravel() for angle in (lon, lat))
     index = np.flatnonzero(_is_place(y, x))
     if field.ndim == 1 and len(index) <= _MOST_DOTS:
-        return Cells(_unbroken(x[index]), y[index], index)
+        return Mesh(_unbroken(x[index]), y[index], index)
     index = index[:: math.ceil(len(index) / _MOST_CELLS)]
     return _resampled(_unbroken(x[index]), y[index], index)
 
 
 def bounds(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float, float]:
     """West, east, south and north, with a region across the end of the longitudes in one piece."""
-    x, y = _unbroken(x[abs(x) <= 720]), y[abs(y) <= 90]
+    x = _unbroken(x[abs(x) <= 720])
+    y = y[abs(y) <= 90]
     return x.min(), x.max(), y.min(), y.max()
 
 
-def is_projected(ax: Axes) -> bool:
-    """Whether these are cartopy's axes, which take plain numbers for metres on their projection."""
-    return hasattr(ax, "coastlines")
-
-
 def reference_system(field: xr.DataArray, lat: xr.DataArray) -> Any:
+    """cartopy's CRS for a field's latitude and longitude, which may be rotated."""
     crs = require("cartopy.crs", "maps")
     mapping = mappings.parameters(field.attrs, field.coords.to_dataset())
     if not geography.is_rotated(lat):
@@ -73,22 +65,23 @@ def reference_system(field: xr.DataArray, lat: xr.DataArray) -> Any:
 
 
 def _is_place(lat: Any, lon: Any) -> Any:
-    """False for NaN and other fill values."""
+    """Whether these are real positions, and not NaN or other fill values."""
     return (abs(lat) <= 90) & (abs(lon) <= 720)
 
 
-def _rectilinear(x: np.ndarray, y: np.ndarray, index: np.ndarray, field: xr.DataArray) -> Cells:
-    rows, columns = np.argsort(y), np.argsort(x)
-    x, y, index = x[columns], y[rows], index[np.ix_(rows, columns)]
+def _rectilinear(x: np.ndarray, y: np.ndarray, index: np.ndarray, field: xr.DataArray) -> Mesh:
+    index = index[np.ix_(np.argsort(y), np.argsort(x))]
+    x = np.sort(x)
+    y = np.sort(y)
     # A pole has no area, so no weight and no value. Left grey, it would pass for a gap in the data.
     for pole, beside in ((0, 1), (-1, -2)):
         if abs(y[pole]) > 89.999 and np.isnan(field.to_numpy().ravel()[index[pole]]).all():
             index[pole] = index[beside]
-    return Cells(edges(x), edges(y).clip(-90, 90), index)
+    return Mesh(edges(x), edges(y).clip(-90, 90), index)
 
 
-def _resampled(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> Cells:
-    """Give each pixel the nearest cell's value.
+def _resampled(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> Mesh:
+    """A mesh of pixels, each of which shows the nearest cell.
 
     A mesh of the cells themselves smears across the map wherever a curvilinear grid crosses the
     date line or folds at a pole. On the sphere there are no such seams.
@@ -101,7 +94,7 @@ def _resampled(x: np.ndarray, y: np.ndarray, index: np.ndarray) -> Cells:
     reach = 0.6 * float(np.quantile(cells.spacing(some, _NEIGHBOURS), 0.99))
     _, closest = cells.nearest(nearest.on_globe(*np.meshgrid(across, up)), reach)
     found = np.where(closest < 0, NO_CELL, index[closest])
-    return Cells(edges(across), edges(up).clip(-90, 90), found)
+    return Mesh(edges(across), edges(up).clip(-90, 90), found)
 
 
 def _unbroken(lon: np.ndarray) -> np.ndarray:
@@ -112,8 +105,6 @@ def _unbroken(lon: np.ndarray) -> np.ndarray:
     if not gaps.size or gaps.max() <= 2 * max(around, float(np.median(gaps)), 1):
         return lon
     west = ordered[gaps.argmax() + 1]
-    return (
-        np.where(lon >= west, lon - 360, lon)
-        if west > 180
-        else np.where(lon < west, lon + 360, lon)
-    )
+    if west > 180:
+        return np.where(lon >= west, lon - 360, lon)
+    return np.where(lon < west, lon + 360, lon)

@@ -12,14 +12,13 @@ import shapefile
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from daskpca import PCA, plotting
+from daskpca import MCA, PCA, plotting
 
 EARTH = ccrs.PlateCarree()
 
 
 @pytest.fixture(autouse=True)
-def no_display_or_downloads(monkeypatch, tmp_path):
-    plt.switch_backend("agg")
+def no_downloads(monkeypatch, tmp_path):
     monkeypatch.setitem(cartopy.config, "data_dir", tmp_path)
     monkeypatch.setitem(cartopy.config, "pre_existing_data_dir", tmp_path)
     monkeypatch.setattr(
@@ -27,8 +26,6 @@ def no_display_or_downloads(monkeypatch, tmp_path):
         "acquire_resource",
         lambda *_: pytest.fail("a download was started"),
     )
-    yield
-    plt.close("all")
 
 
 def grid(lat, lon):
@@ -148,6 +145,31 @@ def test_a_rotated_grid_is_centred_on_its_true_position():
     ax = plotting.map(field.assign_coords(pole=((), 0, pole)), projection="Orthographic")
     assert_allclose(EARTH.transform_point(0, 0, ax.projection), [10, 50], atol=0.1)
     assert_allclose(ax.get_ylim(), [-167e3, 167e3], rtol=0.02)  # 1.5° each way
+
+
+@pytest.mark.parametrize("draw", [plotting.components, plotting.summary])
+def test_each_field_has_its_own_centre_and_an_index_no_projection(data, draw):
+    atlantic = data.isel(level=0, drop=True)
+    pacific = atlantic.assign_coords(lon=atlantic.lon + 200)
+    index = atlantic[:, 0, :2].drop_vars(["lat", "lon"]).rename(lon="box")
+    model = MCA(1).fit(atlantic, xr.Dataset({"z": pacific, "index": index}))
+    first, second, third = draw(model, projection="Robinson").axes[-3:]
+    assert [ax.projection.proj4_params["lon_0"] for ax in (first, second)] == [-20, -180]
+    assert len(third.patches) == 2
+    with pytest.raises(ValueError, match="needs a latitude and a longitude"):
+        draw(PCA(1).fit(index), projection="Robinson")
+
+
+def test_the_scores_of_grid_cells_are_projected_too(data):
+    model = PCA(3, sample_dims=["lat", "lon"]).fit(data.squeeze())
+    figure = plotting.summary(model, model.transform(data.squeeze()), projection="north_polar")
+    projected = [ax.get_title() for ax in figure.axes if hasattr(ax, "coastlines")]
+    assert projected == ["PC 1 red, PC 2 green, PC 3 blue"] + [f"Scores of PC {n}" for n in "123"]
+
+
+def test_only_some_rows_and_columns_of_a_huge_map_are_loaded(set_thresholds):
+    set_thresholds(plotted_pixels=30)
+    assert_allclose(plotting.map(SECTOR.chunk(3)).collections[0].get_array(), SECTOR[::2, ::2])
 
 
 def test_coastlines_are_drawn_only_from_disk(tmp_path):

@@ -1,4 +1,4 @@
-"""One mode of a model of extended EOFs, along its lags."""
+"""The panels that show one mode of extended EOFs along its lags."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import xarray as xr
 
 from daskpca.api.coupled import TwoFields
 from daskpca.api.pca import PCA
-from daskpca.plotting import canvas, colours, planes
-from daskpca.plotting.fields import draw_field, draw_plane, is_plane
+from daskpca.plotting import canvas
+from daskpca.plotting.fields import colours, panels, planes
+from daskpca.plotting.fields.planes import LAG
 from daskpca.plotting.patterns import heading, patterns_of
-from daskpca.plotting.planes import LAG
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +39,7 @@ def lags(model: PCA | TwoFields, component: int = 1, *, ax: Any = None) -> Figur
     patterns = {name: p for name, p in patterns_of(model, None).items() if LAG in p.dims}
     if not patterns:
         raise ValueError(f"The model has no feature dimension {LAG!r}. Use plotting.components.")
-    (number,) = canvas.numbers([component], np.arange(1, model.n_components_ + 1))
+    (number,) = canvas.component_numbers([component], np.arange(1, model.n_components_ + 1))
     modes = {
         name: planes.strongest(pattern.isel(component=number - 1, drop=True), keep=[LAG])
         for name, pattern in patterns.items()
@@ -48,7 +48,7 @@ def lags(model: PCA | TwoFields, component: int = 1, *, ax: Any = None) -> Figur
     total = sum(counts)
     if ax is None:
         inches = (6.4, 4.2) if total == 1 else (5.2, 1.9)
-        axes = canvas.panels(total, math.ceil(total / _MOST_ROWS), inches)
+        axes = canvas.new_grid([None] * total, math.ceil(total / _MOST_ROWS), inches)
     else:
         axes = canvas.given_axes(ax, total, "These lags")
     groups = np.split(axes, np.cumsum(counts)[:-1])
@@ -58,22 +58,29 @@ def lags(model: PCA | TwoFields, component: int = 1, *, ax: Any = None) -> Figur
             _draw_maps(mode, title, own)
         else:
             canvas.set_title(own[0], *title)
-            draw_field(mode, colours.diverging(mode), colours.pattern_label(mode), own[0])
+            panels.draw_field(mode, colours.diverging(mode), colours.pattern_label(mode), own[0])
     return canvas.shown_once(axes[0].figure)
 
 
 def _has_maps(mode: xr.DataArray) -> bool:
-    return is_plane(mode.isel({LAG: 0}))
+    return panels.is_plane(mode.isel({LAG: 0}))
 
 
 def _draw_maps(mode: xr.DataArray, title: list[str], axes: np.ndarray) -> None:
+    """Draw a map for each lag, with one colour bar for all."""
     scale = colours.diverging(mode)
-    for at, ax in enumerate(axes):
-        canvas.set_title(ax, *(title if at == 0 else ()), planes.level_name(mode[LAG][at]))
-        drawn = draw_plane(mode.isel({LAG: at}), scale, ax)
+    for place, ax in enumerate(axes):
+        lag = planes.level_name(mode, LAG, place)
+        if place == 0:
+            canvas.set_title(ax, *title, lag)
+        else:
+            canvas.set_title(ax, lag)
+        field = mode.isel({LAG: place})
+        mesh = panels.lay_out(field, ax)
+        drawn = panels.paint(mesh.values(field), mesh, scale, ax)
         if any(_is_below(other, ax) for other in axes):
             ax.set_xlabel("")
-    bar = axes[0].figure.colorbar(drawn.artist, ax=list(axes), aspect=35, shrink=0.8)
+    bar = axes[0].figure.colorbar(drawn, ax=list(axes), aspect=35, shrink=0.8)
     bar.set_label(colours.pattern_label(mode).replace("\n", " "), **canvas.VERBATIM)
 
 

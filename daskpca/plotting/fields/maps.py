@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 
 from daskpca.inputs.coords import COMPONENT
-from daskpca.plotting import canvas, colours, planes, projections, stippling
-from daskpca.plotting.fields import draw_field, new_panels
+from daskpca.plotting import canvas
+from daskpca.plotting.fields import colours, panels, planes, projections, stipples
+from daskpca.thresholds import thresholds
 
 
 def map(field: Any, *, projection: Any = None, stipple: Any = None, ax: Any = None) -> Any:
@@ -35,21 +36,21 @@ def map(field: Any, *, projection: Any = None, stipple: Any = None, ax: Any = No
     if stipple is not None:
         stipple = _one_variable(stipple, "stipple")
     most = canvas.LEADING if ax is None else np.size(ax)
-    fields = _panel_fields(field, most)
-    marks = [None if stipple is None else stippling.flags(stipple, each) for each in fields]
-    crs = projections.chosen(projection, fields[0], ax)
+    fields = _panel_fields(field, most, may_skip_cells=stipple is None)
+    marks = [None if stipple is None else stipples.flags(stipple, each) for each in fields]
+    systems = projections.for_each(projection, fields[:1], ax)
     if ax is None:
-        axes = new_panels(len(fields), fields[0], crs)
+        axes = panels.new_panels(len(fields), fields[:1], systems)
     else:
         axes = canvas.given_axes(ax, len(fields), f"{len(fields)} map(s)")
     for each, marked, panel in zip(fields, marks, axes, strict=True):
         if COMPONENT in each.coords:
             canvas.set_title(panel, f"Component {each[COMPONENT].item()}")
-        drawn = draw_field(each, *colours.scale_and_label(each), panel)
+        mesh = panels.draw_field(each, *colours.scale_and_label(each), panel)
         if marked is not None:
-            if drawn is None:
+            if mesh is None:
                 raise ValueError("stipple needs a map or a section, and this field is 1-D.")
-            stippling.draw(marked, drawn, panel)
+            stipples.draw(marked, mesh, panel)
     return axes[0] if len(axes) == 1 else axes
 
 
@@ -67,7 +68,7 @@ def _one_variable(data: Any, argument: str) -> xr.DataArray:
     return data
 
 
-def _panel_fields(field: xr.DataArray, most: int) -> list[xr.DataArray]:
+def _panel_fields(field: xr.DataArray, most: int, may_skip_cells: bool) -> list[xr.DataArray]:
     """The leading components' fields, loaded together, so that lazy ones take one pass."""
     if COMPONENT in field.dims and COMPONENT not in field.coords:
         field = field.assign_coords({COMPONENT: np.arange(1, field.sizes[COMPONENT] + 1)})
@@ -75,10 +76,13 @@ def _panel_fields(field: xr.DataArray, most: int) -> list[xr.DataArray]:
     one = field.isel({COMPONENT: 0}, missing_dims="ignore")
     if not one.ndim:
         raise ValueError("field is a single value, which makes no map.")
-    if others := [dim for dim in one.dims if dim not in planes.plane_dims(one)]:
+    others = [dim for dim in one.dims if dim not in planes.plane_dims(one)]
+    if others:
         raise ValueError(
             f"field has a map for each {' and '.join(f'{dim!r}' for dim in others)}. Select one, "
             f"as in field.isel({others[0]}=0)."
         )
+    if may_skip_cells and one.ndim == 2:
+        field = planes.coarser(field, one.dims, thresholds.plotted_pixels)
     field = field.compute()
     return list(field.transpose(COMPONENT, ...)) if COMPONENT in field.dims else [field]

@@ -8,9 +8,8 @@ import numpy as np
 import xarray as xr
 
 from daskpca.inputs.coords import COMPONENT, attribute
-from daskpca.plotting import canvas
-from daskpca.plotting.geography import is_projected
-from daskpca.plotting.projections import STRIP
+from daskpca.plotting import canvas, labels
+from daskpca.plotting.fields.projections import STRIP, is_projected
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +24,7 @@ natural centre."""
 
 
 def scale_and_label(field: xr.DataArray) -> tuple[Scale, str]:
-    """For a field of any kind. daskpca's own maps say in their long name what they are."""
+    """A field's scale and the title of its bar. daskpca's maps tell their kind in ``long_name``."""
     kind = attribute(field, "long_name")
     of = "" if field.name is None else f"{field.name}\n"
     if kind.startswith("p-value"):
@@ -35,10 +34,10 @@ def scale_and_label(field: xr.DataArray) -> tuple[Scale, str]:
     if kind.startswith("correlation"):
         return _linear("RdBu_r", -1, 1), f"{of}correlation"
     if kind.startswith("regression"):
-        return diverging(field), canvas.with_units(f"{of}regression", field)
+        return diverging(field), labels.with_units(f"{of}regression", field)
     if kind.startswith("pattern") and kind.endswith("per standard deviation of its score"):
         return diverging(field), pattern_label(field)
-    label = canvas.with_units(kind if field.name is None else field.name, field).strip()
+    label = labels.with_units(kind if field.name is None else str(field.name), field).strip()
     low, high = _range(field)
     if COMPONENT in field.coords or min(-low, high) >= _MINOR_SIGN * (high - low):
         return diverging(field), label
@@ -46,32 +45,43 @@ def scale_and_label(field: xr.DataArray) -> tuple[Scale, str]:
 
 
 def pattern_label(pattern: xr.DataArray) -> str:
-    units = pattern.attrs.get("units")
-    per = "per s.d. of score" if units in (None, "", "1") else f"{units} per s.d. of score"
-    return f"{'Pattern' if pattern.name is None else pattern.name}\n({per})"
+    name = "Pattern" if pattern.name is None else pattern.name
+    units = f"{labels.units_of(pattern)} per s.d. of score".lstrip()
+    return f"{name}\n({units})"
 
 
 def diverging(field: xr.DataArray) -> Scale:
-    limit = max(map(abs, _range(field))) or 1
+    """A scale from blue to red that is centred on 0, and reaches the field's largest value."""
+    return centred(max(map(abs, _range(field))))
+
+
+def centred(limit: float) -> Scale:
+    """A scale from blue at minus this limit to red at the limit."""
+    limit = limit or 1
     return _linear("RdBu_r", -limit, limit)
 
 
-def add_bar(drawn: Any, label: str, ax: Axes) -> None:
-    """A colour bar that follows its axes, whatever shape a projection gives them."""
+def add_bar(drawn: Any, label: str, ax: Axes, extend: str = "neither") -> None:
+    """Add a colour bar that follows its axes, whatever their shape. It may ``extend`` in arrows."""
     width, height = np.abs(ax.viewLim.size)
     if is_projected(ax) and width > STRIP * height:
         below = ax.inset_axes((-1.5, -0.42, 3, 0.11), transform=_inches_from(ax, 0.5, 0))
-        bar = ax.figure.colorbar(drawn, cax=below, orientation="horizontal")
+        bar = ax.figure.colorbar(drawn, cax=below, orientation="horizontal", extend=extend)
         label = label.replace("\n", " ")
     else:
         gap = 0.11 if is_projected(ax) else 0.03  # room for the labels of the meridians
-        bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1 + gap, 0, 0.03, 1)))
+        thickness = 0.03
+        if ax.get_aspect() == 1:
+            thickness *= max(1, height / width)  # or a narrow image would have a hair for a bar
+        beside = ax.inset_axes((1 + max(gap, thickness), 0, thickness, 1))
+        bar = ax.figure.colorbar(drawn, cax=beside, extend=extend)
     if hasattr(drawn.norm, "boundaries"):
         bar.set_ticks(_P_LEVELS, labels=[f"{level:g}" for level in _P_LEVELS])
     bar.set_label(label, **canvas.VERBATIM)
 
 
 def _inches_from(ax: Axes, x: float, y: float) -> Any:
+    """The transform that counts inches from this point of the axes."""
     origin = canvas.library("transforms").ScaledTranslation(x, y, ax.transAxes)
     return ax.figure.dpi_scale_trans + origin
 

@@ -19,13 +19,6 @@ STANDARD = SCORES / SCORES.std(0, ddof=1)
 AWKWARD = ["$x_1$", "_hidden", r"$\nosuchcommand$"]
 
 
-@pytest.fixture(autouse=True)
-def no_display():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def model():
     return PCA(4).fit(X)
@@ -59,7 +52,31 @@ def test_scree(model):
     assert_allclose(
         [np.ptp(bar[:, 1]) / 2 for bar in bars.get_segments()], percent * (2 / 8) ** 0.5
     )
-    assert_allclose(ax.figure.axes[1].lines[0].get_ydata(), percent.cumsum())
+    (total,) = [line for line in ax.lines if line.get_color() == "C1"]
+    assert_allclose(total.get_ydata(), percent.cumsum())
+    assert ax.figure.axes == [ax]
+
+
+def test_norths_bars_stay_between_nothing_and_everything():
+    ax = plotting.scree(PCA(2).fit(X * np.r_[10, np.ones(11)]), n_effective=1)
+    first, second = (bar[:, 1] for bar in ax.containers[0][2][0].get_segments())
+    assert_allclose(first, [0, 100])
+    assert second[0] == 0 and second[1] < 10
+    assert ax.get_ylim() == (0, 100)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_plane_of_two_scores_is_not_stretched(shared):
+    ax = plt.subplots(2, sharex=shared, sharey=shared)[1][0]
+    plotting.scatter(SCORES * [5, 1, 1], ax=ax).figure.canvas.draw()
+    across, up = np.diff(ax.transData.transform([(0, 0), (1, 1)]), axis=0)[0]
+    assert across == pytest.approx(up, rel=1e-2)
+
+
+def test_nor_is_the_space_of_three():
+    ax = plotting.scatter(SCORES * [5, 1, 1], components=(1, 2, 3))
+    spans = np.ptp([ax.get_xlim(), ax.get_ylim(), ax.get_zlim()], axis=1)
+    assert_allclose(spans / ax.get_box_aspect(), spans[0] / ax.get_box_aspect()[0])
 
 
 def test_scree_shows_norths_verdict():
@@ -68,7 +85,7 @@ def test_scree_shows_norths_verdict():
     filled, hollow = ax.lines[-2:]
     assert (list(filled.get_xdata()), list(hollow.get_xdata())) == ([1, 4], [2, 3])
     assert (filled.get_mfc(), hollow.get_mfc()) == ("C0", "white")
-    legend = ax.figure.axes[1].get_legend()
+    legend = ax.get_legend()
     assert [text.get_text() for text in legend.get_texts()][:2] == ["separable", "not separable"]
 
 

@@ -11,8 +11,8 @@ import xarray as xr
 
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.grids.geography import is_longitude
-from daskpca.plotting.fields import Drawn
-from daskpca.plotting.geography import find_position
+from daskpca.plotting.fields.meshes import Mesh
+from daskpca.plotting.fields.positions import find_position
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,20 +35,20 @@ def flags(stipple: xr.DataArray, field: xr.DataArray) -> np.ndarray:
     return marked & field.notnull().to_numpy().ravel()
 
 
-def draw(marked: np.ndarray, drawn: Drawn, ax: Axes) -> None:
-    """Dots on the stations, or on a lattice that is even on paper, however fine the grid."""
-    cells = drawn.cells
+def draw(marked: np.ndarray, mesh: Mesh, ax: Axes) -> None:
+    """Draw dots on the stations, or on a lattice that is even on paper, however fine the grid."""
     # The rim shows the dots on the darkest colours too.
     style: dict[str, Any] = {"c": "black", "edgecolors": "white", "linewidths": 0.2, "zorder": 2}
-    if cells.are_stations:
-        where = marked[cells.entries]
-        ax.scatter(cells.x[where], cells.y[where], 7, transform=drawn.crs or ax.transData, **style)
+    if mesh.is_stations:
+        where = marked[mesh.entries]
+        ax.scatter(mesh.x[where], mesh.y[where], 7, transform=mesh.crs or ax.transData, **style)
         return
-    x, y = across, up = _lattice(ax)
-    if drawn.crs is not None:
-        lon, up, _ = drawn.crs.transform_points(ax.projection, x, y).T  # type: ignore[attr-defined]
-        across = (np.where(np.isfinite(lon), lon, np.nan) - cells.x[0]) % 360 + cells.x[0]
-    where = np.append(marked, False)[cells.entries_at(across, up)]
+    x, y = _lattice(ax)
+    across, up = x, y
+    if mesh.crs is not None:
+        lon, up, _ = mesh.crs.transform_points(ax.projection, x, y).T  # type: ignore[attr-defined]
+        across = (np.where(np.isfinite(lon), lon, np.nan) - mesh.x[0]) % 360 + mesh.x[0]
+    where = np.append(marked, False)[mesh.entries_at(across, up)]
     ax.set_autoscale_on(False)
     ax.scatter(x[where], y[where], 2.2, **style)
 
@@ -84,7 +84,9 @@ def _matched(stipple: xr.DataArray, field: xr.DataArray) -> xr.DataArray:
 
 
 def _positions(own: xr.DataArray, wanted: xr.DataArray, dim: Hashable) -> np.ndarray:
-    have, want = own.to_numpy(), np.atleast_1d(wanted.to_numpy())
+    """For each label that is wanted, where the stipple has it."""
+    have = own.to_numpy()
+    want = np.atleast_1d(wanted.to_numpy())
     if np.array_equal(have, want):
         found = np.arange(len(have))
     elif have.dtype.kind in "iuf" and want.dtype.kind in "iuf":

@@ -1,0 +1,1 @@
+"""Pictures of one field: maps, sections, images and rows of values."""

@@ -1,0 +1,1 @@
+"""Pictures of scores: lines, points and images."""
