@@ -16,6 +16,7 @@ from daskpca.fitting.baselines import GroupFold
 from daskpca.fitting.dropping import PresenceFold
 from daskpca.fitting.gaps.expectation import ExpectationFold, Guess
 from daskpca.fitting.gaps.hiding import Hiding
+from daskpca.fitting.gaps.means import ColumnMeansFold, MeansFold
 from daskpca.fitting.gaps.predictor import Level, Predictor
 from daskpca.fitting.gaps.whole_samples import CensusFold, ColumnCensusFold, ScreeningFold
 from daskpca.model.baseline import Baseline, Timing
@@ -103,6 +104,8 @@ FOLDS = {
     GroupFold: ((TIMING, True), lambda sums: [sums.baseline(TIMING).values]),
     CollectColumns: ((first_rows,), lambda tiles: [np.hstack([tile.values for tile in tiles])]),
     CountFold: ((), list),
+    MeansFold: (((N, P), np.linspace(1, 2, N)), list),
+    ColumnMeansFold: (((N, P), None), list),
     CensusFold: ((N, (range(5), range(5, P))), list),
     ColumnCensusFold: ((N, (range(5), range(5, P))), list),
     ScreeningFold: (

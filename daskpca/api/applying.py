@@ -22,6 +22,7 @@ from daskpca.inputs.time.axis import SampleAxis
 from daskpca.model import north
 from daskpca.model.affine import AffineScores
 from daskpca.model.baseline import Anomalies, WithBaseline
+from daskpca.model.counts import OnlyCounts
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.projection import Projector, Quantity, rows_with_a_baseline, values_for_gaps
@@ -71,9 +72,17 @@ class Model:
     def score_attrs(self) -> dict[str, str]:
         return described("principal component scores", self.score_units)
 
+    @property
+    def counts(self) -> OnlyCounts | None:
+        """What refuses values that cannot be the counts of which this is a model."""
+        distribution = self.fitted.request.distribution
+        return None if distribution is None or self.lenient else OnlyCounts(distribution)
+
     def transform(self, data: Any) -> Any:
-        if self._is_plain(data, self.layout.size) and (scores := self._shortcut(data)) is not None:
-            return scores
+        if self.counts is None and self._is_plain(data, self.layout.size):
+            scores = self._shortcut(data)
+            if scores is not None:
+                return scores
         return self._transform(data)
 
     @_row_by_row
@@ -239,6 +248,7 @@ class Model:
             "missing": "impute" if impute else self.fitted.request.missing,
             "stage": self.anomalies(new, order),
             "lenient": self.lenient,
+            "counts": self.counts,
         }
         return Projector(self.decomposition, quantity, origin=self.fitted.origin, **options)
 

@@ -56,6 +56,15 @@ def weighed(data: Input, sample_weight: Any, unit: float = 0.0) -> tuple[Input, 
     )
 
 
+def _for_new_data(layout: Layout, fitted: Fitted) -> Layout:
+    """The layout, which says whether new data may lack some features."""
+    if fitted.decomposition is None or not fitted.request.fills_gaps:
+        return layout
+    used = np.zeros(layout.size, dtype=bool)
+    used[fitted.decomposition.preprocessing.columns] = True
+    return dataclasses.replace(layout, may_lack=used)
+
+
 @contextmanager
 def explaining_gaps(data: Input, progress: bool | None) -> Iterator[None]:
     try:
@@ -178,7 +187,8 @@ class Estimator(Saved):
             raise ValueError("This model was pickled by a newer daskpca. Upgrade daskpca.")
         self.__dict__.update(type(self)().get_params(), **state["attributes"])
         if "root" in state:
-            self._fitted, self._layout, _ = schema.from_datasets(state["root"], state["groups"])
+            self._fitted, layout, _ = schema.from_datasets(state["root"], state["groups"])
+            self._layout = _for_new_data(layout, self._fitted)
             self._applied = {}
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -338,14 +348,13 @@ class Estimator(Saved):
     def _request(self, data: Input, before: Fitted | None = None) -> Request:
         """A model that goes on keeps its weights, unless it has been given others."""
         own = self._parameters
-        if (
-            before
-            and own["weights"] is self._fitted_weights
-            and own["standardize"] >= before.request.standardize
-        ):
-            return parameters.request_for(own, before.request.weights)
+        has_no_units = own["standardize"] and not isinstance(own["standardize"], str)
+        if before and own["weights"] is self._fitted_weights:
+            had_no_units = before.request.standardize is True
+            if has_no_units or not had_no_units:
+                return parameters.request_for(own, before.request.weights)
         layout = self._layout if before else data.layout
-        weights.require_comparable(layout, own["weights"], own["standardize"])
+        weights.require_comparable(layout, own["weights"], has_no_units)
         return parameters.request_for(own, weights.resolve(own["weights"], layout, data.areas))
 
     def _adopt(self, fitted: Fitted, layout: Layout) -> Self:
@@ -353,7 +362,7 @@ class Estimator(Saved):
         if layout.weighting is None or given is not getattr(self, "_fitted_weights", given):
             layout = dataclasses.replace(layout, weighting=weights.in_words(given))
         self._fitted = fitted
-        self._layout = layout
+        self._layout = _for_new_data(layout, fitted)
         self._applied = {}
         self._fitted_weights = given
         self.solver_ = fitted.solver

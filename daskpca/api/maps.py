@@ -107,7 +107,7 @@ def on_own_scores(model: Model, data: Any, statistic: maps.Statistic) -> Any:
     elif new.matrix.lazy and model.layout.kind != "table":
         reader = job.staged(job.reader(), model.anomalies(new, order))
         shape = len(model.decomposition.axes), model.layout.size
-        later = functools.partial(_of_sums, finish, shape[1])
+        later = functools.partial(_of_sums, finish, new.matrix.p)
         values = collections.lazy_array(
             reader.read_later(maps.MapFold, *job.operands()), later, shape
         )
@@ -162,6 +162,7 @@ def _on_own_scores(model: Model, new: Input, order: Order, whiten: bool) -> Mapp
         "order": order,
         "whiten": whiten,
         "missing": model.fitted.request.missing,
+        "counts": model.counts,
     }
     projector = Projector(model.decomposition, dtype=new.matrix.dtype, **options)
     job = Mapping(
@@ -196,7 +197,11 @@ def _in_model_order(
     statistic: maps.Statistic, undefined: np.ndarray, order: Order, mapped: Mapped
 ) -> np.ndarray:
     values = mapped.statistic(statistic)
-    return np.where(undefined, np.nan, values if order is None else values[:, np.argsort(order)])
+    if order is not None:
+        in_order = np.full((len(values), undefined.shape[-1]), np.nan)
+        in_order[:, order] = values
+        values = in_order
+    return np.where(undefined, np.nan, values)
 
 
 def _described(statistic: maps.Statistic, layout: Layout, per: str | None) -> list[dict]:

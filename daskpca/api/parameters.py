@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from daskpca.errors import Message, Option
 from daskpca.inputs import Layout, weights
 from daskpca.inputs.files.location import Location
+from daskpca.model.counts import Distribution
 from daskpca.model.request import ComponentCount, Missing, Request
 from daskpca.solvers.registry import EXACT_STREAM, LEAN_STREAM, SOLVERS, STREAMS
 
@@ -59,6 +60,12 @@ def _is_names(value: Any) -> bool:
     return several or isinstance(value, str | None)
 
 
+def _is_scaling(value: Any) -> bool:
+    if isinstance(value, str):
+        return value in get_args(Distribution)
+    return isinstance(value, bool | np.bool_)
+
+
 def _is_period(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple) and len(value) == 2)
 
@@ -67,7 +74,7 @@ _FLAG: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False"
 _RULES: dict[str, Rule] = {
     "solver": _one_of("auto", *SOLVERS),
     "center": _FLAG,
-    "standardize": _FLAG,
+    "standardize": (_is_scaling, 'True, False, "binomial" or "poisson"'),
     "whiten": _FLAG,
     "anomalies": (_is_names, 'a name such as "month", several names, or None'),
     "base_period": (_is_period, 'a first and a last time, such as ("1991", "2020"), or None'),
@@ -96,6 +103,10 @@ def check(parameters: Mapping[str, Any]) -> None:
         raise ValueError(
             Message(Option("n_components", count), why, Option("missing", "impute"), ".")
         )
+    if isinstance(parameters["standardize"], str) and wants_anomalies(parameters):
+        template = "{} takes each scale from the mean, and anomalies have none. Use {} for those."
+        asked = Option("standardize", parameters["standardize"])
+        raise ValueError(Message.filled(template, asked, Option("standardize", True)))
     if count == "mle" and (solver := SOLVERS.get(parameters["solver"])) and solver.iterative:
         template = "{} needs the whole spectrum, which {} does not find. Use {}, or give a count."
         solvers = Option("solver", solver.name), Option("solver", "auto")

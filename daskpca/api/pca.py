@@ -26,6 +26,7 @@ from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.gaps import as_if_complete
 from daskpca.model.maps import Statistic
+from daskpca.model.preprocessing import Standardize
 from daskpca.model.request import ComponentCount, Missing
 from daskpca.model.rotation import Loadings, Method, rotated
 
@@ -75,8 +76,9 @@ class PCA(TransformerMixin, Maps, Estimator):
         "auto" chooses from the shape, the chunks and the memory; ``plan`` tells what and why.
     center : bool
         Subtract each feature's mean.
-    standardize : bool
-        Divide each feature by its standard deviation.
+    standardize : bool, "binomial" or "poisson"
+        Divide each feature by its standard deviation, or by that which follows from its mean:
+        √(2p(1 - p)) for diploid dosages, with p half the mean, or the root of the mean for counts.
     whiten : bool
         Scale the scores to variance 1.
     weights : "coslat", "area", array, Series, DataArray, or a mapping of variables to these
@@ -94,10 +96,11 @@ class PCA(TransformerMixin, Maps, Estimator):
         The scores average 0 over them.
     detrend : bool
         Then subtract each feature's least-squares line in time.
-    missing : {"mask", "drop", "drop_samples", "impute"}
+    missing : {"mask", "drop", "drop_samples", "mean", "impute"}
         "mask" leaves out features and samples that are missing throughout, and refuses other
         gaps. "drop" leaves out every feature that has one, and "drop_samples" every such sample,
-        whose scores are NaN. "impute" fills them by regularised EM.
+        whose scores are NaN. With "mean" a gap counts as its feature's observed mean, and "impute"
+        fills it by regularised EM. With those two, new data may lack up to half of the features.
     tol : float
         The largest relative error of any explained variance.
     max_passes : int or None
@@ -165,7 +168,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         *,
         solver: str = "auto",
         center: bool = True,
-        standardize: bool = False,
+        standardize: Standardize = False,
         whiten: bool = False,
         weights: Any = None,
         sample_dims: Hashable | Sequence[Hashable] | None = None,
@@ -606,6 +609,6 @@ class PCA(TransformerMixin, Maps, Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.missing == "impute"
+        tags.input_tags.allow_nan = self.missing in ("drop_samples", "mean", "impute")
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

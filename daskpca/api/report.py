@@ -23,7 +23,9 @@ def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
     k = len(model.axes)
     components = _counted(k, "component" if model.rotation is None else "rotated component")
     together = model.variances.sum() / model.total_variance  # oblique shares do not add up
-    accuracy = _filled(fitted.filled) if fitted.filled else f"error estimate {model.error:.1e}"
+    accuracy = f"error estimate {model.error:.1e}"
+    if fitted.filled and fitted.request.impute:
+        accuracy = _filled(fitted.filled)
     lines = [
         f"{title} of {_subject(fitted, layout)}",
         f"{components} {'explain' if k > 1 else 'explains'} {together:.1%} of the variance",
@@ -109,6 +111,10 @@ def _preparation(fitted: Fitted, layout: Layout) -> Iterator[str]:
         yield f"weights: {layout.weighting}"
     if layout.grouping:
         yield _baseline(layout.grouping)
+    if fitted.request.distribution:
+        yield f"scales: {fitted.request.distribution}, from each feature's mean"
+    if fitted.filled and fitted.request.missing == "mean":
+        yield f"gaps: {100 * fitted.filled:.3g}% of the values, which count as their feature's mean"
     if fitted.n_left_out:
         why = "gaps" if fitted.request.missing == "drop_samples" else "no data at all"
         yield f"left out: {_counted(fitted.n_left_out, 'sample')} with {why}"

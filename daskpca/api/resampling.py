@@ -115,7 +115,7 @@ def _reduced(outcome: Outcome, rows: np.ndarray, k: int) -> np.ndarray:
     problem, reader = outcome.run.problem, outcome.run.reader
     by_feature = reader.has_all and reader.kept is not None and reader.kept.by_feature
     wide, n = outcome.model_of_tiles, problem.matrix.nominal_n
-    reduction = Reduction(wide, k, problem.request.standardize, problem.request.seed)
+    reduction = Reduction(wide, k, problem.request.standardize is True, problem.request.seed)
     staged = outcome.prepared.reader(by_feature).uncapped()
     staged = staged.with_stage(OnlyRows(np.bincount(rows, minlength=n) > 0))
     if by_feature:

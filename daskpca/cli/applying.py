@@ -1,5 +1,6 @@
 """The commands that put a stored model to work on data: transform and map."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -56,8 +57,11 @@ def transform(
     with stored_result(result, setting.storage_options) as (model, root):
         target = target._replace(origin=origin_of(root, product))
     with earlier_output(target) if append else nullcontext() as earlier:
-        data = setting.open(sources, model.variables_, _sample_dims(model), allow_nameless=True)
+        data = _open_for(model, sources, setting)
         layout = kind_of(data).match(data, model._layout)[0].layout
+        if lacking := model.n_features_in_ - layout.size:
+            of_all = f"{lacking:,} of the model's {model.n_features_in_:,} features"
+            warnings.warn(f"The sources lack {of_all}, which count as gaps.", stacklevel=1)
         with setting.running(), model._model.within_memory(data, product != "scores"):
             apply = getattr(model, _METHODS[product])
             if earlier is None:
@@ -90,6 +94,13 @@ def map_field(
         maps = model._maps(data, scores, list(_MAPS))
         target.write(dataset := _as_dataset(maps))
     _report("Wrote", output, sizes_in(dataset), setting)
+
+
+def _open_for(model: PCA, sources: Sequence[str], setting: Setting) -> Any:
+    """The model's variables or columns, from the sources."""
+    may_lack = model._layout.may_lack is not None
+    dims = _sample_dims(model)
+    return setting.open(sources, model.variables_, dims, allow_nameless=True, may_lack=may_lack)
 
 
 def _product(denoise: bool, fill: bool) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from daskpca import MCA
 from daskpca.cli import reports
+from daskpca.cli.fit_options import scaling
 from daskpca.cli.fitting import samples_of
 from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
@@ -26,6 +27,7 @@ def mca(
     **given: Any,
 ) -> None:
     """Fit an MCA to two sources, and store it. The parameters are the options of the command."""
+    given["standardize"] = scaling(given["standardize"], given.pop("scale"))
     sources = [[given.pop(f"{side}_source")] for side in "xy"]
     inputs = [*sources[0], *sources[1], *weight_files(weights)]
     output, fields = setting.output(result, inputs), []

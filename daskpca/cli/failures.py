@@ -55,6 +55,8 @@ def _as_flag(option: Option) -> str:
     flag = _FLAGS.get(option.name, "--" + option.name.replace("_", "-"))
     if option.value is ... or option.value is True:
         return flag
+    if option.name == "standardize" and isinstance(option.value, str):
+        return f"--scale {option.value}"
     if option.name == "base_period":
         return f"{flag} {':'.join(str(end or '') for end in option.value)}"
     if isinstance(option.value, dict):

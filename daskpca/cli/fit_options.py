@@ -22,14 +22,19 @@ _OPTIONS = [
     options.base_period,
     click.option("--detrend", is_flag=True, help="Subtract each feature's straight line in time."),
     click.option("--standardize", is_flag=True, help="Scale each feature to unit variance."),
+    click.option(
+        "--scale",
+        type=click.Choice(["binomial", "poisson"]),
+        help="Scale each feature by what its mean implies: for diploid dosages, or for counts.",
+    ),
     click.option("--whiten", is_flag=True, help="Scale the scores to unit variance."),
     click.option(
         "--missing",
-        type=click.Choice(["mask", "drop", "drop_samples", "impute"]),
+        type=click.Choice(["mask", "drop", "drop_samples", "mean", "impute"]),
         default="mask",
         show_default=True,
         help="Leave out only what is missing throughout; drop the features with gaps, or the "
-        "samples; or estimate the gaps.",
+        "samples; or fill the gaps with the means, or with estimates.",
     ),
     click.option(
         "--tol",
@@ -48,6 +53,13 @@ _OPTIONS = [
     click.option("--no-scores", is_flag=True, help="Store the model alone."),
     click.option("--dry-run", is_flag=True, help="Print the plan; read no data and write nothing."),
 ]
+
+
+def scaling(standardize: bool, scale: str | None) -> bool | str:
+    """The parameter ``standardize``, from the two options that set it."""
+    if standardize and scale:
+        raise click.UsageError("Give only one of --standardize and --scale.")
+    return scale or standardize
 
 
 def fit_options(solvers: Iterable[str]) -> Callable[[Callable], Callable]:

@@ -10,6 +10,7 @@ import numpy as np
 from daskpca import PCA
 from daskpca.api import signs
 from daskpca.cli import reports
+from daskpca.cli.fit_options import scaling
 from daskpca.cli.rescue import rescuing
 from daskpca.cli.setting import Setting, with_setting
 from daskpca.cli.weights import open_weights, weight_files
@@ -42,6 +43,7 @@ def fit(
     output = setting.output(result, [*sources, *weight_files(weights)])
     parameters["checkpoint"] = setting.checkpoint(checkpoint, [result, *sources])
     parameters["center"] = not no_center
+    parameters["standardize"] = scaling(parameters["standardize"], parameters.pop("scale"))
     data = setting.open(sources, variables, sample_dims)
     given = open_weights(weights, sources, setting)
     model = PCA(sample_dims=samples_of(data, sample_dims, setting), weights=given, **parameters)

@@ -57,9 +57,10 @@ class Setting:
         variables: Sequence[Hashable],
         sample_dims: Sequence[Hashable],
         allow_nameless: bool = False,
+        may_lack: bool = False,
     ) -> Any:
-        shared = {name: getattr(self, name) for name in Opening._fields[2:]}
-        how = Opening(variables, sample_dims, **shared)
+        shared = {name: getattr(self, name) for name in Opening._fields[2:-1]}
+        how = Opening(variables, sample_dims, may_lack=may_lack, **shared)
         data = open_sources(sources, how, allow_nameless, Selection(self.sel, self.months))
         return moved(data, to_workers=self.scheduler is not None) if self.gpu else data
 

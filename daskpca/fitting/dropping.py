@@ -38,8 +38,8 @@ def without_gappy_features(
     if seen is None or not (gappy := seen.gappy & among).any():
         return reader, np.empty(0, dtype=int)
     if not ((seen.counts == seen.n) & among).any():
-        template = "Every feature has a gap, so {} leaves none. Use {} or {}."
-        ways = (Option("missing", way) for way in ("drop", "drop_samples", "impute"))
+        template = "Every feature has a gap, so {} leaves none. Use {}, {} or {}."
+        ways = (Option("missing", way) for way in ("drop", "drop_samples", "mean", "impute"))
         raise ValueError(Message.filled(template, *ways))
     return reader.with_stage(OnlyColumns((seen.counts > 0) & ~gappy)), np.flatnonzero(gappy)
 
@@ -84,9 +84,13 @@ def advice_on_gaps(matrix: Matrix, progress: bool | None) -> str:
         counted = _counted(seen, is_part=stride > 1)
         samples = f"{seen.n - seen.n_whole:,} of {seen.n:,} samples"
         features = f"{seen.gappy.sum():,} of {np.count_nonzero(seen.counts):,} features"
-    template = "Use {} to leave out {}, or {} to leave out {}. With {} the gaps are estimated."
+    template = (
+        "Use {} to leave out {}, or {} to leave out {}. To leave out nothing, fill the gaps with "
+        "{} or estimate them with {}."
+    )
     ways = Option("missing", "drop_samples"), samples, Option("missing", "drop"), features
-    return Message(counted, Message.filled(template, *ways, Option("missing", "impute")))
+    fillings = Option("missing", "mean"), Option("missing", "impute")
+    return Message(counted, Message.filled(template, *ways, *fillings))
 
 
 def _counted(seen: Counts, is_part: bool) -> str:

@@ -90,7 +90,10 @@ class Estimate:
 
     def _passes(self, solving: int, filling: int) -> int:
         problem = self.problem
-        preparing = bool(problem.timing) + problem.uses("drop") + self.takes_census
+        preparing = bool(problem.timing) + self.takes_census + problem.uses("drop")
+        if problem.uses("mean"):  # the observed means, and those of the filled base period
+            timings = [field.timing for field in problem.fields if field.timing]
+            preparing += 1 + sum(not timing.in_base.all() for timing in timings)
         by_rows = filling if problem.request.impute else 0
         first = preparing * self._cuts(self.first_by_feature) + by_rows * self._cuts(False)
         return self.counts_rows + first + solving * self.cuts
@@ -203,7 +206,7 @@ class Estimate:
         if self.takes_census:
             per_task = max(per_task, 2 * problem.n)
         tile_copies = 1 + bool(problem.timing) + 2 * (problem.samples.weights is not None)
-        if problem.uses("drop_samples"):
+        if problem.uses("drop_samples") or problem.uses("mean"):
             tile_copies += 1
         demand = memory.Demand(
             per_task,

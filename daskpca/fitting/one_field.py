@@ -57,7 +57,7 @@ def _outcome(run: Run) -> Outcome:
         weight_unit=problem.samples.unit,
         resolution=problem.matrix.resolution,
         in_time=problem.runs is not None,
-        filled=filling.filled,
+        filled=filling.filled or prepared.filled_with_means(range(problem.p)),
         n_dropped=len(prepared.dropped),
         validation=filling.validation,
         summary=solution.summary if goes_on else None,

@@ -10,14 +10,17 @@ import numpy as np
 from daskpca.engine import Reader
 from daskpca.fitting.baselines import find_baseline, joined_baseline, own_anomalies
 from daskpca.fitting.dropping import without_gappy_features
+from daskpca.fitting.gaps.means import MeanFilling, find_means
 from daskpca.fitting.gaps.whole_samples import ScreeningReader, with_usable_samples
 from daskpca.fitting.run import Run
 from daskpca.model.baseline import Anomalies, Baseline, Timing
+from daskpca.model.counts import OnlyCounts
 from daskpca.numerics.arrays import Array, as_slice, namespace, to_device_of
 from daskpca.numerics.fold import Collect
 from daskpca.numerics.packing import digest
 from daskpca.numerics.shifting import approximate_mean
 from daskpca.numerics.tiles import Tile
+from daskpca.numerics.weighing import OnlyRows
 from daskpca.solvers.centring import float32_pays
 from daskpca.solvers.problem import Problem
 
@@ -44,6 +47,8 @@ class Prepared:
     """Whether the kept tiles have lost their baseline, so that no pass has to subtract it."""
     shift: np.ndarray | None = None
     """A row near the mean that they have lost instead, if there is no baseline."""
+    means: MeanFilling | None = None
+    """What fills the gaps once the baselines are subtracted."""
 
     def stages(self, by_feature: bool) -> list[Anomalies]:
         """What is still to be subtracted from the tiles."""
@@ -57,7 +62,13 @@ class Prepared:
         reader = filled or self.raw
         for stage in self.stages(by_feature):
             reader = reader.with_stage(stage, stage.in_float32())
-        return reader
+        return reader if self.means is None else self.means.applied_to(reader, by_feature)
+
+    def filled_with_means(self, columns: range) -> float:
+        """The share of a field's values that were gaps, and count as their feature's mean."""
+        if self.means is None or not self.means.columns[columns.start]:
+            return 0.0
+        return self.means.found.share_of_gaps(columns)
 
     def baseline_of(self, columns: range) -> Baseline | None:
         """That of the field which has these columns, if it has one."""
@@ -67,6 +78,8 @@ class Prepared:
     @property
     def can_turn(self) -> bool:
         """Whether passes may also go in the other direction than the one that it was made for."""
+        if self.means is not None and self.means.needs_whole_rows:
+            return False
         return not (self.in_place or isinstance(self.raw, ScreeningReader))
 
     @property
@@ -93,14 +106,34 @@ def prepare(run: Run, may_change: bool = True) -> Prepared:
         return Prepared(raw, fields)
     weights = None if problem.sides else problem.samples.weights
     weighed = [field._replace(timing=field.timing._replace(weights=weights)) for field in fields]
-    baselines = [_baseline(raw, field, by_feature) for field in weighed]
-    return Prepared(raw, fields, tuple(baselines), dropped)
+    complete = not problem.uses("mean")
+    baselines = [_baseline(raw, field, by_feature, complete) for field in weighed]
+    prepared = Prepared(raw, fields, tuple(baselines), dropped)
+    if complete:
+        return prepared
+    return _with_means(prepared, problem.columns_using("mean"), weights, by_feature)
+
+
+def _with_means(
+    prepared: Prepared, columns: np.ndarray, weights: np.ndarray | None, by_feature: bool
+) -> Prepared:
+    """With the gaps of these columns filled. The mean over a base period is of the filled data."""
+    means = MeanFilling.of(prepared.reader(by_feature), columns, weights, by_feature)
+    prepared = dataclasses.replace(prepared, means=means)
+    for field, baseline in zip(prepared.fields, prepared.baselines, strict=True):
+        if baseline.base_mean is not None:
+            in_base = prepared.reader(by_feature).with_stage(OnlyRows(field.timing.in_base))
+            baseline.base_mean[:] = find_means(in_base, weights, by_feature).means
+    return prepared
 
 
 def _with_usable_samples(run: Run) -> Reader:
     """A reader without the samples that are left out for their weight, or for their gaps."""
     problem = run.problem
     reader = problem.samples.present(run.reader)
+    for field in problem.fields:
+        if field.request.distribution:
+            reader = reader.with_stage(OnlyCounts(field.request.distribution, field.columns))
     if run.estimate.takes_census:
         return with_usable_samples(reader, problem.fields, run.estimate.first_by_feature)
     return ScreeningReader.over(reader) if problem.uses("drop_samples") else reader
@@ -114,10 +147,10 @@ def _fields(problem: Problem) -> tuple[Field, ...]:
     return (Field(range(problem.p), problem.timing),) if problem.timing else ()
 
 
-def _baseline(reader: Reader, field: Field, by_feature: bool) -> Baseline:
+def _baseline(reader: Reader, field: Field, by_feature: bool, complete: bool = True) -> Baseline:
     if len(field.columns) == reader.matrix.p:
-        return find_baseline(reader, field.timing, True, by_feature)
-    found = find_baseline(reader.of_columns(field.columns), field.timing, True, by_feature)
+        return find_baseline(reader, field.timing, complete, by_feature)
+    found = find_baseline(reader.of_columns(field.columns), field.timing, complete, by_feature)
     return _zero_outside(found, field.columns)
 
 
@@ -134,6 +167,8 @@ def _pays_in_place(run: Run, fields: tuple[Field, ...]) -> bool:
     if kept is None or not kept.can_change or not problem.is_plain or run.estimate.cost.passes < 2:
         return False
     if kept.by_feature != run.estimate.strategy.by_feature:
+        return False
+    if any(field.request.distribution for field in problem.fields):  # it needs the true means
         return False
     may_round = float32_pays(matrix, problem.request)
     if fields:

@@ -9,6 +9,7 @@ import numpy as np
 from daskpca.engine import Machine, Matrix, Reader
 from daskpca.errors import BadValueError, Message, Option, require_memory
 from daskpca.fitting.estimates import Estimate
+from daskpca.model.counts import OnlyCounts
 from daskpca.model.decomposition import assemble
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
@@ -50,6 +51,8 @@ def extend(
     machine = matrix.machine()
     _require_room(solver, Problem(matrix, request, earlier_samples=before.n_samples), machine)
     reader = samples.present(Reader.of(matrix, machine, progress=progress))
+    if request.distribution:
+        reader = reader.with_stage(OnlyCounts(request.distribution))
     reader = reader if order is None else reader.with_stage(InModelOrder(order))
     try:
         summary = solver.extend(samples.weighed(reader), request, summary)

@@ -134,6 +134,7 @@ def _coupled(found: Coupling, run: Run, prepared: Prepared) -> Coupled:
             decomposition=side_model(own, axes * flips, variances * scaling.total, scaling.total),
             baseline=baseline and baseline.select(columns),
             n_left_out=run.problem.matrix.nominal_n - own.n_samples,
+            filled=prepared.filled_with_means(side.columns),
             n_dropped=int(np.isin(prepared.dropped, columns).sum()),
         )
         fields.append(run.with_tallies(fitted))

@@ -34,7 +34,7 @@ from daskpca.numerics.arrays import Array
 Kind = Literal["array", "table", "dataarray", "dataset"]
 
 Order = np.ndarray | None
-"""For each feature of some data, which of the model's it is; None if they are in its order."""
+"""For each feature of some data, which of the model's it is; None if it has all, in order."""
 
 _NO_COORDS = xr.Dataset()  # making one takes longer than a small fit
 
@@ -84,6 +84,8 @@ class Layout:
     """False where a grid mapping places the samples, and not the features."""
     weighting: str | None = None
     """How a model's features were weighted, in words; empty if they were not."""
+    may_lack: np.ndarray | None = None
+    """Of a model that fills gaps: the features that it uses, of which new data may lack half."""
 
     @classmethod
     def of_array(cls, width: int) -> "Layout":

@@ -29,7 +29,7 @@ class Selection(NamedTuple):
 
 def to_fit(data: Labelled, sample_dims: Any, is_batch: bool = False) -> Selection:
     require_within_limit(len(data) if isinstance(data, xr.Dataset) else 1, "variables")
-    data = _prepared(data)
+    data = prepared(data)
     if isinstance(data, xr.Dataset):
         data = data[cf.features(data)]
         if not data.data_vars:
@@ -47,7 +47,7 @@ def to_fit(data: Labelled, sample_dims: Any, is_batch: bool = False) -> Selectio
 
 def like(data: Labelled, layout: Layout) -> Selection:
     """The model's variables; all dimensions that are not its features are samples."""
-    data = regions.cropped_to(_prepared(data, layout.variables), layout)
+    data = regions.cropped_to(prepared(data, layout.variables), layout)
     arrays = _model_variables(data, layout)
     found: list[Hashable] = []
     for array, field in zip(arrays, layout.fields, strict=True):
@@ -84,7 +84,8 @@ def require_same_level(batch: Layout, layout: Layout) -> None:
         )
 
 
-def _prepared(data: Labelled, wanted: tuple[Hashable, ...] = ()) -> Labelled:
+def prepared(data: Labelled, wanted: tuple[Hashable, ...] = ()) -> Labelled:
+    """With plain indexes, and with whatever describes a Dataset's grid among its coordinates."""
     data = with_plain_indexes(data)  # type: ignore[type-var]
     if isinstance(data, xr.DataArray):
         return data

@@ -55,9 +55,12 @@ class Places:
         sample = f"row {row}" if self.samples is None else self._place(self.samples, row)
         if self.rows_by_chunk:
             sample = "row {1} of chunk {0}".format(*divmod(row, ROWS_PER_UNKNOWN_CHUNK))
+        return ", ".join(filter(None, [sample, self.feature(column)]))
+
+    def feature(self, column: Any) -> str:
         field, start = self._field_at(column)
         name = "" if field.name is None else f"variable {field.name!r}"
-        return ", ".join(filter(None, [sample, self._place(field, column - start), name]))
+        return ", ".join(filter(None, [self._place(field, column - start), name]))
 
     def _place(self, field: Field, flat: int) -> str:
         places = zip(field.dims, np.unravel_index(flat, field.shape or (1,)), strict=False)

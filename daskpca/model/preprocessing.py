@@ -1,16 +1,19 @@
 """How data becomes the matrix that is decomposed, and how that goes back to the data's units."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from daskpca.model import counts
 from daskpca.numerics.arrays import EPS, Array, spread_columns, to_device_of
 from daskpca.numerics.moments import Moments
 from daskpca.numerics.shifting import Scratch, mostly_filled
 from daskpca.numerics.tiles import Mass
+
+Standardize = bool | counts.Distribution
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,8 @@ class Preprocessing:
     mean: np.ndarray
     scale: np.ndarray
     weights: np.ndarray
+    gap_values: np.ndarray | None = field(default=None, kw_only=True)
+    """What a gap counts as under ``missing="mean"``, if that is not what is subtracted."""
 
     @property
     def degrees_of_freedom(self) -> int:
@@ -47,7 +52,17 @@ class Preprocessing:
         """For some of its columns, which lie at ``columns`` in data of another order."""
         columns = self.columns[places] if columns is None else columns
         arrays = self.mean[places], self.scale[places], self.weights[places]
-        return Preprocessing(self.n_samples, self.n_features, columns, *arrays)
+        gap_values = None if self.gap_values is None else self.gap_values[places]
+        return Preprocessing(
+            self.n_samples, self.n_features, columns, *arrays, gap_values=gap_values
+        )
+
+    @property
+    def at_gaps(self) -> np.ndarray:
+        """What a row of Z has where a gap counts as its feature's mean."""
+        if self.gap_values is None:
+            return np.zeros(len(self.columns))
+        return (self.gap_values - self.mean) * self.factor
 
     def forward(self, values: Array, dtype: np.dtype, scratch: Scratch) -> tuple[Array, Array]:
         """Z as a matrix less a row: subtracting all of the mean would round, or fill in zeros."""
@@ -83,13 +98,16 @@ class Scaling(Preprocessing):
 
     @classmethod
     def of(
-        cls, moments: Moments, weights: np.ndarray, center: bool, standardize: bool
+        cls, moments: Moments, weights: np.ndarray, center: bool, standardize: Standardize
     ) -> "Scaling":
         """``weights`` has an entry for every feature, masked or not."""
         degrees = moments.mass.degrees_of_freedom
         mean = moments.mean
         variances = moments.squares / degrees
-        spread = np.sqrt(variances)
+        if isinstance(standardize, str):
+            spread = np.sqrt(counts.variance_of(standardize, mean))
+        else:
+            spread = np.sqrt(variances)
         # A spread of a few last digits is the rounding of a constant, not a signal.
         varies = spread > 4 * EPS * np.abs(mean)
         scale = np.ones_like(mean)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from daskpca.errors import BadValueError
 from daskpca.model import posterior
+from daskpca.model.counts import OnlyCounts
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete
 from daskpca.model.likelihood import Density
@@ -55,11 +57,13 @@ class RowSums(NamedTuple):
 class Projector:
     """Computes one quantity for each row, from whole rows or from sums over chunks of columns.
 
-    ``order`` says which of the model's features each column of the data is. The data goes
-    through the ``stage`` first. Scores are counted from the coordinates ``origin``.
+    ``order`` says which of the model's features each column of the data is. Any other feature is a
+    gap in every row. The data must be such ``counts``, if they are given, and goes through the
+    ``stage`` first. Scores are counted from the coordinates ``origin``.
 
-    ``missing`` says what a row with gaps gives: NaN for "drop_samples", what its observed values
-    tell for "impute", and otherwise an error. With ``lenient``, any error gives NaN instead.
+    ``missing`` says what a row with gaps gives: NaN for "drop_samples", what it gives with the
+    means in them for "mean", what its observed values tell for "impute", and otherwise an error.
+    With ``lenient``, a gap or an infinity that would be an error gives NaN.
     """
 
     def __init__(
@@ -74,17 +78,21 @@ class Projector:
         stage: Stage | None = None,
         origin: np.ndarray | None = None,
         lenient: bool = False,
+        counts: OnlyCounts | None = None,
     ) -> None:
         impute = missing == "impute"
-        self._stage, self._lenient, self._drops = stage, lenient, missing == "drop_samples"
+        self._stage, self._lenient, self._counts = stage, lenient, counts
+        self._drops, self._takes_means = missing == "drop_samples", missing == "mean"
         self._quantity, self._impute, self._k = quantity, impute, len(model.variances)
         self.dtype = np.dtype(dtype)
         self.width = self._k if quantity == "scores" else 1
         self.sums_per_row = self._k + 4 + impute * self._k**2
         own = model.preprocessing
-        columns = own.columns if order is None else np.argsort(order)[own.columns]
+        columns = _columns_in_data(own, order)
         # A gap drops its sample even where the feature has no weight, as it did in the fit.
         used = np.arange(len(own.columns)) if self._drops else np.flatnonzero(own.factor)
+        self._lacking = self._sums_of_lacking(model, used[columns[used] < 0])
+        used = used[columns[used] >= 0]
         used = used[np.argsort(columns[used])]
         in_float32 = (
             dtype == np.float32
@@ -101,6 +109,21 @@ class Projector:
         gaussian = as_if_complete(model)
         self._signal = posterior.signal_to_noise(gaussian.variances, posterior.shrinkage(gaussian))
         self._density = Density.of(gaussian)
+
+    def _sums_of_lacking(self, model: Decomposition, places: np.ndarray) -> RowSums | None:
+        """What the features at these places, which the data lacks, add to every row's sums."""
+        if not len(places):
+            return None
+        own, axes = model.preprocessing.select(places), model.axes[:, places]
+        sums = self._zeros(np, 1)
+        sums.gaps[:] = len(places)
+        if self._impute:
+            sums.unseen[:] = axes @ axes.T
+            sums.log_factors[:] = np.log(own.factor).sum()
+        else:
+            sums.coordinates[:] = axes @ own.at_gaps
+            sums.norms[:] = own.at_gaps @ own.at_gaps
+        return sums
 
     def __sizeof__(self) -> int:
         return self._axes.nbytes
@@ -128,9 +151,14 @@ class Projector:
 
     def finish(self, sums: RowSums, rows: np.ndarray, scaled: Array | None = None) -> Array:
         """The quantity from sums over all columns. The rows of Z make small errors exact."""
+        if self._lacking is not None:
+            lacking = RowSums(*(to_device_of(sums.gaps, part) for part in self._lacking))
+            sums, scaled = RowSums(*map(operator.add, sums, lacking)), None
         absent = sums.gaps == self._density.dimension
         gappy = (sums.gaps > 0) & ~absent
-        if self._drops or (self._lenient and not self._impute):
+        if self._takes_means:
+            gappy[:] = False
+        elif self._drops or (self._lenient and not self._impute):
             absent |= gappy
             gappy[:] = False
         if not self._impute and gappy.any():
@@ -165,6 +193,8 @@ class Projector:
             tiles = (t for tile in tiles for t in split(tile, rows_with_gaps(self._k)))
         for part in tiles:
             tile = part if len(taken) == len(part.columns) else part.take_columns(taken)
+            if self._counts is not None:
+                self._counts.check(tile)
             if self._stage is None or not len(taken):  # such as a chunk that is all land
                 yield tile
             else:
@@ -188,7 +218,9 @@ class Projector:
         elif is_dense and not all_finite(sums.coordinates):
             scaled -= offset
             offset = xp.zeros_like(offset)
-            scaled[self._note_gaps(tile, preprocessing, axes, sums)] = 0
+            gaps = self._note_gaps(tile, preprocessing, axes, sums)
+            at_gaps = to_device_of(scaled, preprocessing.at_gaps, scaled.dtype)
+            xp.copyto(scaled, at_gaps if self._takes_means else 0, where=gaps)
             sums.coordinates[:] = scaled @ axes.T
         if self._quantity != "scores":
             sums.norms[:] = row_squares(scaled) - 2 * (scaled @ offset) + offset @ offset
@@ -206,7 +238,7 @@ class Projector:
         """Enter in ``sums`` what is missing from each row, and return where that is."""
         xp = namespace(axes)
         gaps, bad = xp.isnan(tile.values), xp.isinf(tile.values)
-        if not self._impute:
+        if not (self._impute or self._takes_means):
             bad |= gaps & ~gaps.all(axis=1, keepdims=True)
         if self._lenient:
             gaps |= bad
@@ -253,6 +285,15 @@ class Projector:
     def _expected(self, sums: RowSums) -> Array:
         grams = namespace(sums.unseen).eye(self._k) - sums.unseen
         return posterior.exact_coordinates(sums.coordinates, grams, self._signal)
+
+
+def _columns_in_data(model: Preprocessing, order: np.ndarray | None) -> np.ndarray:
+    """For each of the model's columns, which of the data's it is, or -1 if the data lacks it."""
+    if order is None:
+        return model.columns
+    places = np.full(model.n_features, -1)
+    places[order] = np.arange(len(order))
+    return places[model.columns]
 
 
 def _taken(axes: np.ndarray, places: np.ndarray, dtype: type) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the user asked for, in plain numbers, and what follows from it for given data."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -7,13 +8,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from daskpca.errors import Message, Option
+from daskpca.model.counts import Distribution
 from daskpca.model.minka import most_likely_count
-from daskpca.model.preprocessing import Scaling
+from daskpca.model.preprocessing import Scaling, Standardize
 from daskpca.numerics.arrays import EPS
 from daskpca.numerics.moments import Moments
 
 ComponentCount = int | float | Literal["mle", "cv"] | None
-Missing = Literal["mask", "drop", "drop_samples", "impute"]
+Missing = Literal["mask", "drop", "drop_samples", "mean", "impute"]
 
 FLOOR = 100 * EPS
 """No variance λ is asked to be better than ``FLOOR * sqrt(λ₁ λ)``: LAPACK's SVD is not."""
@@ -25,7 +27,7 @@ class Request(NamedTuple):
     weights: np.ndarray
     n_components: ComponentCount = None
     center: bool = True
-    standardize: bool = False
+    standardize: Standardize = False
     missing: Missing = "mask"
     tol: float = 1e-6
     max_passes: float = math.inf
@@ -34,17 +36,32 @@ class Request(NamedTuple):
     @classmethod
     def of(cls, parameters: Mapping[str, Any], weights: np.ndarray, seed: int) -> "Request":
         """From an estimator's parameters, which have been checked."""
-        flags = (
-            bool(parameters["center"]),
-            bool(parameters["standardize"]),
-            parameters["missing"],
+        standardize: Any = parameters["standardize"]
+        if not isinstance(standardize, str):
+            standardize = bool(standardize)
+        return cls(
+            weights=weights,
+            n_components=parameters["n_components"],
+            center=bool(parameters["center"]),
+            standardize=standardize,
+            missing=parameters["missing"],
+            tol=float(parameters["tol"]),
+            max_passes=parameters["max_passes"] or math.inf,
+            seed=seed,
         )
-        limits = float(parameters["tol"]), parameters["max_passes"] or math.inf
-        return cls(weights, parameters["n_components"], *flags, *limits, seed)
+
+    @property
+    def distribution(self) -> Distribution | None:
+        """That of the counts, if each feature's scale follows from its mean."""
+        return None if isinstance(self.standardize, bool) else self.standardize
 
     @property
     def impute(self) -> bool:
         return self.missing == "impute"
+
+    @property
+    def fills_gaps(self) -> bool:
+        return self.missing in ("mean", "impute")
 
     @property
     def has_gaps(self) -> bool:
@@ -70,7 +87,10 @@ class Request(NamedTuple):
 
     def scaling(self, moments: Moments) -> Scaling:
         """The scaling for the rows seen so far. Unlike ``checked`` it refuses nothing."""
-        return Scaling.of(moments, self.weights, self.center, self.standardize)
+        scaling = Scaling.of(moments, self.weights, self.center, self.standardize)
+        if self.missing == "mean" and not self.center:
+            return dataclasses.replace(scaling, gap_values=moments.mean)
+        return scaling
 
     def checked(self, moments: Moments | None) -> Scaling:
         """The scaling for all of the data, or the reason why they cannot be decomposed."""

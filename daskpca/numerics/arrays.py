@@ -39,6 +39,16 @@ def empty_like(values: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array
     return buffers.empty(shape, dtype) if xp is np else xp.empty(shape, dtype)
 
 
+def converted(values: Array, dtype: DTypeLike) -> Array:
+    """A copy of a dense matrix in this type, which lies in memory as the matrix does."""
+    if values.strides[0] < values.strides[1]:
+        copy = empty_like(values, values.shape[::-1], dtype).T
+    else:
+        copy = empty_like(values, values.shape, dtype)
+    copy[...] = values
+    return copy
+
+
 def to_host(values: Array) -> Array:
     return values.get() if array_api_compat.is_cupy_array(values) else values
 

@@ -4,9 +4,6 @@ import abc
 from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
-
-from daskpca.numerics.arrays import as_slice
 from daskpca.numerics.tiles import Tile
 
 S = TypeVar("S")
@@ -24,12 +21,9 @@ class ColumnRange(NamedTuple):
     columns: range
 
     def __call__(self, tile: Tile) -> Iterable[Tile]:
-        inside = (tile.columns >= self.columns.start) & (tile.columns < self.columns.stop)
-        places = np.flatnonzero(inside)
-        if len(places) == len(tile.columns):
-            yield tile
-        elif len(places):
-            yield tile.take_columns(as_slice(places))
+        part = tile.within(self.columns)
+        if len(part.columns):
+            yield part
 
 
 class Fold(abc.ABC, Generic[S]):

@@ -11,6 +11,7 @@ from daskpca.errors import BadValueError
 from daskpca.numerics.arrays import (
     Array,
     all_finite,
+    as_slice,
     densify,
     namespace,
     stack_rows,
@@ -53,6 +54,11 @@ class Tile(NamedTuple):
     def take_columns(self, columns: slice | np.ndarray) -> "Tile":
         values = take_columns(self.values, columns)
         return Tile(values, self.rows, self.columns[columns], self.complete)
+
+    def within(self, columns: range) -> "Tile":
+        """With those of its columns that lie in a range, which may be none."""
+        places = np.flatnonzero((self.columns >= columns.start) & (self.columns < columns.stop))
+        return self if len(places) == len(self.columns) else self.take_columns(as_slice(places))
 
     def with_values(self, values: Array) -> "Tile":
         return Tile(values, self.rows, self.columns, self.complete, self.mass)

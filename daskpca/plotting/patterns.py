@@ -130,6 +130,6 @@ def _table_patterns(model: PCA) -> xr.DataArray:
     """The patterns of a table. Standardised columns stay so: their units cannot share an axis."""
     result = model.to_dataset()
     patterns = result["patterns"]
-    if model.standardize:
+    if model.standardize and not isinstance(model.standardize, str):
         patterns = (patterns / result["scale"]).assign_attrs(units="s.d.")
     return patterns.rename(None)

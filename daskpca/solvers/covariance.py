@@ -224,13 +224,17 @@ class ScatterFold(Fold[Summary]):
         """In the type of the shift. Sparse rows are multiplied only when they are taken."""
         shifted = self._scratch.subtract(tile.values, shift)
         if sparse.issparse(shifted):
-            sums = column_sums(shifted), column_squares(shifted)
-            return moments_about(tile, shift, *sums), shifted
+            sums, squares = column_sums(shifted), column_squares(shifted)
+            return moments_about(tile, shift, sums, squares), shifted
         scatter = gram(shifted)
         squares = to_host(scatter.diagonal()).astype(np.float64)
-        if shift.dtype == np.float32 and self._request.standardize:
-            squares = column_squares(shifted)  # an error in the scales would pass to every variance
-        return moments_about(tile, shift, column_sums(shifted), squares), scatter
+        sums = column_sums(shifted)
+        # An error in the scales would pass to every variance.
+        if shift.dtype == np.float32 and self._request.distribution:
+            sums = shifted.sum(axis=0, dtype=np.float64)
+        elif shift.dtype == np.float32 and self._request.standardize:
+            squares = column_squares(shifted)
+        return moments_about(tile, shift, sums, squares), scatter
 
     def result(self) -> Summary | None:
         if self._moments is None:

@@ -55,7 +55,9 @@ def to_root(
 ) -> xr.Dataset:
     """What users look at. A stream that has not been decomposed has only its weights."""
     groups = _group_labels(layout.grouping)
-    names = (*_PER_FEATURE, "patterns", *(_OF_BASELINE if layout.grouping else ()))
+    names = [*_PER_FEATURE, "patterns", *(_OF_BASELINE if layout.grouping else ())]
+    if fitted.request.missing == "mean":
+        names.append("gap_value")
     taken = {_stored_name(layout.kind, field, name) for field in layout.fields for name in names}
     taken |= {*_PER_COMPONENT, COMPONENT, "scores", *groups, *([_GROUP] if layout.grouping else [])}
     if scores is not None:
@@ -183,12 +185,14 @@ def _feature_variables(fitted: Fitted, layout: Layout) -> dict[Hashable, xr.Vari
         live = (model.components[:, own.columns], own.mean, own.scale, own.weights)
         arrays = dict(zip(_PER_FEATURE, map(own.full_width, live), strict=True))
         arrays |= {"center": fitted.center, "patterns": model.patterns}
+        if own.gap_values is not None:
+            arrays["gap_value"] = own.full_width(own.gap_values)
     if baseline := fitted.baseline:
         arrays |= zip(_OF_BASELINE, [baseline.means, *baseline.trend], strict=False)
     variables = {}
     for name, array in arrays.items():
         for field, part in zip(layout.fields, layout.unflatten(array.copy()), strict=True):
-            attrs = _description(name, field, fitted.request.standardize, layout.grouping)
+            attrs = _description(name, field, fitted.request.standardize is True, layout.grouping)
             variables[_stored_name(layout.kind, field, name)] = xr.Variable(
                 (*_LEADING.get(name, ()), *field.dims),
                 part,
@@ -212,6 +216,7 @@ def _description(
         "components": described(f"principal components (EOFs){of}", "1"),
         "patterns": described(f"pattern{of}, per standard deviation of its score", field.units),
         "center": center | {"long_name": f"value subtracted from each feature{of}"},
+        "gap_value": center | {"long_name": f"value that a gap counts as{of}"},
         "scale": described(f"divisor of each feature{of}", field.units if standardize else "1"),
         "weights": described(f"weight of each feature{of}", "1"),
     }[name]
@@ -288,8 +293,12 @@ def _decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decom
     # Format 1 has no serial correlation, and claims a bound for the variances of filled data.
     unknown = np.full(len(components), np.nan if layout.is_xarray else 0.0)
     observed = group.attrs.get("observed", 1.0)
+    gap_values = None
+    if _stored_name(layout.kind, layout.fields[0], "gap_value") in root.data_vars:
+        gap_values = _flat(root, layout, "gap_value")[columns]
+    n_samples = root.attrs["n_samples"]
     return Decomposition(
-        Preprocessing(root.attrs["n_samples"], layout.size, columns, mean, scale, weights),
+        Preprocessing(n_samples, layout.size, columns, mean, scale, weights, gap_values=gap_values),
         axes=components if rotation is None else np.linalg.solve(rotation, components),
         variances=group["principal_variance"].to_numpy(),
         empty=group["empty"].to_numpy(),

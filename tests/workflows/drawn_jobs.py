@@ -80,6 +80,8 @@ class Data:
     """Samples by features, with NaN where there is none."""
     whole: np.ndarray = dataclasses.field(repr=False)
     """The same without the scattered gaps."""
+    unit: float = 1.0
+    """What the values have been multiplied by."""
 
     @property
     def shape(self):
@@ -98,6 +100,22 @@ class Data:
         gaps = (random.random(self.values.shape) < share) & features
         gaps[:24] = False
         return dataclasses.replace(self, values=np.where(gaps, np.nan, self.values))
+
+    def as_counts(self):
+        """With no value below 0."""
+        least = np.nanmin(self.whole)
+        values, whole = ((own - least).clip(max=126) for own in (self.values, self.whole))
+        return dataclasses.replace(self, values=values, whole=whole)
+
+    def as_dosages(self):
+        """Between 0 and 2. A constant feature becomes a fixed site."""
+        least, unit = np.nanmin(self.whole), 2 / (np.nanmax(self.whole) - np.nanmin(self.whole))
+        varies = np.fmax.reduce(self.whole) > np.fmin.reduce(self.whole)
+        values, whole = (
+            ((own - least) * unit * varies).astype(self.dtype).astype(float).clip(max=2)
+            for own in (self.values, self.whole)
+        )
+        return dataclasses.replace(self, values=values, whole=whole, unit=unit)
 
     def given(self, folder):
         """The container. Its files go into the folder, which must be new."""
@@ -275,13 +293,18 @@ def draw_time_options(random):
     return options
 
 
-def draw_scaling(random, data):
-    """Options that scale the features, and the weight of each feature that they mean."""
+def draw_scaling(random, data, others):
+    """Data that suits them, options that scale the features, and the weights that those mean."""
     options = {
         "center": bool(random.random() < 0.8),
         "standardize": bool(random.random() < 0.4),
         "whiten": bool(random.random() < 0.3),
     }
+    has_anomalies = others.keys() & {"anomalies", "base_period", "detrend"}
+    if not has_anomalies and random.random() < 0.4:
+        is_float = np.dtype(data.dtype).kind == "f"
+        options["standardize"] = one_of(random, "poisson", "binomial") if is_float else "poisson"
+        data = data.as_dosages() if is_float else data.as_counts()
     weights = np.ones(data.values.shape[1])
     way = one_of(random, "none", "given", "coslat")
     if way == "given":
@@ -291,7 +314,7 @@ def draw_scaling(random, data):
     if way == "coslat" and data.container in FIELDS and "Dataset" not in data.container:
         weights = np.repeat(np.sqrt(np.cos(np.deg2rad(data.latitudes))), data.shape[2])
         options["weights"] = "coslat"
-    return options, weights
+    return data, options, weights
 
 
 def draw_sample_weights(random, n):

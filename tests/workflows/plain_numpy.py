@@ -8,17 +8,26 @@ def baseline_of(values, dates, weights, options):
     baseline = np.zeros_like(values)
     if not any(options.get(name) for name in ("anomalies", "base_period", "detrend")):
         return baseline
-    groups = {"month": dates.month, "season": dates.month % 12 // 3, None: 0 * dates.month}
-    group = groups[options.get("anomalies")]
-    counted = (weights > 0) & in_base_period(dates, options)
+    groups = {"month": dates.month, "season": dates.month % 12 // 3}
+    group = groups.get(options.get("anomalies"), 0 * dates.month)
+    in_base = weights * in_base_period(dates, options)
     for label in np.unique(group):
-        rows = counted & (group == label)
-        baseline[group == label] = mean_of(values[rows], weights[rows])
+        baseline[group == label] = mean_of(values, in_base * (group == label))
     if options.get("detrend"):
         line = np.vander((dates - dates[0]).days.to_numpy(float), 2)
-        rows, roots = weights > 0, np.sqrt(weights[weights > 0, None])
-        baseline += line @ np.linalg.pinv(roots * line[rows]) @ (roots * (values - baseline)[rows])
+        baseline += least_squares(line, values - baseline, weights)
     return baseline
+
+
+def least_squares(design, values, weights):
+    """The best fit to each feature's observed values, at every sample."""
+    fitted = np.empty_like(values)
+    for feature, own in enumerate(values.T):
+        rows = (weights > 0) & ~np.isnan(own)
+        roots = np.sqrt(weights[rows])
+        coefficients = np.linalg.pinv(roots[:, None] * design[rows]) @ (roots * own[rows])
+        fitted[:, feature] = design @ coefficients
+    return fitted
 
 
 def in_base_period(dates, options):
@@ -28,27 +37,38 @@ def in_base_period(dates, options):
 
 
 def mean_of(values, weights):
-    """Exact for a constant feature."""
-    return values[0] + np.average(values - values[0], axis=0, weights=weights)
+    """Of the observed values. It is exact for a constant feature."""
+    values, weights = values[weights > 0], weights[weights > 0]
+    largest = np.fmax.reduce(values)
+    return largest + weights @ np.nan_to_num(values - largest) / (weights @ ~np.isnan(values))
 
 
 class Preprocessed:
     """The matrix that is decomposed, and the way to it and back.
 
-    The samples of ``sample_weights`` above 0 are fitted. Features with a gap in those are masked.
+    The samples of ``sample_weights`` above 0 are fitted. Features with a gap in those are masked,
+    unless gaps count as the mean.
     """
 
     def __init__(self, values, dates, options, weights, sample_weights):
         self.missing = options["missing"]
         self.fitted = sample_weights > 0
         self.live = ~np.isnan(values[self.fitted]).any(axis=0)
+        if self.missing == "mean":
+            self.live = ~np.isnan(values[self.fitted]).all(axis=0)
         values = values[:, self.live]
         self.baseline = baseline_of(values, dates, sample_weights, options)
 
         anomalies, own = (values - self.baseline)[self.fitted], sample_weights[self.fitted]
         self.row_weights = own / (own.sum() - own @ own / own.sum())
         self.mean = mean_of(anomalies, own)
+        self.observed_mean = self.mean.copy()
+        anomalies = np.where(np.isnan(anomalies), self.mean, anomalies)
         spread = np.sqrt(self.row_weights @ (anomalies - self.mean) ** 2)
+        if options["standardize"] == "binomial":
+            spread = np.sqrt(2 * (self.mean / 2) * (1 - self.mean / 2))
+        if options["standardize"] == "poisson":
+            spread = np.sqrt(self.mean)
         self.scale = np.ones(len(spread))
         if options["standardize"]:
             self.scale[spread > 0] = spread[spread > 0]
@@ -97,6 +117,10 @@ class Preprocessed:
         return np.where(gaps, self.denoised(completed, axes), values)
 
     def _coordinates(self, values, axes):
+        if self.missing == "mean":
+            rows, at_gaps = self.forward(values), (self.observed_mean - self.mean) * self.factor
+            is_empty = np.isnan(rows).all(axis=1, keepdims=True)
+            return np.where(np.isnan(rows) & ~is_empty, at_gaps, rows) @ axes.T
         if self.missing == "drop_samples":
             return self.forward(values) @ axes.T
         return self.forward(values)[:, self.factor > 0] @ axes[:, self.factor > 0].T

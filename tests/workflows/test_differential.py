@@ -66,7 +66,7 @@ def counted_weights(data, options, sample_weight=None):
 
 def with_gaps_to_treat(random, data, options):
     """Sometimes with a few features that have gaps, and a way to treat those in the options."""
-    options["missing"] = one_of(random, "mask", "mask", "drop", "drop_samples")
+    options["missing"] = one_of(random, "mask", "mask", "drop", "drop_samples", "mean")
     if options["missing"] == "mask" or not drawn.can_have_gaps(data):
         return data
     p = data.values.shape[1]
@@ -108,7 +108,7 @@ def test_pca(random, tmp_path):
     options = drawn.draw_time_options(random)
     data = drawn.draw_data(random, drawn.draw_modes(random), seasonal=bool(options))
     data = with_gaps_to_treat(random, data, options)
-    scaling, weights = drawn.draw_scaling(random, data)
+    data, scaling, weights = drawn.draw_scaling(random, data, options)
     options |= scaling | {"solver": one_of(random, "auto", *SOLVERS)}
     n_components = one_of(random, 1, 3, 6, 0.6, 0.9)
     sample_weight = drawn.draw_sample_weights(random, len(data.values))
@@ -151,7 +151,7 @@ def test_filling_gaps(random, tmp_path):
     options |= {"missing": "impute", "solver": one_of(random, "auto", *SOLVERS)}
     if drawn.can_have_gaps(data):
         data = data.with_gaps(random, True, 0.15)
-    scaling, weights = drawn.draw_scaling(random, data)
+    data, scaling, weights = drawn.draw_scaling(random, data, options)
     options |= scaling
     sample_weight = drawn.draw_sample_weights(random, len(data.values))
     print(data, options, sample_weight)
@@ -168,7 +168,7 @@ def test_filling_gaps(random, tmp_path):
     assert_array_equal(filled[~gaps], data.values[~gaps])
     errors = (filled - data.whole)[gaps & ~np.isnan(filled) & (weights > 0)]
     # Means alone would be off by 11, and a few features and years leave more than the noise.
-    assert errors @ errors <= len(errors) * (3.5 * drawn.NOISE) ** 2
+    assert errors @ errors <= len(errors) * (3.5 * drawn.NOISE * data.unit) ** 2
 
     loaded, stored = saved_and_loaded(random, model, tmp_path, X)
     assert_close(stored["scores"], scores, data)
@@ -183,8 +183,9 @@ def test_mca(random, tmp_path):
     for _ in "XY":
         own = dict(one_of(random, shared, shared, {}))
         data = drawn.draw_data(random, modes, seasonal=bool(own))
-        fields.append(with_gaps_to_treat(random, data, own))
-        scaling, own_weights = drawn.draw_scaling(random, data)
+        data = with_gaps_to_treat(random, data, own)
+        data, scaling, own_weights = drawn.draw_scaling(random, data, own)
+        fields.append(data)
         options.append(own | scaling)
         weights.append(own_weights)
     defaults = MCA().get_params()

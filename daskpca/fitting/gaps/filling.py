@@ -18,6 +18,7 @@ from daskpca.fitting.gaps.em import EM, State, with_scale
 from daskpca.fitting.gaps.hiding import Hiding
 from daskpca.fitting.gaps.predictor import Filler, Predictor
 from daskpca.fitting.gaps.validation import Validation, cross_validated
+from daskpca.model import counts
 from daskpca.model.baseline import Anomalies, Baseline, Timing
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete, restored, understatement
@@ -111,6 +112,35 @@ def fill_gaps(raw: Reader, problem: Problem, strategy: Strategy, solver_passes: 
     if seen is None or not seen.n:
         return Filling(first)
 
+    if request.distribution:
+        return _fill_counts(raw, problem, strategy, solver_passes, seen)
+    return _fill(raw, problem, strategy, solver_passes, seen, first)
+
+
+def _fill_counts(
+    raw: Reader, problem: Problem, strategy: Strategy, solver_passes: int, seen: Observed
+) -> Filling:
+    """The scales of counts follow from their observed means, so EM takes them as weights."""
+    assert problem.request.distribution is not None
+    spread = np.sqrt(counts.variance_of(problem.request.distribution, seen.means))
+    scale = np.where(spread > 0, spread, 1)
+    weighted = dataclasses.replace(problem, request=with_scale(problem.request, scale, spread > 0))
+    filling = _fill(raw, weighted, strategy, solver_passes, seen, None)
+    if filling.model is None:
+        return filling
+    return filling._replace(scale=scale, constants=np.where(spread > 0, np.nan, seen.means))
+
+
+def _fill(
+    raw: Reader,
+    problem: Problem,
+    strategy: Strategy,
+    solver_passes: int,
+    seen: Observed,
+    first: Baseline | None,
+) -> Filling:
+    """``seen`` is of the observed values, less the ``first`` baseline."""
+    request, timing = problem.request, problem.timing
     spare = solver_passes + (strategy.by_feature + bool(timing)) * raw.passes_per_read()
     em = EM(raw, problem, strategy, seen, np.flatnonzero(seen.counts), spare)
     state = State(request.k or FIRST_GUESS, first, seen.scale if request.standardize else None)

@@ -62,8 +62,8 @@ def _rows_of(values: Array, rows: np.ndarray) -> Array:
 
 
 def none_is_whole() -> ValueError:
-    template = "Every sample has a gap, so {} leaves none. Use {} or {}."
-    ways = (Option("missing", way) for way in ("drop_samples", "drop", "impute"))
+    template = "Every sample has a gap, so {} leaves none. Use {}, {} or {}."
+    ways = (Option("missing", way) for way in ("drop_samples", "drop", "mean", "impute"))
     return ValueError(Message.filled(template, *ways))
 
 
@@ -186,8 +186,7 @@ class CensusFold(Fold[Census]):
             present = ~to_host(namespace(part.values).isnan(part.values))
             live[part.columns] |= present.any(axis=0)
             for own, field in zip(counts, self._fields, strict=True):
-                inside = (part.columns >= field.start) & (part.columns < field.stop)
-                own[part.rows] += present[:, as_slice(np.flatnonzero(inside))].sum(axis=1)
+                own[part.rows] += part.with_values(present).within(field).values.sum(axis=1)
 
     def merge(self, first: Census, second: Census) -> Census:
         return Census(first.live | second.live, first.counts + second.counts)

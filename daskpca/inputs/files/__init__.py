@@ -27,7 +27,7 @@ _TABLES = {"Parquet", "CSV", "AnnData"}
 
 
 class Opening(NamedTuple):
-    """What to take from files, and how. Each field is the parameter of ``daskpca.open``."""
+    """What to take from files, and how. All but the last are the parameters of ``daskpca.open``."""
 
     variables: Sequence[Hashable] = ()
     """If none is chosen, the obvious ones."""
@@ -38,6 +38,8 @@ class Opening(NamedTuple):
     keep: Sequence[str] = ()
     csv_options: Mapping[str, Any] | None = None
     layer: str | None = None
+    may_lack: bool = False
+    """Whether to pass over variables that no source has, as for a model that fills gaps."""
 
 
 def open_sources(
@@ -62,6 +64,8 @@ def open_sources(
         roots = datasets.open_datasets(sources, how.variables)
         opened, names = groups.with_subgroups(sources, roots, how.variables)
         nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)
+        if how.may_lack:
+            names = [name for name in names if any(name in own for _, own in opened)] or names
         outside = how.valid_range or "refuse"
         return open_fields(
             opened, [] if nameless else names, how.sample_dims, outside, how.concat_dim, selection
@@ -124,7 +128,7 @@ def _require_one_kind_of_table(kinds: set[formats.Format]) -> None:
 def _open_table(sources: list[Found], how: Opening) -> Any:
     for name in ("sample_dims", "concat_dim"):
         _refuse(how, name, "The samples of a table are its rows.")
-    columns = Columns.of(how.variables, how.keep)
+    columns = Columns.of(how.variables, how.keep)._replace(may_lack=how.may_lack)
     if sources[0].kind == "AnnData":
         return open_cells(sources, columns, how.layer)
     if sources[0].kind == "CSV":

@@ -81,6 +81,32 @@ def shared_positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:
     return positions(dataclasses.replace(grid, coords=grid.coords.drop_vars(uncarried)), other, who)
 
 
+def points_in(grid: Grid, other: Grid) -> dict[Hashable, np.ndarray]:
+    """For each dimension along which another grid lacks some labels, the places of the rest."""
+    other, found = other.named_like(grid), {}
+    for dims, names in grid.label_groups(other):
+        if len(dims) > 1 or not all(_lies_along(other, name, dims) for name in names):
+            continue
+        (dim,) = dims
+        own, given = ({dim: each.sizes[dim]} for each in (grid, other))
+        labels = [_Labels.of(grid.coords[n], other.coords[n], own, Sides(), given) for n in names]
+        own_ranks, given_ranks = zip(*(label.ranks() for label in labels), strict=True)
+        is_there = pd.MultiIndex.from_arrays(own_ranks).isin(pd.MultiIndex.from_arrays(given_ranks))
+        if not is_there.any():
+            has, wanted = (each.coords[names[0]].to_numpy()[0] for each in (other, grid))
+            raise OtherGridError(
+                f"The data's {names[0]!r} has none of the model's labels. It starts with {has}, "
+                f"and the model's with {wanted}. Label it as the model does, or regrid it."
+            )
+        if not is_there.all():
+            found[dim] = np.flatnonzero(is_there)
+    return found
+
+
+def _lies_along(grid: Grid, name: Hashable, dims: tuple[Hashable, ...]) -> bool:
+    return name in grid.coords and grid.coords[name].dims == dims and grid.size > 0
+
+
 def _require_same_mapping(grid: Grid, other: Grid, who: Sides) -> None:
     if found := mappings.difference(grid.mapping, other.mapping):
         key, own, given = found
@@ -121,7 +147,14 @@ class _Labels(NamedTuple):
     shown: np.ndarray
 
     @classmethod
-    def of(cls, own: xr.DataArray, other: xr.DataArray, sizes: dict, who: Sides) -> "_Labels":
+    def of(
+        cls,
+        own: xr.DataArray,
+        other: xr.DataArray,
+        sizes: dict,
+        who: Sides,
+        other_sizes: dict | None = None,
+    ) -> "_Labels":
         circular = geography.is_longitude(own) or geography.is_longitude(other)
         is_angle = geography.is_geographic(own) or geography.is_geographic(other)
         if is_angle and {own.dtype.kind, other.dtype.kind} <= set("iuf"):
@@ -130,29 +163,29 @@ class _Labels(NamedTuple):
             wanted, given = (str(coord.attrs.get("units", "")) for coord in (own, other))
             if not units.same(given, wanted):
                 raise who.another_grid(f"its {own.name!r} is in {given!r}, and not in {wanted!r}")
-        first, second = at_each_point(own, sizes), at_each_point(other, sizes)
+        first, second = at_each_point(own, sizes), at_each_point(other, other_sizes or sizes)
         kinds = {first.dtype.kind, second.dtype.kind}
         if not (kinds <= set("iuf") and "f" in kinds):
             return cls(own.name, *_codes(first, second), np.zeros(len(first)), second)
-        numbers = np.array([first, second], dtype=np.float64)
+        numbers, own_numbers = np.concatenate([first, second], dtype=float), first.astype(float)
         # Enough for labels that went through float32, yet never a good part of a step.
-        largest = 360 if circular else np.abs(numbers[0][np.isfinite(numbers[0])]).max(initial=0)
+        largest = 360 if circular else np.abs(own_numbers[np.isfinite(own_numbers)]).max(initial=0)
         tolerance = np.full(len(first), 2 * EPS32 * largest)
         if own.name in own.dims or not is_angle:  # else points may nearly coincide
-            tolerance = np.fmin(tolerance, _steps(numbers[0]) / 4)
+            tolerance = np.fmin(tolerance, _steps(own_numbers) / 4)
         numbers = np.nan_to_num((numbers + _SEAM) % 360 if circular else numbers, nan=_NO_LABEL)
-        return cls(own.name, numbers[0], numbers[1], tolerance, second)
+        return cls(own.name, numbers[: len(first)], numbers[len(first) :], tolerance, second)
 
     def differ(self, places: np.ndarray) -> np.ndarray:
         return np.abs(self.own[places] - self.other) > self.tolerance[places]
 
-    def ranks(self) -> np.ndarray:
+    def ranks(self) -> list[np.ndarray]:
         """Of both grids' labels, those within the tolerance sharing one."""
         values, inverse = np.unique(np.concatenate([self.own, self.other]), return_inverse=True)
         reach = np.zeros(len(values))
         reach[inverse[: len(self.own)]] = self.tolerance
         apart = np.diff(values) > np.maximum(reach[:-1], reach[1:])
-        return np.cumsum(np.append(0, apart))[inverse].reshape(2, -1)
+        return np.split(np.cumsum(np.append(0, apart))[inverse], [len(self.own)])
 
     def mismatch(self, places: np.ndarray, who: Sides) -> ValueError:
         own, other = self.ranks()

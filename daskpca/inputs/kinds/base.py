@@ -16,6 +16,7 @@ from daskpca.engine import Matrix
 from daskpca.errors import BadValueError, Message, Option
 from daskpca.inputs.coords import Labelled
 from daskpca.inputs.layout import Field, Layout, Order
+from daskpca.inputs.overlap import require_half
 from daskpca.inputs.tables.columns import column_order
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.wording import Places, listing
@@ -84,7 +85,9 @@ class Input(abc.ABC):
             )
         new = cls.of(data, layout)
         if new.columns is not None and layout.columns is not None:
-            return new, column_order(new.columns, layout.columns)
+            order = column_order(new.columns, layout.columns, layout.may_lack is not None)
+            require_half(layout, order)
+            return new, order
         if new.matrix.p != layout.size:
             raise ValueError(
                 f"X has {new.matrix.p} features, but PCA is expecting {layout.size} features as "

@@ -19,7 +19,7 @@ from daskpca.inputs.kinds.base import Input, is_instance
 from daskpca.inputs.kinds.tables import TableInput
 from daskpca.inputs.layout import Layout
 from daskpca.inputs.tables.cell_matrices import KEEP, LAYER, source_of_matrix
-from daskpca.inputs.tables.columns import find_columns
+from daskpca.inputs.tables.columns import find_columns, wanted_places
 from daskpca.inputs.wording import listing, number_type
 from daskpca.numerics.arrays import Array, densify
 
@@ -55,7 +55,8 @@ class CellInput(TableInput):
         names = pd.Index(adata.var_names)
         chosen = np.arange(len(names)) if genes.mask is None else np.flatnonzero(genes.mask)
         if like and like.columns is not None and not names[chosen].equals(like.columns):
-            chosen = np.sort(find_columns(names, like.columns, "The data"))
+            wanted = wanted_places(names, like.columns, like.may_lack is not None)
+            chosen = np.sort(find_columns(names, like.columns[wanted], "The data"))
         source = source_of_matrix(values).with_columns(chosen)
         matrix = Matrix.of([source], lazy=isinstance(values, da.Array))
         layout = _layout(names[chosen], genes.layer or adata.uns.get(LAYER))

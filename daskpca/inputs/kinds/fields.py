@@ -29,6 +29,7 @@ from daskpca.inputs.grids.grid import are_mapped, grid_coords
 from daskpca.inputs.grids.matching import feature_order
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, named_components
 from daskpca.inputs.layout import Field, Kind, Layout, Order
+from daskpca.inputs.overlap import Overlap, require_half
 from daskpca.inputs.storage import lost_fills, stored
 from daskpca.inputs.time import neighbours
 from daskpca.inputs.time.axis import SampleAxis
@@ -71,8 +72,16 @@ class FieldInput(Input):
     def match(cls, data: Labelled, layout: Layout) -> tuple[Input, Order]:
         if not layout.is_xarray:
             return super().match(data, layout)
-        new = cls._of_selection(variables.like(data, layout), data)
-        return new, feature_order(layout, new.layout)
+        overlap = None
+        if layout.may_lack is not None:
+            overlap = Overlap.of(variables.prepared(data, layout.variables), layout)
+        shared = layout if overlap is None else overlap.layout
+        new = cls._of_selection(variables.like(data, shared), data)
+        order = feature_order(shared, new.layout)
+        if overlap is not None:
+            order = overlap.in_model(order)
+            require_half(layout, order)
+        return new, order
 
     @classmethod
     def _of_selection(cls, selection: Selection, given: Labelled) -> Input:

@@ -122,7 +122,8 @@ def chosen_columns(table: Any, like: Layout | None) -> Any:
         if not vectors.may_hold_vectors(table.dtype):
             require_matrix(("n",))
         table = table.to_frame()
-    table = select_columns(table, like.table_columns if like else None)
+    if like is not None:
+        table = select_columns(table, like.table_columns, like.may_lack is not None)
     if table.columns.empty:
         raise ValueError("The table has no columns. Check the selection.")
     return table

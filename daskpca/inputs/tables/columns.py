@@ -70,24 +70,35 @@ def table_like(
     return pd.DataFrame(columns, index)
 
 
-def select_columns(table: Any, columns: pd.Index | None) -> Any:
+def select_columns(table: Any, columns: pd.Index | None, may_lack: bool = False) -> Any:
     """The table with only these columns, in its own order. None takes them all."""
     if columns is None or table.columns.equals(columns):
         return table
-    return table.iloc[:, sorted(find_columns(table.columns, columns, "The data").tolist())]
+    wanted = columns[wanted_places(table.columns, columns, may_lack)]
+    return table.iloc[:, sorted(find_columns(table.columns, wanted, "The data").tolist())]
 
 
-def column_order(given: pd.Index, columns: pd.Index) -> Order:
-    """For each given column, which of the model's it is; None if they are in its order."""
+def wanted_places(given: pd.Index, columns: pd.Index, may_lack: bool) -> np.ndarray:
+    """The places of the columns to look for: all or, where data may lack some, those it has."""
+    if may_lack:
+        present = np.flatnonzero(columns.to_flat_index().isin(given.to_flat_index()))
+        if len(present):
+            return present
+    return np.arange(len(columns))
+
+
+def column_order(given: pd.Index, columns: pd.Index, may_lack: bool = False) -> Order:
+    """For each given column, which of the model's it is; None if it has all, in order."""
     if given.equals(columns):
         return None
-    found = find_columns(given, columns, "The data")
-    if len(given) > len(columns):
+    wanted = wanted_places(given, columns, may_lack)
+    found = find_columns(given, columns[wanted], "The data")
+    if len(given) > len(wanted):
         raise ValueError(
             f"The data has {listing(given.delete(found))} beyond the model's columns. "
             "Leave them out."
         )
-    return np.argsort(found)
+    return wanted[np.argsort(found)]
 
 
 def by_column(values: pd.Series, columns: pd.Index, who: str) -> np.ndarray:

@@ -26,7 +26,7 @@ def open_cells(sources: Sequence[Found], columns: Columns, layer: str | None) ->
     """
     anndata = require("anndata", "anndata")
     files = [_File.of(source, columns.keep) for source in sources]
-    genes = _chosen_genes(files, columns.fitted)
+    genes = _chosen_genes(files, columns.among(files[0].genes))
     places = [file.places_of(genes) for file in files]
     shared = [name for name in files[0].matrices if all(name in file.matrices for file in files)]
     if layer is not None or not shared:

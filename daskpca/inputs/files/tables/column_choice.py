@@ -1,6 +1,6 @@
 """Which columns of tables in files are fitted, and which are kept as the labels of the rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 from daskpca.errors import Message, Option
@@ -14,6 +14,8 @@ class Columns(NamedTuple):
     fitted: Sequence[str]
     """If there are none, all those that are not kept are meant."""
     keep: Sequence[str]
+    may_lack: bool = False
+    """Whether to pass over the fitted ones that no file has."""
 
     @classmethod
     def of(cls, fitted: Sequence[Hashable], keep: Sequence[Hashable]) -> "Columns":
@@ -29,10 +31,15 @@ class Columns(NamedTuple):
         """All that must be read."""
         return [*self.fitted, *self.keep]
 
+    def among(self, present: Container[str]) -> list[str]:
+        """The fitted columns to look for, given those that there are."""
+        found = [name for name in self.fitted if name in present]
+        return found if self.may_lack and found else list(self.fitted)
+
     def named(self, files: Sequence[Location], present: Sequence[Sequence[str]]) -> "Columns":
         """The choice with every fitted column named, given the columns ``present`` in each file."""
         every = dict.fromkeys(name for names in present for name in names if name not in self.keep)
-        own = self._replace(fitted=list(self.fitted or every))
+        own = self._replace(fitted=self.among(every) or list(every))
         for file, names in zip(files, present, strict=True):
             known = set(names)
             lacking = [name for name in own.stored if name not in known]

@@ -1,0 +1,176 @@
+"""Puts each feature's observed mean in its gaps, for ``missing="mean"``."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from daskpca.engine import Reader
+from daskpca.fitting.dropping import OnlyColumns
+from daskpca.numerics.arrays import (
+    Array,
+    all_finite,
+    as_slice,
+    converted,
+    namespace,
+    to_device_of,
+    to_host,
+)
+from daskpca.numerics.comoments import nonzero
+from daskpca.numerics.fold import Fold
+from daskpca.numerics.tiles import Tile, dense_tiles
+from daskpca.numerics.weighing import OnlyRows
+
+
+class Means(NamedTuple):
+    """Of each feature's observed values."""
+
+    means: np.ndarray
+    counts: np.ndarray
+    masses: np.ndarray
+    """The sums of their samples' weights."""
+    samples: np.ndarray
+    """After a pass by feature, which samples have any data. After one by rows, just how many."""
+
+    @property
+    def n(self) -> int:
+        return int(self.samples.sum())
+
+    def share_of_gaps(self, columns: range) -> float:
+        """Among the values of the samples, and of these features, that have any."""
+        counts = self.counts[columns.start : columns.stop]
+        return float(1 - counts.sum() / max(self.n * np.count_nonzero(counts), 1))
+
+
+class MeansFold(Fold[Means]):
+    """The mean of values that are all equal is exact."""
+
+    name, in_cache = "means", True
+
+    def __init__(
+        self, previous: Means | None, shape: tuple[int, int], weights: np.ndarray | None
+    ) -> None:
+        (n, p), self._weights = shape, weights
+        samples = np.zeros(n, dtype=bool) if self.by_feature else np.zeros(1, dtype=int)
+        self.summary = Means(np.zeros(p), np.zeros(p, dtype=int), np.zeros(p), samples)
+        if previous is not None:
+            self.absorb(previous)
+
+    def add(self, tile: Tile) -> None:
+        for part in dense_tiles(tile, self.by_feature):
+            self._add(part)
+
+    def _add(self, tile: Tile) -> None:
+        assert self.summary is not None
+        means, counts, masses, samples = self.summary
+        weights = None if self._weights is None else self._weights[tile.rows]
+        own, places = _means_of(tile, weights), as_slice(tile.columns)
+        counts[places] += own.counts
+        masses[places] += own.masses
+        means[places] += (own.means - means[places]) * (own.masses / nonzero(masses[places]))
+        if self.by_feature:
+            samples[tile.rows] |= own.samples
+        else:
+            samples += own.n
+
+    def merge(self, first: Means, second: Means) -> Means:
+        masses = first.masses + second.masses
+        means = first.means + (second.means - first.means) * (second.masses / nonzero(masses))
+        return Means(means, first.counts + second.counts, masses, first.samples + second.samples)
+
+
+class ColumnMeansFold(MeansFold):
+    by_feature = True
+
+
+def find_means(reader: Reader, weights: np.ndarray | None, by_feature: bool) -> Means:
+    matrix, fold = reader.matrix, ColumnMeansFold if by_feature else MeansFold
+    found = reader.read(fold, (matrix.nominal_n, matrix.p), weights)
+    assert found is not None
+    return found
+
+
+def _means_of(tile: Tile, weights: np.ndarray | None) -> Means:
+    """Of a dense tile."""
+    tile.require_no_infinity()
+    values, xp = tile.values, namespace(tile.values)
+    gaps = xp.isnan(values)
+    counts = len(values) - to_host(gaps.sum(axis=0))
+    first = values[gaps.argmin(axis=0), xp.arange(values.shape[1])].astype(np.float64)
+    departures = converted(values, np.float64)
+    departures -= first
+    xp.copyto(departures, 0, where=gaps)
+    if weights is None:
+        masses, sums = counts, departures.sum(axis=0)
+    else:
+        weights = to_device_of(values, weights)
+        masses, sums = to_host(weights @ ~gaps), weights @ departures
+    means = np.nan_to_num(to_host(first)) + to_host(sums) / nonzero(masses)
+    return Means(means, counts, masses, ~to_host(gaps.all(axis=1)))
+
+
+@dataclass(frozen=True, eq=False)
+class MeansInGaps:
+    """A stage that fills the gaps of each column whose mean is not NaN."""
+
+    means: np.ndarray
+    by_feature: bool
+    finds_empty_rows: bool
+    """Whether it must leave out the rows without any value, for which they must be whole."""
+    dtype: DTypeLike = np.float64
+
+    def in_float32(self) -> "MeansInGaps":
+        return dataclasses.replace(self, dtype=np.float32)
+
+    def __call__(self, tile: Tile) -> Iterator[Tile]:
+        if sparse.issparse(tile.values) and all_finite(tile.values):
+            yield tile
+            return
+        for part in dense_tiles(tile, self.by_feature):
+            gaps = namespace(part.values).isnan(part.values)
+            if self.finds_empty_rows and not (present := ~to_host(gaps.all(axis=1))).all():
+                part, gaps = part.take(present), gaps[present]
+            if len(part.rows):
+                yield self._filled(part, gaps)
+
+    def _filled(self, tile: Tile, gaps: Array) -> Tile:
+        means = self.means[as_slice(tile.columns)]
+        values = converted(tile.values, self.dtype)
+        namespace(values).copyto(values, to_device_of(values, means, self.dtype), where=gaps)
+        return Tile(values, tile.rows, tile.columns, complete=not np.isnan(means).any())
+
+
+class MeanFilling(NamedTuple):
+    """The observed means, and how to fill data with them."""
+
+    found: Means
+    columns: np.ndarray
+    """Which features are filled."""
+    n_rows: int | None
+    """With those that have no data, if that is known."""
+
+    @classmethod
+    def of(
+        cls, reader: Reader, columns: np.ndarray, weights: np.ndarray | None, by_feature: bool
+    ) -> "MeanFilling":
+        """This takes a pass."""
+        return cls(find_means(reader, weights, by_feature), columns, reader.matrix.n)
+
+    @property
+    def needs_whole_rows(self) -> bool:
+        """Whether some samples may have no data, and it is not known which."""
+        return self.found.samples.dtype != bool and self.found.n != self.n_rows
+
+    def applied_to(self, reader: Reader, by_feature: bool) -> Reader:
+        found, live = self.found, self.found.counts > 0
+        if not live.all():
+            reader = reader.with_stage(OnlyColumns(live))
+        if found.samples.dtype == bool and not found.samples.all():
+            reader = reader.with_stage(OnlyRows(found.samples))
+        means = np.where(self.columns, found.means, np.nan)
+        stage = MeansInGaps(means, by_feature, self.needs_whole_rows)
+        return reader.with_stage(stage, stage.in_float32())
