@@ -248,10 +248,11 @@ class Estimator(Saved):
 
         ``checkpointing`` has the parameters that name it, which for a ``step`` are another fit's.
         """
-        parameters.check(self._parameters)
+        own = self._parameters
+        parameters.check(own)
         X = kind_of(X).held(X) if with_scores else X
         data = self._read(X)
-        data = data.with_known_rows() if parameters.wants_anomalies(self._parameters) else data
+        data = data.with_known_rows() if parameters.wants_anomalies(own) else data
         data, samples = weighed(data, sample_weight)
         if samples.weights is not None and not samples.unit:
             raise ValueError("Every sample_weight is zero. Give some samples a weight above zero.")

@@ -86,7 +86,8 @@ class Estimate:
 
     @property
     def within_cap(self) -> bool:
-        return self.least_passes <= self.problem.request.max_passes
+        cap = self.problem.request.max_passes
+        return cap == math.inf or self.least_passes <= cap
 
     def _passes(self, solving: int, filling: int) -> int:
         problem = self.problem

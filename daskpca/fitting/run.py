@@ -35,7 +35,8 @@ class Run:
         )
         may_keep = journal is None or journal.may_keep
         self.estimate = estimate_of(problem, machine, may_keep)
-        log = PassLog(problem.request.max_passes, verify=self.estimate.passes > 1)
+        may_change = not problem.matrix.in_memory and self.estimate.passes > 1
+        log = PassLog(problem.request.max_passes, verify=may_change)
         if self.estimate.counts_rows:
             log.begin(1)
             problem = dataclasses.replace(problem, matrix=problem.matrix.with_known_lengths())
