@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from benchmarks import contenders as run_with
+from benchmarks import floors
 from benchmarks.data import MIDDLING, SQUARE, TALL, WIDE, Matrix, worst_error
 from benchmarks.fields import NETCDF, Daily
 from benchmarks.measure import Measurement, interleaved, print_table
@@ -29,8 +30,11 @@ def _of_matrix(matrix: Matrix, *others: str) -> Case:
         "scanpy": (run_with.scanpy, path),
         "dask-ml": (run_with.dask_ml, path),
         "a plain Dask read": (run_with.plain_read, path),
+        "the floor": (floors.one_gram if matrix.p < 1000 else floors.kept_and_multiplied, path),
     }
-    return Case(matrix, {name: jobs[name] for name in ("daskpca", "scikit-learn", *others)})
+    return Case(
+        matrix, {name: jobs[name] for name in ("daskpca", "the floor", "scikit-learn", *others)}
+    )
 
 
 def _of_field(field: Daily, by_xarray: bool = False) -> Case:
@@ -58,10 +62,12 @@ def cases(quick: bool) -> list[Case]:
         _of_matrix(
             TALL, "scanpy", "dask-ml", "daskpca tsqr", "daskpca transform", "a plain Dask read"
         ),
+        _of_matrix(Matrix(300_000, 1_000, (10_000, 1_000)), "scanpy"),
         _of_matrix(MIDDLING, "scanpy"),
+        _of_matrix(Matrix(80_000, 4_000, (2_500, 4_000)), "scanpy"),
         _of_matrix(WIDE, "daskpca in 1 GB"),
         _of_matrix(SQUARE, "daskpca in 1 GB"),
-        _of_cells(Cells(Topics(400_000, 2_000, 0.1))),
+        *(_of_cells(Cells(Topics(400_000, 2_000, density))) for density in (0.02, 0.1, 0.15)),
     ]
 
 

@@ -1,6 +1,7 @@
 """Runs a contender on a local cluster, and counts what that costs the cluster."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ def cluster(workers: int, memory: str) -> Iterator[Any]:
     import distributed
 
     how = {"threads_per_worker": 1, "memory_limit": memory, "dashboard_address": None}
+    how["silence_logs"] = logging.CRITICAL  # workers complain when so many are closed at once
     with (
         distributed.LocalCluster(n_workers=workers, **how) as local,
         distributed.Client(local) as client,

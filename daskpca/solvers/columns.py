@@ -96,9 +96,12 @@ class ColumnSums(NamedTuple):
 
 
 class KnownColumns(NamedTuple):
-    """What the first pass has found, so that later ones need not measure it again."""
+    """What the first pass has found, so that later ones need not measure it again.
 
-    columns: np.ndarray
+    Every worker gets all of it, so an array whose values are all equal is cut to one.
+    """
+
+    columns: np.ndarray | range
     shift: np.ndarray
     """In the type in which to multiply."""
     offset: np.ndarray
@@ -107,17 +110,25 @@ class KnownColumns(NamedTuple):
     @classmethod
     def of(cls, centring: Centring, float32: bool) -> "KnownColumns":
         shift, offset = centring.shift_and_offset(float32)
-        factor = centring.scaling.to_unit_trace.astype(shift.dtype)
-        return cls(centring.moments.columns, shift, offset.astype(shift.dtype), factor)
+        rows = (row.astype(shift.dtype) for row in (shift, offset, centring.scaling.to_unit_trace))
+        columns = as_slice(centring.moments.columns)
+        own = range(columns.start, columns.stop) if isinstance(columns, slice) else columns
+        return cls(own, *(row[:1].copy() if (row == row[0]).all() else row for row in rows))
 
     def places(self, tile: Tile) -> np.ndarray | slice:
-        return as_slice(np.searchsorted(self.columns, tile.columns).clip(max=len(self.columns) - 1))
+        if isinstance(self.columns, range):
+            places = tile.columns - self.columns.start
+        else:
+            places = np.searchsorted(self.columns, tile.columns)
+        return as_slice(places.clip(0, len(self.columns) - 1))
 
     def scaled(self, tile: Tile, scratch: Scratch) -> ScaledColumns:
         places = self.places(tile)
-        shifted = scratch.shifted(tile.values, self.shift[places])
-        offset, factor = (to_device_of(shifted, part[places]) for part in self[2:])
-        return ScaledColumns(shifted, offset, factor)
+        shift, offset, factor = (
+            np.broadcast_to(row, len(self.columns))[places] for row in self[1:]
+        )
+        shifted = scratch.shifted(tile.values, shift)
+        return ScaledColumns(shifted, to_device_of(shifted, offset), to_device_of(shifted, factor))
 
 
 class ColumnFold(Fold[ColumnSums]):

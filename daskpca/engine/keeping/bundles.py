@@ -2,6 +2,7 @@
 
 import math
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -22,18 +23,18 @@ Change = Callable[[Tile], tuple[Array, Any]]
 
 
 class Positions(NamedTuple):
-    """Ascending positions as one bit each, to travel with."""
+    """Ascending positions as one bit each, compressed, to travel with."""
 
-    bits: np.ndarray
+    bits: bytes
 
     @classmethod
     def of(cls, positions: np.ndarray) -> "Positions":
         present = np.zeros(positions[-1] + 1, dtype=bool)
         present[positions] = True
-        return cls(np.packbits(present))
+        return cls(zlib.compress(np.packbits(present).data, level=1))
 
     def unpacked(self) -> np.ndarray:
-        return np.flatnonzero(np.unpackbits(self.bits))
+        return np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(self.bits), np.uint8)))
 
 
 class Mask(NamedTuple):
@@ -48,7 +49,7 @@ class Mask(NamedTuple):
 
     def require_same(self, other: "Mask", by_feature: bool) -> None:
         """Refuse the gap that lines with different masks have."""
-        if not np.array_equal(self.across.bits, other.across.bits):
+        if self.across != other.across:
             both = self.across.unpacked(), other.across.unpacked()
             require_same(*both, (self.line, other.line), by_feature)
 
