@@ -12,7 +12,7 @@ from numerics import planted
 
 from daskpca import PCA
 from daskpca.engine.keeping.rows import RowSumsFold
-from daskpca.fitting.baselines import GroupFold
+from daskpca.fitting.baselines import GroupFold, HarmonicFold
 from daskpca.fitting.dropping import PresenceFold
 from daskpca.fitting.gaps.expectation import ExpectationFold, Guess
 from daskpca.fitting.gaps.hiding import Hiding
@@ -35,6 +35,7 @@ X[:, 3] = X[7] = np.nan
 REQUEST = Request(np.linspace(1, 2, P), n_components=P - 1, standardize=True)
 ROWS, COLUMNS = (np.random.default_rng(0).normal(size=(3, size)) for size in (P, N))
 TIMING = Timing(np.arange(N) % 3, np.arange(N) - 20.0, np.arange(N) < 30, 3, detrend=True)
+HARMONIC = TIMING._replace(phase=np.arange(N) * 0.103 % 1, basis=np.eye(7))
 KNOWN = columns.KnownColumns(np.arange(P), np.full(P, 280.0), np.ones(P), np.linspace(1, 2, P))
 HIDING = Hiding(np.eye(P - 1, dtype=bool), np.delete(np.arange(P), 3), most_gaps=1)
 LEVEL = Level(np.zeros(P), Baseline(X[:3], np.zeros((2, P))), TIMING)
@@ -102,6 +103,7 @@ FOLDS = {
     ExpectationFold: ((GUESS,), expectation),
     ObservedFold: ((), list),
     GroupFold: ((TIMING, True), lambda sums: [sums.baseline(TIMING).values]),
+    HarmonicFold: ((HARMONIC, False), lambda sums: [sums.baseline(HARMONIC).values]),
     CollectColumns: ((first_rows,), lambda tiles: [np.hstack([tile.values for tile in tiles])]),
     CountFold: ((), list),
     MeansFold: (((N, P), np.linspace(1, 2, N)), list),

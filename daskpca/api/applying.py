@@ -76,7 +76,9 @@ class Model:
     def counts(self) -> OnlyCounts | None:
         """What refuses values that cannot be the counts of which this is a model."""
         distribution = self.fitted.request.distribution
-        return None if distribution is None or self.lenient else OnlyCounts(distribution)
+        if distribution is None or self.lenient or self.fitted.baseline_from == "nothing":
+            return None
+        return OnlyCounts(distribution)
 
     def transform(self, data: Any) -> Any:
         if self.counts is None and self._is_plain(data, self.layout.size):
@@ -173,7 +175,7 @@ class Model:
         graph = _VALUES_FOR_THE_TASKS_OF_A_CHUNK * matrix.n_chunks
         baseline = self.fitted.baseline
         # The axes, and a copy for projecting. Expanding takes as much again.
-        shared: float = 2 * k * matrix.p + (baseline.means.size if baseline else 0)
+        shared: float = 2 * k * matrix.p + (baseline.size if baseline else 0)
         if baseline:
             per_task += 3 * min(rows, rows_with_a_baseline(k, columns)) * columns
         if expands:
@@ -237,10 +239,11 @@ class Model:
         if baseline is None or grouping is None:
             return scores, patterns
         timing = grouping.timing(samples())
-        more = np.stack([timing.group, timing.time], axis=-1).reshape(*scores.shape[:-1], 2)
+        phase = np.zeros_like(timing.time) if timing.phase is None else timing.phase
+        more = np.stack([timing.group, timing.time, phase], axis=-1).reshape(*scores.shape[:-1], 3)
         return collections.with_columns(scores, more), WithBaseline(patterns, baseline)
 
-    def _projector(
+    def projector(
         self, new: Input, order: Order, quantity: Quantity, whiten: bool, impute: bool = False
     ) -> Projector:
         options: dict[str, Any] = {"order": order, "whiten": whiten, "dtype": new.matrix.dtype}
@@ -260,7 +263,7 @@ class Model:
         whiten: bool = False,
         impute: bool = False,
     ) -> tuple[Array, Machine]:
-        matrix, projector = new.matrix, self._projector(new, order, quantity, whiten, impute)
+        matrix, projector = new.matrix, self.projector(new, order, quantity, whiten, impute)
         machine = matrix.machine()
         return rowwise.project(matrix, projector, new.places, machine, alone=not impute), machine
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from zarr.abc.store import Store
 
@@ -168,6 +169,28 @@ class TwoFields(Maps, Saved):
         a pair of scores
         """
         return self.fit(X, Y).transform(X, Y)
+
+    def with_baseline(self, X: Any, Y: Any) -> Self:
+        """The same modes, with the means, seasons and trends of other data.
+
+        Parameters
+        ----------
+        X, Y : array, DataFrame, DataArray, Dataset or None
+            Each as for ``PCA.with_baseline``.
+
+        Returns
+        -------
+        A new model.
+        """
+        fields, fillers = [], []
+        for field, filler, data in zip(self._checked._fields, self._fillers, (X, Y), strict=True):
+            filler = filler and filler.with_baseline(_as_table(data))
+            filled = None if data is None else _filled(filler, _as_table(data))
+            fields.append(field.with_baseline(filled))
+            fillers.append(filler)
+        model = clone(self).set_params(**_of_both(fields, fillers))
+        model._fields, model._fillers, model._facts = fields, fillers, self._facts
+        return model
 
     def patterns(self) -> tuple[Any, Any]:
         """What a mode adds to each field, in its units, per standard deviation of its score.
@@ -346,11 +369,7 @@ class TwoFields(Maps, Saved):
             ]
 
         fields, fillers = loaded("field"), loaded("filler")
-        each = [
-            (filler or field).get_params() for field, filler in zip(fields, fillers, strict=True)
-        ]
-        own = {name: pairs.as_one(each[0][name], each[1][name]) for name in pairs.EACH}
-        model = cls(**json.loads(root.attrs["parameters"]), **own)
+        model = cls(**json.loads(root.attrs["parameters"]), **_of_both(fields, fillers))
         model._fields, model._fillers, model._facts = fields, fillers, stored.facts_of(root)
         return model
 
@@ -366,6 +385,12 @@ class TwoFields(Maps, Saved):
                 "heterogeneous one."
             )
         return self._fields[sides[0]]._maps(_filled(self._fillers[sides[0]], X), None, statistics)
+
+
+def _of_both(fields: Sequence[PCA], fillers: Sequence[PCA | None]) -> dict[str, Any]:
+    """The parameters that each field has of its own, as a model of both takes them."""
+    x, y = ((filler or field).get_params() for field, filler in zip(fields, fillers, strict=True))
+    return {name: pairs.as_one(x[name], y[name]) for name in pairs.EACH}
 
 
 def _blank_filler(field: PCA) -> PCA | None:

@@ -10,7 +10,7 @@ EACH = (
     *("center", "standardize", "whiten", "weights", "sample_dims"),
     *("anomalies", "base_period", "detrend", "missing"),
 )
-_OF_THE_YEAR = {"month", "dayofyear", "season"}
+_OF_THE_YEAR = {"month", "dayofyear", "season", "harmonics"}
 
 
 def for_each(parameters: Mapping[str, Any], fields: Sequence[Any]) -> list[dict[str, Any]]:

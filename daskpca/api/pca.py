@@ -12,7 +12,7 @@ from sklearn import get_config
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 
-from daskpca.api import maps, parameters, resampling, signs
+from daskpca.api import maps, parameters, rebasing, resampling, signs
 from daskpca.api.base import Estimator, detached, weighed
 from daskpca.api.maps import Maps
 from daskpca.engine import Machine
@@ -90,7 +90,8 @@ class PCA(TransformerMixin, Maps, Estimator):
         the first of two. Of an array, the numbers of those axes.
     anomalies : name or sequence of names, optional
         First subtract the mean of each group of samples: "month", "dayofyear", "season", "hour",
-        or a coordinate along the samples. New data gets the same baseline.
+        or a coordinate along the samples. "harmonics" subtracts the mean and three annual
+        harmonics, which suit any time step. New data gets the same baseline.
     base_period : (first, last), optional
         The times over which those means are taken, both ends included; by default all.
         The scores average 0 over them.
@@ -391,7 +392,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         if model.fitted.baseline is not None:
             raise ValueError(
                 "The scores of anomalies depend on each sample's time, so no one W and b give "
-                "them. Subtract the baseline yourself, and fit a model to those anomalies."
+                "them. Subtract the baseline yourself, and use with_baseline(None).to_affine()."
             )
         affine = AffineScores(model.decomposition, model.whiten)
         return affine.matrix, -affine.mean @ affine.matrix
@@ -436,6 +437,24 @@ class PCA(TransformerMixin, Maps, Estimator):
             if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
                 raise ValueError("input_features is not equal to feature_names_in_.")
         return np.array(score_names(k), dtype=object)
+
+    def with_baseline(self, X: Any) -> Self:
+        """The same components, with the means, seasons and trend of other data, from one read.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray, Dataset or None
+            Its baseline is found as ``anomalies``, ``base_period`` and ``detrend`` now say. None is
+            for data that is anomalies already: nothing is subtracted, or added back.
+
+        Returns
+        -------
+        PCA
+            A new model.
+        """
+        if X is None:
+            return rebasing.without_baseline(self)
+        return rebasing.with_own_baseline(self, X)[0]
 
     # Interpreting a model
 

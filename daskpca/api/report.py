@@ -111,6 +111,10 @@ def _preparation(fitted: Fitted, layout: Layout) -> Iterator[str]:
         yield f"weights: {layout.weighting}"
     if layout.grouping:
         yield _baseline(layout.grouping)
+    if fitted.baseline_from == "other data":
+        yield "the baseline is that of other data than the components"
+    if fitted.baseline_from == "nothing":
+        yield "nothing is subtracted: it is for data that is anomalies already"
     if fitted.request.distribution:
         yield f"scales: {fitted.request.distribution}, from each feature's mean"
     if fitted.filled and fitted.request.missing == "mean":
@@ -135,6 +139,8 @@ def _dimensions(layout: Layout) -> Iterator[str]:
 
 def _baseline(grouping: Grouping) -> str:
     line = "anomalies from the mean"
+    if grouping.harmonics:
+        line += " and three annual harmonics"
     if grouping.by:
         line += f" of each {' and '.join(grouping.by)}"
     if period := grouping.covered or grouping.period:

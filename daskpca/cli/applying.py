@@ -1,5 +1,6 @@
 """The commands that put a stored model to work on data: transform and map."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ import xarray as xr
 import zarr
 
 from daskpca import PCA
+from daskpca.api.rebasing import with_own_baseline
 from daskpca.cli import reports
 from daskpca.cli.places import check_apart, is_same_place
 from daskpca.cli.setting import Setting, with_setting
@@ -42,6 +44,7 @@ def transform(
     denoise: bool,
     fill: bool,
     append: bool,
+    baseline: str | None,
     setting: Setting,
 ) -> None:
     """Write the scores, or the denoised or filled values, of the sources."""
@@ -49,13 +52,20 @@ def transform(
         raise click.UsageError("Give only one of --denoise and --fill.")
     if append and setting.overwrite:
         raise click.UsageError("Give only one of --append and --overwrite.")
+    if append and baseline == "own":
+        raise click.UsageError(
+            "With --baseline own, new samples change the baseline of the earlier ones, so nothing "
+            "can be appended. Write all of it again, with --overwrite."
+        )
     product = _product(denoise, fill)
     if append:
         target = _output_to_extend(output, result, sources, product, setting)
     else:
         target = setting.output(output, [result, *sources], only_scores=product == "scores")
     with stored_result(result, setting.storage_options) as (model, root):
-        target = target._replace(origin=origin_of(root, product))
+        target = target._replace(origin=origin_of(root, product, baseline))
+    if baseline == "none":
+        model = model.with_baseline(None)
     with earlier_output(target) if append else nullcontext() as earlier:
         data = _open_for(model, sources, setting)
         layout = kind_of(data).match(data, model._layout)[0].layout
@@ -63,7 +73,7 @@ def transform(
             of_all = f"{lacking:,} of the model's {model.n_features_in_:,} features"
             warnings.warn(f"The sources lack {of_all}, which count as gaps.", stacklevel=1)
         with setting.running(), model._model.within_memory(data, product != "scores"):
-            apply = getattr(model, _METHODS[product])
+            apply = functools.partial(_applied, model, product, baseline == "own")
             if earlier is None:
                 sizes = _write(target, apply(data), product, _vector_name(layout))
                 _report("Wrote", output, sizes, setting)
@@ -94,6 +104,15 @@ def map_field(
         maps = model._maps(data, scores, list(_MAPS))
         target.write(dataset := _as_dataset(maps))
     _report("Wrote", output, sizes_in(dataset), setting)
+
+
+def _applied(model: PCA, product: str, own_baseline: bool, data: Any) -> Any:
+    """The product of some data. Its scores about its own baseline take no second read."""
+    if own_baseline:
+        model, scores = with_own_baseline(model, data, with_scores=product == "scores")
+        if scores is not None:
+            return scores
+    return getattr(model, _METHODS[product])(data)
 
 
 def _open_for(model: PCA, sources: Sequence[str], setting: Setting) -> Any:

@@ -85,6 +85,11 @@ def mca(**given: Any) -> None:
 @click.option("--denoise", is_flag=True, help="Write the reconstructed data instead of scores.")
 @click.option("--fill", is_flag=True, help="Write the data with its gaps estimated instead.")
 @click.option("--append", is_flag=True, help="Add only the samples that OUTPUT does not have yet.")
+@click.option(
+    "--baseline",
+    type=click.Choice(["own", "none"]),
+    help="Instead of the model's means, seasons and trend, subtract the source's own, or nothing.",
+)
 @options.of_setting
 def transform(**given: Any) -> None:
     """Project new data on a stored model.
@@ -96,6 +101,7 @@ def transform(**given: Any) -> None:
     \b
     Examples:
       daskpca transform eof.nc 2024/*.nc index.csv
+      daskpca transform eof.nc model_run/*.nc run.csv --baseline own
       daskpca transform pca.zarr shards/ reduced.parquet/ --keep id
       daskpca transform eof.zarr s3://bucket/sst.zarr s3://bucket/index.zarr --append
       daskpca transform eof.zarr sst.zarr smooth.zarr --denoise

@@ -178,7 +178,8 @@ anomalies = click.option(
     multiple=True,
     metavar="GROUP",
     callback=_anomalies,
-    help="Subtract the mean of each month, dayofyear, season, hour, or label of a coordinate.",
+    help="Subtract the mean of each month, dayofyear, season, hour, or label of a coordinate; "
+    "or, with harmonics, a smooth annual cycle that suits any time step.",
 )
 base_period = click.option(
     "--base-period",

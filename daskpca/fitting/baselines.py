@@ -1,24 +1,32 @@
-"""One pass that finds a baseline: each group's mean, and the trend of what that leaves."""
+"""One pass that finds a baseline: each group's mean or harmonics, and the trend of the rest."""
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from daskpca.engine import Reader
+from daskpca.fitting.harmonic_sums import HarmonicSums, values_to_sum
 from daskpca.model.baseline import Anomalies, Baseline, Timing
 from daskpca.numerics import buffers
-from daskpca.numerics.arrays import Array, as_slice, to_host
+from daskpca.numerics.arrays import Array, all_finite, as_slice, to_host
 from daskpca.numerics.comoments import CoMoments, nonzero
 from daskpca.numerics.fold import CollectColumns, Fold
 from daskpca.numerics.tiles import Tile, complete_tiles, dense_tiles, require_same
 
 _VALUES_AT_ONCE = 2**20
 
-COPIES_OF_A_BASELINE = 4
-"""What a task needs to find one by rows: sums inside the base period and outside it, with time."""
+_COPIES_OF_A_BASELINE = 4  # sums inside the base period and outside it, with time
+_COPIES_OF_HARMONIC_SUMS = 4  # so far, of a tile, merged, and what that takes
+
+
+def values_to_find(timing: Timing, complete: bool) -> int:
+    """How many numbers a task needs for each feature, to find a baseline by rows."""
+    if timing.phase is None:
+        return _COPIES_OF_A_BASELINE * timing.n_terms
+    return _COPIES_OF_HARMONIC_SUMS * values_to_sum(timing, complete)
 
 
 def find_baseline(reader: Reader, timing: Timing, complete: bool, by_feature: bool) -> Baseline:
@@ -26,7 +34,9 @@ def find_baseline(reader: Reader, timing: Timing, complete: bool, by_feature: bo
     if by_feature:
         tiles = reader.read(CollectColumns, functools.partial(_of_columns, timing, complete))
     else:
-        sums = reader.read(GroupFold, timing, complete)
+        sums: Any = reader.read(
+            GroupFold if timing.phase is None else HarmonicFold, timing, complete
+        )
         tiles = sums and (sums.baseline(timing),)
     return joined_baseline(list(tiles or ()), timing, reader.matrix.p)
 
@@ -38,30 +48,30 @@ def joined_baseline(tiles: list[Tile], timing: Timing, p: int) -> Baseline:
         and len(tiles[0].columns) == p
         and isinstance(as_slice(tiles[0].columns), slice)
     ):
-        return _as_baseline(tiles.pop().values, timing)
-    rows = np.full((timing.n_groups + 2 * timing.detrend + 1, p), np.nan)
+        return Baseline.of_rows(tiles.pop().values, timing)
+    rows = np.full((timing.n_terms + 2, p), np.nan)
     while tiles:
         tile = tiles.pop()
         rows[:, as_slice(tile.columns)] = tile.values
-    return _as_baseline(rows, timing)
-
-
-def _as_baseline(rows: np.ndarray, timing: Timing) -> Baseline:
-    means, trend = np.split(rows[:-1], [timing.n_groups])
-    return Baseline(means, trend, base_mean=None if timing.in_base.all() else rows[-1])
+    return Baseline.of_rows(rows, timing)
 
 
 def own_anomalies(tile: Tile, timing: Timing) -> tuple[Array, Tile]:
     """The anomalies of whole columns in their own type, and the rows of their baseline."""
-    rows = GroupSums.of(tile, timing).baseline(timing)
-    stage = Anomalies(_as_baseline(rows.values, timing), timing, True, tile.values.dtype)
+    rows = _rows_of_baseline(tile, timing)
+    stage = Anomalies(Baseline.of_rows(rows.values, timing), timing, True, tile.values.dtype)
     return stage.of(tile._replace(columns=np.arange(len(tile.columns)))), rows
 
 
 def _of_columns(timing: Timing, complete: bool, tile: Tile) -> Iterator[Tile]:
     """Whole columns are finished at once, so that nothing is held for every group."""
     for part in _dense(tile, complete, by_feature=True):
-        yield GroupSums.of(part, timing).baseline(timing)
+        yield _rows_of_baseline(part, timing)
+
+
+def _rows_of_baseline(tile: Tile, timing: Timing) -> Tile:
+    kind = GroupSums if timing.phase is None else Harmonics
+    return kind.of(tile, timing).baseline(timing)
 
 
 def _dense(tile: Tile, complete: bool, by_feature: bool) -> Iterator[Tile]:
@@ -88,17 +98,21 @@ class GroupSums(NamedTuple):
         return cls(tile.columns, int(tile.rows[0]), classes, sums)
 
     def baseline(self, timing: Timing) -> Tile:
-        """A row for each group's mean, two for a trend if one is wanted, and the ``base_mean``."""
+        """The rows that ``Baseline.of_rows`` takes."""
         (groups, in_base), sums = np.divmod(self.classes, 2), self.sums
         rows = np.full((timing.n_groups, len(self.columns)), np.nan)
         rows[groups[in_base == 1]] = np.where(sums.n > 0, sums.feature_mean, np.nan)[in_base == 1]
-        base_mean = np.zeros(len(self.columns))
+        base_mean, mean = np.zeros((2, len(self.columns)))
+        if not (timing.detrend or in_base.all()):
+            anomalies = sums.feature_mean - rows[groups]
+            counts = np.where(np.isnan(anomalies), 0, sums.n)
+            mean = (counts * np.nan_to_num(anomalies)).sum(axis=0) / nonzero(counts.sum(axis=0))
         if timing.detrend:
             offset, slope = _line(sums, sums.feature_mean - rows[groups])
             counts, times = sums.n[in_base == 1], sums.series_mean[in_base == 1]
             base_mean -= offset + slope * (counts * times).sum(axis=0) / nonzero(counts.sum(axis=0))
             rows = np.vstack([rows, offset, slope])
-        rows = np.vstack([rows, base_mean])
+        rows = np.vstack([rows, base_mean, mean])
         return Tile(rows, np.arange(len(rows)), self.columns)
 
 
@@ -228,3 +242,39 @@ class GroupFold(Fold[GroupSums]):
         table.add(first)
         table.add(second)
         return table.result()
+
+
+class Harmonics(NamedTuple):
+    """The sums for harmonics, of some columns."""
+
+    columns: np.ndarray
+    row: int
+    sums: HarmonicSums
+
+    @classmethod
+    def of(cls, tile: Tile, timing: Timing) -> "Harmonics":
+        if not tile.complete:
+            tile.require_no_infinity()
+        weights = None if timing.weights is None else timing.weights[tile.rows]
+        complete = tile.complete or all_finite(tile.values)
+        sums = HarmonicSums.of(to_host(tile.values), tile.rows, weights, timing, complete)
+        return cls(tile.columns, int(tile.rows[0]), sums)
+
+    def baseline(self, timing: Timing) -> Tile:
+        rows = self.sums.baseline_rows(timing)
+        return Tile(rows, np.arange(len(rows)), self.columns)
+
+
+class HarmonicFold(Fold[Harmonics]):
+    name, in_cache = "baseline", True
+
+    def __init__(self, previous: Harmonics | None, timing: Timing, complete: bool) -> None:
+        self.summary, self._timing, self._complete = previous, timing, complete
+
+    def add(self, tile: Tile) -> None:
+        for part in _dense(tile, self._complete, by_feature=False):
+            self.absorb(Harmonics.of(part, self._timing))
+
+    def merge(self, first: Harmonics, second: Harmonics) -> Harmonics:
+        require_same(first.columns, second.columns, (first.row, second.row))
+        return first._replace(sums=first.sums.merge(second.sums))

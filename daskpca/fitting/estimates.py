@@ -9,7 +9,7 @@ from daskpca.engine.keeping.kept import Keeping
 from daskpca.engine.machine import Footprint, Room
 from daskpca.errors import Message, Option, require_memory
 from daskpca.fitting import memory
-from daskpca.fitting.baselines import COPIES_OF_A_BASELINE
+from daskpca.fitting.baselines import values_to_find
 from daskpca.fitting.gaps.cost import filling_passes, with_filling
 from daskpca.solvers.base import Cost, Strategy
 from daskpca.solvers.problem import Problem
@@ -193,9 +193,11 @@ class Estimate:
         problem, strategy, cost = self.problem, self.strategy, self.cost
         baseline, per_task = problem.baseline_rows * problem.p, cost.per_task
         # A baseline that is found by columns comes in pieces, which are then joined.
-        finding = baseline if self.first_by_feature else 2 * COPIES_OF_A_BASELINE * baseline
-        if not self.first_by_feature:
-            per_task = max(per_task, COPIES_OF_A_BASELINE * baseline)
+        finding = baseline
+        if problem.timing and not self.first_by_feature:
+            complete = not (problem.uses("mean") or problem.request.impute)
+            in_a_task = values_to_find(problem.timing, complete) * problem.p
+            finding, per_task = 2 * in_a_task, max(per_task, in_a_task)
         after = problem.vectors_after * problem.p
         if problem.with_scores:
             # Each thread writes the scores of a chunk, of which the writer makes a few copies.

@@ -9,7 +9,7 @@ from daskpca.engine import Machine, Matrix, PassLog, Reader
 from daskpca.engine.keeping.kept import Keeping
 from daskpca.engine.machine import Footprint, Room
 from daskpca.errors import BadValueError, explaining
-from daskpca.fitting.baselines import COPIES_OF_A_BASELINE, find_baseline
+from daskpca.fitting.baselines import find_baseline, values_to_find
 from daskpca.fitting.memory import BY_ROWS, Demand, Route, within_memory
 from daskpca.model import maps, precision
 from daskpca.model.baseline import Anomalies, Timing
@@ -51,8 +51,10 @@ class Mapping(NamedTuple):
         """A task merges two summaries, with temporaries. Each has a few maps for each series."""
         matrix, anomalies = self.matrix, self.anomalies
         timing = anomalies.timing if isinstance(anomalies, Anomalies) else anomalies
-        baseline = (timing.n_groups + 2) * matrix.p if timing else 0
-        finding = COPIES_OF_A_BASELINE * baseline if isinstance(anomalies, Timing) else 0
+        baseline = (timing.n_terms + 2) * matrix.p if timing else 0
+        finding = (
+            values_to_find(anomalies, False) * matrix.p if isinstance(anomalies, Timing) else 0
+        )
         sums, copied = self.width * matrix.p, 0 if self.runs is None else self.runs.size * matrix.p
         held = max(4 * sums, 2 * finding) + 3 * copied
         shared = baseline + self.series_values
@@ -82,12 +84,18 @@ def map_field(mapping: Mapping) -> Mapped:
     with reader:
         found = mapping.staged(reader, stage).read(maps.MapFold, *mapping.operands())
     sums = maps.over_all(found, mapping.matrix.p)
-    spent = len(np.unique(stage.timing.group)) - 1 + stage.timing.detrend if stage else 0
+    spent = _spent_by(stage.timing) if stage else 0
     if mapping.runs is None:
         return Mapped(sums, 1.0, spent)
     sampled = reader.log.copied_rows()
     (sampled,) = stage(sampled) if stage else [sampled]
     return Mapped(sums, maps.redundancy(sums, mapping.runs, sampled, mapping.series), spent)
+
+
+def _spent_by(timing: Timing) -> int:
+    """How many samples a baseline uses up, beyond the one that a mean does."""
+    present = timing._replace(n_groups=len(np.unique(timing.group)), detrend=False)
+    return present.n_terms - 1 + timing.detrend
 
 
 def _with_baseline(mapping: Mapping) -> tuple[Reader, Anomalies | None]:
@@ -104,7 +112,9 @@ def _with_own_baseline(
 ) -> tuple[Reader, Anomalies]:
     reader = mapping.reader()
     try:
-        if keeping := _keeping(mapping, reader, complete):
+        working = mapping.within_memory(Route(kept_from=False))[1].working
+        keeping = modest_keeping(reader, working, complete)
+        if keeping and not reader.matrix.is_plain:
             reader = reader.keeping(keeping)
         return reader, Anomalies(find_baseline(reader, timing, complete, by_feature=False), timing)
     except BaseException:
@@ -112,11 +122,14 @@ def _with_own_baseline(
         raise
 
 
-def _keeping(mapping: Mapping, reader: Reader, complete: bool) -> Keeping | None:
+def modest_keeping(
+    reader: Reader, working: float, complete: bool, by_feature: bool = False
+) -> Keeping | None:
+    """How to keep data for a second pass, beside the ``working`` memory; None if it cannot be."""
     machine, matrix = reader.machine, reader.matrix
-    is_worth_it = not matrix.is_plain and matrix.nbytes <= thresholds.most_kept_bytes
-    if not (is_worth_it and machine.can_keep and reader.passes_per_read() == 1):
+    may_keep = machine.can_keep and matrix.nbytes <= thresholds.most_kept_bytes
+    if not (may_keep and reader.passes_per_read(by_feature) == 1):
         return None
-    working = mapping.within_memory(Route(kept_from=False))[1].working
-    room = Room(machine.memory_to_keep(working) / 2, 0 if matrix.on_gpu else machine.scratch_room)
-    return Keeping(False, False, complete, room, working, verify=True)
+    disk = 0 if matrix.on_gpu or matrix.is_plain else machine.scratch_room
+    room = Room(machine.memory_to_keep(working) / 2, disk)
+    return Keeping(by_feature, by_feature, complete, room, working, verify=True)

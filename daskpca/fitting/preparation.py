@@ -156,8 +156,9 @@ def _baseline(reader: Reader, field: Field, by_feature: bool, complete: bool = T
 
 def _zero_outside(baseline: Baseline, columns: range) -> Baseline:
     """So that subtracting it leaves the other field as it is."""
-    for rows in (baseline.means, baseline.trend):
-        rows[:, : columns.start] = rows[:, columns.stop :] = 0
+    for rows in (baseline.means, baseline.trend, baseline.harmonics):
+        if rows is not None:
+            rows[..., : columns.start] = rows[..., columns.stop :] = 0
     return baseline
 
 

@@ -44,7 +44,7 @@ def side_by_side(x: Problem, y: Problem) -> Problem:
         standardize=False,
         missing=x.request.missing if x.request.has_gaps else y.request.missing,
     )
-    timing = max(x.timing, y.timing, key=lambda own: own.n_groups if own else 0)
+    timing = max(x.timing, y.timing, key=lambda own: own.n_terms if own else 0)
     matrix = x.matrix.beside(y.matrix)
     return dataclasses.replace(x, matrix=matrix, request=request, timing=timing, sides=sides)
 

@@ -1,7 +1,7 @@
-"""What anomalies are measured from: each group's mean, and a straight line in time."""
+"""What anomalies are measured from: each group's mean and harmonics, and a line in time."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from daskpca.model.harmonics import N_WAVES, waves
 from daskpca.model.reconstruction import Patterns
 from daskpca.numerics.arrays import Array, as_slice, empty_like, namespace, to_device_of, to_host
 from daskpca.numerics.tiles import Tile, dense_tiles
@@ -16,6 +17,7 @@ from daskpca.numerics.tiles import Tile, dense_tiles
 # The several steps on so many bytes stay in the fastest cache. A Dask worker would also give a
 # larger temporary back to the system at once, and pay a fault for each page of the next.
 _STEP_BYTES = 120_000
+_ROWS_AT_ONCE = 128  # where the baseline is a product
 
 
 class Timing(NamedTuple):
@@ -29,17 +31,53 @@ class Timing(NamedTuple):
     n_groups: int
     detrend: bool
     weights: np.ndarray | None = None
+    phase: np.ndarray | None = None
+    """The share of its year that has passed, if harmonics are wanted."""
+    basis: np.ndarray | None = None
+    """For a fit of those: the matrix that makes their waves orthonormal over the base period."""
+
+    @classmethod
+    def of_one_group(cls, n: int) -> "Timing":
+        """For a baseline that is just each feature's mean. It takes no memory for the rows."""
+        group, time, in_base = (np.broadcast_to(value, n) for value in (0, 0.0, True))
+        return cls(group, time, in_base, n_groups=1, detrend=False)
+
+    @property
+    def n_terms(self) -> int:
+        """How many numbers the baseline has for each feature."""
+        each = 1 if self.phase is None else 1 + N_WAVES
+        return self.n_groups * each + 2 * self.detrend
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """A row's baseline is ``means[group] + trend[0] + time * trend[1]``; NaN where masked."""
+    """A row's baseline is ``means[group] + trend[0] + time * trend[1]``; NaN where masked.
+
+    With harmonics, it also has the waves at its phase times ``harmonics[group]``.
+    """
 
     means: np.ndarray
     trend: np.ndarray
     """No rows, if there is none."""
     base_mean: np.ndarray | None = None
     """The mean of the anomalies over a base period, from which the scores are then counted."""
+    harmonics: np.ndarray | None = None
+    """Groups × waves × features."""
+    mean: np.ndarray | None = None
+    """The mean of all the anomalies, for as long as the pass that found it is at hand."""
+
+    @classmethod
+    def of_rows(cls, rows: np.ndarray, timing: Timing) -> "Baseline":
+        """From one table: the means, the trend, each group's harmonics, and the last two fields."""
+        ends = [timing.n_groups, timing.n_groups + 2 * timing.detrend]
+        means, trend, of_waves = np.split(rows[:-2], ends)
+        base_mean = None if timing.in_base.all() else rows[-2]
+        harmonics = None if timing.phase is None else of_waves.reshape(len(means), N_WAVES, -1)
+        return cls(means, trend, base_mean, harmonics, rows[-1])
+
+    @property
+    def size(self) -> int:
+        return self.means.size + (0 if self.harmonics is None else self.harmonics.size)
 
     @cached_property
     def level(self) -> np.ndarray:
@@ -60,13 +98,51 @@ class Baseline:
             table += self.trend[0, columns]
         return table
 
+    def in_blocks(
+        self, group: np.ndarray, time: np.ndarray, phase: np.ndarray, columns: np.ndarray | slice
+    ) -> Iterator[tuple[np.ndarray | slice, slice, np.ndarray]]:
+        """A baseline with harmonics at some rows and columns, in blocks that stay in the cache.
+
+        Each comes after the places of its rows and its columns among those that were given.
+        """
+        assert self.harmonics is not None
+        terms = np.column_stack([waves(phase), time]) if len(self.trend) else waves(phase)
+        for one in np.unique(group):
+            level = self.at_time_zero(np.array([one]), columns)
+            parts = level, self.harmonics[one][:, columns], self.trend[1:, columns]
+            places = np.flatnonzero(group == one)
+            height = max(min(len(places), _ROWS_AT_ONCE), _STEP_BYTES // 8 // level.size)
+            width = max(_STEP_BYTES // 8 // height, 1)
+            for left in range(0, level.size, width):
+                panel = slice(left, left + width)
+                coefficients = np.concatenate([part[:, panel] for part in parts])
+                for top in range(0, len(places), height):
+                    rows = places[top : top + height]
+                    is_run = rows[-1] - rows[0] == len(rows) - 1
+                    own = slice(rows[0], rows[-1] + 1) if is_run else rows
+                    yield own, panel, terms[own] @ coefficients
+
     def select(self, columns: np.ndarray | None) -> "Baseline":
         if columns is None:
             return self
-        base_mean = None if self.base_mean is None else self.base_mean[columns]
-        return Baseline(
-            self.means.take(columns, axis=1), self.trend.take(columns, axis=1), base_mean
-        )
+        return self._with_each(lambda array: array.take(columns, axis=-1))
+
+    def placed(self, columns: np.ndarray, width: int) -> "Baseline":
+        """Over so many features, of which its own are these. The others are NaN."""
+        if np.array_equal(columns, np.arange(width)):
+            return self
+
+        def placed(array: np.ndarray) -> np.ndarray:
+            wide = np.full((*array.shape[:-1], width), np.nan)
+            wide[..., columns] = array
+            return wide
+
+        return self._with_each(placed)
+
+    def _with_each(self, change: Callable[[np.ndarray], np.ndarray]) -> "Baseline":
+        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        changed = {name: change(array) for name, array in arrays.items() if array is not None}
+        return Baseline(**changed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +182,8 @@ class Anomalies:
                 "anomalies are unknown. Leave them out, or fit with a period that covers them."
             )
         columns = as_slice(tile.columns if self.order is None else self.order[tile.columns])
+        if self.timing.phase is not None:
+            return self._less_harmonics(tile, columns)
         used, places = np.unique(groups, return_inverse=True)
         terms = self._terms(self.baseline.at_time_zero(used, columns))
         first, *rest = (to_device_of(values, term) for term in terms)
@@ -126,6 +204,17 @@ class Anomalies:
                 out[rows] -= time[rows] * slope
         return out
 
+    def _less_harmonics(self, tile: Tile, columns: np.ndarray | slice) -> Array:
+        """The baseline is made in float64, so that only the anomalies are rounded."""
+        timing, values = self.timing, tile.values
+        assert timing.phase is not None
+        out = empty_like(values, values.shape, self.dtype)
+        when = timing.group[tile.rows], timing.time[tile.rows], timing.phase[tile.rows]
+        for rows, panel, block in self.baseline.in_blocks(*when, columns):
+            block = to_device_of(values, block)
+            out[rows, panel] = namespace(block).subtract(values[rows, panel], block, out=block)
+        return out
+
     def _terms(self, table: np.ndarray) -> list[np.ndarray]:
         """The table or, in float32, its nearest numbers and what those leave."""
         if self.dtype == np.float64:
@@ -136,7 +225,7 @@ class Anomalies:
 
 
 class WithBaseline(NamedTuple):
-    """Makes rows from scores that are followed by two more columns: the group, and the time."""
+    """Makes rows from scores that are followed by three more columns: group, time and phase."""
 
     anomalies: Patterns
     baseline: Baseline
@@ -145,10 +234,17 @@ class WithBaseline(NamedTuple):
         return WithBaseline(self.anomalies.select(columns), self.baseline.select(columns))
 
     def __call__(self, scores: Array) -> Array:
-        out, baseline = self.anomalies(scores[:, :-2]), self.baseline
-        used, places = np.unique(to_host(scores[:, -2]).astype(int), return_inverse=True)
+        out, baseline = self.anomalies(scores[:, :-3]), self.baseline
+        group, time, phase = to_host(scores[:, -3:]).T
+        if baseline.harmonics is not None:
+            for rows, panel, block in baseline.in_blocks(
+                group.astype(int), time, phase, slice(None)
+            ):
+                out[rows, panel] += to_device_of(out, block)
+            return out
+        used, places = np.unique(group.astype(int), return_inverse=True)
         table = to_device_of(out, baseline.at_time_zero(used, slice(None)), out.dtype)
         out += table[to_device_of(out, places)]
         if len(baseline.trend):
-            out += scores[:, -1:] * to_device_of(out, baseline.trend[1], out.dtype)
+            out += scores[:, -2:-1] * to_device_of(out, baseline.trend[1], out.dtype)
         return out

@@ -1,6 +1,7 @@
 """The one record of fitted state. An estimator holds this and its labels, and saves just those."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -47,6 +48,8 @@ class Fitted:
     """Each count that cross-validation tried, and its error."""
     seasonal: float = 0.0
     """The share of the first score's variance that follows the time of year."""
+    baseline_from: Literal["the fit", "other data", "nothing"] = "the fit"
+    """Whose means, seasons and trend it subtracts."""
 
     @property
     def has_enough_samples(self) -> bool:

@@ -81,8 +81,8 @@ class Problem:
 
     @property
     def baseline_rows(self) -> int:
-        """The groups of the anomalies, and two more for a trend."""
-        return self.timing.n_groups + 2 * self.timing.detrend if self.timing else 0
+        """How many numbers the baseline of the anomalies has for each feature."""
+        return self.timing.n_terms if self.timing else 0
 
     @property
     def timed_rows(self) -> np.ndarray:

@@ -31,13 +31,16 @@ from daskpca.store.places import is_vacant
 _SLAB_VALUES = 2**20
 
 
-def origin_of(root: xr.Dataset, product: str) -> int:
+def origin_of(root: xr.Dataset, product: str, baseline: str | None = None) -> int:
     """A number that stands for the model in this root, and for what is made with it.
 
-    It is taken from the stored values, so that it is the same in any format and any version.
+    ``baseline`` names one that was used instead of the model's. The number
+    is taken from the stored values, so that it is the same in any format and any version.
     """
     whiten = json.loads(root.attrs["parameters"]).get("whiten", False)
     origin = zlib.crc32(f"{product} {whiten}".encode())
+    if baseline is not None:
+        origin = zlib.crc32(baseline.encode(), origin)
     for name in sorted(map(str, root.data_vars)):
         if name != "scores" and not name.endswith("patterns"):
             for values in _in_slabs(root[name].variable):

@@ -41,9 +41,16 @@ ESTIMATOR = "estimator"
 _UNITS = ("units", "units_metadata")
 _PER_FEATURE = ("components", "center", "scale", "weights")
 _OF_BASELINE = ("climatology", "trend_offset", "trend")
-_TALLIES = ("n_left_out", "n_dropped", "filled", "seasonal", "kept_passes", "weight_unit")
+_OF_HARMONICS = tuple(f"{wave}_{number}" for number in (1, 2, 3) for wave in ("cosine", "sine"))
+_TALLIES = (
+    *("n_left_out", "n_dropped", "filled", "seasonal"),
+    *("kept_passes", "weight_unit", "baseline_from"),
+)
 _GROUP = "group"
-_LEADING = {"components": (COMPONENT,), "patterns": (COMPONENT,), "climatology": (_GROUP,)}
+_LEADING = {
+    **dict.fromkeys(["components", "patterns"], (COMPONENT,)),
+    **dict.fromkeys(["climatology", *_OF_HARMONICS], (_GROUP,)),
+}
 _PER_COMPONENT = ("explained_variance", "explained_variance_ratio", "singular_values")
 
 
@@ -56,6 +63,8 @@ def to_root(
     """What users look at. A stream that has not been decomposed has only its weights."""
     groups = _group_labels(layout.grouping)
     names = [*_PER_FEATURE, "patterns", *(_OF_BASELINE if layout.grouping else ())]
+    if layout.grouping and layout.grouping.harmonics:
+        names += _OF_HARMONICS
     if fitted.request.missing == "mean":
         names.append("gap_value")
     taken = {_stored_name(layout.kind, field, name) for field in layout.fields for name in names}
@@ -189,6 +198,8 @@ def _feature_variables(fitted: Fitted, layout: Layout) -> dict[Hashable, xr.Vari
             arrays["gap_value"] = own.full_width(own.gap_values)
     if baseline := fitted.baseline:
         arrays |= zip(_OF_BASELINE, [baseline.means, *baseline.trend], strict=False)
+        if baseline.harmonics is not None:
+            arrays |= zip(_OF_HARMONICS, baseline.harmonics.swapaxes(0, 1), strict=True)
     variables = {}
     for name, array in arrays.items():
         for field, part in zip(layout.fields, layout.unflatten(array.copy()), strict=True):
@@ -209,6 +220,9 @@ def _description(
     own_units = {key: field.attrs[key] for key in _UNITS if field.attrs.get(key)}
     step = "day" if grouping and grouping.reckoning.startswith("days") else None
     center = described("", field.units) if grouping else own_units  # of anomalies, or of values
+    if name in _OF_HARMONICS:
+        wave, _, number = name.partition("_")
+        return described(f"coefficient of the {wave} of annual harmonic {number}{of}", field.units)
     return {
         "climatology": {"long_name": f"mean of each group{of}", **own_units},
         "trend_offset": described(f"trend at the mean time of the fit{of}", field.units),
@@ -235,7 +249,10 @@ def _baseline(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Baseline |
     )
     # With a base period the center is the mean over that, and the mean of all is stored beside it.
     base_mean = _flat(root, layout, "center") if "sample_mean" in group else None
-    return Baseline(means, np.reshape(trend, (-1, layout.size)), base_mean)
+    harmonics = None
+    if layout.grouping.harmonics:
+        harmonics = np.stack([_flat(root, layout, name) for name in _OF_HARMONICS], axis=1)
+    return Baseline(means, np.reshape(trend, (-1, layout.size)), base_mean, harmonics)
 
 
 def _grouping(root: xr.Dataset, stored: Mapping | None) -> Grouping | None:

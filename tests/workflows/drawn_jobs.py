@@ -101,6 +101,13 @@ class Data:
         gaps[:24] = False
         return dataclasses.replace(self, values=np.where(gaps, np.nan, self.values))
 
+    def with_other_values(self, random):
+        """With the same gaps, and each feature's values among them in another order."""
+        values = self.values.copy()
+        for feature in values.T:
+            feature[~np.isnan(feature)] = random.permutation(feature[~np.isnan(feature)])
+        return dataclasses.replace(self, values=values, whole=values)
+
     def as_counts(self):
         """With no value below 0."""
         least = np.nanmin(self.whole)
@@ -285,7 +292,7 @@ def draw_time_options(random):
     if random.random() < 0.5:
         return options
     if random.random() < 0.7:
-        options["anomalies"] = one_of(random, "month", "season")
+        options["anomalies"] = one_of(random, "month", "season", "harmonics")
     if random.random() < 0.5:
         options["base_period"] = one_of(random, ("2000", "2002"), ("2000-07", "2003-09"))
     if random.random() < 0.5:

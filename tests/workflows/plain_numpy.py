@@ -13,10 +13,19 @@ def baseline_of(values, dates, weights, options):
     in_base = weights * in_base_period(dates, options)
     for label in np.unique(group):
         baseline[group == label] = mean_of(values, in_base * (group == label))
+    if options.get("anomalies") == "harmonics":
+        baseline += least_squares(annual_waves(dates), values - baseline, in_base)
     if options.get("detrend"):
         line = np.vander((dates - dates[0]).days.to_numpy(float), 2)
         baseline += least_squares(line, values - baseline, weights)
     return baseline
+
+
+def annual_waves(dates):
+    """A column of ones, and the cosines and sines of three harmonics."""
+    phase = (dates.dayofyear - 1 + dates.hour / 24) / (365 + dates.is_leap_year)
+    angles = 2 * np.pi * np.outer(phase, [1, 2, 3])
+    return np.column_stack([np.ones(len(dates)), np.cos(angles), np.sin(angles)])
 
 
 def least_squares(design, values, weights):
@@ -51,7 +60,7 @@ class Preprocessed:
     """
 
     def __init__(self, values, dates, options, weights, sample_weights):
-        self.missing = options["missing"]
+        self.missing, self.weights = options["missing"], weights
         self.fitted = sample_weights > 0
         self.live = ~np.isnan(values[self.fitted]).any(axis=0)
         if self.missing == "mean":
@@ -78,10 +87,18 @@ class Preprocessed:
         self.rows = np.sqrt(self.row_weights)[:, None] * (anomalies - self.mean) * self.factor
         """The covariance is ``rows.T @ rows``."""
 
-        self.origin = np.zeros(len(spread))
+        self.base_mean = None
         if options.get("base_period"):
             base = in_base_period(dates, options)[self.fitted]
-            self.origin = (mean_of(anomalies[base], own[base]) - self.mean) * self.factor
+            self.base_mean = mean_of(anomalies[base], own[base])
+
+    def rebased(self, values, dates, options, sample_weights):
+        """With the scales as they are, and the baseline and the means of other data."""
+        own = Preprocessed(values, dates, options, self.weights, sample_weights)
+        own.factor = self.factor
+        if not options["center"]:
+            own.mean = self.mean
+        return own
 
     def forward(self, values):
         return (values[:, self.live] - self.baseline - self.mean) * self.factor
@@ -93,7 +110,9 @@ class Preprocessed:
         return values
 
     def scores(self, values, axes):
-        return self._coordinates(values, axes) - axes @ self.origin
+        if self.base_mean is None:
+            return self._coordinates(values, axes)
+        return self._coordinates(values, axes) - axes @ ((self.base_mean - self.mean) * self.factor)
 
     def denoised(self, values, axes):
         return self.back(self._coordinates(values, axes) @ axes)

@@ -19,6 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from plain_numpy import Preprocessed
 
 from daskpca import MCA, PCA
+from daskpca.api.rebasing import with_own_baseline
 
 TOL = 1e-6
 
@@ -141,6 +142,33 @@ def test_pca(random, tmp_path):
         filled = expected.filled(cloudy.values, axes, variances)
         result = as_matrix(loaded.fill(cloudy.given(tmp_path / "cloudy")))
         assert_allclose(result, filled, rtol=0, atol=1e-5 * np.nanmax(np.abs(filled)))
+
+
+@pytest.mark.parametrize("seed", seeds(by_default=6))
+def test_with_own_baseline(random, tmp_path):
+    """Other data has the same cells and dates, other values, and another seasonal cycle."""
+    options = drawn.draw_time_options(random)
+    data = drawn.draw_data(random, drawn.draw_modes(random), seasonal=bool(options))
+    data = with_gaps_to_treat(random, data, options)
+    if options["missing"] == "mean":  # the mean of filled data over it would take a second pass
+        options.pop("base_period", None)
+    data, scaling, weights = drawn.draw_scaling(random, data, options)
+    options |= scaling
+    other = data.with_other_values(random)
+    print(data, options)
+    counted = counted_weights(data, options)
+    fitted = Preprocessed(data.values, data.dates, options, weights, counted)
+    expected = fitted.rebased(other.values, data.dates, options, counted)
+
+    model, X = PCA(3, **options).fit(data.given(tmp_path / "x")), other.given(tmp_path / "other")
+    axes = model.components_[:, expected.live]
+    scores = expected.scores(other.values, axes)
+    if options["whiten"]:
+        scores /= np.sqrt(model.explained_variance_)
+    assert_close(with_own_baseline(model, X, with_scores=True)[1], scores, data)
+    loaded, stored = saved_and_loaded(random, model.with_baseline(X), tmp_path, X)
+    assert_close(stored["scores"], scores, data)
+    assert_close(loaded.denoise(X), expected.denoised(other.values, axes), data)
 
 
 @pytest.mark.parametrize("seed", seeds(by_default=8))

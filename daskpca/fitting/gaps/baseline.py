@@ -4,12 +4,16 @@ The mean of a group's observed values is off by the weather that the gaps hide. 
 the groups' means and the trend again, to what the components leave of the observed values.
 """
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from daskpca.engine import Reader
+from daskpca.fitting.baselines import HarmonicFold, find_baseline
 from daskpca.fitting.gaps.predictor import Predictor
+from daskpca.fitting.harmonic_sums import HarmonicSums
 from daskpca.model import posterior
 from daskpca.model.baseline import Baseline, Timing
 from daskpca.model.decomposition import Decomposition
@@ -18,6 +22,9 @@ from daskpca.numerics.linalg import panels, top_eigenpairs
 
 _MOST_CYCLES = 8  # patterns over the groups, from which a feature's unknown means are estimated
 _ROUNDS = 20
+# A feature that is never seen in some season could have any harmonics there. So what its samples
+# tell with less than this share of their weight is drawn towards 0.
+_LEAST_SEEN = 0.02
 
 
 class LineSums(NamedTuple):
@@ -76,8 +83,42 @@ class LineSums(NamedTuple):
         squares = self.squared_times - np.einsum("gj,gj->j", middles, self.times)
         return squares.clip(0), self.products - (middles * self.values).sum(axis=0)
 
+    def seasonal_time_variance(self) -> float:
+        """The variance of the samples' times that the groups' means hold."""
+        weights, middles = self.weights[:, 0], self.per_weight(self.times)[:, 0]
+        steps = middles - np.average(middles, weights=weights)
+        return float(np.average(steps**2, weights=weights))
 
-def refitted(predictor: Predictor, residuals: LineSums, coordinates: LineSums) -> Baseline:
+
+BaselineSums = LineSums | HarmonicSums
+
+
+def first_baseline(reader: Reader, timing: Timing) -> Baseline:
+    """That of the observed values, each of which tells of the gaps, in the base period or not."""
+    timing = _without_base_period(timing)
+    if timing.phase is None:
+        return find_baseline(reader, timing, complete=False, by_feature=False)
+    found = reader.read(HarmonicFold, timing, False)
+    assert found is not None
+    return Baseline.of_rows(found.sums.baseline_rows(timing, _LEAST_SEEN), timing)
+
+
+def _without_base_period(timing: Timing) -> Timing:
+    return timing._replace(in_base=np.broadcast_to(True, timing.in_base.shape))
+
+
+def sums_for_baseline(
+    values: np.ndarray, observed: np.ndarray, rows: np.ndarray, weights: np.ndarray, timing: Timing
+) -> BaselineSums:
+    """The sums of some rows, whose values are 0 wherever ``observed`` is 0 and not 1."""
+    if timing.phase is None:
+        return LineSums.of(values, observed, rows, weights, timing)
+    complete = bool(observed.all())
+    values = values if complete else np.where(observed, values, np.nan)
+    return HarmonicSums.of(values, rows, weights, _without_base_period(timing), complete)
+
+
+def refitted(predictor: Predictor, residuals: Any, coordinates: Any) -> Baseline:
     """The next baseline: the predictor's, plus the means and the trend that its pass has shown.
 
     Those of the residuals correct it. Those of the coordinates move into it, so that the components
@@ -85,6 +126,8 @@ def refitted(predictor: Predictor, residuals: LineSums, coordinates: LineSums) -
     """
     before, columns = predictor.level.baseline, predictor.columns
     assert before is not None
+    if isinstance(residuals, HarmonicSums):
+        return _refitted_harmonics(predictor, residuals, coordinates)
     patterns = predictor.axes / predictor.unit
     change = residuals.per_weight(residuals.values) / predictor.unit
     group_coordinates = coordinates.per_weight(coordinates.values)
@@ -105,10 +148,26 @@ def refitted(predictor: Predictor, residuals: LineSums, coordinates: LineSums) -
     return Baseline(means, trend)
 
 
+def _refitted_harmonics(
+    predictor: Predictor, residuals: HarmonicSums, coordinates: HarmonicSums
+) -> Baseline:
+    before, timing, columns = predictor.level.baseline, predictor.level.timing, predictor.columns
+    assert before is not None and before.harmonics is not None and timing is not None
+    rows = np.zeros((timing.n_terms + 2, before.means.shape[1]))
+    rows[:, columns] = residuals.baseline_rows(timing, _LEAST_SEEN) / predictor.unit
+    if len(predictor.axes):
+        rows[:, columns] += coordinates.baseline_rows(timing) @ (predictor.axes / predictor.unit)
+    change = Baseline.of_rows(rows, timing)
+    trend = before.trend + change.trend
+    trend[:1] = 0  # the offsets go into the means
+    means = _table(before) + _table(change)
+    return Baseline(means, trend, harmonics=before.harmonics + change.harmonics)
+
+
 def with_hidden_means(of_trial: Baseline, first: Baseline) -> Baseline:
     """A trial's baseline, with the first one's means where all their values were hidden."""
     means = np.where(np.isnan(of_trial.means), _table(first), of_trial.means)
-    return Baseline(means, of_trial.trend)
+    return dataclasses.replace(of_trial, means=means)
 
 
 def _table(baseline: Baseline) -> np.ndarray:
@@ -148,7 +207,7 @@ def completed(baseline: Baseline, spreads: np.ndarray) -> Baseline:
     cycles = _with_gaps_filled(cycles / units, known)
     means = baseline.means.copy()
     means[part] = np.where(known, means[part].T, cycles * units + levels).T
-    return Baseline(means, baseline.trend)
+    return dataclasses.replace(baseline, means=means)
 
 
 def _with_gaps_filled(cycles: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -174,11 +233,18 @@ def _with_gaps_filled(cycles: np.ndarray, known: np.ndarray) -> np.ndarray:
     return cycles
 
 
-def added_variance(wanted: Baseline, fitted: Baseline, samples: LineSums) -> np.ndarray:
+def added_variance(
+    wanted: Baseline, fitted: Baseline, samples: BaselineSums, timing: Timing
+) -> np.ndarray:
     """How much more each feature varies about the wanted baseline than about a least-squares one.
 
     The two differ by a base period, and because a trend is taken only after the groups' means.
     """
+    if isinstance(samples, HarmonicSums):
+        assert wanted.harmonics is not None and fitted.harmonics is not None
+        levels = _table(wanted) - _table(fitted)
+        of_waves = np.concatenate([levels[:, None], wanted.harmonics - fitted.harmonics], axis=1)
+        return samples.variance_of(of_waves, wanted.trend[1:] - fitted.trend[1:], timing)
     differences = wanted.at_time_zero(samples.groups, slice(None))
     differences -= fitted.at_time_zero(samples.groups, slice(None))
     weights, squares = samples.weights[:, 0], np.zeros(wanted.means.shape[1])
@@ -192,7 +258,7 @@ def added_variance(wanted: Baseline, fitted: Baseline, samples: LineSums) -> np.
     return (squares + weights @ differences**2) / (weights.sum() - 1)
 
 
-def leaves_a_component(baseline: Baseline, samples: LineSums, model: Decomposition) -> bool:
+def leaves_a_component(baseline: Baseline, samples: BaselineSums, model: Decomposition) -> bool:
     """Whether the wanted anomalies have a component beyond those of EM's model.
 
     Groups' means that are taken before the trend hold some of it: December is later than January.
@@ -200,10 +266,8 @@ def leaves_a_component(baseline: Baseline, samples: LineSums, model: Decompositi
     """
     if not len(baseline.trend):
         return False
-    weights, middles = samples.weights[:, 0], samples.per_weight(samples.times)[:, 0]
-    steps = middles - np.average(middles, weights=weights)
     pattern = baseline.trend[1, model.preprocessing.columns] * model.preprocessing.factor
     outside = pattern @ pattern - np.square(model.axes @ pattern).sum()
-    variance = outside * np.average(steps**2, weights=weights)
+    variance = outside * samples.seasonal_time_variance()
     # Noise alone gives components of up to four times its mean variance (Marchenko and Pastur).
     return bool(variance > 4 * posterior.shrinkage(as_if_complete(model)))

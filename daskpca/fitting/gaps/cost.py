@@ -2,6 +2,7 @@
 
 from daskpca.fitting.gaps.hiding import n_shapes
 from daskpca.fitting.gaps.predictor import rows_at_once
+from daskpca.fitting.harmonic_sums import values_to_sum
 from daskpca.model import posterior
 from daskpca.model.projection import values_for_gaps
 from daskpca.model.request import Request
@@ -47,6 +48,8 @@ def with_filling(cost: Cost, problem: Problem, strategy: Strategy) -> Cost:
         states += state + n_shapes(p) * p / 2
     guess = axes + probes + coordinates
     summary = probes + 3 * table + coordinates
+    if problem.timing and problem.timing.phase is not None:
+        summary += 2 * values_to_sum(problem.timing, complete=False) * p
     next_state = state + 5 * max(axes, probes) + 2 * table
 
     some_rows = _values_for_some_rows(problem)

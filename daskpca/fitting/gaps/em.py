@@ -12,7 +12,7 @@ from daskpca.engine import Reader
 from daskpca.engine.executors.blas import blas_shared_by
 from daskpca.errors import ToleranceError
 from daskpca.fitting.gaps import momentum
-from daskpca.fitting.gaps.baseline import LineSums, refitted
+from daskpca.fitting.gaps.baseline import BaselineSums, refitted
 from daskpca.fitting.gaps.cost import keeps_coordinates, n_probes
 from daskpca.fitting.gaps.expectation import Expectation, ExpectationFold, Guess, Misses
 from daskpca.fitting.gaps.hiding import Hiding
@@ -22,6 +22,7 @@ from daskpca.model import posterior, precision
 from daskpca.model.baseline import Baseline
 from daskpca.model.decomposition import Decomposition, Spectrum, assemble
 from daskpca.model.gaps import as_if_complete, understatement
+from daskpca.model.harmonics import N_WAVES
 from daskpca.model.preprocessing import Scaling
 from daskpca.model.request import Request, count_for
 from daskpca.numerics.linalg import Directions
@@ -62,7 +63,7 @@ class State(NamedTuple):
     """Each sample's in the last pass, if they are kept; NaN for samples without data."""
     misses: Misses | None = None
     """The errors of the last pass at the hidden values."""
-    coordinate_sums: LineSums | None = None
+    coordinate_sums: BaselineSums | None = None
     """The last pass's sums for each group of samples, if there is a baseline."""
     change: float = math.inf
     """The most that the last pass changed a variance, relative to it."""
@@ -262,7 +263,8 @@ def _terms(baseline: Baseline | None, columns: np.ndarray) -> np.ndarray:
     """For each of these features, how many numbers its mean or its baseline has."""
     if baseline is None:
         return np.ones(len(columns), dtype=int)
-    return (~np.isnan(baseline.means)).sum(axis=0)[columns] + bool(len(baseline.trend))
+    each = 1 if baseline.harmonics is None else 1 + N_WAVES
+    return each * (~np.isnan(baseline.means)).sum(axis=0)[columns] + bool(len(baseline.trend))
 
 
 def _count(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskpca.fitting.gaps.baseline import LineSums
+from daskpca.fitting.gaps.baseline import BaselineSums, sums_for_baseline
 from daskpca.fitting.gaps.hiding import Hiding
 from daskpca.fitting.gaps.predictor import Predictor, rows_at_once
 from daskpca.numerics.arrays import (
@@ -61,9 +61,9 @@ class Expectation(NamedTuple):
 
     filled: FilledSums
     misses: Misses | None
-    residual_sums: LineSums | None = None
+    residual_sums: BaselineSums | None = None
     """Of what the predictor leaves of the observed values, for the next baseline."""
-    coordinate_sums: LineSums | None = None
+    coordinate_sums: BaselineSums | None = None
     coordinates: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
     """Pairs of some rows and their coordinates."""
 
@@ -122,8 +122,8 @@ class ExpectationFold(Fold[Expectation]):
             return found
         samples, everywhere = (tile.rows, weights, timing), np.ones((len(weights), 1))
         return found._replace(
-            residual_sums=LineSums.of(to_host(residuals), to_host(observed), *samples),
-            coordinate_sums=LineSums.of(coordinates, everywhere, *samples),
+            residual_sums=sums_for_baseline(to_host(residuals), to_host(observed), *samples),
+            coordinate_sums=sums_for_baseline(coordinates, everywhere, *samples),
         )
 
     def _coordinates(self, departures: Array, observed: Array, rows: np.ndarray) -> Array:
@@ -175,7 +175,7 @@ def _added(first: Any, second: Any) -> Any:
     return None if first is None else first._make(map(operator.add, first, second))
 
 
-def _merged(first: LineSums | None, second: LineSums | None) -> LineSums | None:
+def _merged(first: Any, second: Any) -> BaselineSums | None:
     if first is None or second is None:
         return None
     return first.merge(second)

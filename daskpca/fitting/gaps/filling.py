@@ -8,9 +8,10 @@ import numpy as np
 from daskpca.engine import Reader
 from daskpca.fitting.baselines import find_baseline
 from daskpca.fitting.gaps.baseline import (
-    LineSums,
+    BaselineSums,
     added_variance,
     completed,
+    first_baseline,
     leaves_a_component,
     with_hidden_means,
 )
@@ -106,8 +107,7 @@ def fill_gaps(raw: Reader, problem: Problem, strategy: Strategy, solver_passes: 
     """
     request, timing, first = problem.request, problem.timing, None
     if timing is not None:
-        # Every observed value tells of the gaps, whether or not it lies in the base period.
-        first = _baseline(raw, problem, timing._replace(in_base=np.ones_like(timing.in_base)))
+        first = first_baseline(raw, timing._replace(weights=problem.samples.weights))
     seen = _observed(raw, first, timing)
     if seen is None or not seen.n:
         return Filling(first)
@@ -154,13 +154,14 @@ def _fill(
     if seen.filled:
         filling = _filling_of(em.run(state), em)
     elif timing is not None and not timing.in_base.all():
-        filling = filling._replace(baseline=_baseline(raw, problem, timing, complete=True))
+        filling = filling._replace(baseline=_baseline(raw, problem, timing))
     return filling._replace(validation=validation.errors, cut_short=validation.cut_short)
 
 
-def _baseline(reader: Reader, problem: Problem, timing: Timing, complete: bool = False) -> Baseline:
+def _baseline(reader: Reader, problem: Problem, timing: Timing) -> Baseline:
+    """The baseline that was asked for, of data without gaps."""
     weighed = timing._replace(weights=problem.samples.weights)
-    return find_baseline(reader, weighed, complete, by_feature=False)
+    return find_baseline(reader, weighed, complete=True, by_feature=False)
 
 
 def _observed(reader: Reader, baseline: Baseline | None, timing: Timing | None) -> Observed | None:
@@ -200,7 +201,7 @@ def _filling_of(state: State, em: EM) -> Filling:
     return _with_baseline(filling, em, state.coordinate_sums)
 
 
-def _with_baseline(filling: Filling, em: EM, samples: LineSums) -> Filling:
+def _with_baseline(filling: Filling, em: EM, samples: BaselineSums) -> Filling:
     """With the baseline that was asked for, found in the filled data as in any complete data."""
     model, predictor, timing = filling.model, filling.predictor, em.problem.timing
     assert model and predictor and predictor.level.baseline and timing
@@ -208,12 +209,12 @@ def _with_baseline(filling: Filling, em: EM, samples: LineSums) -> Filling:
     level = predictor.level._replace(baseline=of_em)
     filling = filling._replace(predictor=predictor._replace(level=level))
     filled = filling.applied_to(em.reader, by_feature=False)
-    wanted = _baseline(filled, em.problem, timing, complete=True)
+    wanted = _baseline(filled, em.problem, timing)
     k = filling.k
     if em.problem.request.cross_validates and leaves_a_component(wanted, samples, model):
         k = min(k + 1, len(em.columns), em.seen.n)
     filling = filling._replace(baseline=wanted, k=k)
     if filling.scale is None:
         return filling
-    scale = np.sqrt(filling.scale**2 + added_variance(wanted, of_em, samples))
+    scale = np.sqrt(filling.scale**2 + added_variance(wanted, of_em, samples, timing))
     return filling._replace(scale=np.where(em.seen.varies, scale, filling.scale))

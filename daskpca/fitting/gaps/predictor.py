@@ -42,12 +42,23 @@ class Level(NamedTuple):
         """For the values of a tile, or a row for all of them."""
         if self.baseline is None or self.timing is None:
             return to_device_of(tile.values, self.mean[tile.columns])
+        if self.timing.phase is not None:
+            return to_device_of(tile.values, self._with_harmonics(tile))
         groups, places = np.unique(self.timing.group[tile.rows], return_inverse=True)
         table = self.baseline.at_time_zero(groups, as_slice(tile.columns))
         level = (table + self.mean[tile.columns])[places]
         if self.timing.detrend:
             level += np.outer(self.timing.time[tile.rows], self.baseline.trend[1, tile.columns])
         return to_device_of(tile.values, level)
+
+    def _with_harmonics(self, tile: Tile) -> np.ndarray:
+        timing, level = self.timing, np.empty(tile.values.shape)
+        assert self.baseline is not None and timing is not None and timing.phase is not None
+        when = timing.group[tile.rows], timing.time[tile.rows], timing.phase[tile.rows]
+        for rows, panel, block in self.baseline.in_blocks(*when, as_slice(tile.columns)):
+            level[rows, panel] = block
+        level += self.mean[tile.columns]
+        return level
 
 
 class Predictor(NamedTuple):

@@ -13,6 +13,7 @@ import xarray as xr
 from daskpca.errors import Message, Option
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.dates import DAY, MONTH, PARTS, SEASON, YEAR
+from daskpca.model import harmonics
 from daskpca.model.baseline import Timing
 
 _SPANS = {
@@ -25,6 +26,11 @@ _SPANS = {
     "year": (YEAR, "year"),
 }
 """For each part of a date, the least number of days for which it stays the same, and their name."""
+
+HARMONICS = "harmonics"
+_LONGEST_MEAN = 100  # days, of a sample that still has a place in the year
+_LONGEST_ABSENCE = 1 / 6  # of the year, across which harmonics are still a fair guess
+_REACH = 1 / 24  # of the year, by which they may be carried into a longer one
 
 _RESAMPLING = {"hour": "h", "day": "D", "month": "MS", "season": "QS-DEC", "year": "YS"}
 
@@ -52,13 +58,20 @@ class Grouping:
     """The part of ``period`` that the fit had samples of."""
     by_stamps: bool = False
     """Whether the fit took each sample to be at its stamp, as those of store format 2 did."""
+    harmonics: bool = False
+    """Whether each group has annual harmonics beside its mean."""
+    absence: tuple[float, float] | None = None
+    """The start and the length of a part of the year that those were not fitted to, as phases."""
 
     @classmethod
     def of(cls, axis: SampleAxis, parameters: Mapping[str, Any]) -> "Grouping":
         """For the samples of a fit."""
         by, period = parameters["anomalies"], parameters["base_period"]
+        by = (by,) if isinstance(by, str) else tuple(by or ())
+        has_harmonics = HARMONICS in by and HARMONICS not in axis.labels.coords
         grouping = cls(
-            by=(by,) if isinstance(by, str) else tuple(by or ()),
+            by=tuple(name for name in by if not (has_harmonics and name == HARMONICS)),
+            harmonics=has_harmonics,
             period=tuple(period) if period else None,
             detrend=parameters["detrend"],
         )
@@ -72,7 +85,10 @@ class Grouping:
                 length=None if axis.periods is None else axis.periods.length,
             )
         return dataclasses.replace(
-            grouping, keys=grouping._keys_of(axis), covered=grouping._covered_by(axis)
+            grouping,
+            keys=grouping._keys_of(axis),
+            covered=grouping._covered_by(axis),
+            absence=grouping._absence_in(axis),
         )
 
     @staticmethod
@@ -86,7 +102,8 @@ class Grouping:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        by = self.by[0] if len(self.by) == 1 else self.by or None
+        names = (*self.by, HARMONICS) if self.harmonics else self.by
+        by = names[0] if len(names) == 1 else names or None
         return {"anomalies": by, "base_period": self.period, "detrend": bool(self.detrend)}
 
     @property
@@ -108,7 +125,8 @@ class Grouping:
             group = self._groups(axis) if self.by else group
             time = self._times(axis) if self.detrend else time
         everywhere = np.ones(axis.size, dtype=bool)
-        return Timing(group, time, everywhere, self.n_groups, bool(self.detrend))
+        phase = self._phases(axis) if self.harmonics else None
+        return Timing(group, time, everywhere, self.n_groups, bool(self.detrend), phase=phase)
 
     def timing_of_fit(self, axis: SampleAxis) -> Timing:
         """As ``timing``, with the samples of the base period marked."""
@@ -122,7 +140,11 @@ class Grouping:
             span = f". Give a period within the data's, which is {times.min()} to {times.max()}."
             option = Option("base_period", self.period)
             raise ValueError(Message(option, f" holds no sample{which}", span))
-        return timing._replace(in_base=in_base)
+        if timing.phase is None:
+            return timing._replace(in_base=in_base)
+        self._require_harmonics_determined(timing.group[in_base], timing.phase[in_base])
+        basis = harmonics.orthonormalising(timing.phase[in_base])
+        return timing._replace(in_base=in_base, basis=basis)
 
     def in_base(self, axis: SampleAxis) -> np.ndarray:
         """For each row, whether it lies in the base period."""
@@ -143,6 +165,46 @@ class Grouping:
         return _spelled_like(dates.min(), self.period[0]), _spelled_like(
             dates.max(), self.period[1]
         )
+
+    # Harmonics
+
+    def _absence_in(self, axis: SampleAxis) -> tuple[float, float] | None:
+        if not self.harmonics or not len(phases := _phase_of_rows(axis)[self.in_base(axis)]):
+            return None
+        start, length = harmonics.longest_absence(phases)
+        return (start, length) if length > _LONGEST_ABSENCE else None
+
+    def _phases(self, axis: SampleAxis) -> np.ndarray:
+        """For each row, the share of its year that has passed, if the harmonics tell its season."""
+        if not axis.size:
+            return np.zeros(0)
+        phases = _phase_of_rows(axis)
+        if (length := _length_of_means(axis)) > _LONGEST_MEAN:
+            raise ValueError(
+                f"This data is of means over {length:.3g} days, which have no one place in the "
+                "year, and so no harmonics. Use the data from before it was averaged."
+            )
+        if self.absence is not None:
+            beyond = (phases - self.absence[0]) % 1
+            unknown = (beyond > _REACH) & (beyond < self.absence[1] - _REACH)
+            if unknown.any():
+                month = axis.for_each_row(axis.part("month"))[unknown.argmax()]
+                raise ValueError(
+                    f"The data has samples of month {month}, a time of year that the harmonics "
+                    "were not fitted to. Leave them out, or fit on data that covers them."
+                )
+        return phases
+
+    def _require_harmonics_determined(self, groups: np.ndarray, phases: np.ndarray) -> None:
+        for group in np.unique(groups):
+            if not harmonics.are_determined(phases[groups == group]):
+                whose = f" of {self._named([key[group] for key in self.keys])}" if self.by else ""
+                template = (
+                    "{} needs samples at seven or more times of the year, across three months at "
+                    "the least, and those{} have too few. Use {}, or give more of the year."
+                )
+                ways = Option("anomalies", HARMONICS), whose, Option("anomalies", "month")
+                raise ValueError(Message.filled(template, *ways))
 
     # Groups
 
@@ -208,11 +270,12 @@ class Grouping:
         if not parts or axis.calendar is None:
             return
         if "dayofyear" in parts and (self.calendar == "360_day") != (axis.calendar == "360_day"):
-            raise ValueError(
+            found = (
                 f"The model has a mean for each day of the {self.calendar} calendar, and the data "
                 f"is in the {axis.calendar} one, whose days fall elsewhere in the year. Use "
-                f'data.convert_calendar("{self.calendar}", align_on="year"), or fit on this data.'
+                f'data.convert_calendar("{self.calendar}", align_on="year"), or fit with '
             )
+            raise ValueError(Message(found, Option("anomalies", HARMONICS), "."))
         if self.step is not None:
             self._require_like_steps(axis, *min(_SPANS[part] for part in parts))
 
@@ -220,12 +283,15 @@ class Grouping:
         """The means of the groups suit only samples that stand for as long as the fit's did."""
         assert self.step is not None
         if axis.step < span <= self.step and unit != "hour":
-            raise ValueError(
+            found = (
                 f"The model was fitted on one sample for each {unit}, and this data has a step of "
                 f"{axis.step:.3g} days, so its anomalies would jump at the start of each {unit}. "
                 f'Average it first, with data.resample(time="{_RESAMPLING[unit]}").mean(), or fit '
-                "on data of this step."
             )
+            if unit != "month":
+                raise ValueError(f"{found}on data of this step.")
+            cure = Option("anomalies", HARMONICS)
+            raise ValueError(Message(found, "with ", cure, ", which suits any step."))
         length = _length_of_means(axis)
         if length > 1.5 * max(span, self.length or self.step):
             raise ValueError(
@@ -277,7 +343,7 @@ def _label_of_rows(axis: SampleAxis, name: str) -> np.ndarray:
         return axis.for_each_row(_complete(coords[name]).to_numpy(), coords[name])
     owner, _, part = str(name).rpartition(".")
     if part not in PARTS or owner not in ("", "time", *coords):
-        known = ", ".join(map(str, ["month", "dayofyear", "season", "hour", *coords]))
+        known = ", ".join(map(str, ["month", "dayofyear", "season", "hour", *coords, HARMONICS]))
         raise ValueError(Message(option, f" names no label of the samples. They have {known}."))
     if owner in coords and owner != axis.time_name:  # such as the start of a forecast
         axis = axis.preferring(owner, by_stamps=True)
@@ -286,6 +352,14 @@ def _label_of_rows(axis: SampleAxis, name: str) -> np.ndarray:
         why = f" needs dates, and {axis.time_name!r} holds none. Decode them, or give the "
         raise ValueError(Message(option, why, f"samples a coordinate {name!r}."))
     return axis.for_each_row(axis.part(part))
+
+
+def _phase_of_rows(axis: SampleAxis) -> np.ndarray:
+    _require_time(axis)
+    if axis.dates is None:
+        why = f" needs dates, and {axis.time_name!r} holds none. Decode them."
+        raise ValueError(Message(Option("anomalies", HARMONICS), why))
+    return axis.for_each_row(axis.dates.phase)
 
 
 def _require_time(axis: SampleAxis) -> None:
