@@ -5,6 +5,8 @@ NumPy and scikit-learn in memory.
 """
 
 import argparse
+import logging
+import multiprocessing.util
 import os
 import shutil
 from collections.abc import Callable
@@ -71,19 +73,17 @@ def by_xarray(url: str, on_obstore: bool = False) -> Work:
 def on_workers(url: str) -> Work:
     import distributed
 
-    client = distributed.Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    )
-    client.run(by_open, url)  # for its imports
-    work = by_open(url)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    client = distributed.Client(n_workers=2, threads_per_worker=1, **options)
+    multiprocessing.util.Finalize(None, client.close, exitpriority=1)
+    client.run(_import_clients)
+    return by_open(url)
 
-    def work_and_close() -> Any:
-        try:
-            return work()
-        finally:
-            client.cluster.scale(0)
 
-    return work_and_close
+def _import_clients() -> None:
+    import aiohttp  # noqa: F401
+
+    _model()
 
 
 def scores(url: str) -> Work:

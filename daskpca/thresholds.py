@@ -34,7 +34,7 @@ class Thresholds:
     # Fetching from a distant store
     request_bytes: int = 8 * MIB
     """The chunks of one file are asked for together until they are this large."""
-    ahead_bytes: int = 96 * MIB
+    ahead_bytes: int = 192 * MIB
     """How much each thread asks for before it needs it, where there is memory for that."""
 
     # Solvers

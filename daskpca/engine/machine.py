@@ -33,7 +33,7 @@ _AMPLE_BYTES = 2**32
 # Shares of a worker's limit. It pauses at 80%, spills at 70%, and at 60% if that is Dask's values.
 _USABLE, _UNSPILLED, _KEEPABLE = 0.8, 0.67, 0.45
 _LINES_OF_A_BLOCK, _BLOCKS_IN_MEMORY = 32, 24
-_CHUNKS_AHEAD, _AHEAD_SHARE = 4, 1 / 10
+_CHUNKS_AHEAD, _AHEAD_SHARE = 4, 1 / 5
 _PARCEL_BYTES = 4 * 2**20
 
 _sent: contextvars.ContextVar[list[Held]] = contextvars.ContextVar("operands")

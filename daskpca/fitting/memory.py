@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from daskpca.engine import Machine, Matrix
+from daskpca.engine.fetching.lookahead import ASSURED_SHARE
 from daskpca.engine.keeping.exchange import BLOCKS_UNDER_WAY
 from daskpca.engine.machine import Footprint, Needs
 from daskpca.errors import format_size, require_memory
@@ -16,6 +17,7 @@ _COPIES_WHILE_READING = 2.5  # compressed, decoded, and in its place
 _COPIES_WHILE_KEEPING = 3.25  # waiting, joined, looked through for gaps, and without its mask
 _BYTES_FOR_A_CHUNK, _BYTES_FOR_A_TASK = 2_000, 1_500
 _VALUES_FOR_A_LINE = 24
+_BYTES_FOR_A_CLIENT = 64e6  # its libraries and connections, and what its thread has freed
 
 
 class Demand(NamedTuple):
@@ -132,13 +134,14 @@ def _chunk_reading_bytes(matrix: Matrix, machine: Machine, chunk_bytes: float) -
 
 
 def _fetching_bytes(matrix: Matrix, machine: Machine) -> float:
-    """What one thread has fetched ahead, for its own task and for the next."""
+    """What one thread has fetched ahead, with the reply in its hands and one out of turn."""
     if not matrix.is_remote:
         return 0
     request = max(matrix.decoded_bytes, min(thresholds.request_bytes, matrix.nbytes))
-    own = max(machine.ahead_bytes(matrix.decoded_bytes), request)
+    ahead = (1 + ASSURED_SHARE) * machine.ahead_bytes(matrix.decoded_bytes) + request
+    client = _BYTES_FOR_A_CLIENT / machine.threads_per_process
     everything = matrix.nbytes + matrix.n_stored_chunks * matrix.decoded_bytes
-    return min(own + max(own / 2, request), everything / machine.threads) + request
+    return min(ahead, everything / machine.threads) + request + client
 
 
 def _keeping_bytes(matrix: Matrix, machine: Machine, route: Route) -> float:

@@ -48,9 +48,18 @@ class Facts(NamedTuple):
 class Client(abc.ABC):
     """Its requests are throttled and tried again, and its errors show no credential."""
 
-    server: str
-    """Tells one store from another in any process."""
-    _secrets: dict[str, Any] | None = None
+    def __init__(self, server: str, secrets: dict[str, Any] | None = None) -> None:
+        """``server`` tells one store from another in any process."""
+        self.server = server
+        self._secrets = secrets
+        self._identity = uuid.uuid4().int
+
+    def __eq__(self, other: object) -> bool:
+        """Pickled copies are equal, so that a worker knows one request from two of them."""
+        return isinstance(other, Client) and other._identity == self._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     @property
     @abc.abstractmethod
@@ -124,9 +133,8 @@ class FileSystemClient(Client):
     """Of one of fsspec's file systems for the clouds. A key is a path with its bucket."""
 
     def __init__(self, fs: Any) -> None:
+        super().__init__(f"{np.ravel(fs.protocol)[0]}:/", fs.storage_options)
         self._fs = fs
-        self._secrets = fs.storage_options
-        self.server = f"{np.ravel(fs.protocol)[0]}:/"
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -152,8 +160,8 @@ class StoreClient(Client):
     """Of any Zarr store, which is asked just as zarr would ask it."""
 
     def __init__(self, store: Store) -> None:
+        super().__init__(type(store).__name__)
         self._store = store
-        self.server = type(store).__name__
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:

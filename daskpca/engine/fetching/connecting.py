@@ -20,6 +20,7 @@ from daskpca.engine.fetching.clients import (
 from daskpca.engine.fetching.store import ClientStore
 from daskpca.engine.fetching.throttle import MOST_OPEN
 
+_ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _OF_THE_INSTANCE = ("asynchronous", "loop", "skip_instance_cache")
 
 
@@ -28,7 +29,9 @@ def client_of_store(store: Store) -> tuple[Client, str]:
     if type(store) is ClientStore:
         return store.client, store.path
     if type(store) is FsspecStore:
-        client = _widened(store.fs, store.path)
+        # Its user may have said that other errors, too, mean an absent chunk.
+        is_strict = all(error in _ABSENT for error in store.allowed_exceptions)
+        client = _widened(store.fs, store.path) if is_strict else None
         return (client, store.path) if client else (FsspecStoreClient(store), "")
     if type(store) is ObjectStore:
         return ObjectStoreClient(store), ""

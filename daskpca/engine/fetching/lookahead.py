@@ -1,9 +1,11 @@
 """Starts the requests of a task before it needs them, within a budget of bytes."""
 
 import functools
+import itertools
 import threading
+import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +18,14 @@ from daskpca.thresholds import thresholds
 
 T = TypeVar("T")
 
+Plan = Callable[[], Iterable[Request]]
+"""Gives the requests of a task, in the order in which it needs them."""
+
+ASSURED_SHARE = 1 / 4
+"""Of its budget, which a running task has even while later ones hold all of a relay's."""
+
 _POLL_SECONDS = 0.25
+_MOST_PREPARED = 8  # tasks for each thread
 
 _this_thread = threading.local()
 
@@ -40,38 +49,38 @@ class Reply(NamedTuple):
 class Lookahead:
     """The replies to a planned series of requests. Only one thread at a time uses it."""
 
-    def __init__(self, plan: Iterable[Request], how: Fetching) -> None:
+    def __init__(
+        self, plan: Iterable[Request], how: Fetching, relay: "Relay | None" = None
+    ) -> None:
+        self.size = 0
+        """Of the requests that are on their way or waiting."""
         self._plan = iter(plan)
         self._next = next(self._plan, None)
         self._how = how
+        self._relay = relay
         self._started: dict[Request, Future[Reply]] = {}
         self._uses: Counter[Request] = Counter()
-        self._size = 0
         self._taken_early: set[Request] = set()
-        self._callback: Callable[[], None] | None = None
 
-    def after_last_start(self, callback: Callable[[], None]) -> None:
-        """Have something called once, when all of the plan is under way."""
-        self._callback = callback
+    def fill(self, is_needed: bool = True) -> bool:
+        """Start as many of the next requests as there is room for, and return whether that is all.
 
-    def fill(self, share: float = 1.0) -> None:
-        """Start as many of the next requests as there is room for in this share of the budget."""
+        If a reply ``is_needed`` now, one is started in any case.
+        """
         while self._next is not None:
             request = self._next
             if request in self._taken_early:
                 self._taken_early.remove(request)
-            elif request in self._started or self._has_room(request, share):
+            elif request in self._started or self._has_room(request, is_needed):
                 self._start(request)
             else:
-                return
+                return False
             self._next = next(self._plan, None)
-        if self._callback:
-            callback, self._callback = self._callback, None
-            callback()
+        return True
 
     def take(self, request: Request) -> Reply:
         """Wait for a reply. One that is out of turn, or is wanted again, is fetched now."""
-        self.fill()
+        self._go_ahead()
         if request not in self._started:
             self._taken_early.add(request)
             self._start(request)
@@ -84,35 +93,44 @@ class Lookahead:
             self._release(request)
         reply = future.result()
         count_fetched(sum(len(content) for content in reply.contents if content is not None))
-        self.fill()
+        self._go_ahead()
         return reply
 
     def close(self) -> None:
         """Cancel all that was started and not taken."""
-        self._next = self._callback = None
+        self._next = None
         for future in self._started.values():
             future.cancel()
         self._started.clear()
+        self.size = 0
 
-    def _has_room(self, request: Request, share: float) -> bool:
-        if not self._started:
+    def _go_ahead(self) -> None:
+        if self.fill() and self._relay:
+            self._relay.prepare_next()
+
+    def _has_room(self, request: Request, is_needed: bool) -> bool:
+        if is_needed and not self._started:
             return True
-        fits = self._size + request.size <= share * self._how.budget
-        return fits and len(self._started) < share * 2 * MOST_OPEN
+        share = (self.size + request.size) / max(self._how.budget, 1)
+        if share > 1 or len(self._started) >= 2 * MOST_OPEN:
+            return False
+        if self._relay is None or (is_needed and share <= ASSURED_SHARE):
+            return True
+        return self._relay.has_room(request.size)
 
     def _start(self, request: Request) -> None:
         self._uses[request] += 1
         if request not in self._started:
             assert request.client is not None
             self._started[request] = request.client.start(_reply_to(request, self._how))
-            self._size += request.size
+            self.size += request.size
 
     def _release(self, request: Request) -> None:
         self._uses[request] -= 1
         if not self._uses[request]:
             del self._uses[request]
             self._started.pop(request).cancel()
-            self._size -= request.size
+            self.size -= request.size
 
 
 async def _reply_to(request: Request, how: Fetching) -> Reply:
@@ -125,45 +143,74 @@ async def _reply_to(request: Request, how: Fetching) -> Reply:
 
 
 class Relay:
-    """Where a task leaves the first requests of the next, so that no task starts by waiting."""
+    """The lookaheads of the tasks that one process runs in turn, within the budget of its threads.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._begun: set[int] = set()
-        self._prepared: dict[int, Lookahead] = {}
+    A task that has started all its own requests starts those of the next, which then need not wait.
+    """
+
+    def __init__(self, plans: Sequence[Plan], how: Fetching, threads: int) -> None:
+        self._plans = plans
+        self._how = how
+        self._threads = threads
+        self._lock = threading.RLock()
+        self._waiting: dict[int, Lookahead | None] = dict.fromkeys(range(len(plans)))
+        self._under_way: dict[int, Lookahead] = {}
 
     def __reduce__(self) -> tuple:
-        return Relay, ()
+        return Relay, (self._plans, self._how, self._threads)
 
-    def __del__(self) -> None:
-        for lookahead in self._prepared.values():
+    @contextmanager
+    def leg(self, task: int) -> Iterator[Lookahead]:
+        """The lookahead of a task, with whatever was started for it."""
+        with self._lock:
+            lookahead = self._waiting.pop(task, None) or self._new_lookahead(task)
+        try:
+            yield lookahead
+        except BaseException:
+            self._abandon()
+            raise
+        finally:
             lookahead.close()
+            with self._lock:
+                self._under_way.pop(task, None)
 
-    def prepare(self, task: int, new_lookahead: Callable[[], Lookahead]) -> None:
-        """Start a task's first requests, in half a budget, unless it has begun."""
+    def has_room(self, size: int) -> bool:
         with self._lock:
-            if task not in self._begun and task not in self._prepared:
-                self._prepared[task] = new_lookahead()
-                self._prepared[task].fill(share=0.5)
+            held = sum(lookahead.size for lookahead in self._under_way.values())
+        return held + size <= self._threads * self._how.budget
 
-    def begin(self, task: int) -> Lookahead | None:
-        """What was prepared for a task, if anything."""
+    def prepare_next(self) -> None:
+        """Start the requests of the tasks that are next, as far as there is room."""
         with self._lock:
-            self._begun.add(task)
-            return self._prepared.pop(task, None)
+            for task in list(itertools.islice(self._waiting, _MOST_PREPARED * self._threads)):
+                lookahead = self._waiting[task] or self._new_lookahead(task)
+                self._waiting[task] = lookahead
+                if not lookahead.fill(is_needed=False):
+                    return
+
+    def _new_lookahead(self, task: int) -> Lookahead:
+        # Without a cycle, what was fetched for a task that never reads goes with the pass.
+        self._under_way[task] = Lookahead(self._plans[task](), self._how, weakref.proxy(self))
+        return self._under_way[task]
+
+    def _abandon(self) -> None:
+        """After a failure no further task may come. One that does fetches for itself."""
+        with self._lock:
+            for task, lookahead in self._waiting.items():
+                if lookahead is not None:
+                    lookahead.close()
+                    del self._under_way[task]
+            self._waiting.clear()
 
 
 def served(lookahead: Lookahead, steps: Iterator[T]) -> Iterator[T]:
     """The steps, whose reads take from the lookahead. What runs between them does not."""
     while True:
         with _as_current(lookahead):
-            step = [next(steps, _END)]
-        if step[0] is _END:
+            step = list(itertools.islice(steps, 1))
+        if not step:
             return
-        yield step.pop()  # type: ignore[misc]  # not kept alive while the next is read
-
-
-_END = object()
+        yield step.pop()  # not kept alive while the next is read
 
 
 @contextmanager

@@ -24,9 +24,8 @@ class WebClient(Client):
     """A key is a whole URL."""
 
     def __init__(self, fs: Any, url: str) -> None:
+        super().__init__(urlsplit(url).netloc.rpartition("@")[2], fs.storage_options)
         self._fs = fs
-        self._secrets = fs.storage_options
-        self.server = urlsplit(url).netloc.rpartition("@")[2]
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:

@@ -147,6 +147,7 @@ class Exchange:
     def __init__(self, form: Form, targets: dict[Place, Held]) -> None:
         self._form, self._targets, self._places = form, targets, list(targets)
         self._calls: dict[Key, Call] = {}
+        self._reads: dict[Place, list[Key]] = defaultdict(list)
         self._names = {
             word: new_name(word) for word in ("keep", "parcel", "receive", "round", "bundle")
         }
@@ -158,9 +159,7 @@ class Exchange:
         ends: list[Key] = []
         for number, some in enumerate(self._rounds(hands, slots)):
             # A round waits for an earlier one, or parcels would pile up behind a slow worker.
-            # And a relay counts on the order of the tasks.
-            in_order = len(self._places) > 1 or some[0].leg is not None
-            waits = in_order and number >= _ROUNDS_UNDER_WAY
+            waits = len(self._places) > 1 and number >= _ROUNDS_UNDER_WAY
             ends.append(self._round(some, (ends[number - _ROUNDS_UNDER_WAY],) if waits else ()))
         done = self._add("round", Call(_nothing, tuple(ends)))
         keys = []
@@ -187,7 +186,9 @@ class Exchange:
         parcels, ends = defaultdict(list), []
         for hand in hands:
             call = hand.call(_deliver, self._form, self._targets[hand.place], len(self._calls))
-            read = self._add("keep", call._replace(needs=(*call.needs, *after), pinned=True))
+            needs = (*call.needs, *after, *self._turn_of(hand))
+            read = self._add("keep", call._replace(needs=needs, pinned=True))
+            self._reads[hand.place].append(read)
             others = [place for place in self._places if place != hand.place]
             for place in others:
                 # Dask sends a task's whole result, so each of several takes a task of its own.
@@ -201,6 +202,13 @@ class Exchange:
             function = functools.partial(_receive, target, keys)
             ends.append(self._add("receive", Call(function, (target, *keys), place, pinned=True)))
         return self._add("round", Call(_nothing, tuple(ends)))
+
+    def _turn_of(self, hand: Hand) -> tuple[Key, ...]:
+        """What a hand waits for, so that Dask runs the hands in the order that a relay expects."""
+        if hand.leg is None or hand.leg.number < hand.leg.threads:
+            return ()
+        earlier = self._reads[hand.place][hand.leg.number - hand.leg.threads]
+        return (self._add("round", Call(_nothing, (earlier,), hand.place, pinned=True)),)
 
     def _picked(self, read: Key, source: Place, destination: Place) -> Key:
         function = functools.partial(_pick, read, self._places.index(destination))

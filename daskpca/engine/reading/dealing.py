@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from typing import Any, NamedTuple
 
 from dask.typing import Key
@@ -81,12 +81,12 @@ class Strips(NamedTuple):
 
 
 class Leg(NamedTuple):
-    """A task's part in a relay, where each starts the first requests of one that follows it."""
+    """A task's place in a ``Relay``."""
 
     relay: Held
     number: int
-    next_number: int
-    next_wants: list[Wants]
+    threads: int
+    """How many of the relay's tasks run at once."""
 
 
 class Hand(NamedTuple):
@@ -125,7 +125,7 @@ class Lines:
 
     def tiles(self, inputs: Inputs, tally: "Tally") -> Iterator[Tile]:
         """Their lines, as rows."""
-        with closing(self._lookahead(inputs)) as lookahead:
+        with self._lookahead(inputs) as lookahead:
             for read in self._reads:
                 for lines, checksum, count in served(lookahead, read(inputs)):
                     tally.checksum += checksum
@@ -135,16 +135,11 @@ class Lines:
                     del lines  # not kept alive while the next are read
                 step_done()
 
-    def _lookahead(self, inputs: Inputs) -> Lookahead:
-        if self._leg is None:
-            return _lookahead_for(self._wants)
-        relay = self._leg.relay.of(inputs)
-        lookahead = relay.begin(self._leg.number) or _lookahead_for(self._wants)
-        following = functools.partial(_lookahead_for, self._leg.next_wants)
-        lookahead.after_last_start(
-            functools.partial(relay.prepare, self._leg.next_number, following)
-        )
-        return lookahead
+    def _lookahead(self, inputs: Inputs) -> AbstractContextManager[Lookahead]:
+        if self._leg:
+            return self._leg.relay.of(inputs).leg(self._leg.number)
+        how = self._wants[0].how if self._wants else Fetching(0)
+        return closing(Lookahead(_requests(self._wants), how))
 
     def results(self, inputs: Inputs) -> Iterator[Any]:
         """What they give, for strips that stand for other work than reading."""
@@ -152,9 +147,9 @@ class Lines:
             yield from read(inputs)
 
 
-def _lookahead_for(wants: Sequence[Wants]) -> Lookahead:
-    plan = (request for one in wants for request in one.requests())
-    return Lookahead(plan, wants[0].how if wants else Fetching(0))
+def _requests(wants: Sequence[Wants]) -> Iterator[Request]:
+    for one in wants:
+        yield from one.requests()
 
 
 class Tally:
@@ -196,17 +191,17 @@ def in_relay(hands: list[Hand], executor: Executor, are_pinned: bool = False) ->
 
     That is in vain where Dask may run the next one on another worker.
     """
-    stay = are_pinned or not executor.may_lose
-    if not (stay and any(hand.wants for hand in hands)):
+    how = next((one.how for hand in hands for one in hand.wants), None)
+    if how is None or (executor.may_lose and not are_pinned):
         return hands
     slots, linked = executor.slots(), list(hands)
     for place in {hand.place for hand in hands}:
-        relay = executor.put(Relay(), place)
-        numbers = [number for number, hand in enumerate(hands) if hand.place == place]
-        for number, later in itertools.zip_longest(numbers, numbers[slots.count(place) :]):
-            wants = [] if later is None else hands[later].wants
-            leg = Leg(relay, number, number if later is None else later, wants)
-            linked[number] = hands[number]._replace(leg=leg)
+        own = [number for number, hand in enumerate(hands) if hand.place == place]
+        plans = [functools.partial(_requests, hands[number].wants) for number in own]
+        threads = max(slots.count(place), 1)
+        relay = executor.put(Relay(plans, how, threads), place)
+        for turn, number in enumerate(own):
+            linked[number] = hands[number]._replace(leg=Leg(relay, turn, threads))
     return linked
 
 

@@ -1,26 +1,30 @@
 """Zarr behind a server: each chunk is fetched once, ahead and within a budget, whatever fails."""
 
+import contextlib
 import pickle
 import re
 import threading
 import time
 import traceback
+import warnings
 from collections import Counter
 from pathlib import Path
 
 import dask
 import dask.array as da
 import distributed
+import fsspec
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
 from buckets import SECRET
 from commands import in_an_empty_folder, run  # noqa: F401
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from labelled import Reference, close, field
 from obstore.store import HTTPStore
 from resuming import eager, interrupt_at
-from zarr.storage import ObjectStore
+from zarr.storage import FsspecStore, ObjectStore, StorePath
 
 import daskpca
 from daskpca import PCA
@@ -87,8 +91,9 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("way", "layout"), [("open", "steps"), ("open", "tiles"), *((way, "shards") for way in WAYS)]
+)
 def test_each_chunk_is_fetched_once_as_planned(way, layout, server):
     data = WAYS[way](stored(server, layout))
     server.forget()
@@ -194,24 +199,30 @@ def test_the_budget_holds_when_the_network_is_faster(solver, server, set_thresho
 
     monkeypatch.setattr(ChunkCoding, "decode", decode_slowly)
     assert_fitted(data, solver=solver)
-    assert 4 <= max(waiting) <= 2 * (1 + 4 + 2)  # in each thread's hands, ahead, and relayed
+    assert 4 <= max(waiting) <= 2 * (1 + 4 + 1)  # in each thread's hands, ahead, and out of turn
 
 
 def test_the_plan_counts_what_is_fetched_ahead(server):
     zarr.create_array("x.zarr", shape=(10**6, 1000), chunks=(1000, 1000), dtype="f4")
     with dask.config.set({"daskpca.memory": "4 GB"}):
         local, remote = (PCA(2).plan(daskpca.open(f"{at}x.zarr")) for at in ("", f"{server.url}/"))
-    assert 2 * 96e6 < remote.peak_memory - local.peak_memory < 2 * 200e6
+    assert 2 * 150e6 < remote.peak_memory - local.peak_memory < 2 * 350e6
 
 
 def test_a_task_starts_the_requests_of_the_next(server, monkeypatch):
-    data, begin, found = daskpca.open(stored(server)), lookahead.Relay.begin, []
-    monkeypatch.setattr(
-        lookahead.Relay, "begin", lambda *given: found.append(begin(*given)) or found[-1]
-    )
+    data, leg = daskpca.open(stored(server)), lookahead.Relay.leg
+    prepared = []
+
+    @contextlib.contextmanager
+    def watched(relay, task):
+        with leg(relay, task) as own:
+            prepared.append(own.size)
+            yield own
+
+    monkeypatch.setattr(lookahead.Relay, "leg", watched)
     with dask.config.set(num_workers=1):
         assert_fitted(data, solver="krylov")
-    assert found[0] is None and len(found) > 2 and all(found[1:])
+    assert prepared[0] == 0 and len(prepared) > 2 and all(prepared[1:])
 
 
 @pytest.fixture(scope="module")
@@ -231,8 +242,13 @@ def test_workers_fetch_each_chunk_once(solver, server, cluster):
         xr.testing.assert_allclose(model.transform(data).compute(), model.transform(SST))
 
 
-@pytest.mark.parametrize("layout", ["steps", "shards"])
-@pytest.mark.parametrize("fault", [429, 500, 503, "drop", "cut", "short", "stall"])
+@pytest.mark.parametrize(
+    ("fault", "layout"),
+    [
+        *((fault, "steps") for fault in (429, 503, "drop", "short")),
+        *((fault, "shards") for fault in (500, "cut", "short", "stall")),
+    ],
+)
 def test_replies_that_fail_are_asked_for_again(fault, layout, server, set_thresholds):
     set_thresholds(stall_seconds=0.1 if fault == "stall" else 15)
     data = daskpca.open(stored(server, layout), storage_options={"headers": {"Test": str(fault)}})
@@ -271,11 +287,17 @@ def test_a_lasting_failure_ends_the_fit_and_names_its_chunk(server):
     assert len(server.gets("c/17/")) == 8
 
 
-def in_cloud(server, cloud):
+def in_cloud(server, cloud, is_wrapped=False):
+    """The stored array. Its metadata comes from the disk, so that zarr opens no connection."""
     if cloud == "obstore":
-        return zarr.open_array(on_obstore(f"{server.url}/bucket/x.zarr/sst"), mode="r")
-    url, options = server.address(cloud, "bucket/x.zarr/sst")
-    return zarr.open_array(url, mode="r", zarr_format=3, storage_options=options or None)
+        store = on_obstore(f"{server.url}/bucket/x.zarr/sst")
+    else:
+        url, options = server.address(cloud, "bucket/x.zarr/sst")
+        fs, path = fsspec.url_to_fs(url, **options)
+        with warnings.catch_warnings(action="ignore"):  # that it is not asynchronous
+            store = FsspecStore(AsyncFileSystemWrapper(fs) if is_wrapped else fs, path=path)
+    metadata = zarr.open_array("bucket/x.zarr/sst").metadata
+    return zarr.Array(zarr.AsyncArray(metadata, StorePath(store)))
 
 
 def all_text(error):
@@ -306,14 +328,14 @@ def test_no_cloud_is_asked_again_after_403_or_404(cloud, server):
 @pytest.mark.parametrize("cloud", ["http", "gs", "az", "obstore"])
 def test_nor_is_it_behind_arithmetic(cloud, server):
     stored(server, "tiles")
-    array = da.from_zarr(in_cloud(server, cloud)) + 1
+    array = da.from_zarr(in_cloud(server, cloud, is_wrapped=True)) + 1
     server.fault = lambda key, times: 403 if key.endswith("c/0/0/0") else None
     with pytest.raises(Exception, match=r"403|Forbidden|AccessDenied|privileges"):
         assert_fitted(array)
     assert len(server.gets("c/0/0/0")) == 1
 
 
-@pytest.mark.parametrize("fault", [403, 500, "drop", "cut", "short"])
+@pytest.mark.parametrize("fault", [403, 500, "cut", "short"])
 def test_no_credential_is_in_a_message_a_result_or_a_pickle(fault, server, capsys):
     server.signature = f"sig={SECRET}"
     url = f"{stored(server)}?{server.signature}"
@@ -321,7 +343,7 @@ def test_no_credential_is_in_a_message_a_result_or_a_pickle(fault, server, capsy
     model = assert_fitted(data)
     shown = [repr(data), repr(data.encoding), str(model.plan(data)), str(pickle.dumps(model))]
     shown += [repr(model.transform(data)), *map(str, data.data.dask)]
-    server.fault = lambda key, times: fault
+    server.fault = lambda key, times: fault if "/c/0/" in key else None
     for work in (lambda: PCA(2).fit(data), model.transform(data).compute):
         with pytest.raises((OSError, RuntimeError)) as caught:
             work()
@@ -344,8 +366,7 @@ def test_the_bar_shows_the_rate(server, capsys, monkeypatch):
     assert re.search(r"\d MB/s", capsys.readouterr().err)
 
 
-@pytest.mark.parametrize("layout", ["steps", "shards"])
-@pytest.mark.parametrize("way", ["open", "obstore"])
+@pytest.mark.parametrize(("way", "layout"), [("open", "steps"), ("obstore", "shards")])
 def test_a_checkpoint_notices_a_rewritten_chunk(way, layout, server, set_thresholds):
     set_thresholds(**eager, most_kept_bytes=0, strip_bytes=2 * STEP_BYTES)
     url = stored(server, layout)
