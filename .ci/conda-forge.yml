@@ -36,3 +36,5 @@ dependencies:
   - pytest-xdist
   - requests
   - rioxarray
+  - pip:
+      - pyfive

@@ -27,7 +27,8 @@ import pytest
 import s3fs
 import stores
 import xarray as xr
-from clusters import Logged, die_once, planted, processes
+import zarr
+from clusters import Cluster, Logged, die_once, planted, processes
 from commands import in_an_empty_folder, run  # noqa: F401
 from labelled import Reference, close, field
 from numerics import assert_right, reference
@@ -122,6 +123,30 @@ def test_from_s3_to_s3(url, options, bucket):
     np.testing.assert_allclose(loaded.singular_values_, s[:2], rtol=1e-6)
     scores = xr.open_zarr(url, storage_options=options).scores
     np.testing.assert_allclose(abs(scores), abs(u * s)[:, :2], atol=1e-9)
+
+
+def test_netcdf_and_parquet_by_pattern(bucket, options, s3, tmp_path):
+    sst, table = field(), pd.DataFrame(X).rename(columns=str)
+    for number, rows in enumerate((slice(0, 10), slice(10, None))):
+        sst[rows].to_netcdf(tmp_path / "x.nc", encoding={"sst": {"zlib": True}})
+        s3.put_file(str(tmp_path / "x.nc"), f"{bucket}/sst/{number}/x.nc")
+        s3.pipe_file(f"{bucket}/table/{number}.parquet", table[rows].to_parquet())
+    opened = daskpca.open(f"s3://{bucket}/sst/*/*.nc", storage_options=options, months=[1, 2, 12])
+    winters = sst[sst.time.dt.month.isin([1, 2, 12])]
+    close(PCA(2).fit(opened).explained_variance_, Reference(winters, 2).variances)
+    for path in ("table", "table/*.parquet"):
+        opened = daskpca.open(f"s3://{bucket}/{path}", storage_options=options)
+        assert_right(PCA(2).fit(opened), reference(X))
+
+
+def test_shards_are_fitted_on_workers(bucket, options, s3, tmp_path):
+    source = f"s3://{bucket}/x.zarr"
+    zarr.create_array(source, data=X, chunks=(5, 3), shards=(20, 6), storage_options=options)
+    client = {"client_options": {"allow_http": True}, "endpoint": options["endpoint_url"]}
+    store = S3Store(bucket, prefix="x.zarr", access_key_id=KEY, secret_access_key=SECRET, **client)
+    with Cluster(tmp_path, workers=1):
+        for opened in (daskpca.open(source, storage_options=options), daskpca.open(store)):
+            assert_right(PCA(2, solver="gram").fit(opened), reference(X))
 
 
 def test_an_existing_result_is_never_replaced(url, options):

@@ -16,13 +16,13 @@ import zarr
 from xarray.backends import ZarrStore
 
 from daskpca.engine.fetching.clients import ByteRange
-from daskpca.engine.sources import Hdf5Source, SlicedSource, Source
+from daskpca.engine.sources import Hdf5Source
 from daskpca.errors import require
 from daskpca.inputs import cf
 from daskpca.inputs.files import bare, formats
 from daskpca.inputs.files.concurrency import side_by_side
 from daskpca.inputs.files.formats import Found
-from daskpca.inputs.files.remote import hdf5
+from daskpca.inputs.files.remote import hdf5_metadata, netcdf
 from daskpca.inputs.storage import description, netcdf3, stored, xarray_internals
 from daskpca.inputs.storage.attributes import describes_storage
 from daskpca.inputs.storage.description import FORMAT, Format
@@ -41,6 +41,12 @@ def open_datasets(sources: Sequence[Found], wanted: Names) -> list[xr.Dataset]:
 
     They have dates of one type: xarray would give NumPy's up to 2262, and then cftime's.
     """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pyfive")  # what it passes over, h5py reads
+        return _open_with_one_type_of_dates(sources, wanted)
+
+
+def _open_with_one_type_of_dates(sources: Sequence[Found], wanted: Names) -> list[xr.Dataset]:
     opened = _open_each(sources, wanted, cftime=False)
     coords = [coord for dataset in opened for coord in dataset.coords.variables.values()]
     types = {
@@ -59,7 +65,8 @@ def _open_each(sources: Sequence[Found], wanted: Names, cftime: bool) -> list[xr
             if source.kind == "Zarr":
                 opened.append(_open_zarr(source, undecoded, cftime))
             elif source.kind == "NetCDF":
-                opened.append(_netcdf_group(source, "/", _netcdf_root(source), wanted, cftime))
+                root = _netcdf_root(source, wanted)
+                opened.append(_netcdf_group(source, "/", root, wanted, cftime))
             else:
                 opened.append(
                     xr.Dataset({bare.NAME: bare.npy_variable(Path(source.location.root))})
@@ -73,7 +80,7 @@ def _fetched(wanted: Names, source: Found) -> xr.Dataset | None:
         _require_hdf5(source)
     with formats.naming(source):
         if source.remote is not None:
-            hdf5.fetch_metadata(source.remote, wanted)
+            hdf5_metadata.fetch(source.remote, wanted)
         return _undecoded_group(source.node) if isinstance(source.node, zarr.Group) else None
 
 
@@ -96,19 +103,16 @@ def open_subgroups(source: Found) -> dict[str, xr.Dataset]:
                 source.location.root, engine="netcdf4", cache=False, decode_cf=False
             )
         else:
-            paths = hdf5.group_paths(source.remote)
-            tree = xr.DataTree.from_dict(
-                {path: hdf5.open_group(source.remote, path, decode_cf=False) for path in paths}
-            )
+            tree = netcdf.open_tree(source.remote)
         return {
             node.path.lstrip("/"): _netcdf_group(source, node.path, node.to_dataset(), (), False)
             for node in tree.descendants
         }
 
 
-def _netcdf_root(source: Found) -> xr.Dataset:
+def _netcdf_root(source: Found, wanted: Names) -> xr.Dataset:
     if source.remote is not None:
-        return hdf5.open_group(source.remote, "/", **_UNDECODED)
+        return netcdf.open_root(source.remote, wanted)
     require("netCDF4", "netcdf")
     netcdf3.require_whole(source.location.root)
     try:
@@ -127,51 +131,42 @@ def _netcdf_group(
 ) -> xr.Dataset:
     dataset = _decoded(undecoded, cftime)
     fields = _stored_fields(dataset, undecoded)
-    if fields and find_spec("h5py"):
+    if fields and source.remote is None and find_spec("h5py"):
         with NETCDF_LOCK:
-            fields = _with_hdf5_facts(fields, source, path, wanted)
+            fields = _with_hdf5_facts(fields, source.location.root, path, wanted)
     return dataset.assign(fields)
 
 
 def _with_hdf5_facts(
-    fields: dict[Hashable, xr.Variable], source: Found, path: str, wanted: Names
+    fields: dict[Hashable, xr.Variable], filename: str, path: str, wanted: Names
 ) -> dict[Hashable, xr.Variable]:
     """The fields with the format that h5py finds, and on the direct route where they can be."""
     h5py = require("h5py", "netcdf")
-    if source.remote is not None:
-        file = h5py.File(source.remote.open())
-    else:
-        try:
-            file = h5py.File(source.location.root)
-        except OSError:
-            # It is classic NetCDF, or is open elsewhere with other settings or for writing. Only
-            # the netCDF library would see a writer's changes that are not yet in the file.
-            return fields
+    try:
+        file = h5py.File(filename)
+    except OSError:
+        # It is classic NetCDF, or is open elsewhere with other settings or for writing. Only the
+        # netCDF library would see a writer's changes that are not yet in the file.
+        return fields
     with file:
         group = file[path]
         found = dict(fields)
         for name, field in fields.items():
             if isinstance(group.get(name, getlink=True), h5py.HardLink):
-                is_wanted = name in wanted or not wanted
-                found[name] = _as_hdf5_has_it(field, group[name], source, is_wanted)
+                found[name] = _as_hdf5_has_it(field, group[name], name in wanted or not wanted)
         return found
 
 
-def _as_hdf5_has_it(
-    field: xr.Variable, dataset: Any, source: Found, is_wanted: bool
-) -> xr.Variable:
-    origin = source.remote.origin(dataset.name) if source.remote else None
-    values: Source | None = None
+def _as_hdf5_has_it(field: xr.Variable, dataset: Any, is_wanted: bool) -> xr.Variable:
     # netCDF pads a variable to the length of an unlimited dimension, and renames one that is
     # called like a dimension. HDF5's dataset of that name is then not the whole field.
-    if dataset.shape == field.shape:
-        field.encoding.update(description.hdf5_encoding(dataset))
-        values = Hdf5Source.of(dataset, origin) if is_wanted else None
-    if values is None and origin is not None:
-        values = SlicedSource(field, description.of_labelled(field).stored_chunk, origin)
-    if values is None:
+    if dataset.shape != field.shape:
         return field
-    return bare.lazy_variable(field.dims, values, field.attrs, field.encoding)
+    field.encoding.update(description.hdf5_encoding(dataset))
+    direct = Hdf5Source.of(dataset) if is_wanted else None
+    if direct is None:
+        return field
+    return bare.lazy_variable(field.dims, direct, field.attrs, field.encoding)
 
 
 def _open_zarr(source: Found, undecoded: xr.Dataset | None, cftime: bool) -> xr.Dataset:

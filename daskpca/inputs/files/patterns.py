@@ -20,7 +20,7 @@ def matches(source: str | os.PathLike, storage_options: StorageOptions) -> list[
     place = locate(path, storage_options)
     if place.url is not None:
         return _in_url(place) or [place]
-    local = Path(path).expanduser()
+    local = Path(path.removeprefix("file://")).expanduser()
     if local.exists():
         return [place]
     found = sorted(glob.glob(str(local)), key=natural_sort_key)  # noqa: PTH207

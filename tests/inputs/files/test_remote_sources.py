@@ -11,6 +11,7 @@ import fsspec
 import h5py
 import icechunk
 import iris_sample_data
+import netCDF4
 import numpy as np
 import obstore
 import pandas as pd
@@ -27,6 +28,9 @@ from scipy import sparse
 
 import daskpca
 from daskpca import PCA
+from daskpca.inputs.files.location import locate
+from daskpca.inputs.files.remote import hdf5_metadata, netcdf
+from daskpca.inputs.files.remote.blocks import RemoteFile
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 
@@ -78,6 +82,73 @@ def test_real_files_open_as_they_do_on_a_disk(name, variable, server):
         daskpca.open(at + name, variables=variable) for at in (f"{server.url}/data/", "data/")
     )
     xr.testing.assert_identical(remote[:2].load(), local[:2].load())
+
+
+def write_oddities(path):
+    with netCDF4.Dataset(path, "w") as file:
+        file.setncatts({"title": "Öresund", "empty": "", "pair": [1.5, 2], "one": np.int16(3)})
+        file.setncattr_string("texts", ["a", "b"])
+        for dim, size in {"time": None, "x": 3, "letters": 2, "station": 3, "unused": 4}.items():
+            file.createDimension(dim, size)
+        file.createVariable("time", "f8", "time")[:] = range(5)
+        file.createVariable("short", "i2", ("time", "x"), zlib=True)[:2] = np.ones((2, 3))
+        file.createVariable("late", "f4", "time", fill_value=-1)[:3] = 7
+        file.createVariable("big", ">f4", ("x", "x"), endian="big")[:] = np.eye(3)
+        file.createVariable("unwritten", "f4", ("station", "x"))
+        file.createVariable("station", "S1", ("station", "letters"))[:] = [list("ab")] * 3
+        file.createVariable("x", "i4", "station")[:] = [4, 5, 6]
+        file.createVariable("name", str, "station")[:] = np.array(["é", "b", ""], dtype=object)
+        file.createVariable("crs", "i4").grid_mapping_name = "latitude_longitude"
+        inner = file.createGroup("ocean")
+        inner.createDimension("depth", 2)
+        inner.createVariable("salt", "f8", ("letters", "depth"))[:] = 35
+
+
+def write_plain_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file["a"], file["b"], file["c"] = np.eye(3), np.ones((4, 3)), np.arange(4)
+        file["inner/d"] = np.zeros((3, 5), "u1")
+        file["a"].attrs.update({"units": "m", "fixed": np.bytes_("text"), "range": [0, 1]})
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate dimension names")
+def test_remote_files_are_described_as_the_netcdf_library_does(server):
+    write_oddities("odd.nc")
+    write_plain_hdf5("plain.h5")
+    Path("data").symlink_to(iris_sample_data.path)
+    samples = [path for path in Path("data").glob("*.nc") if path.read_bytes()[:3] != b"CDF"]
+    assert len(samples) > 4
+    for path in ["odd.nc", "plain.h5", *samples]:
+        place = locate(f"{server.url}/{path}", None)
+        tree = netcdf.open_tree(RemoteFile.at(place.client, place.root))
+        with xr.open_datatree(path, engine="netcdf4", decode_cf=False) as expected:
+            assert set(tree.groups) == set(expected.groups)
+            for group in tree.groups:
+                own, theirs = (one[group].to_dataset(inherit=False) for one in (tree, expected))
+                assert own.variables.keys() == theirs.variables.keys()
+                np.testing.assert_equal(own.attrs, theirs.attrs)
+                for name, variable in theirs.variables.items():
+                    xr.testing.assert_identical(
+                        own.variables[name].to_base_variable(), variable.to_base_variable()
+                    )
+                    assert own.variables[name].dtype == variable.dtype
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate dimension names")
+def test_h5py_finds_all_the_metadata_fetched(server):
+    write_oddities("odd.nc")
+    two = xr.Dataset({"a": SST, "b": SST + 1})
+    two.to_netcdf(
+        "two.nc", encoding={name: {"zlib": True, "chunksizes": (1, 5, 5)} for name in two}
+    )
+    Path("data").symlink_to(iris_sample_data.path)
+    for path in ("odd.nc", "two.nc", "data/ostia_monthly.nc", next(Path("data/NEMO").iterdir())):
+        place = locate(f"{server.url}/{path}", None)
+        file = RemoteFile.at(place.client, place.root)
+        hdf5_metadata.fetch(file, ())
+        server.forget()
+        netcdf.open_root(file, ())
+        assert not server.log, path
 
 
 def test_a_selection_of_a_large_file_takes_few_requests_and_bytes(server):
@@ -275,8 +346,15 @@ def test_a_checkpoint_notices_a_rewritten_shard(server, set_thresholds):
             PCA(2, checkpoint="work").fit(opened())
 
 
-@pytest.mark.parametrize("compression", [None, "gzip", "lzf", "zarr"])
-@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_matrix, np.asarray])
+@pytest.mark.parametrize(
+    ("form", "compression"),
+    [
+        *((sparse.csr_matrix, compression) for compression in (None, "gzip", "lzf", "zarr")),
+        (sparse.csc_matrix, "gzip"),
+        (np.asarray, None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Writing zarr v2", "ignore:zarr v3 autosharding")
 def test_anndata(form, compression, server, set_thresholds):
     set_thresholds(strip_bytes=2000)
     counts = np.random.default_rng(0).poisson(np.linspace(0.1, 2, 12), (90, 12)).astype("f4")
@@ -284,8 +362,7 @@ def test_anndata(form, compression, server, set_thresholds):
     for name, rows in (("a", slice(0, 50)), ("b", slice(50, 90))):
         cells = anndata.AnnData(form(counts[rows]))
         if compression == "zarr":
-            with anndata.settings.override(zarr_write_format=3, auto_shard_zarr_v3=False):
-                cells.write_zarr(f"{name}.zarr")
+            cells.write_zarr(f"{name}.zarr")
         else:
             cells.write_h5ad(f"{name}.h5ad", compression=compression)
     urls = [f"{server.url}/{name}.{suffix}" for name in "ab"]

@@ -62,13 +62,13 @@ class RemoteFile:
     def read(self, part: ByteRange) -> bytes:
         """These bytes, or fewer at the end of the file. Those that have not come are fetched."""
         part = self._within(part)
-        while (content := self.cached(part)) is None:
+        while (content := self._cached(part)) is None:
             if part.size >= _LEAST_UNCACHED:
                 return self._get([part])[0].tobytes()
-            self.fetch([self.with_readahead(part)])
+            self.fetch([self._with_readahead(part)])
         return content
 
-    def cached(self, part: ByteRange) -> bytes | None:
+    def _cached(self, part: ByteRange) -> bytes | None:
         """As ``read``, but None unless all of the bytes have come."""
         part = self._within(part)
         blocks = [self._blocks.get(number) for number in _blocks_of(part)]
@@ -77,7 +77,7 @@ class RemoteFile:
         start = part.offset % _BLOCK_BYTES
         return b"".join(filter(None, blocks))[start : start + part.size]
 
-    def with_readahead(self, part: ByteRange) -> ByteRange:
+    def _with_readahead(self, part: ByteRange) -> ByteRange:
         """A range with what is likely to be read next: twice as much while the reads run on."""
         runs_on = part.offset <= self._last.stop + _BLOCK_BYTES and part.stop > self._last.stop
         size = min(2 * self._last.size, _MOST_FETCHED) if runs_on else _LEAST_FETCHED
@@ -92,6 +92,8 @@ class RemoteFile:
             for number in numbers
             if number not in self._blocks
         ]
+        if not lacking:
+            return
         ranges = [whole for whole, _ in join_near(lacking)]
         for part, content in zip(ranges, self._get(ranges), strict=True):
             self._keep(part.offset, content)
@@ -142,11 +144,16 @@ class Cursor(io.RawIOBase):
         self._position = origins[whence] + offset
         return self._position
 
+    def read(self, size: int = -1) -> Any:
+        """Without the two copies that the base class would make."""
+        content = self._bytes(ByteRange(self._position, self.file.size if size < 0 else size))
+        self._position += len(content)
+        return content
+
     def readinto(self, buffer: Any) -> int:
         memory = memoryview(buffer).cast("B")
-        content = self._bytes(ByteRange(self._position, len(memory)))
+        content = self.read(len(memory))
         memory[: len(content)] = content
-        self._position += len(content)
         return len(content)
 
     def _bytes(self, part: ByteRange) -> Any:

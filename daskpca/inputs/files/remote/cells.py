@@ -10,13 +10,12 @@ from scipy import sparse
 
 from daskpca.engine.fetching.lookahead import looking_ahead
 from daskpca.engine.fetching.requests import Request
-from daskpca.engine.sources import Hdf5Source, SlicedSource, Source, ZarrSource
+from daskpca.engine.sources import SlicedSource, Source, ZarrSource
 from daskpca.engine.sources.base import Region
 from daskpca.engine.sources.origins import is_noting
 from daskpca.engine.sources.places import Places, extent_of, places_of
-from daskpca.errors import require
+from daskpca.inputs.files.remote import hdf5
 from daskpca.inputs.files.remote.blocks import RemoteFile
-from daskpca.inputs.storage.locks import NETCDF_LOCK
 from daskpca.thresholds import thresholds
 
 
@@ -35,22 +34,7 @@ def _array(array: Any, file: RemoteFile | None) -> Source:
     if file is None:
         assert isinstance(array, zarr.Array)
         return ZarrSource.of(array) or SlicedSource(array, array.chunks)
-    origin = file.origin(array.name)
-    return Hdf5Source.of(array, origin) or SlicedSource(_Dataset(file, array), array.chunks, origin)
-
-
-class _Dataset:
-    """A dataset that h5py reads. It is opened for each read, so that a worker can have it too."""
-
-    def __init__(self, file: RemoteFile, dataset: Any) -> None:
-        self._file = file
-        self._name = dataset.name
-        self.shape = dataset.shape
-        self.dtype = dataset.dtype
-
-    def __getitem__(self, region: Region) -> np.ndarray:
-        with NETCDF_LOCK, require("h5py", "anndata").File(self._file.open()) as opened:
-            return opened[self._name][region]
+    return hdf5.source_of(file, array, array.shape)
 
 
 class _Compressed(Source):

@@ -1,127 +1,73 @@
-"""Opens NetCDF-4 and HDF5 files at a URL, and lets many wait for their metadata at once.
-
-h5py has one lock, which it would hold while a request is on its way. So a file's metadata is first
-walked through with only the bytes that have come. The walk ends at the first that have not, those
-are fetched outside the lock, and it starts again. This only fills a cache: what it misses is
-fetched when it is read.
-"""
+"""The datasets of an HDF5 file at a URL, as sources or as values."""
 
 import math
-import struct
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import xarray as xr
-from xarray.backends import CachingFileManager, H5NetCDFStore
+import numpy as np
 
-from daskpca.engine.fetching.clients import ByteRange
+from daskpca.engine.sources import Hdf5Source, SlicedSource, Source
+from daskpca.engine.sources.hdf5_files import fill_value_of
+from daskpca.engine.sources.places import Region
 from daskpca.errors import require
-from daskpca.inputs.files.remote.blocks import Cursor, RemoteFile
+from daskpca.inputs.files.remote.blocks import RemoteFile
 from daskpca.inputs.storage.locks import NETCDF_LOCK
 
-_MOST_WALKS = 12
 _MOST_COORDINATE_BYTES = 2**24
 _NAMING_COORDINATES = ("coordinates", "bounds", "climatology")
 
-# A node of the B-tree that lists a dataset's chunks, as the HDF5 File Format Specification has it:
-# a header, and then keys and the addresses of children in turn.
-_CHUNK_NODE = b"TREE\x01"
-_NODE_HEADER, _CHILDREN, _ADDRESS_BYTES = 24, 64, 8
+
+def datasets_in(group: Any) -> dict[str, Any]:
+    """Those that have a shape, by their names."""
+    return {name: item for name, item in group.items() if getattr(item, "shape", None) is not None}
 
 
-def fetch_metadata(file: RemoteFile, wanted: Collection[Hashable]) -> None:
-    """Fetch what opening the file will read. Of the fields, only the ``wanted`` count, if any."""
-    for _ in range(_MOST_WALKS):
-        cursor = _Hasty(file)
-        try:
-            with NETCDF_LOCK, require("h5py", "netcdf").File(cursor) as opened:
-                coordinates = _walk(opened, wanted)
-        except (OSError, KeyError, RuntimeError, TypeError, ValueError):
-            if not cursor.lacking:
-                return  # opening the file will tell what is wrong with it
-        if not cursor.lacking:
-            file.fetch(coordinates)
-            return
-        file.fetch(cursor.lacking + cursor.expected)
-
-
-class _Hasty(Cursor):
-    """Fails where it would have to wait."""
-
-    def __init__(self, file: RemoteFile) -> None:
-        super().__init__(file)
-        self.lacking: list[ByteRange] = []
-        self.expected: list[ByteRange] = []
-        """Other ranges that the library is going to read."""
-
-    def _bytes(self, part: ByteRange) -> Any:
-        content = self.file.cached(part)
-        if content is None:
-            is_expected = part in self.expected
-            self.lacking.append(part if is_expected else self.file.with_readahead(part))
-            raise BlockingIOError
-        self.expected += _children(content)
-        return content
-
-
-def _children(node: bytes) -> Iterator[ByteRange]:
-    """If these bytes are an inner node of a tree of chunks, where the nodes below it lie."""
-    if not node.startswith(_CHUNK_NODE) or len(node) < _NODE_HEADER:
-        return
-    level, count = struct.unpack_from("<BH", node, len(_CHUNK_NODE))
-    key_bytes, rest = divmod(len(node) - _NODE_HEADER - _CHILDREN * _ADDRESS_BYTES, _CHILDREN + 1)
-    if level == 0 or rest or key_bytes <= 0 or count > _CHILDREN:
-        return
-    for child in range(count):
-        at = _NODE_HEADER + key_bytes + child * (key_bytes + _ADDRESS_BYTES)
-        yield ByteRange(struct.unpack_from("<Q", node, at)[0], len(node))
-
-
-def _walk(file: Any, wanted: Collection[Hashable]) -> list[ByteRange]:
-    """Read the attributes and the lists of chunks, and return where the coordinates' values lie."""
-    dict(file.attrs)
-    datasets = {name: item for name, item in file.items() if hasattr(item, "chunks")}
+def coordinates_among(datasets: Mapping[str, Any], attrs: Iterable[Mapping]) -> set[str]:
+    """The datasets to read at once: text, and small ones that describe others."""
     named: set[str] = set()
-    for dataset in datasets.values():
-        attrs = dict(dataset.attrs)
-        for key in filter(attrs.__contains__, _NAMING_COORDINATES):
-            text = attrs[key].decode() if isinstance(attrs[key], bytes) else str(attrs[key])
-            named.update(text.split())
-    coordinates = []
+    for own in attrs:
+        for key in filter(own.__contains__, _NAMING_COORDINATES):
+            text = own[key]
+            named.update((text.decode() if isinstance(text, bytes) else str(text)).split())
+    found = set()
     for name, dataset in datasets.items():
-        size = math.prod(dataset.shape or ()) * dataset.dtype.itemsize
-        if (dataset.ndim < 2 or name in named) and size <= _MOST_COORDINATE_BYTES:
-            coordinates += _ranges_of(dataset)
-        elif name in wanted or not wanted:
-            _ranges_of(dataset)
-    return coordinates
+        is_small = math.prod(dataset.shape) * dataset.dtype.itemsize <= _MOST_COORDINATE_BYTES
+        if dataset.dtype.kind in "OS" or (is_small and (dataset.ndim < 2 or name in named)):
+            found.add(name)
+    return found
 
 
-def _ranges_of(dataset: Any) -> list[ByteRange]:
-    if dataset.chunks is None:
-        offset = dataset.id.get_offset()
-        return [] if offset is None else [ByteRange(offset, dataset.id.get_storage_size())]
-    ranges: list[ByteRange] = []
-    dataset.id.chunk_iter(lambda chunk: ranges.append(ByteRange(chunk.byte_offset, chunk.size)))
-    return ranges
+def source_of(
+    file: RemoteFile, dataset: Any, shape: tuple[int, ...], is_wanted: bool = True
+) -> Source:
+    """The source for a dataset, in this shape. Listing its chunks is spared unless it is wanted."""
+    origin = file.origin(dataset.name)
+    direct = Hdf5Source.of(dataset, origin) if is_wanted and shape == dataset.shape else None
+    return direct or SlicedSource(_Reopened(file, dataset, shape), dataset.chunks, origin)
 
 
-def open_group(file: RemoteFile, path: str, **options: Any) -> xr.Dataset:
-    """A group as xarray opens it. Like a local file, it is closed when many others are open."""
-    require("h5netcdf", "netcdf")
-    store = H5NetCDFStore(CachingFileManager(_open_as_netcdf, file, mode="r"), path, mode="r")
-    return xr.open_dataset(store, engine="store", cache=False, **options)
+class _Reopened:
+    """A dataset that h5py reads. It is opened for each read, so that a worker can have it too."""
+
+    def __init__(self, file: RemoteFile, dataset: Any, shape: tuple[int, ...]) -> None:
+        self._file = file
+        self._name = dataset.name
+        self.shape = shape
+        self.dtype = dataset.dtype
+
+    def __getitem__(self, region: Region) -> np.ndarray:
+        with NETCDF_LOCK, require("h5py", "netcdf").File(self._file.open()) as opened:
+            return padded(opened[self._name], region, self.shape)
 
 
-def _open_as_netcdf(file: RemoteFile, mode: str) -> Any:
-    options = {"phony_dims": "sort", "decode_vlen_strings": True}
-    return require("h5netcdf", "netcdf").File(file.open(), mode, **options)
-
-
-def group_paths(file: RemoteFile) -> list[str]:
-    """Of the root and of all the groups below it."""
-    h5py = require("h5py", "netcdf")
-    names: list[str] = []
-    with NETCDF_LOCK, h5py.File(file.open()) as opened:
-        opened.visit(names.append)
-        return ["/", *(f"/{name}" for name in names if isinstance(opened[name], h5py.Group))]
+def padded(dataset: Any, region: Region, shape: tuple[int, ...]) -> np.ndarray:
+    """A region of a dataset, which netCDF pads to the ``shape`` of its unlimited dimensions."""
+    is_text = dataset.dtype.kind == "O"
+    values = np.asarray((dataset.asstr() if is_text else dataset)[region])
+    values = values.astype(str if is_text else values.dtype.newbyteorder("="), copy=False)
+    if shape == dataset.shape:
+        return values
+    lengths = [len(range(size)[part]) for size, part in zip(shape, region, strict=True)]
+    whole = np.full(lengths, "" if is_text else fill_value_of(dataset), values.dtype)
+    whole[tuple(map(slice, values.shape))] = values
+    return whole
