@@ -12,7 +12,7 @@ from zarr.buffer import default_buffer_prototype
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, ZstdCodec
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
-from daskpca.engine.fetching.connecting import client_of_store
+from daskpca.engine.fetching.client_choice import client_of_store
 from daskpca.engine.fetching.requests import Request, ShardChunks, WholeFile
 from daskpca.engine.fetching.shards import ShardIndex
 from daskpca.engine.sources.base import StoredChunk

@@ -18,8 +18,8 @@ from zarr.storage import FsspecStore, LocalStore
 from zarr.storage import StorePath as ZarrPath
 
 from daskpca.credentials import StorageOptions, redact, require_unmasked
+from daskpca.engine.fetching.client_choice import client_of_file_system
 from daskpca.engine.fetching.clients import Client
-from daskpca.engine.fetching.connecting import client_of_file_system
 from daskpca.engine.fetching.web import despite_busy_server
 from daskpca.engine.sources.origins import Origin
 from daskpca.inputs.files.protocol_options import options_for

@@ -12,7 +12,7 @@ import pandas as pd
 from daskpca.engine.sources import Source
 from daskpca.errors import Message, Option, require
 from daskpca.inputs.files.formats import Found, naming
-from daskpca.inputs.files.remote.cells import source_of_remote
+from daskpca.inputs.files.remote.anndata_matrices import source_of_remote
 from daskpca.inputs.files.tables.column_choice import Columns
 from daskpca.inputs.tables.cell_matrices import KEEP, LAYER, JoinedCells, source_of_element
 from daskpca.inputs.tables.columns import find_columns
