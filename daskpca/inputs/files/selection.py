@@ -270,9 +270,22 @@ def _between_numbers(coord: xr.DataArray, first: float, last: float) -> np.ndarr
     values = (geography.in_degrees(coord) if geography.is_geographic(coord) else coord).to_numpy()
     if geography.is_longitude(coord) and np.isfinite([first, last]).all():
         width = 360 if last - first >= 360 else (last - first) % 360
-        return (values - first + 360 * _ROUNDING) % 360 <= width + 720 * _ROUNDING
-    slack = _ROUNDING * np.abs(values) if coord.dtype.kind == "f" else 0
+        slack = _slack(values, 360)
+        return (values - first + slack) % 360 <= width + 2 * slack
+    slack = _slack(values, np.abs(values)) if coord.dtype.kind == "f" else 0
     return (values + slack >= min(first, last)) & (values - slack <= max(first, last))
+
+
+def _slack(values: np.ndarray, magnitude: Any) -> Any:
+    """How far outside a range a label may lie by rounding alone.
+
+    On a fine axis, such as a scene's in metres from the equator, that is less than half a step.
+    """
+    rounding = _ROUNDING * magnitude
+    if values.ndim != 1:
+        return rounding
+    steps = np.diff(np.unique(values[np.isfinite(values)]))
+    return np.minimum(rounding, np.median(steps) / 4) if len(steps) else rounding
 
 
 def _require_some(test: _Test) -> None:
