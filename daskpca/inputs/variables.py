@@ -10,7 +10,7 @@ import xarray as xr
 from daskpca.errors import Message, Option
 from daskpca.inputs import cf, units
 from daskpca.inputs.coords import Labelled, attribute, with_plain_indexes
-from daskpca.inputs.grids import regions
+from daskpca.inputs.grids import rasters, regions
 from daskpca.inputs.layout import SAMPLE, Field, Layout
 from daskpca.inputs.storage import bands
 from daskpca.inputs.wording import listing, number_type, title
@@ -136,6 +136,8 @@ def _named_samples(data: Labelled, given: Any) -> Dims:
 
 
 def _default_samples(data: Labelled) -> Dims:
+    if rasters.is_scene(data):
+        return tuple(dim for dim in data.dims if dim != rasters.BAND)
     (first,) = _first_guess(data)
     others = {dim: 0 for array in _arrays(data) if first in array.dims for dim in array.dims}
     if members := cf.ensemble_dims(data, [dim for dim in others if dim != first]):

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.inputs import units
-from daskpca.inputs.coords import attribute, mapping_names
+from daskpca.inputs.coords import attribute, mapping_names, with_grid_mapping
 
 ROTATED = "rotated_latitude_longitude"
 
@@ -38,6 +38,16 @@ _WRF_DOMAIN = ("CEN_LAT", "CEN_LON", "TRUELAT1", "TRUELAT2", "STAND_LON", "DX", 
 
 def declares_mapping(variable: xr.DataArray) -> bool:
     return not _DECLARING.isdisjoint(variable.attrs)
+
+
+def placing_attrs(array: xr.DataArray) -> dict[str, str]:
+    """The attributes that name an array's grid mapping or its CRS, for a result on the same map."""
+    names = attribute(array, "grid_mapping")
+    if not names:  # arithmetic loses the name, and keeps the coordinate
+        found = [str(name) for name, coord in array.coords.items() if declares_mapping(coord)]
+        names = found[0] if len(found) == 1 else ""
+    crs = {"crs": array.attrs["crs"]} if isinstance(array.attrs.get("crs"), str) else {}
+    return with_grid_mapping(crs, names, array.coords)
 
 
 def with_wrf_mapping(dataset: xr.Dataset) -> xr.Dataset:

@@ -24,7 +24,7 @@ from daskpca.inputs.coords import (
     storable,
     with_grid_mapping,
 )
-from daskpca.inputs.grids import areas, geography
+from daskpca.inputs.grids import areas, geography, mappings
 from daskpca.inputs.grids.grid import are_mapped, grid_coords
 from daskpca.inputs.grids.matching import feature_order
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, named_components
@@ -214,6 +214,8 @@ class FieldInput(Input):
         dims = (*self.layout.sample_dims, *trailing)
         values = values if self.layout.sample_dims else values[0]
         coords = self.samples.recorded(coords_within(source, dims)).coords
+        if not self.layout.is_mapped:  # so it is the samples that lie on a map
+            attrs = attrs | mappings.placing_attrs(source)
         return storable(xr.DataArray(values, coords, dims, attrs=attrs))
 
     @classmethod

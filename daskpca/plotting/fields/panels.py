@@ -11,6 +11,7 @@ import xarray as xr
 
 from daskpca.inputs import units
 from daskpca.inputs.coords import attribute
+from daskpca.inputs.grids.rasters import pixel_dims
 from daskpca.plotting import canvas, labels, ticks
 from daskpca.plotting.canvas import VERBATIM
 from daskpca.plotting.fields import colours, planes, positions, projections
@@ -133,7 +134,7 @@ def _paint_raster(values: np.ndarray, mesh: Mesh, style: dict[str, Any], ax: Axe
 
 def _lay_out_pixels(field: xr.DataArray, ax: Axes) -> Mesh:
     """For an image without coordinates, whose first row is at the top."""
-    vertical, horizontal = planes.raster_dims(field) or field.dims
+    vertical, horizontal = pixel_dims(field) or field.dims
     x = edges(np.arange(field.sizes[horizontal]))
     y = edges(np.arange(field.sizes[vertical]))
     ax.set(xticks=[], yticks=[])
@@ -144,7 +145,7 @@ def _lay_out_pixels(field: xr.DataArray, ax: Axes) -> Mesh:
 
 def _lay_out_section(field: xr.DataArray, ax: Axes) -> Mesh:
     """For a plane whose two dimensions run along the axes: a section, a scene or a matrix."""
-    on_map = planes.raster_dims(field)
+    on_map = pixel_dims(field)
     vertical, horizontal = on_map or _upright_first(field)
     x = ticks.of_features(field, horizontal, ax.xaxis)
     y = ticks.of_features(field, vertical, ax.yaxis)

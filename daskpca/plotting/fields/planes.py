@@ -1,22 +1,16 @@
 """The plane of a field: which two dimensions make its picture, and what the others are set to."""
 
 import math
-import re
 from collections.abc import Collection, Hashable
 
 import numpy as np
 import xarray as xr
 
-from daskpca.inputs.coords import attribute
+from daskpca.inputs.grids.rasters import pixel_dims
 from daskpca.plotting import labels, ticks
 from daskpca.plotting.fields.positions import find_position
 
 LAG = "lag"
-
-_NAMES = {
-    "X": re.compile(r"xc?|easting|west_east|col(umn)?s?|width", re.IGNORECASE),
-    "Y": re.compile(r"yc?|northing|south_north|rows?|lines?", re.IGNORECASE),
-}
 
 
 def plane_dims(field: xr.DataArray) -> set[Hashable]:
@@ -32,24 +26,7 @@ def map_dims(field: xr.DataArray) -> set[Hashable]:
     position = find_position(field)
     if position:
         return {dim for coordinate in position for dim in coordinate.dims}
-    return set(raster_dims(field) or ())
-
-
-def raster_dims(field: xr.DataArray) -> tuple[Hashable, Hashable] | None:
-    """The y and the x dimension of a scene or a projected grid; None if it has not both."""
-    up = [dim for dim in field.dims if _runs_along(field[dim], "Y")]
-    across = [dim for dim in field.dims if _runs_along(field[dim], "X")]
-    if len(up) != 1 or len(across) != 1 or up == across:
-        return None
-    return up[0], across[0]
-
-
-def _runs_along(coordinate: xr.DataArray, axis: str) -> bool:
-    return (
-        attribute(coordinate, "axis") == axis
-        or attribute(coordinate, "standard_name") == f"projection_{axis.lower()}_coordinate"
-        or bool(_NAMES[axis].fullmatch(str(coordinate.name)))
-    )
+    return set(pixel_dims(field) or ())
 
 
 def coarser(field: xr.DataArray, dims: Collection[Hashable], most: int) -> xr.DataArray:

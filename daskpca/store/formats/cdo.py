@@ -1,6 +1,7 @@
 """What CDO asks of a NetCDF file, so that it reads a result without a warning.
 
-It knows a time, a map and one level, in that order, and no groups.
+It knows a time, a map and one level, in that order, and no groups. GDAL too takes the last two
+dimensions for the map.
 """
 
 import re
@@ -11,7 +12,7 @@ import xarray as xr
 
 from daskpca.inputs import cf
 from daskpca.inputs.coords import COMPONENT
-from daskpca.inputs.grids import geography
+from daskpca.inputs.grids import geography, rasters
 
 IGNORED = {"cdi": "ignore"}
 """The attribute that makes CDO pass over a variable."""
@@ -20,7 +21,7 @@ _MOST_AXES = 3  # beside time
 
 
 def arranged(plain: xr.Dataset) -> xr.Dataset:
-    """The variables with time first, no level of length 1, and the units that CDO looks for."""
+    """The variables with time first and pixels last, no level of length 1, and CDO's units."""
     plain = plain.copy()
     for coord in plain.coords.values():  # a store hides those that xarray decodes with a warning
         units = str(coord.attrs.get("original_units"))
@@ -38,7 +39,13 @@ def arranged(plain: xr.Dataset) -> xr.Dataset:
             plain[name].attrs["units"] = "degrees_north"
         elif geography.is_longitude(coord):
             plain[name].attrs["units"] = "degrees_east"
-    return plain if time is None else plain.transpose(time, ...)
+    if time is not None:
+        plain = plain.transpose(time, ...)
+    for name, variable in list(plain.data_vars.items()):
+        pixels = rasters.pixel_dims(variable)
+        if pixels and variable.dims[-1] == COMPONENT:  # scores, which are read as images
+            plain[name] = variable.variable.transpose(..., *pixels)
+    return plain
 
 
 def time_axis(plain: xr.Dataset) -> Hashable | None:
