@@ -17,6 +17,8 @@ from daskpca.cli.weights import open_weights, weight_files
 from daskpca.credentials import redact
 from daskpca.inputs import cf
 from daskpca.inputs.grids.feature_lookup import feature_at
+from daskpca.inputs.grids.rasters import BAND
+from daskpca.inputs.storage.description import FORMAT, Format
 from daskpca.store.outputs import Output
 
 Signs = list[tuple[int, str, Any]]
@@ -63,6 +65,8 @@ def samples_of(data: Any, named: list[str], setting: Setting) -> list | None:
     """Files that were stacked are pooled, unless the samples are named."""
     if named or setting.concat_dim not in getattr(data, "dims", ()):
         return named or None
+    if data.encoding.get(FORMAT) is Format.RASTER:
+        return [dim for dim in data.dims if dim != BAND]
     return list(dict.fromkeys(filter(None, [setting.concat_dim, cf.find_time(data)])))
 
 

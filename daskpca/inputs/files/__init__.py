@@ -15,6 +15,7 @@ from daskpca.inputs.files.concurrency import side_by_side
 from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.formats import Found
 from daskpca.inputs.files.location import Location
+from daskpca.inputs.files.rasters import open_rasters
 from daskpca.inputs.files.selection import Selection
 from daskpca.inputs.files.tables.cells import open_cells
 from daskpca.inputs.files.tables.column_choice import Columns
@@ -58,9 +59,14 @@ def open_sources(
         if "AnnData" not in kinds:
             _refuse(how, "layer", "Only AnnData has layers.")
         if _TABLES & kinds:
-            _require_one_kind_of_table(kinds)
+            _require_one_kind(kinds, min(_TABLES & kinds))
             return selection.applied_to(_open_table(sources, how))
         _refuse(how, "keep", "A grid keeps its coordinates anyway, and has no columns.")
+        if "GeoTIFF" in kinds:
+            _require_one_kind(kinds, "GeoTIFF")
+            if not allow_nameless:
+                _refuse(how, "variables", "A GeoTIFF has bands, which a selection chooses.")
+            return open_rasters(sources, how.sample_dims, how.concat_dim, selection)
         roots = datasets.open_datasets(sources, how.variables)
         opened, names = groups.with_subgroups(sources, roots, how.variables)
         nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)
@@ -118,11 +124,10 @@ def _contents(places: list[Any], number: int) -> list[Found]:
     return [store_objects.contents(place, number + 1 if len(places) > 1 else None)]
 
 
-def _require_one_kind_of_table(kinds: set[formats.Format]) -> None:
-    table = min(_TABLES & kinds)
-    others = kinds - {table}
+def _require_one_kind(kinds: set[formats.Format], kind: str) -> None:
+    others = kinds - {kind}
     if others:
-        raise ValueError(f"{table} cannot be combined with {min(others)}. Give one kind.")
+        raise ValueError(f"{kind} cannot be combined with {min(others)}. Give one kind.")
 
 
 def _open_table(sources: list[Found], how: Opening) -> Any:

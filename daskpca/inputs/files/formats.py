@@ -17,7 +17,7 @@ from daskpca.inputs.files.concurrency import side_by_side
 from daskpca.inputs.files.location import WEB, Location, locate
 from daskpca.inputs.files.remote.blocks import RemoteFile
 
-Format = Literal["Zarr", "NetCDF", "Parquet", "CSV", "AnnData", ".npy"]
+Format = Literal["Zarr", "NetCDF", "Parquet", "CSV", "AnnData", ".npy", "GeoTIFF"]
 ZarrNode = zarr.Array | zarr.Group
 
 _ZARR_KEYS = ("zarr.json", ".zarray", ".zgroup", ".zmetadata")
@@ -29,12 +29,17 @@ _SIGNATURES: dict[bytes, Format] = {
     HDF5_SIGNATURE[:4]: "NetCDF",
     b"PAR1": "Parquet",
     b"\x93NUM": ".npy",
+    b"II*\0": "GeoTIFF",
+    b"MM\0*": "GeoTIFF",
+    b"II+\0": "GeoTIFF",  # BigTIFF
+    b"MM\0+": "GeoTIFF",
 }
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _DELIMITED = re.compile(r"\.(csv|tsv|tab|txt)(\.gz|\.zst)?$", re.IGNORECASE)
 _HIDDEN = re.compile(r"(^|/)[_.]")
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-_SUFFIXES_OF_FILES = (".nc", ".nc4", ".h5", ".hdf5", ".he5", ".h5ad", *PARQUET_SUFFIXES)
+_TIFF = (".tif", ".tiff")
+_SUFFIXES_OF_FILES = (".nc", ".nc4", ".h5", ".hdf5", ".he5", ".h5ad", *_TIFF, *PARQUET_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,7 @@ def _of_folder(folder: Location) -> list[Found]:
         return [Found("Parquet", str(folder), folder)]
     visible = sorted((key for key in keys if not _HIDDEN.search(key)), key=natural_sort_key)
     shards = [key for key in visible if key.endswith((".npy", ".h5ad"))]
+    shards = shards or [key for key in visible if key.lower().endswith(_TIFF)]
     shards = shards or list(filter(_DELIMITED.search, visible))
     if shards:
         each = side_by_side(contents, [folder / key for key in shards], folder.url is not None)
@@ -127,8 +133,8 @@ def _of_folder(folder: Location) -> list[Found]:
 def _no_format(place: Location) -> ValueError:
     return ValueError(
         f"{place} is in no format that daskpca opens: Zarr, NetCDF (name the files, not their "
-        "folder), Parquet, .csv or .tsv, .h5ad and .npy. In Python, daskpca.PCA takes any Dask "
-        "array or DataFrame."
+        "folder), Parquet, .csv or .tsv, .h5ad, .npy and GeoTIFF. In Python, daskpca.PCA takes "
+        "any Dask array or DataFrame."
     )
 
 
