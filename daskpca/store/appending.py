@@ -119,6 +119,11 @@ def earlier_output(output: Output) -> Iterator[Earlier | None]:
             f"{location} is a .npy file, which has no labels to tell new samples by. To append, "
             "end the name in .zarr, .nc, .parquet or .csv."
         )
+    if form == outputs.GEOTIFF:
+        raise ValueError(
+            f"{location} is a GeoTIFF, which holds one image and cannot grow. Write a file for "
+            "each scene, or give all of them as a mosaic."
+        )
     with output.redacting():
         commit.check_reachable(location)
         if survivor := folders.survivor(location):

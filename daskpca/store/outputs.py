@@ -19,6 +19,7 @@ from daskpca.inputs.files.location import Location, StorePath, locate
 from daskpca.store import commit, refusals
 from daskpca.store.formats import (
     csv_files,
+    geotiff,
     netcdf,
     npy_files,
     parquet_files,
@@ -36,22 +37,25 @@ CSV = ".csv"
 PARQUET = ".parquet"
 SHARDS = ".parquet/"
 NPY = ".npy"
+GEOTIFF = ".tif"
 
 FILE_FORMATS: dict[str, single_files.FileFormat] = {
     NETCDF: netcdf,
     CSV: csv_files,
     PARQUET: parquet_files,
     NPY: npy_files,
+    GEOTIFF: geotiff,
 }
-_SYNONYMS = {".nc4": NETCDF, ".parq": PARQUET, ".pq": PARQUET}
+_SYNONYMS = {".nc4": NETCDF, ".parq": PARQUET, ".pq": PARQUET, ".tiff": GEOTIFF}
 _NOT_WRITTEN = re.compile(
-    r"\.(cdf|netcdf|h5|h5ad|hdf[45]?|gri?b2?|tiff?|tsv|txt|json|xlsx?|arrow|feather|npz|mat|pkl"
+    r"\.(cdf|netcdf|h5|h5ad|hdf[45]?|gri?b2?|jp2|vrt|tsv|txt|json|xlsx?|arrow|feather|npz|mat|pkl"
     r"|pickle|joblib|png|pdf|svg|jpe?g|zip|gz|tar)"
 )
 _NEEDS = {
     NETCDF: ("netCDF4", "netcdf"),
     PARQUET: ("pyarrow", "parquet"),
     SHARDS: ("pyarrow", "parquet"),
+    GEOTIFF: ("rioxarray", "geotiff"),
 }
 
 Sizes = dict[str, dict[str, int]]
@@ -88,7 +92,7 @@ class Output(NamedTuple):
         if _NOT_WRITTEN.fullmatch(suffix):
             raise ValueError(
                 f"{self.location} is named as a {suffix} file, which daskpca does not write. End "
-                "the name in .zarr or .nc, or for scores in .parquet, .csv or .npy."
+                "the name in .zarr or .nc, or for scores in .parquet, .csv, .npy or .tif."
             )
         if suffix == PARQUET and os.fspath(self.path).endswith(("/", os.sep)):
             return SHARDS
@@ -111,6 +115,8 @@ class Output(NamedTuple):
                 parquet_shards.check(self.location, self.overwrite)
             else:
                 single_files.check(self.location, FILE_FORMATS[form], self.overwrite)
+            if form == GEOTIFF:
+                geotiff.check_sidecars(self.location)
             commit.check_reachable(place)
 
     def check_format(self, only_scores: bool) -> None:
@@ -151,6 +157,11 @@ class Output(NamedTuple):
         if form in (ZARR, NETCDF):
             dataset = kind_of(scores).to_xarray(scores, "scores")
             self.write(dataset)
+            return sizes_in(dataset)
+        if form == GEOTIFF:
+            dataset = kind_of(scores).to_xarray(scores, "scores")
+            with self.redacting(), self._sealed_file() as path:
+                geotiff.write(path, dataset["scores"], self.progress)
             return sizes_in(dataset)
         with self.redacting():
             rows = Rows.of(scores, self.progress)

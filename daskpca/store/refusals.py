@@ -11,7 +11,7 @@ CHANGED = "it has been changed since daskpca wrote it"
 NOT_SHARED = "On a cluster, choose a file system or object store that every worker shares."
 
 
-def left_alone(place: Place, why: str) -> FileExistsError:
+def left_alone(place: Place | str, why: str) -> FileExistsError:
     """For what may be the user's own work, which no option replaces."""
     return FileExistsError(
         f"{place} already exists and is left alone, whatever the options say: {why}. Choose "

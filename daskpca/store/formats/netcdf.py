@@ -6,13 +6,12 @@ was before it was arranged for CDO, and its attributes as JSON has them, is in t
 """
 
 import functools
-import io
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -24,14 +23,15 @@ from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.storage.locks import NETCDF_LOCK
 from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE, require_known_format
-from daskpca.store.formats import cdo, netcdf_values
-from daskpca.store.formats.seals import DECIMAL, LABEL, Slot
+from daskpca.store.formats import cdo, netcdf_values, seals
 from daskpca.store.groups import Contents, PlainGroup, from_plain, recipe_of
 
 PLAIN = "daskpca_plain"
 SUBGROUPS = "daskpca_subgroups"
 
 _LAZY_VALUES = 2**20
+
+find_slot = seals.slot_at_end
 
 
 class _Record(NamedTuple):
@@ -63,8 +63,7 @@ def write(path: Path, groups: Mapping[str, PlainGroup], progress: bool | None) -
     finally:
         with NETCDF_LOCK:
             file.close()
-    with path.open("ab") as ending:
-        ending.write(LABEL + DECIMAL.blank)
+    seals.add_slot_at_end(path)
 
 
 def read(path: Path, name: object) -> Contents:
@@ -81,12 +80,6 @@ def read(path: Path, name: object) -> Contents:
                 "program has changed it, as CDO does. Give the file that they wrote."
             ) from None
     return from_plain(plain.pop("")), {key: from_plain(group) for key, group in plain.items()}
-
-
-def find_slot(file: BinaryIO) -> Slot | None:
-    start = file.seek(0, io.SEEK_END) - DECIMAL.width
-    file.seek(max(start - len(LABEL), 0))
-    return Slot(start) if re.fullmatch(LABEL + rb"\d{20}", file.read()) else None
 
 
 def is_dispensable(location: Location, replacement: Path | None) -> bool:

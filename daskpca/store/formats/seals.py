@@ -4,6 +4,8 @@ It tells a file that is as daskpca wrote it from any other, wherever the file ha
 format has a slot for it that the format's readers pass over.
 """
 
+import io
+import re
 import zlib
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -53,6 +55,19 @@ class Slot(NamedTuple):
 
     offset: int
     notation: Notation = DECIMAL
+
+
+def add_slot_at_end(path: Path) -> None:
+    """Make room for a seal in a file whose readers go by offsets, and never reach its end."""
+    with path.open("ab") as ending:
+        ending.write(LABEL + DECIMAL.blank)
+
+
+def slot_at_end(file: BinaryIO) -> Slot | None:
+    """The slot that `add_slot_at_end` made, if the file still ends with it."""
+    start = file.seek(0, io.SEEK_END) - DECIMAL.width
+    file.seek(max(start - len(LABEL), 0))
+    return Slot(start) if re.fullmatch(LABEL + rb"\d{20}", file.read()) else None
 
 
 def stamp(path: Path, slot: Slot, origin: int) -> None:
