@@ -209,7 +209,9 @@ class Estimator(Saved):
                 serial.scattered_rows(data.matrix.nominal_n)
             )
         how = own["solver"], own["progress"], runs, timing, with_scores, dated, samples
-        return Problem(data.matrix, self._request(data), *how), layout
+        # Anomalies are floats, and are best kept as such.
+        matrix = data.matrix.marked() if timing is None else data.matrix
+        return Problem(matrix, self._request(data), *how), layout
 
     def _timed(
         self, layout: Layout, samples: Callable[[], SampleAxis | None]

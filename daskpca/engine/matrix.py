@@ -18,7 +18,7 @@ from daskpca.engine.fetching.requests import Cost, Request
 from daskpca.engine.machine import Machine
 from daskpca.engine.reading.spans import Span, spans
 from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source, source_of
-from daskpca.engine.sources.base import Chunks, even_chunks
+from daskpca.engine.sources.base import Chunks, all_marked, even_chunks
 from daskpca.engine.sources.kept import KeptSource
 from daskpca.engine.sources.origins import Origin
 from daskpca.engine.sources.places import places_of
@@ -57,6 +57,8 @@ class Matrix:
     """Whether the user handed in lazy data, and so expects Dask's scheduler and lazy results."""
     density: float | None = None
     """The share of values that its sparse sources are taken to store, if they do not say."""
+    mark: int | None = None
+    """The value that stands for a gap, if its sources are integers that have one."""
 
     @classmethod
     def of(cls, sources: Sequence[Source], sample_ndim: int = 1, lazy: bool = False) -> "Matrix":
@@ -84,6 +86,14 @@ class Matrix:
         ]
         chunks = [(*rows, *own[self.sample_ndim :]) for own in (*self.chunks, *other.chunks)]
         return Matrix(tuple(sources), tuple(chunks), self.sample_ndim, self.lazy or other.lazy)
+
+    def marked(self) -> "Matrix":
+        """The same in one byte for each value, with a ``mark`` for the gaps, if it can be."""
+        parts = all_marked(self.sources)
+        if parts is None:
+            return self
+        sources = tuple(part.source for part in parts)
+        return dataclasses.replace(self, sources=sources, mark=parts[0].mark)
 
     def taken(self, axis: int, places: slice | np.ndarray) -> "Matrix":
         """Some of the samples along one of their axes."""

@@ -139,10 +139,9 @@ class Estimate:
         problem = self.problem
         if self.read_by_feature is None or not any(self.room):
             return None
-        complete = not (problem.request.has_gaps or problem.samples.n_absent)
         verify = self.strategy.keeps != "all"
         ways = self.first_by_feature, self.read_by_feature
-        return Keeping(*ways, complete, self.room, self.working_memory, verify)
+        return Keeping(*ways, problem.is_complete, self.room, self.working_memory, verify)
 
     @cached_property
     def room(self) -> Room:
@@ -210,6 +209,8 @@ class Estimate:
             per_task = max(per_task, 2 * problem.n)
         tile_copies = 1 + bool(problem.timing) + 2 * (problem.samples.weights is not None)
         if problem.uses("drop_samples") or problem.uses("mean"):
+            tile_copies += 1
+        if problem.matrix.mark is not None and not problem.uses("mean"):
             tile_copies += 1
         demand = memory.Demand(
             per_task,

@@ -9,11 +9,12 @@ from daskpca.engine.keeping import rows
 from daskpca.fitting.preparation import Prepared
 from daskpca.fitting.run import Run
 from daskpca.model import precision, serial
-from daskpca.model.baseline import Anomalies
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.projection import Projector
 from daskpca.numerics.arrays import Array
+from daskpca.numerics.fold import Stage
+from daskpca.numerics.marks import MarksAsNan
 from daskpca.numerics.tiles import Tile
 
 
@@ -37,7 +38,10 @@ class Outcome:
         return dataclasses.replace(model, preprocessing=shifted)
 
     @property
-    def _stage(self) -> Anomalies | None:
+    def _stage(self) -> Stage | None:
+        """What is still to be done to the kept tiles. Those with marks have no baseline."""
+        if (mark := self.run.problem.matrix.mark) is not None:
+            return MarksAsNan(mark)
         stages = self.prepared.stages(by_feature=False)
         # The fit has refused any sample that counts and has no baseline.
         return dataclasses.replace(stages[0], lenient=True) if stages else None

@@ -51,8 +51,7 @@ def _ways_to_keep(problem: Problem, machine: Machine) -> tuple[Keeps, ...]:
         return "some", "all"
     # Of an array in memory, only a copy without its masked cells or its baseline is worth having.
     is_large = matrix.stored_values > thresholds.threaded_values and not matrix.sparse
-    is_complete = not (problem.request.has_gaps or problem.samples.n_absent)
-    if is_large and is_complete and (problem.timing or matrix.gaps_in(0).any()):
+    if is_large and problem.is_complete and (problem.timing or matrix.gaps_in(0).any()):
         return "some", "all"
     return ("nothing",)
 

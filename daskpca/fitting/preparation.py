@@ -17,6 +17,7 @@ from daskpca.model.baseline import Anomalies, Baseline, Timing
 from daskpca.model.counts import OnlyCounts
 from daskpca.numerics.arrays import Array, as_slice, namespace, to_device_of
 from daskpca.numerics.fold import Collect
+from daskpca.numerics.marks import MarksAsNan
 from daskpca.numerics.packing import digest
 from daskpca.numerics.shifting import approximate_mean
 from daskpca.numerics.tiles import Tile
@@ -130,10 +131,12 @@ def _with_means(
 def _with_usable_samples(run: Run) -> Reader:
     """A reader without the samples that are left out for their weight, or for their gaps."""
     problem = run.problem
-    reader = problem.samples.present(run.reader)
+    reader, mark = problem.samples.present(run.reader), problem.matrix.mark
     for field in problem.fields:
         if field.request.distribution:
-            reader = reader.with_stage(OnlyCounts(field.request.distribution, field.columns))
+            reader = reader.with_stage(OnlyCounts(field.request.distribution, field.columns, mark))
+    if mark is not None and not problem.uses("mean"):  # which fills the marks as they are
+        reader = reader.with_stage(MarksAsNan(mark))
     if run.estimate.takes_census:
         return with_usable_samples(reader, problem.fields, run.estimate.first_by_feature)
     return ScreeningReader.over(reader) if problem.uses("drop_samples") else reader

@@ -28,6 +28,8 @@ class OnlyCounts(NamedTuple):
 
     distribution: Distribution
     columns: range | None = None
+    mark: int | None = None
+    """The value that stands for a gap, if the tiles have one."""
 
     def __call__(self, tile: Tile) -> Iterator[Tile]:
         self.check(tile)
@@ -39,6 +41,8 @@ class OnlyCounts(NamedTuple):
         values = tile.values.data if sparse.issparse(tile.values) else tile.values
         if not values.size:
             return
+        if self.mark is not None:
+            values = values * (values != self.mark)
         least, most = _extremes(values)
         if least < 0:
             raise self._refusal(least)

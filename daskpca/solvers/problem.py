@@ -105,6 +105,11 @@ class Problem:
         return np.any(masks, axis=0)
 
     @property
+    def is_complete(self) -> bool:
+        """Whether its tiles, as they are read, may have no gap beyond masked rows and columns."""
+        return not (self.request.has_gaps or self.samples.n_absent) and self.matrix.mark is None
+
+    @property
     def is_plain(self) -> bool:
         """Whether the solver sees every sample as it is, without filled gaps or weights."""
         return not self.request.impute and self.samples.weights is None

@@ -4,7 +4,7 @@ import abc
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -26,6 +26,13 @@ StoredChunk = Sequence[Lengths]
 """For each axis the length of the stored chunks or, where they differ, the length of each."""
 Axes = Sequence[int | None]
 """For each axis of a new array, which of the source's it is; None adds one of length 1."""
+
+
+class Marked(NamedTuple):
+    """A source of integers of one byte, and the value that marks its gaps."""
+
+    source: "Source"
+    mark: int
 
 
 class Source(abc.ABC):
@@ -134,6 +141,10 @@ class Source(abc.ABC):
             return self
         return View(self, everywhere(self.shape), axes)
 
+    def marked(self) -> Marked | None:
+        """The same values in one byte each, if only their gaps make them floats."""
+        return None
+
     def with_columns(self, columns: np.ndarray) -> "Source":
         """Only these columns of a matrix, which are in ascending order."""
         if np.array_equal(columns, np.arange(self.shape[1])):
@@ -167,6 +178,13 @@ class ScatteredSource(Source):
 def _read(source: Source, region: Region, **_: Any) -> Array:
     """Read with retries: the user computes lazy results, and Dask would give up at once."""
     return retried(RETRIES, source.__getitem__, region)
+
+
+def all_marked(sources: Sequence[Source]) -> list[Marked] | None:
+    """Each source as ``marked`` gives it, if all of them have the same type and mark."""
+    found = [marked for source in sources if (marked := source.marked()) is not None]
+    are_alike = len({(marked.source.dtype, marked.mark) for marked in found}) == 1
+    return found if are_alike and len(found) == len(sources) else None
 
 
 def count_chunks(shape: Sequence[int], chunk: StoredChunk) -> int:
@@ -267,6 +285,10 @@ class View(ScatteredSource):
     def arranged(self, axes: Axes) -> Source:
         own = [None if axis is None else self.axes[axis] for axis in axes]
         return View(self.source, self.places, own)
+
+    def marked(self) -> Marked | None:
+        inner = self.source.marked()
+        return inner and Marked(View(inner.source, self.places, self.axes), inner.mark)
 
     def _in_source(self, places: Places) -> Places:
         inner = list(self.places)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from daskpca.engine.fetching.requests import Request
-from daskpca.engine.sources.base import ScatteredSource, Source, StoredChunk
+from daskpca.engine.sources.base import Marked, ScatteredSource, Source, StoredChunk
 from daskpca.engine.sources.places import Places, take_places
 
 
@@ -19,6 +19,14 @@ class Decoder(Protocol):
         """Of those numbers."""
 
     def __call__(self, chunk: np.ndarray, places: Places) -> np.ndarray: ...
+
+
+@runtime_checkable
+class MarkDecoder(Protocol):
+    """A decoder that may have nothing else to do than to turn one mark into NaN."""
+
+    def only_mark(self, stored: np.dtype) -> int | None:
+        """That mark, if this holds for values of this type, and they have one byte."""
 
 
 class Decoded(ScatteredSource):
@@ -55,6 +63,15 @@ class Decoded(ScatteredSource):
 
     def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
         return self._source.grain(sample_axes)
+
+    def marked(self) -> Marked | None:
+        if self._decode is None:
+            inner = self._source.marked()
+            return inner and Marked(Decoded(inner.source, None, self._describe), inner.mark)
+        if not isinstance(self._decode, MarkDecoder):
+            return None
+        mark = self._decode.only_mark(self._source.dtype)
+        return None if mark is None else Marked(Decoded(self._source, None, self._describe), mark)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,12 @@ from daskpca.engine.fetching.lookahead import looking_ahead
 from daskpca.engine.fetching.requests import Request
 from daskpca.engine.sources import places as arithmetic
 from daskpca.engine.sources.base import (
+    Marked,
     ScatteredSource,
     Source,
     StoredChunk,
     View,
+    all_marked,
     lengths_along,
     longest,
 )
@@ -102,6 +104,12 @@ class Joined(ScatteredSource):
     def selected(self, places: Places) -> Source:
         """It holds only the parts that it needs, and so is small to send to a worker."""
         return join([part.selected(own) for part, own in self._shares(places)], self.axis)
+
+    def marked(self) -> Marked | None:
+        parts = all_marked(self.parts)
+        if parts is None:
+            return None
+        return Marked(Joined([one.source for one in parts], self.axis), parts[0].mark)
 
     def derivation(self) -> object:
         return self.axis, [part.derivation() for part in self.parts]

@@ -10,7 +10,7 @@ import numpy as np
 import zarr
 
 from daskpca.engine import dask_internals
-from daskpca.engine.sources.base import Axes, Chunks, Region, Source, StoredChunk, arrange
+from daskpca.engine.sources.base import Axes, Chunks, Marked, Region, Source, StoredChunk, arrange
 from daskpca.engine.sources.joined import is_scrambled, join
 from daskpca.engine.sources.memory import MemorySource
 from daskpca.engine.sources.origins import Origin
@@ -154,6 +154,10 @@ class _InChunks(Source):
 
     def derivation(self) -> object:
         return self._source.derivation()
+
+    def marked(self) -> Marked | None:
+        inner = self._source.marked()
+        return inner and Marked(_InChunks(inner.source, self._chunks), inner.mark)
 
     def selected(self, places: Places) -> Source:
         return self._source.selected(places)

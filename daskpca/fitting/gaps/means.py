@@ -22,6 +22,7 @@ from daskpca.numerics.arrays import (
 )
 from daskpca.numerics.comoments import nonzero
 from daskpca.numerics.fold import Fold
+from daskpca.numerics.marks import gaps_in
 from daskpca.numerics.tiles import Tile, dense_tiles
 from daskpca.numerics.weighing import OnlyRows
 
@@ -52,9 +53,14 @@ class MeansFold(Fold[Means]):
     name, in_cache = "means", True
 
     def __init__(
-        self, previous: Means | None, shape: tuple[int, int], weights: np.ndarray | None
+        self,
+        previous: Means | None,
+        shape: tuple[int, int],
+        weights: np.ndarray | None,
+        mark: int | None = None,
     ) -> None:
-        (n, p), self._weights = shape, weights
+        n, p = shape
+        self._weights, self._mark = weights, mark
         samples = np.zeros(n, dtype=bool) if self.by_feature else np.zeros(1, dtype=int)
         self.summary = Means(np.zeros(p), np.zeros(p, dtype=int), np.zeros(p), samples)
         if previous is not None:
@@ -68,7 +74,7 @@ class MeansFold(Fold[Means]):
         assert self.summary is not None
         means, counts, masses, samples = self.summary
         weights = None if self._weights is None else self._weights[tile.rows]
-        own, places = _means_of(tile, weights), as_slice(tile.columns)
+        own, places = _means_of(tile, weights, self._mark), as_slice(tile.columns)
         counts[places] += own.counts
         masses[places] += own.masses
         means[places] += (own.means - means[places]) * (own.masses / nonzero(masses[places]))
@@ -89,17 +95,21 @@ class ColumnMeansFold(MeansFold):
 
 def find_means(reader: Reader, weights: np.ndarray | None, by_feature: bool) -> Means:
     matrix, fold = reader.matrix, ColumnMeansFold if by_feature else MeansFold
-    found = reader.read(fold, (matrix.nominal_n, matrix.p), weights)
+    found = reader.read(fold, (matrix.nominal_n, matrix.p), weights, matrix.mark)
     assert found is not None
     return found
 
 
-def _means_of(tile: Tile, weights: np.ndarray | None) -> Means:
+def _means_of(tile: Tile, weights: np.ndarray | None, mark: int | None) -> Means:
     """Of a dense tile."""
     tile.require_no_infinity()
     values, xp = tile.values, namespace(tile.values)
-    gaps = xp.isnan(values)
-    counts = len(values) - to_host(gaps.sum(axis=0))
+    gaps = gaps_in(values, mark)
+    counts = len(values) - to_host(_sums_of_bytes(gaps.view(np.uint8)))
+    samples = ~to_host(gaps.all(axis=1))
+    if mark is not None and weights is None:
+        sums = _sums_of_bytes(values) - mark * (len(values) - counts)
+        return Means(sums / nonzero(counts), counts, counts, samples)
     first = values[gaps.argmin(axis=0), xp.arange(values.shape[1])].astype(np.float64)
     departures = converted(values, np.float64)
     departures -= first
@@ -110,7 +120,13 @@ def _means_of(tile: Tile, weights: np.ndarray | None) -> Means:
         weights = to_device_of(values, weights)
         masses, sums = to_host(weights @ ~gaps), weights @ departures
     means = np.nan_to_num(to_host(first)) + to_host(sums) / nonzero(masses)
-    return Means(means, counts, masses, ~to_host(gaps.all(axis=1)))
+    return Means(means, counts, masses, samples)
+
+
+def _sums_of_bytes(values: Array) -> Array:
+    """Of each column. They are several times quicker in 32 bits than in NumPy's default."""
+    narrow = len(values) < 2**23
+    return values.sum(axis=0, dtype=np.int32 if narrow else np.int64).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +137,7 @@ class MeansInGaps:
     by_feature: bool
     finds_empty_rows: bool
     """Whether it must leave out the rows without any value, for which they must be whole."""
+    mark: int | None
     dtype: DTypeLike = np.float64
 
     def in_float32(self) -> "MeansInGaps":
@@ -131,7 +148,7 @@ class MeansInGaps:
             yield tile
             return
         for part in dense_tiles(tile, self.by_feature):
-            gaps = namespace(part.values).isnan(part.values)
+            gaps = gaps_in(part.values, self.mark)
             if self.finds_empty_rows and not (present := ~to_host(gaps.all(axis=1))).all():
                 part, gaps = part.take(present), gaps[present]
             if len(part.rows):
@@ -172,5 +189,5 @@ class MeanFilling(NamedTuple):
         if found.samples.dtype == bool and not found.samples.all():
             reader = reader.with_stage(OnlyRows(found.samples))
         means = np.where(self.columns, found.means, np.nan)
-        stage = MeansInGaps(means, by_feature, self.needs_whole_rows)
+        stage = MeansInGaps(means, by_feature, self.needs_whole_rows, reader.matrix.mark)
         return reader.with_stage(stage, stage.in_float32())

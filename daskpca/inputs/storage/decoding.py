@@ -56,6 +56,13 @@ class Decoding:
             values += self.packing.offset
         return values
 
+    def only_mark(self, stored: np.dtype) -> int | None:
+        """The one marker of integers of one byte, if nothing else is to be done to them."""
+        is_as_stored = stored == self.packing.dtype and not (self.packing.rescales or self.ranges)
+        if is_as_stored and stored.itemsize == 1 and len(self.markers) == 1:
+            return int(self.markers[0]) if self.markers[0] in range(-128, 256) else None
+        return None
+
     def lazily(self, array: da.Array) -> da.Array:
         return array.map_blocks(self, dtype=self.dtype)
 

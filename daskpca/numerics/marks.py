@@ -1,0 +1,29 @@
+"""Integers of one byte in which one value marks the gaps. They take a quarter of float32's room."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from daskpca.numerics.arrays import Array, converted, namespace
+from daskpca.numerics.tiles import Tile
+
+
+def gaps_in(values: Array, mark: int | None) -> Array:
+    """Where dense values are gaps: at the mark or, if there is none, at NaN."""
+    return namespace(values).isnan(values) if mark is None else values == mark
+
+
+class MarksAsNan(NamedTuple):
+    """A stage that gives floats with NaN for the gaps, as all other stages take them."""
+
+    mark: int
+
+    def __call__(self, tile: Tile) -> Iterator[Tile]:
+        gaps = gaps_in(tile.values, self.mark)
+        if not gaps.any():
+            yield tile
+            return
+        values = converted(tile.values, np.float32)
+        np.copyto(values, np.nan, where=gaps)
+        yield tile.with_values(values)
