@@ -10,7 +10,7 @@ import xarray as xr
 
 from daskpca.credentials import StorageOptions, redacting
 from daskpca.errors import Message, Option, require
-from daskpca.inputs.files import bare, datasets, formats, groups, patterns, store_objects
+from daskpca.inputs.files import bare, datasets, formats, groups, patterns, store_objects, vcf_zarr
 from daskpca.inputs.files.concurrency import side_by_side
 from daskpca.inputs.files.fields import open_fields
 from daskpca.inputs.files.formats import Found
@@ -67,6 +67,9 @@ def open_sources(
             if not allow_nameless:
                 _refuse(how, "variables", "A GeoTIFF has bands, which a selection chooses.")
             return open_rasters(sources, how.sample_dims, how.concat_dim, selection)
+        if vcf_zarr.holds_dosages(sources, how.variables):
+            _refuse(how, "concat_dim", "VCF Zarr is joined along its samples or its variants.")
+            return vcf_zarr.open_dosages(sources, selection)
         roots = datasets.open_datasets(sources, how.variables)
         opened, names = groups.with_subgroups(sources, roots, how.variables)
         nameless = allow_nameless and all(bare.NAME in dataset for _, dataset in opened)

@@ -7,9 +7,8 @@ from daskpca.inputs.storage.ranges import ValidRange
 
 _CALLS = "call_genotype"
 _DOSAGES = (
-    "Fit dosages: calls = xarray.open_zarr(path, mask_and_scale=False).call_genotype; dosage = "
-    "(calls > 0).sum('ploidy').where((calls != -1).all('ploidy')).rename('dosage'). Its "
-    "sample_dims is 'samples', and a missing call is a gap. For the command, save it with to_zarr."
+    "Fit dosages: give daskpca.open, or the command, the whole store and no variable. A missing "
+    "call is then a gap."
 )
 
 

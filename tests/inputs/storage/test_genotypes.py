@@ -1,13 +1,11 @@
 """VCF Zarr's marks for missing calls are never fitted as values."""
 
-import re
-
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from commands import fitted, in_an_empty_folder, refusal  # noqa: F401
+from commands import in_an_empty_folder  # noqa: F401
 from labelled import Reference, close
 
 import daskpca
@@ -51,15 +49,6 @@ def test_genotype_calls_are_refused(way_in):
     with pytest.raises(ValueError, match=r"VCF Zarr.*-1 marks.*Fit dosages"):
         data, samples = way_in()
         PCA(2, sample_dims=samples).fit(data)
-
-
-def test_the_cure_in_the_message_works():
-    message = refusal("fit x.vcz out.zarr -k 2 --var call_genotype --sample-dim samples")
-    names = {"xarray": xr, "path": "x.vcz"}
-    exec(re.search(r"calls = .*'dosage'\)", message)[0], names)
-    names["dosage"].to_zarr("dosage.zarr", consolidated=False)
-    result = fitted("dosage.zarr -k 2 --sample-dim samples --missing drop")
-    close(result["explained_variance"], Reference(CALLS[COMPLETE].sum(axis=2).T, 2).variances)
 
 
 def test_other_integers_of_calls_are_refused_where_one_is_missing():
