@@ -22,8 +22,8 @@ test-oldest: $(VENVS)/oldest/installed
 	$(IN_VENV) pytest tests $(PYTEST_ARGS)
 
 # There h5py and netCDF4 share one HDF5 library. Each wheel brings its own, which hides clashes.
-CONDA_TESTS = tests/engine/sources tests/inputs/storage tests/test_cells.py tests/test_cli.py \
-	tests/test_cli_sources.py tests/test_formats.py
+CONDA_TESTS = tests/engine/sources tests/inputs/storage tests/inputs/test_cells.py \
+	tests/cli/test_cli.py tests/cli/test_cli_sources.py tests/store/test_formats.py
 test-conda: $(CONDA)/installed
 	micromamba run --prefix "$$PWD/$(CONDA)" pytest $(CONDA_TESTS) $(PYTEST_ARGS)
 

@@ -6,10 +6,10 @@ from daskpca.api.gpu import to_gpu
 from daskpca.api.lags import lagged
 from daskpca.api.mca import CCA, MCA
 from daskpca.api.old_pickles import old_pickles
-from daskpca.api.opening import open
+from daskpca.api.open_function import open
 from daskpca.api.pca import PCA
 from daskpca.errors import InputChangedError, ToleranceError, TooLargeError
-from daskpca.fitting.plan import Plan
+from daskpca.fitting.planning.plan import Plan
 
 __all__ = [
     "CCA",

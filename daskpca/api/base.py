@@ -11,29 +11,30 @@ import xarray as xr
 from sklearn.exceptions import NotFittedError
 from zarr.abc.store import Store
 
-from daskpca.api import parameters, report
-from daskpca.api.applying import Model
-from daskpca.api.resuming import resuming
-from daskpca.api.saving import Saved, netcdf_output, zarr_output
+from daskpca.api import parameters
+from daskpca.api.methods import report
+from daskpca.api.methods.checkpoints import resuming
+from daskpca.api.methods.persistence import Saved, netcdf_output, zarr_output
+from daskpca.api.methods.transforms import Model
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError
 from daskpca.fitting import one_field, streams
-from daskpca.fitting.dropping import advice_on_gaps
-from daskpca.fitting.memory import require_room_for_features
-from daskpca.fitting.plan import Plan, describe
-from daskpca.fitting.planner import estimate_of
+from daskpca.fitting.gaps.whole_features import advice_on_gaps
+from daskpca.fitting.planning.memory import require_room_for_features
+from daskpca.fitting.planning.plan import Plan, describe
+from daskpca.fitting.planning.planner import estimate_of
 from daskpca.inputs import Input, Layout, kind_of, sample_weights, weights
 from daskpca.inputs.time.axis import SampleAxis
-from daskpca.inputs.time.grouping import Grouping
-from daskpca.model import serial
+from daskpca.inputs.time.sample_groups import Grouping
 from daskpca.model.baseline import Timing
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
+from daskpca.model.statistics import serial_correlation
 from daskpca.solvers.problem import Problem
 from daskpca.solvers.samples import EQUAL, Samples
 from daskpca.store import schema
-from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
+from daskpca.store.format_version import FORMAT, FORMAT_ATTRIBUTE
 from daskpca.store.outputs import Output
 
 T = TypeVar("T")
@@ -206,7 +207,7 @@ class Estimator(Saved):
         layout, timing = self._timed(data.layout, lambda: data.samples)
         if (runs := data.runs) is not None and runs.size and not own["anomalies"]:
             dated = Grouping.required(data.samples).in_years(
-                serial.scattered_rows(data.matrix.nominal_n)
+                serial_correlation.scattered_rows(data.matrix.nominal_n)
             )
         how = own["solver"], own["progress"], runs, timing, with_scores, dated, samples
         # Anomalies are floats, and are best kept as such.

@@ -14,28 +14,29 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from zarr.abc.store import Store
 
-from daskpca.api import pairs, parameters, report
+from daskpca.api import pairs, parameters
 from daskpca.api.base import detached
-from daskpca.api.maps import Maps
+from daskpca.api.methods import report
+from daskpca.api.methods.checkpoints import resuming
+from daskpca.api.methods.maps import Maps
+from daskpca.api.methods.persistence import Saved, netcdf_output, zarr_output
 from daskpca.api.pca import PCA
-from daskpca.api.resuming import resuming
-from daskpca.api.saving import Saved, netcdf_output, zarr_output
 from daskpca.engine import Machine
-from daskpca.engine.journal import Journal
+from daskpca.engine.checkpoints.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
-from daskpca.fitting.dropping import advice_on_gaps
-from daskpca.fitting.memory import require_room_for_features
-from daskpca.fitting.plan import Plan, describe
-from daskpca.fitting.planner import estimate_of
+from daskpca.fitting.gaps.whole_features import advice_on_gaps
+from daskpca.fitting.planning.memory import require_room_for_features
+from daskpca.fitting.planning.plan import Plan, describe
+from daskpca.fitting.planning.planner import estimate_of
 from daskpca.inputs import Input, Layout, kind_of
 from daskpca.inputs.coords import Indexers, Labelled
-from daskpca.inputs.time.pairing import Shared, paired, rows_of, shared_places, within
+from daskpca.inputs.time.paired_inputs import Shared, paired, rows_of, shared_places, within
 from daskpca.model.coupled import Coupled
-from daskpca.model.maps import Statistic
+from daskpca.model.statistics.maps import Statistic
 from daskpca.solvers.problem import Problem
 from daskpca.store import coupled as stored
 from daskpca.store import schema
-from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
+from daskpca.store.format_version import FORMAT, FORMAT_ATTRIBUTE
 from daskpca.store.outputs import Output
 
 _COMMON = ("n_components", "solver", "tol", "max_passes", "random_state", "progress")

@@ -11,7 +11,7 @@ from daskpca.engine import Machine
 from daskpca.errors import require
 from daskpca.inputs import cf
 from daskpca.inputs.kinds.dask_tables import DaskTableInput, MovedFrame
-from daskpca.inputs.storage import stored
+from daskpca.inputs.storage import stored_arrays
 from daskpca.numerics.arrays import Array, OnWorkersGpu, as_matrix
 
 
@@ -42,7 +42,7 @@ def moved(data: Any, to_workers: bool) -> Any:
         ]
         return data.assign({name: moved(data[name], to_workers) for name in numeric})
     if isinstance(data, xr.DataArray):
-        decoded = stored.lazily_decoded(data, data.dims[:1])
+        decoded = stored_arrays.lazily_decoded(data, data.dims[:1])
         return decoded.copy(deep=False, data=moved(decoded.data, to_workers))
     if not isinstance(data, da.Array):
         raise TypeError(

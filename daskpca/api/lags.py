@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskpca.engine.collections import windows
+from daskpca.engine.dask_arrays import windows
 from daskpca.inputs import cf, kind_of
 from daskpca.inputs.coords import Labelled, names_in, taken
-from daskpca.inputs.export import labelled_matrix
-from daskpca.inputs.storage import stored
+from daskpca.inputs.result_labels import labelled_matrix
+from daskpca.inputs.storage import stored_arrays
 from daskpca.inputs.time.axis import SampleAxis
 
 LAG = "lag"
@@ -92,7 +92,7 @@ def _unbroken(axis: SampleAxis, span: int) -> np.ndarray:
 def _lagged(
     array: xr.DataArray, trimmed: xr.DataArray, time: Hashable, offsets: np.ndarray
 ) -> xr.DataArray:
-    decoded, axis = stored.lazily_decoded(array, [time]), array.dims.index(time)
+    decoded, axis = stored_arrays.lazily_decoded(array, [time]), array.dims.index(time)
     values = windows(decoded.data, axis, offsets, trimmed.sizes[time])
     dims = (*array.dims[: axis + 1], LAG, *array.dims[axis + 1 :])
     result = xr.DataArray(values, trimmed.coords, dims, array.name, decoded.attrs)

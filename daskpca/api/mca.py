@@ -9,7 +9,7 @@ import numpy as np
 
 from daskpca.api import pairs
 from daskpca.api.coupled import TwoFields
-from daskpca.engine.journal import Journal
+from daskpca.engine.checkpoints.journal import Journal
 from daskpca.errors import Message, Option
 from daskpca.fitting import canonical, two_fields
 from daskpca.model.coupled import Coupled

@@ -12,23 +12,24 @@ from sklearn import get_config
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 
-from daskpca.api import maps, parameters, rebasing, resampling, signs
+from daskpca.api import parameters
 from daskpca.api.base import Estimator, detached, weighed
-from daskpca.api.maps import Maps
+from daskpca.api.methods import bootstrap, maps, own_baseline, signs
+from daskpca.api.methods.maps import Maps
 from daskpca.engine import Machine
 from daskpca.errors import BadValueError, require_memory
 from daskpca.fitting import streams
 from daskpca.inputs import kind_of, variables
-from daskpca.inputs.export import score_names
-from daskpca.model import likelihood
+from daskpca.inputs.result_labels import score_names
 from daskpca.model.affine import AffineScores
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.gaps import as_if_complete
-from daskpca.model.maps import Statistic
 from daskpca.model.preprocessing import Standardize
 from daskpca.model.request import ComponentCount, Missing
-from daskpca.model.rotation import Loadings, Method, rotated
+from daskpca.model.statistics import likelihood
+from daskpca.model.statistics.maps import Statistic
+from daskpca.model.statistics.rotation import Loadings, Method, rotated
 
 T = TypeVar("T")
 
@@ -453,8 +454,8 @@ class PCA(TransformerMixin, Maps, Estimator):
             A new model.
         """
         if X is None:
-            return rebasing.without_baseline(self)
-        return rebasing.with_own_baseline(self, X)[0]
+            return own_baseline.without_baseline(self)
+        return own_baseline.with_own_baseline(self, X)[0]
 
     # Interpreting a model
 
@@ -543,7 +544,7 @@ class PCA(TransformerMixin, Maps, Estimator):
             Along ``component``: ``lower`` and ``upper`` for the share of the variance, and the
             median ``congruence`` of the resampled pattern that matches it, which is at most 1.
         """
-        return resampling.bootstrap(self, X, n, block, level)
+        return bootstrap.bootstrap(self, X, n, block, level)
 
     def rotate(
         self, method: Method = "varimax", *, loadings: Loadings = "unit", power: float = 4

@@ -39,9 +39,9 @@ def fit(**given: Any) -> None:
       daskpca fit s3://bucket/sst.zarr s3://bucket/eof.zarr -k 20 \\
           --scheduler tcp://scheduler:8786
     """
-    from daskpca.cli import fitting
+    from daskpca.cli import fit_command
 
-    fitting.fit(**given)
+    fit_command.fit(**given)
 
 
 @click.command()
@@ -73,9 +73,9 @@ def mca(**given: Any) -> None:
       daskpca mca sst.nc 'z/*.nc' coupled.nc -k 3 --anomalies month --weights area \\
           --x-sel lat=-30:30 --y-sel level=500
     """
-    from daskpca.cli import coupling
+    from daskpca.cli import mca_command
 
-    coupling.mca(**given)
+    mca_command.mca(**given)
 
 
 @click.command()
@@ -106,9 +106,9 @@ def transform(**given: Any) -> None:
       daskpca transform eof.zarr s3://bucket/sst.zarr s3://bucket/index.zarr --append
       daskpca transform eof.zarr sst.zarr smooth.zarr --denoise
     """
-    from daskpca.cli import applying
+    from daskpca.cli import transform_commands
 
-    applying.transform(**given)
+    transform_commands.transform(**given)
 
 
 @click.command("map")
@@ -127,9 +127,9 @@ def map_field(**given: Any) -> None:
     Examples:
       daskpca map enso.nc rain/*.nc teleconnections.nc --var precip
     """
-    from daskpca.cli import applying
+    from daskpca.cli import transform_commands
 
-    applying.map_field(**given)
+    transform_commands.map_field(**given)
 
 
 @click.command()
@@ -144,9 +144,9 @@ def info(**given: Any) -> None:
       daskpca info eof.zarr
       daskpca info eof.zarr --json
     """
-    from daskpca.cli import showing
+    from daskpca.cli import show_commands
 
-    showing.info(**given)
+    show_commands.info(**given)
 
 
 @click.command()
@@ -163,9 +163,9 @@ def plot(**given: Any) -> None:
       daskpca plot eof.zarr eof.png
       daskpca plot eof.zarr eof.pdf
     """
-    from daskpca.cli import showing
+    from daskpca.cli import show_commands
 
-    showing.plot(**given)
+    show_commands.plot(**given)
 
 
 @click.group(

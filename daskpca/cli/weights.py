@@ -5,12 +5,12 @@ from typing import Any
 
 import xarray as xr
 
-from daskpca.cli.setting import Setting
+from daskpca.cli.shared_options import Setting
 from daskpca.inputs import cf
 from daskpca.inputs.files import datasets_in
 from daskpca.inputs.grids import areas
+from daskpca.inputs.phrases import listing
 from daskpca.inputs.weights import Sizes
-from daskpca.inputs.wording import listing
 
 _METHODS = (None, "area", "coslat")
 

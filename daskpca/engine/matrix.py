@@ -12,11 +12,11 @@ import dask.array as da
 import numpy as np
 
 from daskpca.engine import dask_internals
-from daskpca.engine.collections import with_lengths
+from daskpca.engine.dask_arrays import with_lengths
 from daskpca.engine.fetching.costs import cost_of
 from daskpca.engine.fetching.requests import Cost, Request
 from daskpca.engine.machine import Machine
-from daskpca.engine.reading.spans import Span, spans
+from daskpca.engine.reading.chunk_positions import Span, spans
 from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source, source_of
 from daskpca.engine.sources.base import Chunks, all_marked, even_chunks
 from daskpca.engine.sources.kept import KeptSource

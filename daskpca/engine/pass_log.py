@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from daskpca.engine.checksums import Checksum
-from daskpca.engine.reading.folding import Partial
+from daskpca.engine.reading.fold_calls import Partial
 from daskpca.errors import InputChangedError, Message, Option
 from daskpca.numerics.tiles import Tile
 

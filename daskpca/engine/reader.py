@@ -11,19 +11,19 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
+from daskpca.engine.checkpoints.identity import Auditor
+from daskpca.engine.checkpoints.journal import Journal, Pass
 from daskpca.engine.checksums import NO_CHECKSUM, Checksum, Witness, sum_of
 from daskpca.engine.executors import Executor, Graph, Held, Inputs
-from daskpca.engine.identity import Auditor
-from daskpca.engine.journal import Journal, Pass
 from daskpca.engine.keeping.bundles import Change
 from daskpca.engine.keeping.kept import Keeping, Kept
 from daskpca.engine.machine import ATTEMPTS, Machine, Room
 from daskpca.engine.matrix import Matrix
 from daskpca.engine.pass_log import PassLog
 from daskpca.engine.progress import Progress
-from daskpca.engine.reading import folding
-from daskpca.engine.reading.dealing import Lines, Strips, Tally, deal
-from daskpca.engine.reading.folding import Partial, Work
+from daskpca.engine.reading import fold_calls
+from daskpca.engine.reading.assignments import Lines, Strips, Tally, deal
+from daskpca.engine.reading.fold_calls import Partial, Work
 from daskpca.engine.reading.strips import Chunked, Sweep
 from daskpca.errors import LostDataError
 from daskpca.numerics.arrays import as_matrix
@@ -213,7 +213,7 @@ class Reader:
             run = functools.partial(self._run, sweep, work, None if tallies else previous, label)
             outcome = self.despite_losses(run)
             if tallies:
-                outcome = folding.merge(work.with_values(), Partial(summary), outcome)
+                outcome = fold_calls.merge(work.with_values(), Partial(summary), outcome)
             summary = outcome.summary
             tallies.append(outcome._replace(summary=None))
         self.log.end(tallies, bool(self.kept and self.kept.serves(fold.by_feature)))
@@ -227,13 +227,13 @@ class Reader:
         for sweep in self._sweeps(fold.by_feature):
             strips = self.source.strips(sweep)
             hands = deal(strips, self.executor, self.executor.slots())
-            graph = folding.pass_graph(work, None, hands, strips.upstream)
-            tree = graph.with_merges(folding.merge_call(work))
+            graph = fold_calls.pass_graph(work, None, hands, strips.upstream)
+            tree = graph.with_merges(fold_calls.merge_call(work))
             outcomes += tree.delayed(list(tree.calls)[-1:])
         outcome, *others = outcomes
         for other in others:
             whole = self.machine.share(work.value.with_values())
-            outcome = dask.delayed(folding.merge)(whole, outcome, other)
+            outcome = dask.delayed(fold_calls.merge)(whole, outcome, other)
         return outcome.summary
 
     def strips(self, sweep: Sweep) -> Strips:
@@ -320,18 +320,18 @@ class Reader:
         whole, tally = Tile(values, np.arange(n), np.arange(p)), Tally()
         lines = whole.transposed() if work.fold.by_feature else whole
         tally.n_lines = len(lines.rows)
-        return folding.summarise(work.with_values(), previous, [lines], tally)
+        return fold_calls.summarise(work.with_values(), previous, [lines], tally)
 
     def _fold(self, work: Work, previous: Any, label: str, strips: Strips) -> Partial:
         if not strips.strips:
             return Partial(previous)
         held, start = Held(work), None if previous is None else Held(previous)
         hands = deal(strips, self.executor, self.executor.slots())
-        graph = folding.pass_graph(held, start, hands, strips.upstream)
+        graph = fold_calls.pass_graph(held, start, hands, strips.upstream)
         try:
             with self.bar(label, len(strips.strips)) as bar:
                 shrinks = not work.fold.by_feature and not work.fold.joins
-                return self.executor.fold(graph, folding.merge_call(held), bar, shrinks)
+                return self.executor.fold(graph, fold_calls.merge_call(held), bar, shrinks)
         finally:
             held.release()
             if start:

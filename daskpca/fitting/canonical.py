@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from daskpca.engine import Matrix, Reader, rowwise
-from daskpca.engine.journal import Journal
+from daskpca.engine import Matrix, Reader, row_maps
+from daskpca.engine.checkpoints.journal import Journal
 from daskpca.engine.sources import source_of_values
 from daskpca.errors import BadValueError, Message, Option
 from daskpca.fitting import one_field
@@ -59,7 +59,7 @@ def _with_scores(problem: Problem, journal: Journal | None) -> tuple[Fitted, Mat
         if fitted.baseline and problem.timing:  # a group of samples that were left out has no mean
             stage = Anomalies(fitted.baseline, problem.timing, lenient=True)
         projector = Projector(model, missing=problem.request.missing, stage=stage)
-        values = rowwise.project(matrix, projector, "row {}, column {}".format, matrix.machine())
+        values = row_maps.project(matrix, projector, "row {}, column {}".format, matrix.machine())
     k = max(int((~model.empty).sum()), 1)
     scores = Matrix.of([source_of_values(values[..., :k])], matrix.sample_ndim, matrix.lazy)
     return dataclasses.replace(fitted, decomposition=model.truncated(k)), scores

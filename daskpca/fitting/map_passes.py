@@ -10,9 +10,10 @@ from daskpca.engine.keeping.kept import Keeping
 from daskpca.engine.machine import Footprint, Room
 from daskpca.errors import BadValueError, explaining
 from daskpca.fitting.baselines import find_baseline, values_to_find
-from daskpca.fitting.memory import BY_ROWS, Demand, Route, within_memory
-from daskpca.model import maps, precision
+from daskpca.fitting.planning.memory import BY_ROWS, Demand, Route, within_memory
+from daskpca.model import precision
 from daskpca.model.baseline import Anomalies, Timing
+from daskpca.model.statistics import maps
 from daskpca.numerics.comoments import CoMoments
 from daskpca.thresholds import thresholds
 

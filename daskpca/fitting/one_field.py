@@ -7,19 +7,20 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from daskpca.engine.journal import Journal
+from daskpca.engine.checkpoints.journal import Journal
 from daskpca.errors import Message, Option, ToleranceError, TooLargeError
-from daskpca.fitting.estimates import Estimate
 from daskpca.fitting.gaps.em import STEADY
-from daskpca.fitting.gaps.filling import Filling, fill_gaps
+from daskpca.fitting.gaps.filler import Filling, fill_gaps
 from daskpca.fitting.outcome import Outcome
-from daskpca.fitting.planner import Scope, choose, direct_way
+from daskpca.fitting.planning.estimates import Estimate
+from daskpca.fitting.planning.planner import Scope, choose, direct_way
 from daskpca.fitting.preparation import Prepared, prepare
 from daskpca.fitting.run import Run, started, warn_of_cap
-from daskpca.model import precision, serial
+from daskpca.model import precision
 from daskpca.model.decomposition import Decomposition, assemble
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
+from daskpca.model.statistics import serial_correlation
 from daskpca.numerics.tiles import Tile
 from daskpca.solvers import registry
 from daskpca.solvers.base import Solution
@@ -176,11 +177,11 @@ def _with_serial_correlation(outcome: Outcome, problem: Problem) -> Outcome:
     assert model is not None and problem.runs is not None
     scores = outcome.timed_coordinates()
     steps = np.searchsorted(rows, problem.runs)
-    lagged = serial.lag_one(scores, steps, np.where(model.empty, 0, model.variances))
+    lagged = serial_correlation.lag_one(scores, steps, np.where(model.empty, 0, model.variances))
     dated, years = problem.dated or (np.empty(0, dtype=int), np.empty(0))
     fitted = dataclasses.replace(
         outcome.fitted,
         decomposition=dataclasses.replace(model, autocorrelation=lagged),
-        seasonal=serial.seasonal_share(scores[np.searchsorted(rows, dated), 0], years),
+        seasonal=serial_correlation.seasonal_share(scores[np.searchsorted(rows, dated), 0], years),
     )
     return dataclasses.replace(outcome, fitted=fitted)

@@ -8,10 +8,11 @@ import numpy as np
 from daskpca.engine.keeping import rows
 from daskpca.fitting.preparation import Prepared
 from daskpca.fitting.run import Run
-from daskpca.model import precision, serial
+from daskpca.model import precision
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.fitted import Fitted
 from daskpca.model.projection import Projector
+from daskpca.model.statistics import serial_correlation
 from daskpca.numerics.arrays import Array
 from daskpca.numerics.fold import Stage
 from daskpca.numerics.marks import MarksAsNan
@@ -61,7 +62,7 @@ class Outcome:
         sampled = self.run.reader.log.copied_rows()
         if problem.samples.weights is not None:
             sampled.values[problem.samples.weights[sampled.rows] == 0] = np.nan
-        return serial.sampled_scores(
+        return serial_correlation.sampled_scores(
             self.model_of_tiles, sampled, problem.request.missing, self._stage
         )
 

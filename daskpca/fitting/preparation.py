@@ -9,8 +9,8 @@ import numpy as np
 
 from daskpca.engine import Reader
 from daskpca.fitting.baselines import find_baseline, joined_baseline, own_anomalies
-from daskpca.fitting.dropping import without_gappy_features
 from daskpca.fitting.gaps.means import MeanFilling, find_means
+from daskpca.fitting.gaps.whole_features import without_gappy_features
 from daskpca.fitting.gaps.whole_samples import ScreeningReader, with_usable_samples
 from daskpca.fitting.run import Run
 from daskpca.model.baseline import Anomalies, Baseline, Timing
@@ -18,10 +18,10 @@ from daskpca.model.counts import OnlyCounts
 from daskpca.numerics.arrays import Array, as_slice, namespace, to_device_of
 from daskpca.numerics.fold import Collect
 from daskpca.numerics.marks import MarksAsNan
-from daskpca.numerics.packing import digest
-from daskpca.numerics.shifting import approximate_mean
+from daskpca.numerics.sample_weights import OnlyRows
+from daskpca.numerics.serialization import digest
+from daskpca.numerics.shifts import approximate_mean
 from daskpca.numerics.tiles import Tile
-from daskpca.numerics.weighing import OnlyRows
 from daskpca.solvers.centring import float32_pays
 from daskpca.solvers.problem import Problem
 

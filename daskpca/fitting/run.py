@@ -11,12 +11,12 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from daskpca.engine import PassLog, Reader, one_blas_thread
-from daskpca.engine.journal import Journal
+from daskpca.engine.checkpoints.journal import Journal
 from daskpca.engine.machine import Room
 from daskpca.errors import Message, Option
-from daskpca.fitting.estimates import Estimate
-from daskpca.fitting.memory import with_density_if_it_matters
-from daskpca.fitting.planner import Scope, choose, estimate_of
+from daskpca.fitting.planning.estimates import Estimate
+from daskpca.fitting.planning.memory import with_density_if_it_matters
+from daskpca.fitting.planning.planner import Scope, choose, estimate_of
 from daskpca.model.fitted import Fitted
 from daskpca.model.request import Request
 from daskpca.solvers.base import Keeps, Strategy

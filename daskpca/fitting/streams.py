@@ -8,7 +8,7 @@ import numpy as np
 
 from daskpca.engine import Machine, Matrix, Reader
 from daskpca.errors import BadValueError, Message, Option, require_memory
-from daskpca.fitting.estimates import Estimate
+from daskpca.fitting.planning.estimates import Estimate
 from daskpca.model.counts import OnlyCounts
 from daskpca.model.decomposition import assemble
 from daskpca.model.fitted import Fitted

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from daskpca.engine import Matrix, Reader
-from daskpca.engine.journal import Journal
+from daskpca.engine.checkpoints.journal import Journal
 from daskpca.errors import BadValueError, Message, Option
 from daskpca.fitting.preparation import Prepared, prepare
 from daskpca.fitting.run import Run, started, warn_of_cap

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.engine.collections import regular
+from daskpca.engine.dask_arrays import regular
 from daskpca.inputs.units import of_difference
 
 COMPONENT, FEATURE, SAMPLE = "component", "feature", "sample"

@@ -28,7 +28,7 @@ from daskpca.inputs.coords import (
 )
 from daskpca.inputs.grids.grid import Grid
 from daskpca.inputs.tables.vectors import NO_VECTORS, Widths, feature_names
-from daskpca.inputs.time.grouping import Grouping
+from daskpca.inputs.time.sample_groups import Grouping
 from daskpca.numerics.arrays import Array
 
 Kind = Literal["array", "table", "dataarray", "dataset"]

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from daskpca.inputs.coords import Indexers, Labelled
+from daskpca.inputs.grids.feature_matches import points_in
 from daskpca.inputs.grids.grid import Grid
-from daskpca.inputs.grids.matching import points_in
 from daskpca.inputs.layout import Field, Layout, Order
-from daskpca.inputs.wording import Places
+from daskpca.inputs.phrases import Places
 
 
 class Overlap(NamedTuple):

@@ -7,10 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from daskpca.inputs.kinds.base import Input
+from daskpca.inputs.phrases import listing, number_type
 from daskpca.inputs.tables.columns import values_of
 from daskpca.inputs.time.axis import SampleAxis
-from daskpca.inputs.time.joining import Side, named_alike, places_in
-from daskpca.inputs.wording import listing, number_type
+from daskpca.inputs.time.joins import Side, named_alike, places_in
 
 _WHO = "The data and sample_weight"
 

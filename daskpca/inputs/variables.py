@@ -12,8 +12,8 @@ from daskpca.inputs import cf, units
 from daskpca.inputs.coords import Labelled, attribute, with_plain_indexes
 from daskpca.inputs.grids import rasters, regions
 from daskpca.inputs.layout import SAMPLE, Field, Layout
+from daskpca.inputs.phrases import listing, number_type, title
 from daskpca.inputs.storage import bands
-from daskpca.inputs.wording import listing, number_type, title
 from daskpca.limits import require_within_limit
 from daskpca.numerics.arrays import float_type
 

@@ -11,12 +11,12 @@ from daskpca.errors import Message, Option
 from daskpca.inputs import units
 from daskpca.inputs.coords import index_coords, with_plain_indexes
 from daskpca.inputs.grids import areas, geography, mappings, regions
+from daskpca.inputs.grids.feature_matches import Sides, shared_positions
 from daskpca.inputs.grids.grid import Grid
-from daskpca.inputs.grids.matching import Sides, shared_positions
 from daskpca.inputs.layout import Field, Layout
-from daskpca.inputs.storage import stored
+from daskpca.inputs.phrases import listing, number_type
+from daskpca.inputs.storage import stored_arrays
 from daskpca.inputs.tables.columns import by_column
-from daskpca.inputs.wording import listing, number_type
 
 _BY_AREA = Message("Use ", Option("weights", "area"), ".")
 _BY_BOUNDS = Message("If the cells have bounds, ", Option("weights", "area"), " does without it.")
@@ -161,7 +161,7 @@ def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
     grid = layout.grid_of(field).along(weights.dims)
     given = Grid(weights.sizes, with_plain_indexes(weights).coords.to_dataset())
     places = shared_positions(grid, given, Sides("weights"))
-    whole = stored.labelled_source(weights)[(slice(None),) * weights.ndim]
+    whole = stored_arrays.labelled_source(weights)[(slice(None),) * weights.ndim]
     values = np.empty(grid.size)
     values[places.ravel()] = _numbers(whole).ravel()
     return xr.Variable(grid.dims, values.reshape(grid.shape)).set_dims(field.sizes).to_numpy()

@@ -10,7 +10,7 @@ from scipy import sparse
 from daskpca.model import counts
 from daskpca.numerics.arrays import EPS, Array, spread_columns, to_device_of
 from daskpca.numerics.moments import Moments
-from daskpca.numerics.shifting import Scratch, mostly_filled
+from daskpca.numerics.shifts import Scratch, mostly_filled
 from daskpca.numerics.tiles import Mass
 
 Standardize = bool | counts.Distribution

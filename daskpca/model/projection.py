@@ -14,10 +14,10 @@ from daskpca.model import posterior
 from daskpca.model.counts import OnlyCounts
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete
-from daskpca.model.likelihood import Density
 from daskpca.model.precision import suffices_for_scores
 from daskpca.model.preprocessing import Preprocessing
 from daskpca.model.request import Missing
+from daskpca.model.statistics.likelihood import Density
 from daskpca.numerics.arrays import (
     Array,
     all_finite,
@@ -28,7 +28,7 @@ from daskpca.numerics.arrays import (
     to_device_of,
 )
 from daskpca.numerics.fold import Stage
-from daskpca.numerics.shifting import Scratch
+from daskpca.numerics.shifts import Scratch
 from daskpca.numerics.tiles import Tile, dense_tiles, split
 
 _SYSTEM_VALUES = 2**20

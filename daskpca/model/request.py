@@ -9,8 +9,8 @@ import numpy as np
 
 from daskpca.errors import Message, Option
 from daskpca.model.counts import Distribution
-from daskpca.model.minka import most_likely_count
 from daskpca.model.preprocessing import Scaling, Standardize
+from daskpca.model.statistics.minka import most_likely_count
 from daskpca.numerics.arrays import EPS
 from daskpca.numerics.moments import Moments
 

@@ -14,7 +14,7 @@ from daskpca.numerics.arrays import (
     to_device_of,
     to_host,
 )
-from daskpca.numerics.shifting import Scratch, approximate_mean
+from daskpca.numerics.shifts import Scratch, approximate_mean
 from daskpca.numerics.tiles import Tile
 
 

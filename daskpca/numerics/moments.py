@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskpca.numerics.arrays import Array, column_squares, column_sums
-from daskpca.numerics.shifting import Scratch, approximate_mean
+from daskpca.numerics.shifts import Scratch, approximate_mean
 from daskpca.numerics.tiles import Mass, Tile, require_same
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from daskpca.inputs.kinds.base import is_instance
-from daskpca.inputs.wording import listing
+from daskpca.inputs.phrases import listing
 
 
 class Slot(NamedTuple):

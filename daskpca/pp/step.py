@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daskpca.api.pca import PCA
+from daskpca.inputs.kinds.anndata_objects import Genes
 from daskpca.inputs.kinds.base import is_instance
-from daskpca.inputs.kinds.cells import Genes
 from daskpca.model.affine import AffineScores
 from daskpca.pp.slots import Keys, Mask, Slot, matrix_slot
 

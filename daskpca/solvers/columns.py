@@ -27,7 +27,7 @@ from daskpca.numerics.arrays import (
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import combine_in_place, singular_pairs, svd_by_cholesky
 from daskpca.numerics.moments import Moments, measure
-from daskpca.numerics.shifting import Scratch, needed_shift
+from daskpca.numerics.shifts import Scratch, needed_shift
 from daskpca.numerics.subspace import Rounding
 from daskpca.numerics.tiles import Tile, complete_tiles, require_same
 from daskpca.solvers.centring import Centring

@@ -27,7 +27,7 @@ from daskpca.numerics.eigen import EIGEN_ROUNDING, leading_eigenpairs
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import Directions, top_eigenpairs
 from daskpca.numerics.moments import Moments, moments_about
-from daskpca.numerics.shifting import Scratch, approximate_mean
+from daskpca.numerics.shifts import Scratch, approximate_mean
 from daskpca.numerics.sparse import products
 from daskpca.numerics.tiles import Tile, complete_tiles, dense_tiles, tile_height
 from daskpca.solvers.base import Cost, Solution, Strategy, StreamingSolver

@@ -13,7 +13,7 @@ from daskpca.numerics.linalg import Directions, singular_pairs
 from daskpca.numerics.subspace import Ascent
 from daskpca.solvers.base import Cost, Solution, Strategy, StreamingSolver
 from daskpca.solvers.centring import Centring
-from daskpca.solvers.implicit import ImplicitCovariance
+from daskpca.solvers.covariance_products import ImplicitCovariance
 from daskpca.solvers.iteration import Iteration, assumptions, products_flops
 from daskpca.solvers.problem import Problem
 from daskpca.solvers.sketch import SketchFold, sketch_width

@@ -12,7 +12,7 @@ from daskpca.numerics.subspace import Lanczos, basis_blocks, block_width, narrow
 from daskpca.solvers.base import Cost, Solution, Solver, Strategy
 from daskpca.solvers.centring import Centring, float32_pays
 from daskpca.solvers.columns import GramProductFold, ImplicitGram, first_pass, wants_coordinates
-from daskpca.solvers.implicit import ImplicitCovariance, survey
+from daskpca.solvers.covariance_products import ImplicitCovariance, survey
 from daskpca.solvers.iteration import Iteration, assumptions, products_flops
 from daskpca.solvers.problem import Problem
 

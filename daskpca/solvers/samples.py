@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskpca.engine import Reader
-from daskpca.numerics.weighing import OnlyRows, Weighing
+from daskpca.numerics.sample_weights import OnlyRows, Weighing
 
 
 class Samples(NamedTuple):

@@ -17,7 +17,7 @@ from daskpca.numerics.arrays import Array, densify, to_device_of, to_host
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import Directions, top_eigenpairs
 from daskpca.numerics.moments import Moments, measure
-from daskpca.numerics.shifting import Scratch
+from daskpca.numerics.shifts import Scratch
 from daskpca.numerics.tiles import Tile, complete_tiles
 from daskpca.solvers.problem import FIRST_GUESS
 

@@ -19,7 +19,7 @@ from daskpca.numerics.eigen import leading_eigenpairs
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.linalg import compact, singular_pairs
 from daskpca.numerics.moments import measure
-from daskpca.numerics.shifting import Scratch
+from daskpca.numerics.shifts import Scratch
 from daskpca.numerics.tiles import Tile, complete_tiles
 from daskpca.solvers.base import Cost, Solution, Strategy, StreamingSolver
 from daskpca.solvers.problem import Problem

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskpca.store.tagged import tag, untag
+from daskpca.store.tagged_json import tag, untag
 from daskpca.store.values import readable
 
 # On opening, xarray would mask, scale or cast the values by these, or swallow the attribute.

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from daskpca.engine import Matrix
-from daskpca.engine.identity import graph_name_of, identity_of
-from daskpca.engine.journal import Journal
+from daskpca.engine.checkpoints.identity import graph_name_of, identity_of
+from daskpca.engine.checkpoints.journal import Journal
 from daskpca.errors import InputChangedError, Message, Option
 from daskpca.inputs.files.location import Location
-from daskpca.numerics.packing import digest
+from daskpca.numerics.serialization import digest
 from daskpca.solvers.problem import Problem
 from daskpca.store import commit
 

@@ -18,8 +18,8 @@ import xarray as xr
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
 from daskpca.store import attributes, values
-from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
-from daskpca.store.tagged import tag, untag
+from daskpca.store.format_version import FORMAT, FORMAT_ATTRIBUTE
+from daskpca.store.tagged_json import tag, untag
 
 RECIPE = "daskpca_labels"
 

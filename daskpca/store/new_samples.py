@@ -11,8 +11,8 @@ import xarray as xr
 from daskpca.errors import Message, Option
 from daskpca.inputs import kind_of
 from daskpca.inputs.coords import taken
-from daskpca.store.appending import Earlier
-from daskpca.store.tagged import is_cftime
+from daskpca.store.earlier_outputs import Earlier
+from daskpca.store.tagged_json import is_cftime
 
 _MONTH_LENGTH = len("2000-01")
 _SURELY_MONTHLY = 2  # two days in a row may lie in two months

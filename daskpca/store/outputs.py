@@ -27,7 +27,7 @@ from daskpca.store.formats import (
     single_files,
 )
 from daskpca.store.formats.rows import Rows
-from daskpca.store.formats.zarr import zarr_parents, zarr_stores
+from daskpca.store.formats.zarr import parent_groups, store_writer
 from daskpca.store.groups import plain_groups
 from daskpca.store.places import Place, StorePrefix
 
@@ -109,8 +109,8 @@ class Output(NamedTuple):
             place = self._lineage[-1]
             commit.check_writable(place)
             if form == ZARR:
-                zarr_parents.zarr_format_within(self._lineage)
-                zarr_stores.check(place, self.overwrite)
+                parent_groups.zarr_format_within(self._lineage)
+                store_writer.check(place, self.overwrite)
             elif form == SHARDS:
                 parquet_shards.check(self.location, self.overwrite)
             else:
@@ -140,8 +140,8 @@ class Output(NamedTuple):
                     netcdf.write(path, plain, self.progress)
                 return
             lineage = self._lineage
-            zarr_format = zarr_parents.zarr_format_within(lineage)
-            documents = zarr_stores.write(
+            zarr_format = parent_groups.zarr_format_within(lineage)
+            documents = store_writer.write(
                 lineage[-1],
                 plain,
                 overwrite=self.overwrite,
@@ -149,7 +149,9 @@ class Output(NamedTuple):
                 zarr_format=zarr_format,
                 progress=self.progress,
             )
-            zarr_parents.enlist(lineage, zarr_parents.names_in(self.group), documents, zarr_format)
+            parent_groups.enlist(
+                lineage, parent_groups.names_in(self.group), documents, zarr_format
+            )
 
     def write_scores(self, scores: Any, vector: str | None = None) -> Sizes:
         """Write scores of any kind. In Parquet they are one column named `vector`, if given."""
@@ -193,7 +195,7 @@ class Output(NamedTuple):
     def _lineage(self) -> list[Place]:
         """The store, and each group within it down to the one that is written."""
         store = StorePrefix(self.path) if isinstance(self.path, Store) else self.location
-        return zarr_parents.lineage(store, zarr_parents.names_in(self.group))
+        return parent_groups.lineage(store, parent_groups.names_in(self.group))
 
 
 def suffix_of(location: Location) -> str:

@@ -8,7 +8,7 @@ from zarr.abc.store import Store
 from daskpca.credentials import StorageOptions, redacting
 from daskpca.inputs.files.location import StorePath, locate
 from daskpca.store.formats import netcdf
-from daskpca.store.formats.zarr import zarr_contents, zarr_parents
+from daskpca.store.formats.zarr import parent_groups, stored_result
 from daskpca.store.groups import Contents
 from daskpca.store.outputs import NETCDF, suffix_of
 from daskpca.store.places import StorePrefix
@@ -32,8 +32,8 @@ def reading_zarr(
     """Raises FileNotFoundError if nothing is there, and ValueError for what is no whole result."""
     with redacting(store, storage_options):
         root = StorePrefix(store) if isinstance(store, Store) else locate(store, storage_options)
-        place = zarr_parents.lineage(root, zarr_parents.names_in(group))[-1]
-        with zarr_contents.reading(place) as contents:
+        place = parent_groups.lineage(root, parent_groups.names_in(group))[-1]
+        with stored_result.reading(place) as contents:
             yield contents
 
 

@@ -20,7 +20,7 @@ from daskpca.inputs.coords import (
     with_grid_mapping,
 )
 from daskpca.inputs.layout import Field, Layout
-from daskpca.inputs.time.grouping import Grouping
+from daskpca.inputs.time.sample_groups import Grouping
 from daskpca.inputs.units import ratio, squared
 from daskpca.inputs.weights import in_words
 from daskpca.model.baseline import Baseline
@@ -31,7 +31,7 @@ from daskpca.model.request import Request
 from daskpca.model.summary import Summary
 from daskpca.numerics.moments import Moments
 from daskpca.numerics.tiles import Mass
-from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE
+from daskpca.store.format_version import FORMAT, FORMAT_ATTRIBUTE
 
 Groups = Mapping[str, xr.Dataset]
 

@@ -10,7 +10,7 @@ import xarray as xr
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 
 from daskpca.errors import require
-from daskpca.store.tagged import is_cftime, object_array, tag, untag
+from daskpca.store.tagged_json import is_cftime, object_array, tag, untag
 
 Values: TypeAlias = np.ndarray | ExtensionArray
 

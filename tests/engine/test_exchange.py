@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose
 from daskpca import MCA, PCA
 from daskpca.engine import Reader
 from daskpca.engine.machine import Room
-from daskpca.fitting import estimates
-from daskpca.fitting.estimates import Estimate
+from daskpca.fitting.planning import estimates
+from daskpca.fitting.planning.estimates import Estimate
 
 N, P = 480, 3_000
 VALUES = planted(N, P).astype(np.float32)

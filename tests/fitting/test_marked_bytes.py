@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 from commands import in_an_empty_folder  # noqa: F401
-from numerics import SOLVERS, planted
 from numpy.testing import assert_allclose
+from references import SOLVERS, planted
 
 import daskpca
 from daskpca import PCA

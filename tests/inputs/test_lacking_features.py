@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 from commands import in_an_empty_folder, refusal, run  # noqa: F401
-from numerics import planted
 from numpy.testing import assert_allclose
+from references import planted
 
 from daskpca import PCA
 

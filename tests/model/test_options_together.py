@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from labelled import Reference, close, field
-from numerics import SOLVERS, assert_right, planted, reference, with_spectrum
+from references import SOLVERS, assert_right, planted, reference, with_spectrum
 from scipy import sparse
 
 from daskpca import CCA, MCA, PCA

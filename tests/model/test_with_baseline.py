@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 from commands import fitted, in_an_empty_folder, refusal, run  # noqa: F401
-from numerics import counted, planted, reads_of_each
 from numpy.testing import assert_allclose, assert_array_equal
+from references import counted, planted, reads_of_each
 
 from daskpca import MCA, PCA
 from daskpca.engine.sources import ZarrSource

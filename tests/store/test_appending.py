@@ -17,7 +17,7 @@ from test_store_faults import exit_code, signal_at
 from daskpca import PCA
 from daskpca.cli import main
 from daskpca.store.formats import rows
-from daskpca.store.formats.zarr import zarr_arrays
+from daskpca.store.formats.zarr import array_writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -132,7 +132,7 @@ def test_only_the_new_samples_are_read():
 
 @pytest.mark.parametrize("output", ["out.zarr", "out.nc"])
 def test_denoised_data(output, monkeypatch):
-    monkeypatch.setattr(zarr_arrays, "_SMALL_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(array_writer, "_SMALL_CHUNK_BYTES", 1000)
     for end in (7, 24):
         append(SST[:end], output, "--denoise")
     found = xr.load_dataset(output, engine="zarr" if "zarr" in output else None).sst
@@ -201,13 +201,13 @@ def test_a_long_record_makes_several_shards(monkeypatch, set_thresholds):
 
 def test_of_two_appends_at_once_the_earlier_stops(monkeypatch):
     def overtaken(*arguments):
-        monkeypatch.setattr(zarr_arrays, "write", write)
+        monkeypatch.setattr(array_writer, "write", write)
         write(*arguments)
         append(SST[:12], "out.zarr")
 
     append(SST[:10], "out.zarr")
-    write, longer = zarr_arrays.write, source(SST)
-    monkeypatch.setattr(zarr_arrays, "write", overtaken)
+    write, longer = array_writer.write, source(SST)
+    monkeypatch.setattr(array_writer, "write", overtaken)
     with pytest.raises(AssertionError, match=r"did not arrive|taken it over"):
         run(f"transform eof.nc {longer} out.zarr --append")
     close(table_of("out.zarr"), SCORES[:12])

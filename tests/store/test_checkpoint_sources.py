@@ -15,8 +15,8 @@ import xarray as xr
 import zarr
 from clusters import Cluster, Logged, planted
 from commands import in_an_empty_folder  # noqa: F401
-from numerics import assert_right, reference
 from numpy.testing import assert_allclose
+from references import assert_right, reference
 from resuming import eager, interrupt_at
 
 import daskpca

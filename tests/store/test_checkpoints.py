@@ -16,12 +16,12 @@ import pytest
 import xarray as xr
 from clusters import Cluster, Logged, die_once, planted, processes
 from commands import CliRunner, in_an_empty_folder, main, refusal, run  # noqa: F401
-from numerics import SOLVERS, assert_right, reference
+from references import SOLVERS, assert_right, reference
 from resuming import eager, fit_until_killed, interrupt_at
 
 from daskpca import PCA
 from daskpca.engine import Reader
-from daskpca.numerics import packing
+from daskpca.numerics import serialization
 from daskpca.store.outputs import Output
 
 X = planted(240, 60)
@@ -165,7 +165,7 @@ def test_only_tuples_are_built_from_an_entry():
 
     Forged.__name__ = "Popen"
     with pytest.raises(TypeError):
-        packing.unpack(packing.pack(Forged(["true"])))
+        serialization.unpack(serialization.pack(Forged(["true"])))
 
 
 def test_a_refused_input_leaves_none_in_the_way_of_the_next_call():

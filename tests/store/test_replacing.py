@@ -16,9 +16,9 @@ import pytest
 import xarray as xr
 import zarr
 from commands import files, in_an_empty_folder, refusal, run  # noqa: F401
+from fixture_data import assert_fitted_on, reference, sea
 from matplotlib.figure import Figure
 from PIL import Image
-from test_store_models import assert_fitted_on, reference, sea
 
 from daskpca import MCA, PCA
 from daskpca.inputs.files.location import locate

@@ -14,12 +14,12 @@ import pytest
 import xarray as xr
 from clusters import Cluster
 from drawn_jobs import as_matrix, one_of
-from numerics import SOLVERS
 from numpy.testing import assert_allclose, assert_array_equal
 from plain_numpy import Preprocessed
+from references import SOLVERS
 
 from daskpca import MCA, PCA
-from daskpca.api.rebasing import with_own_baseline
+from daskpca.api.methods.own_baseline import with_own_baseline
 
 TOL = 1e-6
 

@@ -12,7 +12,7 @@ from daskpca.engine.checksums import NO_CHECKSUM, Checksum
 from daskpca.engine.executors import Inputs
 from daskpca.engine.keeping.store import Allowance, KeptArray, NoRoomError, Store, kept_again
 from daskpca.engine.machine import Room
-from daskpca.engine.reading.dealing import Lines, Tally
+from daskpca.engine.reading.assignments import Lines, Tally
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import Array
 from daskpca.numerics.tiles import Tile, complete_tiles, require_same, retile, usual_height

@@ -25,7 +25,7 @@ from daskpca.engine.executors import Call, Graph, Held, Inputs, Place, Upstream
 from daskpca.engine.executors.base import new_name
 from daskpca.engine.keeping.bundles import Bundle, Form, KeptTile, Mask
 from daskpca.engine.keeping.store import Allowance, KeptArray, NoRoomError, Space, Store
-from daskpca.engine.reading.dealing import Hand, Lines, Tally
+from daskpca.engine.reading.assignments import Hand, Lines, Tally
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import Array, densify, empty_like, namespace, to_device_of
 from daskpca.numerics.tiles import Tile, cached_height

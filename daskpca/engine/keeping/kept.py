@@ -16,7 +16,7 @@ from daskpca.engine.keeping.store import Allowance, NoRoomError
 from daskpca.engine.machine import Machine, Room
 from daskpca.engine.pass_log import PassLog
 from daskpca.engine.progress import Progress
-from daskpca.engine.reading.dealing import Hand, Lines, Read, Strip, Strips, deal, in_relay
+from daskpca.engine.reading.assignments import Hand, Lines, Read, Strip, Strips, deal, in_relay
 from daskpca.engine.reading.strips import Chunked, Sweep
 from daskpca.errors import InputChangedError, LostDataError
 from daskpca.numerics import buffers

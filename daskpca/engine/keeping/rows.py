@@ -15,10 +15,10 @@ from daskpca.engine.keeping.store import Allowance, KeptArray, Store
 from daskpca.engine.matrix import Matrix
 from daskpca.engine.progress import Progress
 from daskpca.engine.reader import Reader
-from daskpca.engine.reading.dealing import Lines, Tally, deal
-from daskpca.engine.reading.spans import Span
+from daskpca.engine.reading.assignments import Lines, Tally, deal
+from daskpca.engine.reading.chunk_positions import Span
 from daskpca.engine.reading.strips import Sweep
-from daskpca.engine.rowwise import RowFunction
+from daskpca.engine.row_maps import RowFunction
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import Array, to_host
 from daskpca.numerics.fold import Fold

@@ -18,9 +18,9 @@ from daskpca.engine.executors.base import new_name
 from daskpca.engine.fetching.lookahead import Fetching
 from daskpca.engine.fetching.requests import Request
 from daskpca.engine.matrix import Matrix
-from daskpca.engine.reading.dealing import Read, Strip, Strips, Wants
-from daskpca.engine.reading.recipes import ChunkGraph
-from daskpca.engine.reading.spans import Span, whole_span
+from daskpca.engine.reading.assignments import Read, Strip, Strips, Wants
+from daskpca.engine.reading.chunk_graphs import ChunkGraph
+from daskpca.engine.reading.chunk_positions import Span, whole_span
 from daskpca.engine.retries import RETRIES, resumed, retried
 from daskpca.engine.sources import DaskSource, Source
 from daskpca.engine.sources.batches import Part, RemotePart

@@ -1,6 +1,6 @@
 """The passes and the memory that filling gaps takes."""
 
-from daskpca.fitting.gaps.hiding import n_shapes
+from daskpca.fitting.gaps.hidden_values import n_shapes
 from daskpca.fitting.gaps.predictor import rows_at_once
 from daskpca.fitting.harmonic_sums import values_to_sum
 from daskpca.model import posterior

@@ -15,7 +15,7 @@ from daskpca.fitting.gaps import momentum
 from daskpca.fitting.gaps.baseline import BaselineSums, refitted
 from daskpca.fitting.gaps.cost import keeps_coordinates, n_probes
 from daskpca.fitting.gaps.expectation import Expectation, ExpectationFold, Guess, Misses
-from daskpca.fitting.gaps.hiding import Hiding
+from daskpca.fitting.gaps.hidden_values import Hiding
 from daskpca.fitting.gaps.predictor import Level, Predictor
 from daskpca.fitting.gaps.spectrum import filled_moments, filled_spectrum
 from daskpca.model import posterior, precision

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from daskpca.fitting.gaps.baseline import BaselineSums, sums_for_baseline
-from daskpca.fitting.gaps.hiding import Hiding
+from daskpca.fitting.gaps.hidden_values import Hiding
 from daskpca.fitting.gaps.predictor import Predictor, rows_at_once
 from daskpca.numerics.arrays import (
     Array,

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from daskpca.engine import Reader
-from daskpca.fitting.dropping import OnlyColumns
+from daskpca.fitting.gaps.whole_features import OnlyColumns
 from daskpca.numerics.arrays import (
     Array,
     all_finite,
@@ -23,8 +23,8 @@ from daskpca.numerics.arrays import (
 from daskpca.numerics.comoments import nonzero
 from daskpca.numerics.fold import Fold
 from daskpca.numerics.marks import gaps_in
+from daskpca.numerics.sample_weights import OnlyRows
 from daskpca.numerics.tiles import Tile, dense_tiles
-from daskpca.numerics.weighing import OnlyRows
 
 
 class Means(NamedTuple):

@@ -16,8 +16,8 @@ from daskpca.engine import Reader
 from daskpca.errors import Message, Option
 from daskpca.numerics.arrays import Array, all_finite, as_slice, namespace, to_host
 from daskpca.numerics.fold import Fold
+from daskpca.numerics.sample_weights import OnlyRows
 from daskpca.numerics.tiles import Tile, dense_tiles
-from daskpca.numerics.weighing import OnlyRows
 from daskpca.solvers.problem import Side
 
 

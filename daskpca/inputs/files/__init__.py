@@ -17,7 +17,7 @@ from daskpca.inputs.files.formats import Found
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.files.rasters import open_rasters
 from daskpca.inputs.files.selection import Selection
-from daskpca.inputs.files.tables.cells import open_cells
+from daskpca.inputs.files.tables.anndata_files import open_cells
 from daskpca.inputs.files.tables.column_choice import Columns
 from daskpca.inputs.files.tables.delimited import open_delimited
 from daskpca.inputs.files.tables.parquet import open_parquet

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from daskpca.inputs.storage import description, stored
+from daskpca.inputs.storage import description, stored_arrays
 from daskpca.inputs.storage.description import FORMAT, Format
 from daskpca.inputs.storage.xarray_internals import lazily_indexed
 
@@ -43,7 +43,7 @@ def zarr_variable(array: zarr.Array) -> xr.Variable:
     attrs.pop("_ARRAY_DIMENSIONS", None)
     chunks = dict(zip(dims, about.stored_chunk or (), strict=True))
     encoding = {**about.encoding, FORMAT: Format.ZARR, "preferred_chunks": chunks}
-    return lazy_variable(dims, stored.stored_values(array), attrs, encoding)
+    return lazy_variable(dims, stored_arrays.stored_values(array), attrs, encoding)
 
 
 class _NpyFile:

@@ -23,7 +23,7 @@ from daskpca.inputs.files import bare, formats
 from daskpca.inputs.files.concurrency import side_by_side
 from daskpca.inputs.files.formats import Found
 from daskpca.inputs.files.remote import hdf5_metadata, netcdf
-from daskpca.inputs.storage import description, netcdf3, stored, xarray_internals
+from daskpca.inputs.storage import description, netcdf3, stored_arrays, xarray_internals
 from daskpca.inputs.storage.attributes import describes_storage
 from daskpca.inputs.storage.description import FORMAT, Format
 from daskpca.inputs.storage.locks import NETCDF_LOCK
@@ -199,7 +199,7 @@ def _undecoded_group(group: zarr.Group) -> xr.Dataset | None:
     undecoded = xr.open_dataset(store, engine="store", cache=False, **_UNDECODED)
     names = [name for name, own in undecoded.variables.items() if _is_read_at_once(name, own)]
     for name in names:
-        stored.require_few_chunks(arrays[str(name)])
+        stored_arrays.require_few_chunks(arrays[str(name)])
     variables = [undecoded.variables[name] for name in names]
     for variable, values in zip(variables, side_by_side(_values, variables, True), strict=True):
         variable.data = values

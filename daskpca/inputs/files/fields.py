@@ -11,17 +11,17 @@ from daskpca.errors import Message, Option
 from daskpca.inputs import cf
 from daskpca.inputs.coords import taken
 from daskpca.inputs.files import bare
-from daskpca.inputs.files.combine import Piece, as_members, merge, on_grid_of, stack
+from daskpca.inputs.files.concatenation import Piece, as_members, merge, on_grid_of, stack
 from daskpca.inputs.files.formats import Found
 from daskpca.inputs.files.selection import Selection
 from daskpca.inputs.grids import areas, regions
 from daskpca.inputs.grids.grid import Grid
-from daskpca.inputs.storage import stored
+from daskpca.inputs.phrases import listing
+from daskpca.inputs.storage import stored_arrays
 from daskpca.inputs.storage.decoding import OutOfRange
 from daskpca.inputs.time import periods
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.time.dates import read_dates
-from daskpca.inputs.wording import listing
 
 Opened = Sequence[tuple[Found, xr.Dataset]]
 
@@ -67,7 +67,7 @@ def open_fields(
 def _lazy(
     field: xr.DataArray, sample_dims: Sequence[Hashable], concat_dim: Hashable | None
 ) -> xr.DataArray:
-    return stored.on_dask(field, [*_samples(field, sample_dims), concat_dim])
+    return stored_arrays.on_dask(field, [*_samples(field, sample_dims), concat_dim])
 
 
 def _with_doubt(pieces: list[Piece]) -> list[Piece]:
@@ -131,7 +131,7 @@ def _with_areas(piece: Piece, opened: Opened) -> Piece:
         stated = areas.steady(cf.with_grid(other)[name])
         if set(stated.dims) <= set(field.dims):
             stated = regions.cropped(stated, Grid.of(field, stated.dims))
-            stated = stored.loaded(stated, "ignore")
+            stated = stored_arrays.loaded(stated, "ignore")
             aligned = on_grid_of(piece, Piece(str(source), stated), along=None).field
             field = field.assign_coords({name: (aligned.dims, aligned.to_numpy(), stated.attrs)})
     return Piece(piece.origin, areas.with_bounds_of(field, dataset))
@@ -207,7 +207,7 @@ def _piece(
     # A file of one time step, or of one member, often holds that label as a scalar.
     wanted = sample_dims or (["time"] if cf.find_time(field) is None else [])
     scalars = [name for name in wanted if name in field.coords and not field[name].ndim]
-    lazy = stored.symbolic(field, outside, str(source))
+    lazy = stored_arrays.symbolic(field, outside, str(source))
     lazy = lazy.expand_dims(scalars)
     axis = SampleAxis.of_time(lazy)
     if axis.time_name in lazy.coords and periods.are_mentioned(lazy[axis.time_name], dataset):

@@ -14,10 +14,10 @@ from daskpca.engine.sources.joined import join
 from daskpca.inputs.files.concurrency import side_by_side
 from daskpca.inputs.files.formats import Found, naming
 from daskpca.inputs.files.selection import Selection
-from daskpca.inputs.storage import stored
+from daskpca.inputs.phrases import listing
+from daskpca.inputs.storage import stored_arrays
 from daskpca.inputs.storage.decoding import Decoding
 from daskpca.inputs.storage.packing import Packing
-from daskpca.inputs.wording import listing
 
 NAME, SAMPLE, VARIANT = "dosage", "sample_id", "variant"
 
@@ -40,7 +40,7 @@ def open_dosages(sources: Sequence[Found], selection: Selection) -> xr.DataArray
     is_remote = any(source.place is None or source.place.url for source in sources)
     parts = list(side_by_side(_dosages_in, sources, is_remote))
     data = parts[0] if len(parts) == 1 else _joined(parts, sources)
-    return stored.on_dask(selection.applied_to(data, [SAMPLE]), [SAMPLE])
+    return stored_arrays.on_dask(selection.applied_to(data, [SAMPLE]), [SAMPLE])
 
 
 def _dosages_in(source: Found) -> xr.DataArray:
@@ -65,7 +65,7 @@ def _calls(group: zarr.Group) -> Source:
             f"{_CALLS} is {array.dtype} of shape {array.shape}, and VCF Zarr has integers over "
             "variants, samples and ploidy there. If these are dosages, store them by another name."
         )
-    values = stored.stored_values(array)
+    values = stored_arrays.stored_values(array)
     return values if isinstance(values, Source) else SlicedSource(values, array.chunks)
 
 
@@ -106,7 +106,7 @@ def _array(group: zarr.Group, name: str) -> zarr.Array:
 
 def _values(group: zarr.Group, name: str) -> np.ndarray:
     array = _array(group, name)
-    stored.require_few_chunks(array)
+    stored_arrays.require_few_chunks(array)
     return np.asarray(array[...])
 
 

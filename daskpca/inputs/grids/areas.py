@@ -11,8 +11,8 @@ from daskpca.errors import Message, Option
 from daskpca.inputs import cf, units
 from daskpca.inputs.coords import L, Labelled, attribute, coords_within
 from daskpca.inputs.grids import geography, regions
+from daskpca.inputs.grids.feature_matches import OtherGridError, Sides, shared_positions
 from daskpca.inputs.grids.grid import Grid
-from daskpca.inputs.grids.matching import OtherGridError, Sides, shared_positions
 
 _BESIDE = "daskpca_grid"
 """The key in the encoding of a latitude or longitude under which its file's bounds are left."""

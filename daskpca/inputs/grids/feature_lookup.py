@@ -11,7 +11,7 @@ from daskpca.inputs.grids import geography
 from daskpca.inputs.grids.grid import Grid
 from daskpca.inputs.grids.nearest import Cells, as_degrees, on_globe
 from daskpca.inputs.layout import Field, Layout
-from daskpca.inputs.wording import listing
+from daskpca.inputs.phrases import listing
 
 _NEAR_DEGREES = 3  # a place on a coast or an island may be this far from a cell with data
 _NEIGHBOURS = 8

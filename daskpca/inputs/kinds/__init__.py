@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from daskpca.inputs.kinds.anndata_objects import BackedSparseInput, CellInput
 from daskpca.inputs.kinds.arrays import ArrayInput, StoredInput
 from daskpca.inputs.kinds.base import Input
-from daskpca.inputs.kinds.cells import BackedSparseInput, CellInput
 from daskpca.inputs.kinds.columnar import ArrowInput, PolarsInput
 from daskpca.inputs.kinds.dask_tables import DaskTableInput, MovedTableInput
 from daskpca.inputs.kinds.fields import FieldInput

@@ -14,14 +14,14 @@ from array_api_compat import is_pydata_sparse_array
 from sklearn.utils import check_array
 
 from daskpca.engine import Matrix
-from daskpca.engine.collections import with_lengths
+from daskpca.engine.dask_arrays import with_lengths
 from daskpca.engine.sources import MemorySource, Source
 from daskpca.errors import Message, Option
-from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, require_matrix
 from daskpca.inputs.layout import Field, Layout
-from daskpca.inputs.storage import stored
-from daskpca.inputs.wording import Places, as_floats, number_type
+from daskpca.inputs.phrases import Places, as_floats, number_type
+from daskpca.inputs.result_labels import labelled_matrix
+from daskpca.inputs.storage import stored_arrays
 from daskpca.numerics.arrays import Array, as_matrix, densify, is_sparse, namespace
 
 
@@ -46,7 +46,7 @@ class ArrayInput(Input):
         """The array as a source, and whether it counts as lazy, and so gives lazy results."""
         array = _as_array(data)
         if isinstance(array, da.Array):
-            return stored.dask_source(array), True
+            return stored_arrays.dask_source(array), True
         return MemorySource(array), False
 
     @classmethod
@@ -129,7 +129,7 @@ class StoredInput(ArrayInput):
 
     note_on_fill: str | None = dataclasses.field(default=None, kw_only=True)
 
-    accepts = staticmethod(stored.is_stored)
+    accepts = staticmethod(stored_arrays.is_stored)
 
     @classmethod
     def of(cls, data: Any, like: Layout | None = None) -> Input:
@@ -144,7 +144,7 @@ class StoredInput(ArrayInput):
 
     @classmethod
     def source(cls, data: Any) -> tuple[Source, bool]:
-        return stored.bare_source(data), isinstance(data, zarr.Array)
+        return stored_arrays.bare_source(data), isinstance(data, zarr.Array)
 
     @classmethod
     def read_scores(cls, scores: Any, layout: Layout, k: int) -> Scores:
@@ -156,14 +156,14 @@ class StoredInput(ArrayInput):
 
     @staticmethod
     def _values(array: Any) -> Array:
-        source = stored.bare_source(array)
+        source = stored_arrays.bare_source(array)
         if isinstance(array, zarr.Array):
             return source.lazy(source.chunks([0]))
         return source[(slice(None),) * source.ndim]
 
 
 def _with_note_on_fill(read: Any, array: Any) -> Input:
-    return dataclasses.replace(read, note_on_fill=stored.fill_note(array))
+    return dataclasses.replace(read, note_on_fill=stored_arrays.fill_note(array))
 
 
 def _sample_axes(sample_dims: SampleDims, shape: tuple[int, ...]) -> tuple[int, ...]:

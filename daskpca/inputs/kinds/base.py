@@ -17,9 +17,9 @@ from daskpca.errors import BadValueError, Message, Option
 from daskpca.inputs.coords import Labelled
 from daskpca.inputs.layout import Field, Layout, Order
 from daskpca.inputs.overlap import require_half
+from daskpca.inputs.phrases import Places, listing
 from daskpca.inputs.tables.columns import column_order
 from daskpca.inputs.time.axis import SampleAxis
-from daskpca.inputs.wording import Places, listing
 from daskpca.numerics.arrays import Array
 
 SampleDims = Hashable | Iterable[Hashable] | None

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.engine import Matrix, frames
+from daskpca.engine import Matrix, dask_frames
 from daskpca.engine.sources import DaskSource
 from daskpca.inputs.kinds.base import Input, Scores
 from daskpca.inputs.kinds.kept_tables import KeptFrame
 from daskpca.inputs.kinds.tables import TableInput, chosen_columns
 from daskpca.inputs.layout import FEATURE, Layout
+from daskpca.inputs.phrases import Places
 from daskpca.inputs.tables import vectors
 from daskpca.inputs.tables.columns import find_columns, table_float_type, values_of
 from daskpca.inputs.tables.vectors import Widths
 from daskpca.inputs.time import neighbours
-from daskpca.inputs.wording import Places
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class DaskTableInput(Input):
     @classmethod
     def map(cls, function: Callable[[Any], Any], data: Any) -> Any:
         """This keeps the index and the divisions."""
-        return frames.map_partitions(_with_fixed_columns(chosen_columns(data, None)), function)
+        return dask_frames.map_partitions(_with_fixed_columns(chosen_columns(data, None)), function)
 
     @classmethod
     def held(cls, data: Any) -> Any:
@@ -125,7 +125,7 @@ def _example(frame: Any) -> pd.DataFrame:
     """No rows or, where only rows can tell the lengths of its vectors, the first."""
     _refuse_text(frame)
     must_look = any(map(vectors.may_hold_vectors, frame.dtypes))
-    return frames.first_rows(frame) if must_look else frames.no_rows(frame)
+    return dask_frames.first_rows(frame) if must_look else dask_frames.no_rows(frame)
 
 
 def _kept(frame: Any) -> KeptFrame:

@@ -25,16 +25,16 @@ from daskpca.inputs.coords import (
     with_grid_mapping,
 )
 from daskpca.inputs.grids import areas, geography, mappings
+from daskpca.inputs.grids.feature_matches import feature_order
 from daskpca.inputs.grids.grid import are_mapped, grid_coords
-from daskpca.inputs.grids.matching import feature_order
 from daskpca.inputs.kinds.base import Input, SampleDims, Scores, all_components, named_components
 from daskpca.inputs.layout import Field, Kind, Layout, Order
 from daskpca.inputs.overlap import Overlap, require_half
-from daskpca.inputs.storage import lost_fills, stored
+from daskpca.inputs.phrases import Places, as_floats, listing
+from daskpca.inputs.storage import lost_fills, stored_arrays
 from daskpca.inputs.time import neighbours
 from daskpca.inputs.time.axis import SampleAxis
 from daskpca.inputs.variables import Dims, Selection, field_of
-from daskpca.inputs.wording import Places, as_floats, listing
 from daskpca.numerics.arrays import Array
 
 
@@ -168,7 +168,7 @@ class FieldInput(Input):
 
     def fill_note(self, column: int) -> str | None:
         array, _ = self._array_at(column)
-        return stored.fill_note(array)
+        return stored_arrays.fill_note(array)
 
     def require_no_fill_left(self, spreads: np.ndarray) -> None:
         column = int(np.nan_to_num(spreads).argmax())
@@ -242,4 +242,4 @@ def _source(array: xr.DataArray, samples: Dims, features: Dims) -> Source:
     axes: list[list[Any]] = [
         [array.dims.index(dim) for dim in dims] or [None] for dims in (samples, features)
     ]
-    return stored.labelled_source(array).arranged([*axes[0], *axes[1]])
+    return stored_arrays.labelled_source(array).arranged([*axes[0], *axes[1]])

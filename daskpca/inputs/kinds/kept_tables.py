@@ -14,15 +14,15 @@ from daskpca.engine.keeping.tables import KeptTable, Part
 from daskpca.engine.sources import DaskSource
 from daskpca.engine.sources.kept import KeptSource
 from daskpca.errors import require
-from daskpca.inputs.export import labelled_matrix
 from daskpca.inputs.kinds.base import Input, Scores
 from daskpca.inputs.kinds.tables import TableInput
 from daskpca.inputs.layout import FEATURE, Layout
+from daskpca.inputs.phrases import Places
+from daskpca.inputs.result_labels import labelled_matrix
 from daskpca.inputs.tables.arrow import counts_rows
 from daskpca.inputs.tables.columns import table_float_type, table_like, values_of
 from daskpca.inputs.tables.vectors import Widths, feature_names
 from daskpca.inputs.time import neighbours
-from daskpca.inputs.wording import Places
 
 
 class KeptFrame:

@@ -13,16 +13,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskpca.engine import Matrix, frames, resources
+from daskpca.engine import Matrix, dask_frames, resources
 from daskpca.inputs.kinds.base import Input, Scores, is_instance
 from daskpca.inputs.kinds.dask_tables import DaskTableInput
 from daskpca.inputs.kinds.kept_tables import KeptFrame
 from daskpca.inputs.kinds.tables import TableInput, chosen_columns
 from daskpca.inputs.layout import FEATURE, Layout
+from daskpca.inputs.phrases import Places
 from daskpca.inputs.tables import arrow, vectors
 from daskpca.inputs.tables.batches import Batches, batch_rows
 from daskpca.inputs.time import neighbours
-from daskpca.inputs.wording import Places
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class OpenedInput(StreamInput):
 
     @classmethod
     def to_tables(cls, scores: Any) -> Iterator[pd.DataFrame]:
-        return frames.in_order(scores, cls.batches_of(scores))
+        return dask_frames.in_order(scores, cls.batches_of(scores))
 
 
 class ArrowDatasetInput(StreamInput):

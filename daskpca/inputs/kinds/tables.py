@@ -11,7 +11,6 @@ import xarray as xr
 
 from daskpca.engine import Matrix
 from daskpca.engine.sources import MemorySource
-from daskpca.inputs.export import labelled_matrix, score_names
 from daskpca.inputs.kinds.base import (
     Input,
     Scores,
@@ -20,11 +19,12 @@ from daskpca.inputs.kinds.base import (
     require_matrix,
 )
 from daskpca.inputs.layout import FEATURE, SAMPLE, Field, Layout
+from daskpca.inputs.phrases import Places
+from daskpca.inputs.result_labels import labelled_matrix, score_names
 from daskpca.inputs.tables import vectors
 from daskpca.inputs.tables.columns import select_columns, table_like, values_of
 from daskpca.inputs.time import neighbours
 from daskpca.inputs.time.axis import SampleAxis, counts_time
-from daskpca.inputs.wording import Places
 from daskpca.numerics.arrays import Array
 
 

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import xarray as xr
 
-from daskpca.inputs.storage import stored
-from daskpca.inputs.wording import title
+from daskpca.inputs.phrases import title
+from daskpca.inputs.storage import stored_arrays
 from daskpca.numerics.arrays import NETCDF_FILL
 
 # The spreads that the fill can cause, also after a change of units. Others need no second look.
@@ -32,7 +32,7 @@ def require_none(array: xr.DataArray, feature: Mapping[Hashable, int], spread: f
 
 
 def _observed(array: xr.DataArray) -> np.ndarray:
-    values = np.ravel(stored.loaded(array)).astype(np.float64)
+    values = np.ravel(stored_arrays.loaded(array)).astype(np.float64)
     return values[np.isfinite(values) & (values != NETCDF_FILL)]
 
 

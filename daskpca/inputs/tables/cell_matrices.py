@@ -17,7 +17,7 @@ from daskpca.engine.sources.base import Chunks, Region
 from daskpca.engine.sources.origins import LocalOrigin, Origin
 from daskpca.engine.sources.places import Places, as_index, as_line, extent_of, picked
 from daskpca.errors import require
-from daskpca.inputs.storage import stored
+from daskpca.inputs.storage import stored_arrays
 from daskpca.numerics.arrays import Array
 from daskpca.thresholds import thresholds
 
@@ -33,8 +33,8 @@ def source_of_matrix(matrix: Any) -> Source:
         return source_of(matrix)
     if hasattr(matrix, "to_memory"):
         return SparseGroup(matrix.group)
-    if stored.is_stored(matrix):
-        return stored.bare_source(matrix)
+    if stored_arrays.is_stored(matrix):
+        return stored_arrays.bare_source(matrix)
     return MemorySource(sparse.csr_array(matrix) if sparse.issparse(matrix) else np.asarray(matrix))
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from daskpca.inputs.layout import Order
+from daskpca.inputs.phrases import listing, number_type
 from daskpca.inputs.tables import vectors
 from daskpca.inputs.tables.vectors import NO_VECTORS, Widths
-from daskpca.inputs.wording import listing, number_type
 from daskpca.numerics.arrays import float_type
 
 _NUMBERS = ("decimal", "boolean", "integer", "floating", "mixed-integer-float")

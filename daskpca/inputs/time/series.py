@@ -17,13 +17,13 @@ from daskpca.inputs.coords import (
     index_coords,
     taken,
 )
-from daskpca.inputs.export import score_names
 from daskpca.inputs.kinds import kind_of
+from daskpca.inputs.phrases import as_floats, listing
+from daskpca.inputs.result_labels import score_names
 from daskpca.inputs.tables.columns import values_of
-from daskpca.inputs.time import joining, periods
+from daskpca.inputs.time import joins, periods
 from daskpca.inputs.time.axis import SampleAxis
-from daskpca.inputs.time.grouping import times_in_base
-from daskpca.inputs.wording import as_floats, listing
+from daskpca.inputs.time.sample_groups import times_in_base
 
 _WHO = "The data and the scores"
 
@@ -96,7 +96,7 @@ def of_unknown_stamping(scores: xr.DataArray, data: Any) -> xr.DataArray:
 
 def pair(data: Labelled, series: xr.DataArray, base_period: tuple | None) -> Paired:
     """The samples that both have and, for the data's own baseline, those of the base period."""
-    series = joining.named_alike(data, series)
+    series = joins.named_alike(data, series)
     samples = tuple(dim for dim in series.dims if dim in data.dims and dim != COMPONENT)
     if not samples:
         raise ValueError(
@@ -105,7 +105,7 @@ def pair(data: Labelled, series: xr.DataArray, base_period: tuple | None) -> Pai
         )
     _require_one_time_each(series, samples)
     axis = SampleAxis.of(data, samples)
-    own, theirs = joining.shared_samples(axis, SampleAxis.of(series, samples), _WHO)
+    own, theirs = joins.shared_samples(axis, SampleAxis.of(series, samples), _WHO)
     wanted = _with_base(axis, own, base_period)
     series = taken(series, theirs).drop_vars([n for d in samples for n in _index_names(series, d)])
     if wanted is not own:

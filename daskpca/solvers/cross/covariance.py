@@ -8,9 +8,9 @@ from daskpca.numerics.eigen import EIGEN_ROUNDING
 from daskpca.numerics.moments import Moments
 from daskpca.solvers.base import Cost, Solver, Strategy
 from daskpca.solvers.covariance import ScatterFold
+from daskpca.solvers.covariance_products import survey
 from daskpca.solvers.cross.base import Coupling, Pair, scaling_of
 from daskpca.solvers.cross.links import ByRows
-from daskpca.solvers.implicit import survey
 from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
 

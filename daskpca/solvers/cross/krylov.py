@@ -9,9 +9,9 @@ from daskpca.numerics.linalg import Directions, project_out
 from daskpca.numerics.subspace import Lanczos, Rounding, basis_blocks, narrow_width
 from daskpca.solvers.base import Cost, Solver, Strategy
 from daskpca.solvers.columns import GramProductFold
+from daskpca.solvers.covariance_products import survey
 from daskpca.solvers.cross.base import Coupling, unit_rows
 from daskpca.solvers.cross.links import ByColumns, ByRows, Link, surveyed
-from daskpca.solvers.implicit import survey
 from daskpca.solvers.iteration import Iteration, assumptions, products_flops
 from daskpca.solvers.problem import Problem
 

@@ -20,8 +20,8 @@ from daskpca.solvers.columns import (
     ScaledColumns,
     first_pass,
 )
+from daskpca.solvers.covariance_products import ImplicitCovariance
 from daskpca.solvers.cross.base import scaling_of
-from daskpca.solvers.implicit import ImplicitCovariance
 from daskpca.solvers.problem import Problem, Side
 
 

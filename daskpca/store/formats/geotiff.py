@@ -18,14 +18,14 @@ import numpy as np
 import xarray as xr
 
 from daskpca.engine.sources.places import Overlap, overlaps, put_places, take_places
-from daskpca.engine.writing import Region, blocks
+from daskpca.engine.write_tasks import Region, blocks
 from daskpca.errors import require
 from daskpca.inputs.coords import COMPONENT
-from daskpca.inputs.export import score_names
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.grids import geography
 from daskpca.inputs.grids.rasters import pixel_dims
-from daskpca.inputs.wording import listing
+from daskpca.inputs.phrases import listing
+from daskpca.inputs.result_labels import score_names
 from daskpca.store import refusals
 from daskpca.store.formats import seals
 

@@ -17,12 +17,12 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskpca.engine.writing import blocks
+from daskpca.engine.write_tasks import blocks
 from daskpca.errors import require
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.files.location import Location
 from daskpca.inputs.storage.locks import NETCDF_LOCK
-from daskpca.store.checks import FORMAT, FORMAT_ATTRIBUTE, require_known_format
+from daskpca.store.format_version import FORMAT, FORMAT_ATTRIBUTE, require_known_format
 from daskpca.store.formats import cdo, netcdf_values, seals
 from daskpca.store.groups import Contents, PlainGroup, from_plain, recipe_of
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from commands import fitted, in_an_empty_folder, refusal, run  # noqa: F401
-from numerics import SOLVERS, assert_right, counted, planted, reads_of_each, reference
 from numpy.testing import assert_allclose, assert_array_equal
+from references import SOLVERS, assert_right, counted, planted, reads_of_each, reference
 from scipy import sparse
 
 from daskpca import MCA, PCA

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 from commands import fitted, in_an_empty_folder, refusal, run  # noqa: F401
-from numerics import SOLVERS, assert_right, counted, planted, reads_of_each, reference
 from numpy.testing import assert_allclose, assert_array_equal
+from references import SOLVERS, assert_right, counted, planted, reads_of_each, reference
 
 from daskpca import CCA, MCA, PCA
 

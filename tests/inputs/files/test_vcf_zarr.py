@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 import zarr
 from commands import fitted, in_an_empty_folder, refusal, run  # noqa: F401
-from numerics import SOLVERS, assert_right, reference
 from numpy.testing import assert_allclose, assert_array_equal
+from references import SOLVERS, assert_right, reference
 
 import daskpca
 from daskpca import PCA

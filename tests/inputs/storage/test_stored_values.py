@@ -12,7 +12,7 @@ from labelled import Reference, close, correlated
 
 import daskpca
 from daskpca import MCA, PCA
-from daskpca.inputs.storage import stored
+from daskpca.inputs.storage import stored_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 
@@ -95,14 +95,14 @@ def check_netcdf(seed):
     write_netcdf(rng, values, attrs, meant)
     np.testing.assert_array_equal(daskpca.open("x.nc"), meant)
     with netCDF4.Dataset("x.nc") as file:
-        assert_decoded(stored.bare_source(file["v"]), meant)
+        assert_decoded(stored_arrays.bare_source(file["v"]), meant)
     with h5py.File("x.nc") as file:
-        assert_decoded(stored.bare_source(file["v"]), meant)
+        assert_decoded(stored_arrays.bare_source(file["v"]), meant)
     with h5netcdf.File("x.nc", "r") as file:
-        assert_decoded(stored.bare_source(file["v"]), meant)
+        assert_decoded(stored_arrays.bare_source(file["v"]), meant)
     for mask_and_scale in (True, False):
         with xr.open_dataarray("x.nc", mask_and_scale=mask_and_scale) as data:
-            assert_decoded(stored.labelled_source(data), meant)
+            assert_decoded(stored_arrays.labelled_source(data), meant)
 
 
 def check_zarr(seed):
@@ -118,8 +118,10 @@ def check_zarr(seed):
         attributes={"_ARRAY_DIMENSIONS": DIMS} | {k: np.array(v).item() for k, v in attrs.items()},
     )
     np.testing.assert_array_equal(daskpca.open("x.zarr"), meant)
-    assert_decoded(stored.bare_source(zarr.open_array("x.zarr/v")), meant)
-    assert_decoded(stored.labelled_source(xr.open_zarr("x.zarr", consolidated=False).v), meant)
+    assert_decoded(stored_arrays.bare_source(zarr.open_array("x.zarr/v")), meant)
+    assert_decoded(
+        stored_arrays.labelled_source(xr.open_zarr("x.zarr", consolidated=False).v), meant
+    )
 
 
 @pytest.mark.filterwarnings("ignore:variable 'v' has multiple fill values")
@@ -175,7 +177,11 @@ def test_only_netcdf_has_netcdfs_default_fill(make, dtype, fill):
     values[3] = fill
     data = make(values)
     close(variances(data), Reference(values, 2).variances)
-    source = stored.labelled_source(data) if hasattr(data, "coords") else stored.bare_source(data)
+    source = (
+        stored_arrays.labelled_source(data)
+        if hasattr(data, "coords")
+        else stored_arrays.bare_source(data)
+    )
     assert source.dtype == source[:2, :2].dtype == dtype  # narrow integers stay narrow
 
 

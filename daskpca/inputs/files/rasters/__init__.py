@@ -16,7 +16,7 @@ from daskpca.inputs.files.rasters.files import RasterFile
 from daskpca.inputs.files.rasters.headers import Header, read_header
 from daskpca.inputs.files.selection import Selection
 from daskpca.inputs.grids.rasters import BAND, DIMS
-from daskpca.inputs.storage import stored
+from daskpca.inputs.storage import stored_arrays
 from daskpca.inputs.storage.description import FORMAT, Format
 
 
@@ -47,7 +47,7 @@ def open_rasters(
         raster = xr.DataArray(SourceArray(source), coords, (concat_dim, *DIMS))
     transform = first.transform @ first.transform.translation(*reversed(whole.corner))
     raster = _selected(_with_axes(raster, first, transform), selection, sample_dims)
-    raster = stored.on_dask(raster, sample_dims or set(raster.dims) - {BAND})
+    raster = stored_arrays.on_dask(raster, sample_dims or set(raster.dims) - {BAND})
     raster.attrs = _common_units(headers)
     raster.encoding = {FORMAT: Format.RASTER}
     return _with_grid_mapping(raster, first, transform)

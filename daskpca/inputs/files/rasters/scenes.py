@@ -16,7 +16,7 @@ from daskpca.inputs.files.rasters.headers import Header
 from daskpca.inputs.files.rasters.mosaics import Mosaic, Placed
 from daskpca.inputs.files.rasters.sources import decoded_source
 from daskpca.inputs.grids.rasters import BAND
-from daskpca.inputs.wording import listing
+from daskpca.inputs.phrases import listing
 
 _SAME_PLACE = 1e-3
 """Of a pixel: corners that differ by less have only been rounded."""

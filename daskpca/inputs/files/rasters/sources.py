@@ -17,7 +17,7 @@ from daskpca.inputs.files import bare
 from daskpca.inputs.files.rasters.files import Fetched
 from daskpca.inputs.files.rasters.headers import Header
 from daskpca.inputs.grids.rasters import BAND, DIMS
-from daskpca.inputs.storage import stored
+from daskpca.inputs.storage import stored_arrays
 from daskpca.inputs.storage.description import FORMAT, Format
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import float_type
@@ -62,7 +62,7 @@ def decoded_source(header: Header) -> Source:
     variable = bare.lazy_variable(DIMS, source, attrs, {FORMAT: Format.RASTER})
     array = xr.DataArray(variable, {BAND: np.arange(1, len(header.bands) + 1)})
     array.encoding = variable.encoding
-    return stored.labelled_source(array, origin=str(header.file))
+    return stored_arrays.labelled_source(array, origin=str(header.file))
 
 
 def _in_type(number: float, dtype: np.dtype) -> np.number:

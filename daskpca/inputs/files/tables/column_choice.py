@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from daskpca.errors import Message, Option
 from daskpca.inputs.files.location import Location
-from daskpca.inputs.wording import listing
+from daskpca.inputs.phrases import listing
 
 
 class Columns(NamedTuple):

@@ -1,0 +1,247 @@
+"""Maps of data on a model's own scores, or of any field on any series, with their labels."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.api.methods.transforms import Model
+from daskpca.engine import dask_arrays
+from daskpca.fitting.map_passes import Mapped, Mapping, map_field
+from daskpca.inputs import Input, Layout, kind_of, units
+from daskpca.inputs.coords import COMPONENT, component_coords, described, names_in
+from daskpca.inputs.layout import SAMPLE, Order
+from daskpca.inputs.result_labels import labelled_maps, score_names
+from daskpca.inputs.time.sample_groups import Grouping
+from daskpca.inputs.time.series import Paired, labelled_series, pair
+from daskpca.model.baseline import Timing
+from daskpca.model.projection import Projector
+from daskpca.model.statistics import maps
+
+
+class Maps:
+    """The methods that map data on scores, for an estimator that has ``_maps``."""
+
+    _maps: Callable[[Any, Any, Sequence[maps.Statistic]], list[Any]]
+
+    def regression(self, X: Any, scores: Any = None) -> Any:
+        """Each feature's change, in its own units, for one unit of each score.
+
+        Parameters
+        ----------
+        X : array, DataFrame, DataArray or Dataset
+            Without ``scores``, the fitted variable, at any samples. With them, any field or
+            table on any grid, which loses its own seasons and trend as the fitted data did.
+        scores : DataArray, DataFrame, Series or array, optional
+            This model's, or any other series. Only the samples that both have count.
+
+        Returns
+        -------
+        a map for each score, with the name and the grid of ``X``
+        """
+        return self._maps(X, scores, ["regression"])[0]
+
+    def correlation(self, X: Any, scores: Any = None) -> Any:
+        """Each feature's correlation with each score.
+
+        Parameters
+        ----------
+        X, scores
+            As for ``regression``.
+
+        Returns
+        -------
+        a map for each score, with the name and the grid of ``X``
+        """
+        return self._maps(X, scores, ["correlation"])[0]
+
+    def significance(self, X: Any, scores: Any = None) -> Any:
+        """Two-sided p-values of those maps. Where samples are times, it allows for their memory.
+
+        Parameters
+        ----------
+        X, scores
+            As for ``regression``.
+
+        Returns
+        -------
+        a map for each score, with the name and the grid of ``X``
+        """
+        return self._maps(X, scores, ["significance"])[0]
+
+
+_VALUES_FOR_A_LABEL = 6  # those of the data and of the series, and what joins them
+
+
+def patterns(model: Model) -> Any:
+    title = "pattern, per standard deviation of its score"
+    attrs = [described(title, field.units) for field in model.layout.fields]
+    return labelled_maps(model.decomposition.patterns, model.layout, attrs)
+
+
+def variance_share(model: Model, data: Any) -> xr.DataArray:
+    new, order = kind_of(data).match(data, model.layout)
+    own = model.decomposition.preprocessing
+    factor = own.full_width(own.factor, 0.0)
+    sums = map_field(_on_own_scores(model, new, order, whiten=False)).sums
+    shares = maps.variance_shares(sums, factor if order is None else factor[order])
+    attrs = described("share of the variance of the data", "1")
+    return xr.DataArray(shares, component_coords(len(shares)), [COMPONENT], "variance_share", attrs)
+
+
+def on_own_scores(model: Model, data: Any, statistic: maps.Statistic) -> Any:
+    """Of the fitted variable, which is projected on the way. Lazy if that takes no more."""
+    kind_of(data).require_fitted_variable(data, model.layout)
+    new, order = kind_of(data).match(data, model.layout)
+    job = _on_own_scores(model, new, order, model.whiten)
+    finish = functools.partial(
+        _in_model_order, statistic, maps.undefined_in(model.decomposition), order
+    )
+    values: Any
+    if statistic == "significance":
+        values = finish(map_field(job._replace(runs=_runs(new))))
+    elif new.matrix.lazy and model.layout.kind != "table":
+        reader = job.staged(job.reader(), model.anomalies(new, order))
+        shape = len(model.decomposition.axes), model.layout.size
+        later = functools.partial(_of_sums, finish, new.matrix.p)
+        values = dask_arrays.lazy_array(
+            reader.read_later(maps.MapFold, *job.operands()), later, shape
+        )
+    else:
+        values = finish(map_field(job))
+    attrs = _described(statistic, model.layout, model.score_units)
+    return labelled_maps(values, model.layout.shared_with(new.layout), attrs)
+
+
+def on_series(
+    data: Any,
+    scores: Any,
+    statistics: Sequence[maps.Statistic],
+    like: Grouping | None,
+    progress: bool | None,
+) -> list[Any]:
+    """Each statistic, from one read. The data loses its own baseline, made ``like`` a model's."""
+    series, labelled = labelled_series(scores), kind_of(data).labelled(data)
+    paired = pair(
+        _placeholder(data) if labelled is None else labelled, series, like.period if like else None
+    )
+    own = data if labelled is None else paired.data
+    new = kind_of(own).read(own, None if labelled is None else paired.samples)
+    runs = _runs(new) if "significance" in statistics else None
+    timing = _timing(new, paired, like) if like else None
+    mapped = map_field(
+        Mapping(
+            new.matrix,
+            functools.partial(maps.at_rows, columns := paired.matrix),
+            columns.shape[1],
+            new.places,
+            progress,
+            timing,
+            runs,
+            series_values=columns.nbytes / 8 + _VALUES_FOR_A_LABEL * len(columns),
+        )
+    )
+    found = []
+    for statistic in statistics:
+        values: Any = mapped.statistic(statistic).reshape(
+            *paired.series.shape[len(paired.samples) :], -1
+        )
+        if labelled is not None:
+            attrs = _described(statistic, new.layout, series.attrs.get("units") or "1")
+            values = _labelled(values, new.layout, paired, attrs)
+        found.append(values if labelled is None or labelled is data else _as_table(values, data))
+    return found
+
+
+def _on_own_scores(model: Model, new: Input, order: Order, whiten: bool) -> Mapping:
+    options: dict[str, Any] = {
+        "order": order,
+        "whiten": whiten,
+        "missing": model.fitted.request.missing,
+        "counts": model.counts,
+    }
+    projector = Projector(model.decomposition, dtype=new.matrix.dtype, **options)
+    job = Mapping(
+        new.matrix,
+        projector.whole,
+        projector.width,
+        new.places,
+        model.progress,
+        model.anomalies(new, order),
+        series_values=1.5 * model.decomposition.axes.size,
+    )
+    in_float32 = job.in_float32
+    return (
+        job if in_float32 else job._replace(series=Projector(model.decomposition, **options).whole)
+    )
+
+
+def _runs(new: Input) -> np.ndarray | None:
+    if new.runs is not None and not new.runs.size:
+        raise ValueError(
+            "Significance allows for serial correlation, and needs the order of the times. Give "
+            "scores=model.transform(X), which reads them."
+        )
+    return new.runs
+
+
+def _of_sums(finish: Any, width: int, sums: maps.MapSums | None) -> np.ndarray:
+    return finish(Mapped(maps.over_all(sums, width)))
+
+
+def _in_model_order(
+    statistic: maps.Statistic, undefined: np.ndarray, order: Order, mapped: Mapped
+) -> np.ndarray:
+    values = mapped.statistic(statistic)
+    if order is not None:
+        in_order = np.full((len(values), undefined.shape[-1]), np.nan)
+        in_order[:, order] = values
+        values = in_order
+    return np.where(undefined, np.nan, values)
+
+
+def _described(statistic: maps.Statistic, layout: Layout, per: str | None) -> list[dict]:
+    if statistic == "regression":
+        return [
+            described("regression on the scores", units.ratio(f.units, per)) for f in layout.fields
+        ]
+    what = "correlation" if statistic == "correlation" else "p-value of the correlation"
+    return [described(f"{what} with the scores", "1")] * len(layout.fields)
+
+
+def _placeholder(data: Any) -> xr.DataArray:
+    """Stands for a matrix without labels, whose rows can only be counted."""
+    n = kind_of(data).read(data).matrix.n
+    if n is None:
+        raise ValueError(
+            "The number of samples is unknown. Call compute_chunk_sizes() on the array."
+        )
+    return xr.DataArray(np.zeros(n), dims=[SAMPLE])
+
+
+def _timing(new: Input, paired: Paired, like: Grouping) -> Timing:
+    """The data's own groups and times. It borrows from the scores the labels that it lacks."""
+    samples = Grouping.required(new.samples)
+    own, series = samples.labels.coords, paired.series
+    lent = {name: series[name].variable for name in like.by if name in {*series.coords} - {*own}}
+    samples = dataclasses.replace(samples, labels=samples.labels.assign_coords(lent))
+    return Grouping.of(samples, like.parameters).timing_of_fit(samples)
+
+
+def _labelled(values: np.ndarray, layout: Layout, paired: Paired, attrs: list[dict]) -> Any:
+    layout = layout.making_way({*paired.own_dims, *names_in(paired.own_coords.to_dataset())})
+    return layout.label(layout.unflatten(values), attrs, paired.own_dims, paired.own_coords)
+
+
+def _as_table(values: xr.DataArray, data: Any) -> pd.DataFrame | pd.Series:
+    """As the maps of a table on a model's own scores are."""
+    columns = values[values.dims[-1]].to_index().set_names(getattr(data.columns, "names", [None]))
+    if values.ndim == 1:
+        return pd.Series(values.to_numpy(), columns)
+    rows = values[values.dims[0]].to_index().rename(None)
+    are_scores = rows.equals(pd.RangeIndex(1, len(rows) + 1))
+    return pd.DataFrame(values.to_numpy(), score_names(len(rows)) if are_scores else rows, columns)

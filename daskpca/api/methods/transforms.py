@@ -1,0 +1,274 @@
+"""A fitted model put to work on data, in the data's own kind of container."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from daskpca.engine import Machine, dask_arrays, row_maps
+from daskpca.errors import explaining
+from daskpca.fitting.outcome import Outcome
+from daskpca.fitting.planning.memory import CHUNK_BY_CHUNK, Demand, within_memory
+from daskpca.inputs import Input, Layout, kind_of, units
+from daskpca.inputs.coords import COMPONENT, component_coords, described
+from daskpca.inputs.layout import Order
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.model.affine import AffineScores
+from daskpca.model.baseline import Anomalies, WithBaseline
+from daskpca.model.counts import OnlyCounts
+from daskpca.model.decomposition import Decomposition
+from daskpca.model.fitted import Fitted
+from daskpca.model.projection import Projector, Quantity, rows_with_a_baseline, values_for_gaps
+from daskpca.model.reconstruction import Patterns
+from daskpca.model.statistics import north
+from daskpca.numerics.arrays import Array
+from daskpca.thresholds import thresholds
+
+_VALUES_FOR_THE_TASKS_OF_A_CHUNK = 1_500
+
+Method: TypeAlias = Callable[["Model", Any], Any]
+
+
+def _row_by_row(method: Method) -> Method:
+    """The container decides whether the method gets all of it at once, or part after part."""
+
+    @functools.wraps(method)
+    def wrapper(self: "Model", data: Any) -> Any:
+        return kind_of(data).map(functools.partial(method, self), data)
+
+    return wrapper
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    fitted: Fitted
+    layout: Layout
+    whiten: bool
+    progress: bool | None
+    lenient: bool = False
+    """Whether a sample that cannot be scored gets NaN, as one of weight 0 may in a fit."""
+
+    @property
+    def decomposition(self) -> Decomposition:
+        assert self.fitted.decomposition is not None
+        return self.fitted.decomposition
+
+    @property
+    def units(self) -> str | None:
+        """Of the matrix that is decomposed."""
+        return "1" if self.fitted.request.standardize else self.layout.common_units
+
+    @property
+    def score_units(self) -> str | None:
+        return "1" if self.whiten else self.units
+
+    @property
+    def score_attrs(self) -> dict[str, str]:
+        return described("principal component scores", self.score_units)
+
+    @property
+    def counts(self) -> OnlyCounts | None:
+        """What refuses values that cannot be the counts of which this is a model."""
+        distribution = self.fitted.request.distribution
+        if distribution is None or self.lenient or self.fitted.baseline_from == "nothing":
+            return None
+        return OnlyCounts(distribution)
+
+    def transform(self, data: Any) -> Any:
+        if self.counts is None and self._is_plain(data, self.layout.size):
+            scores = self._shortcut(data)
+            if scores is not None:
+                return scores
+        return self._transform(data)
+
+    @_row_by_row
+    def _transform(self, data: Any) -> Any:
+        new, values = self._computed(data, "scores")
+        return new.scores(values, self.score_attrs)
+
+    def scores_of_fit(self, data: Input, outcome: Outcome) -> Any:
+        """The scores of the data of a fit, from what it has kept; None if that is not enough."""
+        with explaining(data.places):
+            values = outcome.oriented_as(self.fitted).scores(self.whiten, data.matrix.dtype)
+        if values is None:
+            return None
+        if not data.matrix.lazy:
+            (values,) = dask_arrays.loaded([values], outcome.run.strategy.machine)
+        return data.scores(values, self.score_attrs)
+
+    def labelled(self, scores: Any) -> xr.DataArray:
+        return kind_of(scores).to_xarray(scores, "scores")["scores"].assign_attrs(self.score_attrs)
+
+    @_row_by_row
+    def reconstruction_error(self, data: Any) -> Any:
+        new, values = self._computed(data, "error")
+        attrs = described("squared projection error", units.squared(self.units))
+        return new.per_sample(values[..., 0], "reconstruction_error", attrs)
+
+    @_row_by_row
+    def score_samples(self, data: Any) -> Any:
+        new, values = self._computed(data, "likelihood")
+        return new.per_sample(values[..., 0], "log_likelihood", described("log-likelihood", "1"))
+
+    def score(self, data: Any) -> float:
+        values, machine = self._project(*self._matched(data), "likelihood")
+        return dask_arrays.mean_of_present(values, machine, self.progress)
+
+    @_row_by_row
+    def denoise(self, data: Any) -> Any:
+        return self._rebuilt(data, gaps_only=False)
+
+    @_row_by_row
+    def fill(self, data: Any) -> Any:
+        return self._rebuilt(data, gaps_only=True)
+
+    def _rebuilt(self, data: Any, gaps_only: bool) -> Any:
+        new, order = self._matched(data)
+        matrix, model = new.matrix, self.decomposition
+        values, machine = self._project(new, order, "scores", impute=gaps_only)
+        if matrix.sparse and matrix.lazy:  # its chunks grow when they are filled in
+            values = dask_arrays.for_expansion(values, matrix.chunk_shape[1])
+        patterns = Patterns.of(model, model.coordinate_matrix(whiten=False), self.fitted.origin)
+        values, expansion = self._with_baseline(values, patterns, lambda: new.samples)
+        chunks = [own[matrix.sample_ndim :] for own in matrix.chunks]
+        expansion = expansion if order is None else expansion.select(order)
+        parts = row_maps.expand(values, expansion, chunks, machine)
+        parts = row_maps.in_gaps(matrix, parts) if gaps_only else parts
+        return new.like(parts if matrix.lazy else dask_arrays.loaded(parts, machine))
+
+    def inverse_transform(self, data: Any) -> Any:
+        if self._is_plain(data, len(self.decomposition.axes)):
+            return self._patterns(data)
+        return self._inverse_transform(data)
+
+    @_row_by_row
+    def _inverse_transform(self, data: Any) -> Any:
+        given = kind_of(data).read_scores(data, self.layout, len(self.decomposition.axes))
+        patterns = self._patterns._replace(matrix=self._patterns.matrix[given.components])
+        values, expansion = self._with_baseline(given.values, patterns, given.samples)
+        machine = Machine.detect(lazy := isinstance(values, da.Array))
+        if lazy:
+            values = dask_arrays.for_expansion(values, self.layout.size)
+        chunks = [tuple((size,) for size in shape) for shape in given.shapes]
+        parts = row_maps.expand(values, expansion, chunks, machine)
+        return given.wrap(parts if lazy else dask_arrays.loaded(parts, machine))
+
+    def within_memory(
+        self, data: Any, expands: bool = False, with_model: bool = False
+    ) -> AbstractContextManager:
+        """While lazy results of this data are written, only the threads that fit will run.
+
+        They may be data that ``expands`` from scores, or be written ``with_model``.
+        """
+        if data is None or not (matrix := self._matched(data)[0].matrix).lazy:
+            return nullcontext()
+        k, (rows, columns) = len(self.decomposition.axes), matrix.chunk_shape
+        per_task: float = 2 * k * (rows + columns)
+        if self.fitted.request.impute:
+            per_task += values_for_gaps(k, rows, columns)
+        graph = _VALUES_FOR_THE_TASKS_OF_A_CHUNK * matrix.n_chunks
+        baseline = self.fitted.baseline
+        # The axes, and a copy for projecting. Expanding takes as much again.
+        shared: float = 2 * k * matrix.p + (baseline.size if baseline else 0)
+        if baseline:
+            per_task += 3 * min(rows, rows_with_a_baseline(k, columns)) * columns
+        if expands:
+            per_task += 2 * rows * columns
+            shared *= 2
+        if with_model:  # its components, its patterns and its baseline, in the store's layout
+            shared *= 2.5
+        demand = Demand(per_task, graph, graph, shared, tile_copies=0 if baseline else 1)
+        return within_memory("Writing this", matrix, demand, CHUNK_BY_CHUNK)[0].as_default()
+
+    def north_test(self, n_effective: float | None) -> xr.Dataset:
+        sizes = north.effective_sizes(self.decomposition, n_effective)
+        errors, separable = north.north_test(self.decomposition, sizes)
+        variances, squared = self.decomposition.variances.copy(), units.squared(self.units)
+        columns = {
+            "explained_variance": (variances, described("explained variance", squared)),
+            "error": (errors, described("sampling error of the explained variance", squared)),
+            "separable": (separable, described("apart from both neighbouring variances", None)),
+            "n_effective": (sizes, described("number of independent samples", "1")),
+        }
+        variables = {name: (COMPONENT, *column) for name, column in columns.items()}
+        return xr.Dataset(variables, component_coords(len(errors)))
+
+    def _matched(self, data: Any) -> tuple[Input, Order]:
+        return kind_of(data).match(data, self.layout)
+
+    @cached_property
+    def _patterns(self) -> Patterns:
+        model = self.decomposition
+        return Patterns.of(model, model.coordinate_matrix(self.whiten), self.fitted.origin)
+
+    @cached_property
+    def _shortcut(self) -> AffineScores:
+        return AffineScores(self.decomposition, self.whiten)
+
+    def _is_plain(self, data: Any, width: int) -> bool:
+        """Whether this is a small matrix of floats that needs no matching, chunks or baseline."""
+        is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.shape[1] == width
+        return (
+            is_matrix
+            and data.dtype in (np.float32, np.float64)
+            and self.layout.kind == "array"
+            and not self.layout.sample_axes
+            and len(data) * self.layout.size <= thresholds.threaded_values
+        )
+
+    def anomalies(self, new: Input, order: Order) -> Anomalies | None:
+        baseline, grouping = self.fitted.baseline, self.layout.grouping
+        if baseline is None or grouping is None:
+            return None
+        timing = grouping.timing(new.samples)
+        # A group may have had only samples that were dropped, and so have no mean.
+        lenient = self.lenient or self.fitted.request.missing == "drop_samples"
+        return Anomalies(baseline, timing, lenient=lenient, order=order)
+
+    def _with_baseline(
+        self, scores: Array, patterns: Patterns, samples: Callable[[], SampleAxis | None]
+    ) -> tuple[Array, row_maps.Expansion]:
+        """What makes the data from these scores, and the scores in the form that it takes."""
+        baseline, grouping = self.fitted.baseline, self.layout.grouping
+        if baseline is None or grouping is None:
+            return scores, patterns
+        timing = grouping.timing(samples())
+        phase = np.zeros_like(timing.time) if timing.phase is None else timing.phase
+        more = np.stack([timing.group, timing.time, phase], axis=-1).reshape(*scores.shape[:-1], 3)
+        return dask_arrays.with_columns(scores, more), WithBaseline(patterns, baseline)
+
+    def projector(
+        self, new: Input, order: Order, quantity: Quantity, whiten: bool, impute: bool = False
+    ) -> Projector:
+        options: dict[str, Any] = {"order": order, "whiten": whiten, "dtype": new.matrix.dtype}
+        options |= {
+            "missing": "impute" if impute else self.fitted.request.missing,
+            "stage": self.anomalies(new, order),
+            "lenient": self.lenient,
+            "counts": self.counts,
+        }
+        return Projector(self.decomposition, quantity, origin=self.fitted.origin, **options)
+
+    def _project(
+        self,
+        new: Input,
+        order: Order,
+        quantity: Quantity,
+        whiten: bool = False,
+        impute: bool = False,
+    ) -> tuple[Array, Machine]:
+        matrix, projector = new.matrix, self.projector(new, order, quantity, whiten, impute)
+        machine = matrix.machine()
+        return row_maps.project(matrix, projector, new.places, machine, alone=not impute), machine
+
+    def _computed(self, data: Any, quantity: Quantity) -> tuple[Input, Array]:
+        """The quantity for each sample, lazy only if the data is."""
+        new, order = self._matched(data)
+        values, machine = self._project(new, order, quantity, self.whiten)
+        return new, values if new.matrix.lazy else dask_arrays.loaded([values], machine)[0]

@@ -1,0 +1,256 @@
+"""Lazy maps between samples and scores. Each chunk is read once, whatever its shape."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import dask.array as da
+import numpy as np
+
+from daskpca.engine.dask_arrays import require_room
+from daskpca.engine.machine import Machine
+from daskpca.engine.matrix import Describe, Matrix
+from daskpca.engine.reading import remote_tasks
+from daskpca.engine.reading.chunk_positions import Span, spans
+from daskpca.engine.reading.strips import Chunked, Sweep, as_tile
+from daskpca.engine.sources.base import Chunks
+from daskpca.errors import explaining
+from daskpca.numerics.arrays import Array, as_matrix, densify, namespace
+from daskpca.numerics.tiles import Tile
+
+_SUMS_AT_ONCE = 8  # of chunks that share their rows, on the way to their total
+_SMALL_SUMS = 2**13  # bytes for each row
+
+
+class RowFunction(Protocol):
+    """Makes ``width`` numbers of each row: at once, or from sums over chunks of its columns."""
+
+    width: int
+    dtype: np.dtype
+    sums_per_row: int
+    """How many numbers ``partial`` gives."""
+
+    def whole(self, strip: Tile) -> Array: ...
+
+    def partial(self, chunk: Tile) -> Any: ...
+
+    def combine(self, parts: Sequence[Any]) -> Any: ...
+
+    def finish(self, sums: Any, rows: np.ndarray) -> Array: ...
+
+
+class Expansion(Protocol):
+    """Makes rows of the matrix from rows of scores."""
+
+    def select(self, columns: np.ndarray) -> "Expansion": ...
+
+    def __call__(self, scores: Array) -> Array: ...
+
+
+def project(
+    matrix: Matrix, function: RowFunction, describe: Describe, machine: Machine, alone: bool = True
+) -> Array:
+    """The function of each sample: the sample axes, then one of its width. Lazy unless small.
+
+    Unless it is ``alone``, other lazy results need the same chunks, and share their tasks with it.
+    """
+    if matrix.is_small:
+        ((strip,), shape) = Chunked(matrix, 1).strips(Sweep()).strips, matrix.sources[0].shape
+        ((tile, _, _),) = strip.read({})
+        assert tile is not None
+        with explaining(describe):
+            values = function.whole(tile)
+        return values.reshape(*shape[: matrix.sample_ndim], function.width)
+    if alone and remote_tasks.suits(matrix, machine):
+        of_strip = _Explained(function, describe)
+        return remote_tasks.map_strips(matrix, of_strip, function.width, function.dtype, machine)
+    if _SUMS_AT_ONCE * 8 * function.sums_per_row > max(matrix.p * matrix.itemsize, _SMALL_SUMS):
+        function = _Gathering(function)
+    kernel, ndim = machine.share(_Kernel(matrix, function, describe)), matrix.sample_ndim
+    chunks = (*matrix.chunks[0][:ndim], (function.width,))
+    meta = _meta(matrix.meta, ndim + 1, function.dtype)
+    if matrix.n_strips(by_feature=True) == 1:
+        (array,) = matrix.arrays
+        axes = {"drop_axis": range(ndim + 1, array.ndim), "chunks": chunks, "meta": meta}
+        return da.map_blocks(_whole, array, kernel, **axes, token="daskpca-project")
+    sums = [
+        _summed(array, part, ndim, kernel, function.combine)
+        for part, array in enumerate(matrix.arrays)
+    ]
+    return da.map_blocks(
+        _finish, kernel, *sums, new_axis=ndim, chunks=chunks, meta=meta, token="daskpca-scores"
+    )
+
+
+class _Explained:
+    """A function of whole rows, whose errors name their place in the user's words."""
+
+    def __init__(self, function: RowFunction, describe: Describe) -> None:
+        self._function = function
+        self._describe = describe
+
+    def __call__(self, strip: Tile) -> Array:
+        with explaining(self._describe):
+            return self._function.whole(strip)
+
+    def __sizeof__(self) -> int:
+        return self._function.__sizeof__()
+
+
+def _summed(array: da.Array, part: int, ndim: int, kernel: Any, combine: Callable) -> da.Array:
+    """The function's sums over all of the array's columns. Each chunk is one such record."""
+    meta = np.empty((0,) * array.ndim, dtype=object)
+    sums = da.map_blocks(_partial, array, part, kernel, meta=meta, token="daskpca-project")
+    reduce = functools.partial(_combined, combine)
+    options = {"axis": tuple(range(ndim, array.ndim)), "dtype": object, "concatenate": False}
+    return da.reduction(
+        sums, reduce, reduce, **options, name="daskpca-sum", meta=meta.reshape((0,) * ndim)
+    )
+
+
+def _whole(chunk: Array, kernel: "_Kernel", block_id: tuple) -> Array:
+    rows = kernel.rows[block_id[:-1]]
+    (columns,) = kernel.columns.values()
+    with explaining(kernel.describe):
+        out = kernel.function.whole(as_tile(chunk, rows, columns))
+    return out.reshape(*chunk.shape[: len(rows.index)], out.shape[-1])
+
+
+def _partial(chunk: Array, part: int, kernel: "_Kernel", block_id: tuple) -> "_Sums":
+    ndim = kernel.sample_ndim
+    tile = as_tile(chunk, kernel.rows[block_id[:ndim]], kernel.columns[part, block_id[ndim:]])
+    with explaining(kernel.describe):
+        return _Sums(kernel.function.partial(tile), chunk.shape[:ndim])
+
+
+class _Sums:
+    """Not a tuple or an array, so that Dask hands it on as it is."""
+
+    def __init__(self, sums: Any, shape: tuple[int, ...]) -> None:
+        self.sums, self.shape = sums, shape
+
+
+def _combined(combine: Callable, nested: Any, **_: Any) -> _Sums:
+    if not isinstance(nested, list):
+        return nested
+    parts = [_combined(combine, part) for part in nested]
+    return _Sums(combine([part.sums for part in parts]), parts[0].shape)
+
+
+def _finish(kernel: "_Kernel", *parts: _Sums, block_id: tuple) -> Array:
+    total = _combined(kernel.function.combine, list(parts))
+    rows = kernel.rows[block_id[:-1]].positions(math.prod(total.shape))
+    with explaining(kernel.describe):
+        return kernel.function.finish(total.sums, rows).reshape(*total.shape, kernel.function.width)
+
+
+class _Gathering:
+    """A function whose sums would be larger than the rows. The chunks themselves are joined."""
+
+    def __init__(self, function: RowFunction) -> None:
+        self.whole, self.width, self.dtype = function.whole, function.width, function.dtype
+        self.sums_per_row, self._size = 0, function.__sizeof__()
+
+    def __sizeof__(self) -> int:
+        return self._size
+
+    def partial(self, chunk: Tile) -> list[Tile]:
+        return [chunk]
+
+    @staticmethod
+    def combine(parts: Sequence[list[Tile]]) -> list[Tile]:
+        return [tile for part in parts for tile in part]
+
+    def finish(self, sums: list[Tile], rows: np.ndarray) -> Array:
+        width = sum(len(tile.columns) for tile in sums)
+        dtype = np.result_type(*(tile.values.dtype for tile in sums))
+        values = namespace(sums[0].values).empty((len(rows), width), dtype)
+        for tile in sums:
+            values[:, tile.columns] = densify(tile.values)
+        return self.whole(Tile(values, rows, np.arange(width)))
+
+
+class _Kernel:
+    """All that the tasks of one projection share."""
+
+    def __init__(self, matrix: Matrix, function: RowFunction, describe: Describe) -> None:
+        self.function, self.describe, self.sample_ndim = function, describe, matrix.sample_ndim
+        self.rows = {span.index: span for span in matrix.row_spans}
+        self.columns = {(span.part, span.index): span for span in matrix.column_spans}
+
+    def __sizeof__(self) -> int:
+        return self.function.__sizeof__()
+
+
+def expand(
+    scores: Array, expansion: Expansion, chunks: Sequence[Chunks], machine: Machine
+) -> list[Array]:
+    """Rows from scores: for each part, the sample axes and then its feature ``chunks``."""
+    if not isinstance(scores, da.Array):
+        return _expand_at_once(scores, expansion, chunks, machine)
+    scores, parts, offset = scores.rechunk({-1: -1}), [], 0
+    for part_chunks in chunks:
+        columns = spans(part_chunks, offset=offset)
+        offset += math.prod(columns[0].shape)
+        shared = machine.share({s.index: (s, expansion.select(s.positions())) for s in columns})
+        # Dask's ordering is quadratic in the chunks unless the scores need all that those do.
+        needing = da.map_blocks(_first, scores, shared, meta=da.utils.meta_from_array(scores))
+        ndim = scores.ndim - 1 + len(part_chunks)
+        parts.append(
+            da.map_blocks(
+                _expand_chunk,
+                needing,
+                shared,
+                drop_axis=scores.ndim - 1,
+                new_axis=range(scores.ndim - 1, ndim),
+                chunks=(*scores.chunks[:-1], *part_chunks),
+                meta=_meta(scores, ndim, scores.dtype),
+                token="daskpca-reconstruct",
+            )
+        )
+    return parts
+
+
+def _first(scores: Array, _other: Any) -> Array:
+    return scores
+
+
+def _expand_at_once(
+    scores: Array, expansion: Expansion, chunks: Sequence[Chunks], machine: Machine
+) -> list[Array]:
+    samples, shapes = scores.shape[:-1], [tuple(map(sum, own)) for own in chunks]
+    ends = [0, *itertools.accumulate(map(math.prod, shapes))]
+    require_room(math.prod(samples) * ends[-1] * scores.dtype.itemsize, machine)
+    rows = expansion(scores.reshape(math.prod(samples), scores.shape[-1]))
+    parts = (rows[:, start:stop] for start, stop in itertools.pairwise(ends))
+    return [part.reshape(*samples, *shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _expand_chunk(
+    scores: Array, expansions: dict[tuple, tuple[Span, Expansion]], block_id: tuple
+) -> Array:
+    span, expansion = expansions[block_id[scores.ndim - 1 :]]
+    return expansion(scores.reshape(-1, scores.shape[-1])).reshape(*scores.shape[:-1], *span.extent)
+
+
+def in_gaps(matrix: Matrix, estimates: Sequence[Array]) -> list[Array]:
+    """Each part of the matrix, with these estimates where it has no value."""
+    if not isinstance(estimates[0], da.Array):
+        whole = (source[(slice(None),) * source.ndim] for source in matrix.sources)
+        return list(map(_filled, whole, estimates))
+    return [
+        da.map_blocks(_filled, own.rechunk(new.chunks), new, meta=_meta(new, new.ndim, new.dtype))
+        for own, new in zip(matrix.arrays, estimates, strict=True)
+    ]
+
+
+def _filled(chunk: Array, estimates: Array) -> Array:
+    values = densify(as_matrix(chunk, (chunk.shape[0], math.prod(chunk.shape[1:]))))
+    xp, values = namespace(values), values.reshape(estimates.shape)
+    return xp.where(xp.isnan(values), estimates, values).astype(estimates.dtype, copy=False)
+
+
+def _meta(like: Array, ndim: int, dtype: Any) -> Array:
+    return namespace(da.utils.meta_from_array(like)).empty((0,) * ndim, dtype=dtype)

@@ -1,0 +1,323 @@
+"""What a problem takes by a strategy: passes, reads, memory, room to keep it, and time."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from daskpca.engine.keeping.kept import Keeping
+from daskpca.engine.machine import Footprint, Room
+from daskpca.errors import Message, Option, require_memory
+from daskpca.fitting.baselines import values_to_find
+from daskpca.fitting.gaps.cost import filling_passes, with_filling
+from daskpca.fitting.planning import memory
+from daskpca.solvers.base import Cost, Strategy
+from daskpca.solvers.problem import Problem
+from daskpca.thresholds import thresholds
+
+# What it costs to do these to one value, in floating-point operations of float64 products.
+# ``python -m benchmarks --only solvers`` shows how well they choose.
+_DECODING = 300
+_READING_PLAIN = 100
+_READING_AGAIN = 3  # times as much, since a source may be far slower than it looks
+_DROPPING_MASKED = 60
+_KEEPING = 100
+_WRITING_TO_DISK = 150
+_PASSING = 40
+_PASSING_ON_DISK = 50
+_THREADS_OF_A_DISK = 2
+_SENDING_A_BYTE = 100
+_SCHEDULING_A_TASK = 1e8
+_FLOPS_PER_SECOND = 6e10  # of one thread
+_ITERATING = 1.15  # an iteration must win clearly: its passes are a guess, and it stops at `tol`
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Nothing here reads any data."""
+
+    problem: Problem
+    strategy: Strategy
+
+    @cached_property
+    def cost(self) -> Cost:
+        """Of the solver, and of filling the gaps."""
+        cost = self.strategy.solver.cost(self.problem, self.strategy)
+        if self.problem.request.impute:
+            return with_filling(cost, self.problem, self.strategy)
+        return cost
+
+    # Passes
+
+    def _cuts(self, by_feature: bool) -> int:
+        """How many passes it takes to see all the data once."""
+        matrix = self.problem.matrix
+        if self.strategy.keeps == "all" and matrix.can_turn:
+            return 1
+        return matrix.cuts(by_feature, self.strategy.machine.strip_limit)
+
+    @property
+    def cuts(self) -> int:
+        return self._cuts(self.strategy.by_feature)
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the fit first spends a pass on the lengths of the chunks, and plans again."""
+        return self.problem.matrix.n is None and (self.strategy.by_feature or not self.fits)
+
+    @property
+    def takes_census(self) -> bool:
+        """Whether it spends a pass on finding which samples to leave out for their gaps."""
+        problem = self.problem
+        if problem.sides:
+            return problem.request.has_gaps
+        needs_them_first = self.strategy.by_feature or problem.samples.weights is not None
+        return problem.uses("drop_samples") and needs_them_first
+
+    @property
+    def least_passes(self) -> int:
+        filling = filling_passes(self.problem)[0] + self.strategy.by_feature
+        return self._passes(self.cost.least_passes, filling)
+
+    @cached_property
+    def passes(self) -> int:
+        usual = self._passes(self.cost.passes, filling_passes(self.problem)[1])
+        return int(min(usual, max(self.problem.request.max_passes, self.least_passes)))
+
+    @property
+    def within_cap(self) -> bool:
+        cap = self.problem.request.max_passes
+        return cap == math.inf or self.least_passes <= cap
+
+    def _passes(self, solving: int, filling: int) -> int:
+        problem = self.problem
+        preparing = bool(problem.timing) + self.takes_census + problem.uses("drop")
+        if problem.uses("mean"):  # the observed means, and those of the filled base period
+            timings = [field.timing for field in problem.fields if field.timing]
+            preparing += 1 + sum(not timing.in_base.all() for timing in timings)
+        by_rows = filling if problem.request.impute else 0
+        first = preparing * self._cuts(self.first_by_feature) + by_rows * self._cuts(False)
+        return self.counts_rows + first + solving * self.cuts
+
+    @property
+    def reads(self) -> int:
+        """Of the source."""
+        if self.strategy.keeps == "all" or self.problem.matrix.is_kept:
+            return 1 + self.counts_rows
+        return self.passes
+
+    # Keeping
+
+    @property
+    def first_by_feature(self) -> bool:
+        """The direction of the first passes. Gaps are filled by rows."""
+        return self.strategy.by_feature and not self.problem.request.impute
+
+    @cached_property
+    def read_by_feature(self) -> bool | None:
+        """The direction in which the source is read to be kept; None if none of it is."""
+        matrix, own = self.problem.matrix, self.first_by_feature
+        if self.strategy.keeps == "nothing":
+            return None
+        ways = [own, not own] if self.strategy.keeps == "all" and matrix.can_turn else [own]
+        # The source is read as it lies: in the direction whose strips join the fewest chunks.
+        ways.sort(key=lambda way: matrix.n_strips(not way))
+        limit = self.strategy.machine.strip_limit
+        return next((way for way in ways if matrix.cuts(way, limit) == 1), None)
+
+    @property
+    def exchanges(self) -> int:
+        """How often the kept data is turned."""
+        if self.strategy.keeps != "all":
+            return 0
+        on_the_way_in = self.read_by_feature != self.first_by_feature
+        return on_the_way_in + (self.first_by_feature != self.strategy.by_feature)
+
+    @cached_property
+    def keeping(self) -> Keeping | None:
+        """How the data is kept; None if none of it is."""
+        problem = self.problem
+        if self.read_by_feature is None or not any(self.room):
+            return None
+        verify = self.strategy.keeps != "all"
+        ways = self.first_by_feature, self.read_by_feature
+        return Keeping(*ways, problem.is_complete, self.room, self.working_memory, verify)
+
+    @cached_property
+    def room(self) -> Room:
+        """What it may use to keep the data."""
+        machine, matrix = self.strategy.machine, self.problem.matrix
+        is_used_again = self.strategy.keeps == "all" or self.passes + self.problem.with_scores > 1
+        if self.read_by_feature is None or not is_used_again:
+            return Room()
+        most = machine.memory_to_keep(self.working_memory)
+        memory = most
+        if self.passes == 1:  # much memory, just to spare the scores one read, would end streaming
+            memory = min(most, thresholds.kept_for_scores_bytes * machine.processes)
+        # A copy on disk is no quicker than a plain source, unless it lies the other way.
+        if matrix.on_gpu or matrix.in_memory or (matrix.is_plain and not self.exchanges):
+            return Room(memory)
+        disk = machine.scratch_room
+        return Room(memory if memory + disk >= self._kept_bytes else most, disk)
+
+    @property
+    def _kept_bytes(self) -> float:
+        """Data that is turned after it was kept is there twice for a while."""
+        turns = self.strategy.keeps == "all" and self.first_by_feature != self.strategy.by_feature
+        return self.problem.matrix.nbytes * (2 if turns else 1)
+
+    @property
+    def kept(self) -> Room:
+        """How much it expects to keep, and where."""
+        return self.room.filled_by(self._kept_bytes)
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether as much is kept as the strategy counts on: all, or less than all."""
+        if self.strategy.keeps == "nothing":
+            return True
+        has_room = 0 < self._kept_bytes <= sum(self.room)
+        return has_room == (self.strategy.keeps == "all")
+
+    # Memory
+
+    @property
+    def copies_rows(self) -> bool:
+        """Whether a pass must copy the timed rows, since the solver does not give their scores."""
+        return not (self.strategy.by_feature and self.problem.is_plain)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        """The memory that it takes, beside the data that it is still to keep."""
+        problem, strategy, cost = self.problem, self.strategy, self.cost
+        baseline, per_task = problem.baseline_rows * problem.p, cost.per_task
+        # A baseline that is found by columns comes in pieces, which are then joined.
+        finding = baseline
+        if problem.timing and not self.first_by_feature:
+            complete = not (problem.uses("mean") or problem.request.impute)
+            in_a_task = values_to_find(problem.timing, complete) * problem.p
+            finding, per_task = 2 * in_a_task, max(per_task, in_a_task)
+        after = problem.vectors_after * problem.p
+        if problem.with_scores:
+            # Each thread writes the scores of a chunk, of which the writer makes a few copies.
+            per_task = max(per_task, 3 * problem.matrix.chunk_shape[0] * problem.k)
+        copied = len(problem.timed_rows) * problem.p * problem.matrix.dtype.itemsize / 4
+        copied *= self.copies_rows
+        is_labelled = problem.timing or problem.samples.weights is not None or strategy.by_feature
+        is_labelled = is_labelled or self.takes_census
+        if self.takes_census:
+            per_task = max(per_task, 2 * problem.n)
+        tile_copies = 1 + bool(problem.timing) + 2 * (problem.samples.weights is not None)
+        if problem.uses("drop_samples") or problem.uses("mean"):
+            tile_copies += 1
+        if problem.matrix.mark is not None and not problem.uses("mean"):
+            tile_copies += 1
+        demand = memory.Demand(
+            per_task,
+            held=max(cost.held, after + problem.result_values if after else 0) + copied,
+            solving=max(cost.solving + after, finding) + copied,
+            shared=baseline,
+            tile_copies=tile_copies,
+            in_cache=strategy.solver.in_cache and problem.is_plain and not problem.uses("drop"),
+            labelled_lines=problem.n if is_labelled else 0,
+        )
+        kept_from = self.read_by_feature if strategy.keeps == "all" else None
+        route = memory.Route(strategy.by_feature, kept_from)
+        found = memory.footprint(problem.matrix, strategy.machine, demand, route)
+        return found._replace(needed=found.needed + strategy.kept_bytes)
+
+    @property
+    def fits(self) -> bool:
+        if self.problem.matrix.is_small and not self.strategy.machine.is_capped:
+            return True  # the formula would take as long as the fit
+        return self.footprint.fits
+
+    @cached_property
+    def working_memory(self) -> float:
+        """What must stay free. A direct solver may find that a fraction takes any count."""
+        problem = self.problem
+        if problem.request.fraction and not self.strategy.solver.iterative:
+            most = math.ceil(problem.request.fraction * min(problem.n, problem.p))
+            return self.for_count(most).footprint.working
+        return self.footprint.working
+
+    def for_count(self, k: int) -> "Estimate":
+        return Estimate(dataclasses.replace(self.problem, count=k), self.strategy)
+
+    def require_room_for(self, k: int) -> None:
+        """Check memory again, now that it is known how many components a fraction takes."""
+        request, found = self.problem.request, self.for_count(k).footprint
+        work = Message(f"Seeking {k} components for ", Option("n_components", request.n_components))
+        advice = (
+            "Ask for a smaller fraction, or for a count."
+            if request.fraction
+            else "Ask for a count."
+        )
+        require_memory(work, found.needed, found.available, advice)
+
+    # Time
+
+    @cached_property
+    def seconds(self) -> float:
+        """Of arithmetic, reading, keeping and traffic. Only its ratio to another's is of use."""
+        seconds = self.solving_seconds
+        if self.strategy.keeps == "all":
+            seconds += self._in_seconds(self._flops_to_keep, self._flops_to_exchange)
+        return seconds * _ITERATING if self.strategy.solver.iterative else seconds
+
+    @property
+    def solving_seconds(self) -> float:
+        """Of all but the reading and keeping that come before the passes."""
+        flops = self.cost.flops + self._flops_of_passes * self.problem.values
+        # Operands and summaries go through the client, for one worker after another.
+        processes = self.strategy.machine.processes
+        through_client = 8 * self.cost.traffic * processes if processes > 1 else 0
+        return self._in_seconds(flops, _SENDING_A_BYTE * through_client)
+
+    def _in_seconds(self, parallel: float, serial: float) -> float:
+        return (parallel / self.strategy.machine.threads + serial) / _FLOPS_PER_SECOND
+
+    @property
+    def _flops_to_read(self) -> float:
+        """For each value of the source."""
+        matrix = self.problem.matrix
+        if matrix.in_memory:
+            return 0 if self.strategy.keeps == "nothing" else _DROPPING_MASKED
+        if matrix.is_kept:
+            return _PASSING_ON_DISK
+        return _READING_PLAIN if matrix.is_plain else _DECODING
+
+    @property
+    def _load_on_disk(self) -> float:
+        """The share of the data that is kept there, and more if many threads wait for one disk."""
+        crowding = max(self.strategy.machine.threads_per_process / _THREADS_OF_A_DISK, 1)
+        return crowding * self.kept.disk / max(self._kept_bytes, 1)
+
+    @property
+    def _flops_to_keep(self) -> float:
+        keeping = _KEEPING + _WRITING_TO_DISK * self._load_on_disk
+        each = self._flops_to_read * self.reads + keeping * max(self.exchanges, 1)
+        return each * self.problem.values
+
+    @property
+    def _flops_of_passes(self) -> float:
+        """For each value, beside the solver's own arithmetic."""
+        if self.strategy.keeps == "all":
+            each = _PASSING + _PASSING_ON_DISK * self._load_on_disk
+            return each * self.passes * self.cost.coverage
+        again = self.passes - 1 + self.problem.with_scores
+        if not (self.problem.matrix.in_memory or self.problem.matrix.is_kept):
+            again *= _READING_AGAIN
+        return _PASSING * self.passes * self.cost.coverage + self._flops_to_read * (1 + again)
+
+    @property
+    def _flops_to_exchange(self) -> float:
+        """The workers send side by side, but the scheduler sees to every parcel."""
+        machine, matrix = self.strategy.machine, self.problem.matrix
+        if machine.processes == 1:
+            return 0.0
+        leaving = matrix.nbytes * (1 - 1 / machine.processes) / machine.processes
+        length = matrix.strip_shape(bool(self.read_by_feature))[1]
+        blocks = matrix.nbytes / machine.block_bytes(length * matrix.value_bytes)
+        scheduling = _SCHEDULING_A_TASK * blocks * machine.processes
+        return self.exchanges * (_SENDING_A_BYTE * leaving + scheduling)

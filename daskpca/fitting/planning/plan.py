@@ -1,0 +1,118 @@
+"""``Plan``: what a fit is expected to do, in the user's terms."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from daskpca.engine.fetching.requests import Cost
+from daskpca.engine.machine import Room
+from daskpca.engine.matrix import SPARSE_DENSITY, UNKNOWN_CHUNK_BYTES
+from daskpca.errors import format_size
+from daskpca.fitting.planning.estimates import Estimate
+from daskpca.thresholds import thresholds
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a fit is expected to do. Memory is in bytes, for the busiest process."""
+
+    solver: str
+    reason: str
+    passes: int
+    """How many times the source is read."""
+    peak_memory: int
+    available_memory: int
+    n_samples: int | None
+    n_features: int
+    threads: int
+    by_feature: bool
+    """Whether the data is read in strips of whole columns, rather than of whole rows."""
+    strip_limit: int
+    """The size above which a strip is read in several slices."""
+    all_passes: int
+    """Over the source and over what is kept of it."""
+    kept_in_memory: int
+    kept_on_disk: int
+    assumptions: tuple[str, ...] = ()
+    bytes_to_fetch: int = 0
+    """Over a network, in all reads of the source. Zarr's is estimated from a few chunks' sizes."""
+    requests: int = 0
+    """How many requests that takes."""
+
+    def after(self, first: "Plan", note: str) -> "Plan":
+        """This plan, with the reads and the memory of another fit that comes before it."""
+        return dataclasses.replace(
+            self,
+            passes=self.passes + first.passes,
+            all_passes=self.all_passes + first.all_passes,
+            peak_memory=max(self.peak_memory, first.peak_memory),
+            kept_in_memory=max(self.kept_in_memory, first.kept_in_memory),
+            kept_on_disk=max(self.kept_on_disk, first.kept_on_disk),
+            assumptions=(*self.assumptions, note),
+        )
+
+    def __repr__(self) -> str:
+        samples = "an unknown number of" if self.n_samples is None else f"{self.n_samples:,}"
+        needed, available = format_size(self.peak_memory), format_size(self.available_memory)
+        lines = {
+            "data": f"{samples} samples × {self.n_features:,} features",
+            "solver": f"{self.solver}: {self.reason}",
+            "reads": f"{self.passes} of the source",
+            "passes": str(self.all_passes),
+            "kept": str(Room(self.kept_in_memory, self.kept_on_disk)),
+            "memory": f"at most {needed} of {available}, with {self.threads} thread(s)",
+        }
+        if self.requests:
+            size = format_size(self.bytes_to_fetch)
+            lines["fetches"] = f"about {size} in {self.requests:,} requests"
+        rows = [*lines.items(), *(("assumes", note) for note in self.assumptions)]
+        return "\n".join(f"{name:<8} {text}" for name, text in rows)
+
+
+def describe(estimate: Estimate) -> Plan:
+    problem, strategy, kept = estimate.problem, estimate.strategy, estimate.kept
+    matrix, machine = problem.matrix, strategy.machine
+    needed, available, _ = estimate.footprint
+    needed += kept.memory / machine.processes
+    if problem.with_scores:  # they are kept in memory as far as that goes
+        scores = matrix.nominal_n * problem.k * matrix.dtype.itemsize / machine.processes
+        needed += max(min(scores, thresholds.kept_for_scores_bytes, available - needed), 0)
+    read = matrix.cost_of_a_read() if matrix.is_remote else Cost(0, 0)
+    return Plan(
+        solver=strategy.solver.name,
+        reason=strategy.reason,
+        passes=estimate.reads,
+        peak_memory=int(needed),
+        available_memory=int(available),
+        n_samples=matrix.n,
+        n_features=matrix.p,
+        threads=machine.threads,
+        by_feature=strategy.by_feature,
+        strip_limit=machine.strip_limit,
+        all_passes=estimate.passes,
+        kept_in_memory=int(kept.memory),
+        kept_on_disk=int(kept.disk),
+        assumptions=(*_assumptions(estimate), *estimate.cost.assumptions),
+        bytes_to_fetch=estimate.reads * read.bytes,
+        requests=estimate.reads * read.requests,
+    )
+
+
+def _assumptions(estimate: Estimate) -> Iterator[str]:
+    strategy, matrix = estimate.strategy, estimate.problem.matrix
+    if strategy.machine.assumption:
+        yield strategy.machine.assumption
+    if estimate.cuts > 1:
+        lines = "columns" if strategy.by_feature else "rows"
+        yield (
+            f"a whole strip of chunks does not fit in memory, so each step rereads the data "
+            f"{estimate.cuts} times; chunks of whole {lines} avoid that"
+        )
+    if matrix.n is None and matrix.stream and matrix.stream.likely_rows:
+        yield f"there are about {matrix.stream.likely_rows:,} rows"
+    elif matrix.n is None:
+        yield f"chunks of unknown length hold {format_size(UNKNOWN_CHUNK_BYTES)} each"
+    if estimate.counts_rows:
+        yield "the rows are counted first, which takes a pass, and the fit is planned again"
+    if matrix.guesses_density:
+        yield f"{SPARSE_DENSITY:.0%} of the sparse values are stored"

@@ -1,0 +1,235 @@
+"""Finds which of a model's features each feature of new data is, by their labels."""
+
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskpca.inputs import units
+from daskpca.inputs.grids import geography, mappings
+from daskpca.inputs.grids.grid import Grid, at_each_point
+from daskpca.inputs.layout import Layout, Order
+from daskpca.inputs.phrases import listing
+from daskpca.numerics.arrays import EPS32
+
+_SEAM = 0.0123456  # longitudes wrap this far west of 0, where no grid has a point
+_NO_LABEL = 1e30  # stands for NaN, which must match itself
+
+
+class OtherGridError(ValueError):
+    """Two grids are not the same."""
+
+
+class Sides(NamedTuple):
+    """What an error calls the two grids."""
+
+    given: str = "The data"
+    reference: str = "the model"
+
+    def another_grid(self, why: str) -> OtherGridError:
+        return OtherGridError(
+            f"{self.given} is on another grid: {why}. "
+            f"Select or regrid it to {self.reference}'s grid."
+        )
+
+
+def feature_order(model: Layout, data: Layout) -> Order:
+    """For each feature of data with the model's dimensions, which of the model's it is."""
+    parts = []
+    for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True):
+        places = positions(model.grid_of(field), data.grid_of(new), Sides())
+        parts.append(offset + places.ravel())
+    order = np.concatenate(parts)
+    return None if (order == np.arange(len(order))).all() else order
+
+
+def positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:
+    """For each point of another grid with the same dimensions, its flat place in this one."""
+    other = other.named_like(grid)
+    _require_same_shape(grid, other, who)
+    _require_same_mapping(grid, other, who)
+    places = np.arange(grid.size).reshape(grid.shape)
+    for dims, names in grid.label_groups(other):
+        if lacking := [name for name in names if name not in other.coords]:
+            raise OtherGridError(
+                f"{who.given} lacks the coordinate(s) {listing(lacking)}, so it cannot be matched "
+                f"to {who.reference}'s features. Assign them."
+            )
+        sizes = {dim: grid.sizes[dim] for dim in dims}
+        labels = [_Labels.of(grid.coords[name], other.coords[name], sizes, who) for name in names]
+        found = _match(labels, tuple(sizes.values()), who)
+        places = _take(places, found, [grid.dims.index(dim) for dim in dims])
+    _verify_geography(grid, other, places, who)
+    return places
+
+
+def shared_positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:
+    """As ``positions``, for a grid that need not carry every label. An index must still match."""
+    other = other.named_like(grid)
+    indexed = [dim for dim in other.dims if dim in other.coords.indexes]
+    uncarried = [
+        name
+        for name, coord in grid.coords.variables.items()
+        if name not in other.coords
+        and coord.dims
+        and not (name in grid.coords.indexes and coord.dims[0] in indexed)
+    ]
+    return positions(dataclasses.replace(grid, coords=grid.coords.drop_vars(uncarried)), other, who)
+
+
+def points_in(grid: Grid, other: Grid) -> dict[Hashable, np.ndarray]:
+    """For each dimension along which another grid lacks some labels, the places of the rest."""
+    other, found = other.named_like(grid), {}
+    for dims, names in grid.label_groups(other):
+        if len(dims) > 1 or not all(_lies_along(other, name, dims) for name in names):
+            continue
+        (dim,) = dims
+        own, given = ({dim: each.sizes[dim]} for each in (grid, other))
+        labels = [_Labels.of(grid.coords[n], other.coords[n], own, Sides(), given) for n in names]
+        own_ranks, given_ranks = zip(*(label.ranks() for label in labels), strict=True)
+        is_there = pd.MultiIndex.from_arrays(own_ranks).isin(pd.MultiIndex.from_arrays(given_ranks))
+        if not is_there.any():
+            has, wanted = (each.coords[names[0]].to_numpy()[0] for each in (other, grid))
+            raise OtherGridError(
+                f"The data's {names[0]!r} has none of the model's labels. It starts with {has}, "
+                f"and the model's with {wanted}. Label it as the model does, or regrid it."
+            )
+        if not is_there.all():
+            found[dim] = np.flatnonzero(is_there)
+    return found
+
+
+def _lies_along(grid: Grid, name: Hashable, dims: tuple[Hashable, ...]) -> bool:
+    return name in grid.coords and grid.coords[name].dims == dims and grid.size > 0
+
+
+def _require_same_mapping(grid: Grid, other: Grid, who: Sides) -> None:
+    if found := mappings.difference(grid.mapping, other.mapping):
+        key, own, given = found
+        raise who.another_grid(f"its {key} is {given}, and {who.reference}'s is {own}")
+
+
+def _require_same_shape(grid: Grid, other: Grid, who: Sides) -> None:
+    for dim, own, size in zip(grid.dims, grid.shape, other.shape, strict=True):
+        if own != size:
+            raise who.another_grid(f"{dim!r} has {size} points, and {who.reference}'s has {own}")
+
+
+def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
+    """The grid, reordered along several axes taken as one."""
+    front = range(len(axes))
+    moved = np.moveaxis(grid, axes, front)
+    return np.moveaxis(moved.reshape(len(flat), -1)[flat].reshape(moved.shape), front, axes)
+
+
+def _verify_geography(grid: Grid, other: Grid, places: np.ndarray, who: Sides) -> None:
+    """Two grids can share their index numbers and still lie in different places."""
+    for name, coord in grid.coords.coords.items():
+        is_beside_index = coord.dims and name not in grid.coords.indexes
+        if is_beside_index and name in other.coords and geography.is_geographic(coord):
+            labels = _Labels.of(coord, other.coords[name], dict(grid.sizes), who)
+            if labels.differ(places.ravel()).any():
+                raise labels.mismatch(places.ravel(), who)
+
+
+class _Labels(NamedTuple):
+    """One coordinate at each point of the model's grid and of the other, as comparable numbers."""
+
+    name: Hashable
+    own: np.ndarray
+    other: np.ndarray
+    tolerance: np.ndarray
+    """At each point of the model's grid."""
+    shown: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        own: xr.DataArray,
+        other: xr.DataArray,
+        sizes: dict,
+        who: Sides,
+        other_sizes: dict | None = None,
+    ) -> "_Labels":
+        circular = geography.is_longitude(own) or geography.is_longitude(other)
+        is_angle = geography.is_geographic(own) or geography.is_geographic(other)
+        if is_angle and {own.dtype.kind, other.dtype.kind} <= set("iuf"):
+            own, other = geography.in_degrees(own), geography.in_degrees(other)
+        else:
+            wanted, given = (str(coord.attrs.get("units", "")) for coord in (own, other))
+            if not units.same(given, wanted):
+                raise who.another_grid(f"its {own.name!r} is in {given!r}, and not in {wanted!r}")
+        first, second = at_each_point(own, sizes), at_each_point(other, other_sizes or sizes)
+        kinds = {first.dtype.kind, second.dtype.kind}
+        if not (kinds <= set("iuf") and "f" in kinds):
+            return cls(own.name, *_codes(first, second), np.zeros(len(first)), second)
+        numbers, own_numbers = np.concatenate([first, second], dtype=float), first.astype(float)
+        # Enough for labels that went through float32, yet never a good part of a step.
+        largest = 360 if circular else np.abs(own_numbers[np.isfinite(own_numbers)]).max(initial=0)
+        tolerance = np.full(len(first), 2 * EPS32 * largest)
+        if own.name in own.dims or not is_angle:  # else points may nearly coincide
+            tolerance = np.fmin(tolerance, _steps(own_numbers) / 4)
+        numbers = np.nan_to_num((numbers + _SEAM) % 360 if circular else numbers, nan=_NO_LABEL)
+        return cls(own.name, numbers[: len(first)], numbers[len(first) :], tolerance, second)
+
+    def differ(self, places: np.ndarray) -> np.ndarray:
+        return np.abs(self.own[places] - self.other) > self.tolerance[places]
+
+    def ranks(self) -> list[np.ndarray]:
+        """Of both grids' labels, those within the tolerance sharing one."""
+        values, inverse = np.unique(np.concatenate([self.own, self.other]), return_inverse=True)
+        reach = np.zeros(len(values))
+        reach[inverse[: len(self.own)]] = self.tolerance
+        apart = np.diff(values) > np.maximum(reach[:-1], reach[1:])
+        return np.split(np.cumsum(np.append(0, apart))[inverse], [len(self.own)])
+
+    def mismatch(self, places: np.ndarray, who: Sides) -> ValueError:
+        own, other = self.ranks()
+        unknown = ~np.isin(other, own)
+        example = self.shown[(unknown if unknown.any() else self.differ(places)).argmax()]
+        return who.another_grid(
+            f"its {self.name!r} does not match {who.reference}'s, for one at {example}"
+        )
+
+
+def _steps(labels: np.ndarray) -> np.ndarray:
+    """How far each label is from the nearest other."""
+    values, inverse = np.unique(labels, return_inverse=True)
+    gaps = np.diff(values, prepend=-np.inf, append=np.inf)
+    return np.fmin(gaps[:-1], gaps[1:])[inverse]
+
+
+def _codes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers for labels of any type, equal where those are."""
+    own, other = (pd.Index(labels, tupleize_cols=False) for labels in (first, second))
+    codes, _ = own.append(other).factorize()
+    return codes[: len(own)], codes[len(own) :]
+
+
+def _match(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> np.ndarray:
+    for places in _candidates(labels, shape, who):
+        differing = [label for label in labels if label.differ(places).any()]
+        if not differing:
+            return places
+    raise differing[0].mismatch(places, who)
+
+
+def _candidates(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> Iterator[np.ndarray]:
+    """As it lies, flipped, and then sorted, which alone needs labels that do not repeat."""
+    grid = np.arange(np.prod(shape)).reshape(shape)
+    for steps in itertools.product((1, -1), repeat=len(shape)):
+        yield grid[tuple(slice(None, None, step) for step in steps)].ravel()
+    own, other = np.stack([label.ranks() for label in labels], axis=1)
+    places = np.empty(grid.size, dtype=int)
+    places[np.lexsort(other)] = np.lexsort(own)
+    if (own[:, places] == other).all() and np.unique(own, axis=1).shape[1] < grid.size:
+        raise ValueError(
+            f"{who.given} is in another order than {who.reference}, and its labels in "
+            f"{listing(label.name for label in labels)} repeat, so they cannot say which is which. "
+            f"Put it in {who.reference}'s order."
+        )
+    yield places

@@ -1,0 +1,108 @@
+"""Two inputs as matrices of the same samples, in the same order."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from daskpca.engine import Matrix
+from daskpca.inputs.coords import Indexers, as_slices, taken
+from daskpca.inputs.kinds import Input
+from daskpca.inputs.phrases import listing
+from daskpca.inputs.time import joins
+from daskpca.inputs.time.axis import SampleAxis
+from daskpca.inputs.time.sample_groups import times_in_base
+
+_WHO = "X and Y"
+
+
+class Shared(NamedTuple):
+    """An input, on the samples that the other has too."""
+
+    data: Input
+    matrix: Matrix
+    samples: SampleAxis | None
+    places: Indexers | None = None
+    """Where those lie in the input; None if they are all of its samples, in their order."""
+
+    def lost_from(self, period: tuple) -> bool:
+        """Whether the join has cost it any sample of this period."""
+        before, after = self.data.samples, self.samples
+        if before is None or after is None or before.time is None:
+            return False
+        return times_in_base(before, period).sum() > times_in_base(after, period).sum()
+
+    def own_row(self, row: int) -> int:
+        """The row of the input that a row of the shared matrix is."""
+        if self.places is None:
+            return row
+        places = list(self.places.values())
+        at = np.unravel_index(row, [len(along) for along in places])
+        own = [along[i] for along, i in zip(places, at, strict=True)]
+        return int(np.ravel_multi_index(own, _sample_shape(self.data)))
+
+
+def paired(x: Input, y: Input) -> list[Shared]:
+    """Both inputs on their shared samples: by label or, if either has none, by position."""
+    if x.matrix.sample_ndim != y.matrix.sample_ndim:
+        dims = " and ".join(f"({listing(own.layout.sample_dims)})" for own in (x, y))
+        raise ValueError(f"{_WHO} have their samples along {dims}. Give both the same sample_dims.")
+    x, y = x.with_known_rows(), y.with_known_rows()
+    if (places := shared_places(x, y)) is not None:
+        return [_taken(x, places[0]), _taken(y, places[1])]
+    if _sample_shape(x) != _sample_shape(y):
+        raise ValueError(
+            f"{_WHO} have {x.matrix.n:,} and {y.matrix.n:,} samples, and no labels on both "
+            "sides to join them by. Give both the same samples, or labels."
+        )
+    return [Shared(own, own.matrix, own.samples) for own in (x, y)]
+
+
+def shared_places(x: Input, y: Input) -> tuple[Indexers, Indexers] | None:
+    """Where the shared samples lie in each input; None unless both have labels."""
+    first, second = x.samples, y.samples
+    if first is None or second is None or len(first.dims) != len(second.dims):
+        return None
+    if joins.named_alike(first.labels, second.labels).dims != first.dims:
+        raise ValueError(
+            f"{_WHO} have their samples along ({listing(first.dims)}) and "
+            f"({listing(second.dims)}). Rename them alike, and give them as sample_dims."
+        )
+    return joins.shared_samples(_labelled(first, second), _labelled(second, first), _WHO)
+
+
+def rows_of(data: Any, read: Input, places: Indexers) -> Any:
+    """Some samples of a pandas table or of xarray data, which was ``read`` as this input."""
+    if isinstance(data, pd.DataFrame):
+        (rows,) = places.values()
+        return data.iloc[rows]
+    assert read.samples is not None
+    return taken(read.samples.recorded(data), places)
+
+
+def within(places: Indexers, wanted: np.ndarray) -> Indexers:
+    """The places that some wanted sample has. ``wanted`` has an axis for each dimension."""
+    axes = set(range(wanted.ndim))
+    return {dim: places[dim][wanted.any(tuple(axes - {i}))] for i, dim in enumerate(places)}
+
+
+def _labelled(own: SampleAxis, other: SampleAxis) -> SampleAxis:
+    """A table's count of its rows, or its several levels, label them only beside their like."""
+    if isinstance(own.index, pd.MultiIndex):
+        is_alike = isinstance(other.labels_along(other.dims[0]), pd.MultiIndex)
+        is_label = is_alike or (own.stamps is not None and other.stamps is not None)
+    else:
+        is_label = bool(own.labels.coords) or other.index is not None
+    return own if is_label else SampleAxis(own.labels, own.labels)
+
+
+def _sample_shape(data: Input) -> tuple[int, ...]:
+    return data.matrix.sources[0].shape[: data.matrix.sample_ndim]
+
+
+def _taken(data: Input, places: Indexers) -> Shared:
+    samples, matrix = data.samples, data.matrix
+    assert samples is not None
+    for dim, along in as_slices(places, samples.labels.sizes).items():
+        matrix = matrix.taken(samples.dims.index(dim), along)
+    return Shared(data, matrix, samples.taken(places), places)

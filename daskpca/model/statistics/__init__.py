@@ -1,0 +1,1 @@
+"""What helps to interpret a model: tests of significance, likelihoods, maps and rotations."""

@@ -1,0 +1,205 @@
+"""Products with the covariance, ``Xᵀ(XQ)``, from one read and without ever forming it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from daskpca.engine import Reader
+from daskpca.errors import InputChangedError
+from daskpca.model.request import Request
+from daskpca.numerics import moments as running
+from daskpca.numerics.arrays import Array, namespace, to_device_of, to_host
+from daskpca.numerics.fold import Fold
+from daskpca.numerics.linalg import accumulate
+from daskpca.numerics.moments import Moments, moments_about
+from daskpca.numerics.shifts import Scratch, Shifted, approximate_mean, sums_and_squares
+from daskpca.numerics.subspace import Rounding
+from daskpca.numerics.tiles import Tile, complete_tiles
+from daskpca.solvers.centring import Centring
+
+_TILES_IN_FLOAT32 = 8
+
+
+class Survey(NamedTuple):
+    moments: Moments
+    product: Array
+    """Of the probes and the centred scatter."""
+
+
+class SurveyFold(Fold[Survey]):
+    """A first pass: the moments, and a product that does not need them beforehand."""
+
+    name, in_cache = "survey", True
+
+    def __init__(self, previous: Survey | None, probes: np.ndarray) -> None:
+        self._probes, self._live_probes = probes, None
+        self._scratch = Scratch()
+        self._moments = previous.moments if previous else None
+        self._product: Array = previous.product.copy() if previous else None
+
+    def add(self, tile: Tile) -> None:
+        for part in complete_tiles(tile):
+            self._add(part)
+
+    def _add(self, tile: Tile) -> None:
+        values, probes = tile.values, self._probes_for(tile.columns, tile.values)
+        shift = self._shift_for(values).astype(probes.dtype)
+        # The moments are final, so they are in float64 even where the product is not.
+        sums = sums_and_squares(values, shift.astype(np.float64), self._scratch)
+        moments = moments_about(tile, shift, *sums)
+        self._moments, between = running.extend(self._moments, moments)
+        if self._product is None:
+            self._product = namespace(values).zeros_like(probes)
+        shifted = Shifted(values, shift, self._scratch)
+        shifted.add_combined(self._product, shifted.along(probes))
+        rows = np.concatenate([between, math.sqrt(moments.n) * moments.offset[None]])
+        rows = to_device_of(values, rows, probes.dtype)
+        along = probes @ rows.T
+        along[:, -1] *= -1  # the tile's distance from its shift is not part of the scatter
+        accumulate(self._product, along, rows)
+
+    def _shift_for(self, values: Array) -> np.ndarray:
+        """0 once the data is seen to lie around that, which saves three subtractions."""
+        seen = self._moments
+        if seen is None or len(seen.columns) != values.shape[1]:
+            return approximate_mean(values)
+        if (seen.weight * seen.mean**2 <= seen.squares).all():
+            return np.zeros(values.shape[1])
+        return approximate_mean(values)
+
+    def _probes_for(self, columns: np.ndarray, like: Array) -> Array:
+        if self._live_probes is None:
+            probes = (
+                self._probes
+                if len(columns) == self._probes.shape[1]
+                else self._probes.take(columns, axis=1)
+            )
+            self._live_probes = to_device_of(like, probes)
+        return self._live_probes
+
+    def result(self) -> Survey | None:
+        return Survey(self._moments, self._product) if self._moments else None
+
+    def merge(self, first: Survey, second: Survey) -> Survey:
+        moments, between = first.moments.merge(second.moments)
+        product = first.product + second.product
+        row = to_device_of(product, between[None], product.dtype)
+        accumulate(product, self._probes_for(moments.columns, product) @ row.T, row)
+        return Survey(moments, product)
+
+
+def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
+    """The moments, and the probes' product with the scatter about the requested centre."""
+    found = reader.read(SurveyFold, probes)
+    request.checked(found.moments if found else None)
+    assert found is not None
+    moments, product = found.moments, to_host(found.product)
+    if not request.center:
+        along = probes[:, moments.columns] @ moments.mean
+        product = product + np.outer(along, moments.weight * moments.mean)
+    return Survey(moments, product)
+
+
+class Probes(NamedTuple):
+    vectors: np.ndarray
+    shift: np.ndarray
+    along_offset: np.ndarray
+    """The vectors' products with what the shift leaves of the mean."""
+    complete: bool
+    """Whether the first pass found nothing missing."""
+
+
+class Sums(NamedTuple):
+    """Of the scores Y on the probes and the shifted values B: ``YᵀB``, ``YᵀY`` and ``Yᵀ1``."""
+
+    product: Array
+    energy: Array
+    total: Array
+
+
+class ProductFold(Fold[Sums]):
+    name, in_cache = "product", True
+
+    def __init__(self, previous: Sums | None, probes: Probes) -> None:
+        self._probes, self._scratch = probes, Scratch()
+        self._previous = previous
+        self._carried: Array = None
+        self._sums: Sums | None = None
+        self._tiles = 0
+
+    def add(self, tile: Tile) -> None:
+        for part in [tile] if self._probes.complete else complete_tiles(tile):
+            self._add(part)
+
+    def _add(self, tile: Tile) -> None:
+        (vectors, shift, along_offset, _), values = self._probes, tile.values
+        if values.shape[1] != len(shift):
+            raise InputChangedError
+        xp, vectors, width = namespace(values), to_device_of(values, vectors), len(vectors)
+        self._probes = self._probes._replace(vectors=vectors)
+        if self._sums is None:
+            self._sums = Sums(xp.zeros_like(vectors), xp.zeros((width, width)), xp.zeros(width))
+        shifted = Shifted(values, shift, self._scratch)
+        scores = shifted.along(vectors) - to_device_of(values, along_offset, shift.dtype)
+        product, energy, total = self._sums
+        weighed = scores if tile.mass is None else _about(scores, tile.mass.total)
+        shifted.add_combined(product, weighed)
+        energy += weighed.astype(np.float64).T @ scores.astype(np.float64)
+        total += weighed.sum(axis=0, dtype=np.float64)
+        self._tiles += 1
+        if self._tiles % _TILES_IN_FLOAT32 == 0 and product.dtype == np.float32:
+            # It moves to a total in float64 before its rounding adds up.
+            if self._carried is None:
+                self._carried = xp.zeros(product.shape)
+            self._carried += product
+            product[...] = 0
+
+    def result(self) -> Sums | None:
+        if self._sums is None:
+            return self._previous
+        if self._carried is not None:
+            self._sums.product[...] += self._carried
+            self._carried = None
+        return self.merge(self._previous, self._sums) if self._previous else self._sums
+
+    def merge(self, first: Sums, second: Sums) -> Sums:
+        """One task's sums may be float32, but those of many tasks are not."""
+        add = namespace(first.product).add
+        return Sums(*(add(a, b, dtype=np.float64) for a, b in zip(first, second, strict=True)))
+
+
+def _about(scores: Array, weight: float) -> Array:
+    """With the distance of their mean from the centre counted by the tile's weight."""
+    return scores + (weight / len(scores) - 1) * scores.mean(axis=0)
+
+
+@dataclass(frozen=True)
+class ImplicitCovariance:
+    """The covariance of Z, scaled to trace 1."""
+
+    reader: Reader
+    centring: Centring
+
+    @property
+    def float32_pays(self) -> bool:
+        return self.centring.float32_pays
+
+    def can_multiply(self) -> bool:
+        return self.reader.can_read()
+
+    def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, Rounding]:
+        moments, matrix, scaling = self.centring.moments, self.reader.matrix, self.centring.scaling
+        degrees = scaling.mass.degrees_of_freedom
+        unit = scaling.to_unit_trace * math.sqrt(degrees)
+        shift, offset = self.centring.shift_and_offset(float32)
+        vectors = np.multiply(rows, unit, out=np.empty(rows.shape, shift.dtype))
+        complete = (moments.n, len(moments.columns)) == (matrix.n, matrix.p)
+        probes = Probes(vectors, shift, rows @ (unit * offset), complete)
+        sums = self.reader.in_float32(float32).read(ProductFold, probes)
+        assert sums is not None
+        product, energy, total = (np.require(to_host(part), float, "W") for part in sums)
+        accumulate(product, -total[:, None], offset[None])
+        product *= unit / degrees
+        return product, Rounding.shown_by(rows, product, energy / degrees)

@@ -1,0 +1,134 @@
+"""The one writer of Zarr arrays, whatever the place. Lazy arrays are streamed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import dask.array as da
+import numcodecs
+import numpy as np
+import zarr
+from zarr.abc.store import Store
+from zarr.codecs import ZstdCodec
+
+from daskpca.engine import write_tasks
+from daskpca.store.commit.drafts import Draft, in_threads
+from daskpca.store.groups import PlainArray
+from daskpca.store.places import Place
+
+ZarrFormat = Literal[2, 3]
+
+# Smaller chunks make too many files. Larger ones are slow to read in part, and codecs have limits.
+_SMALL_CHUNK_BYTES = 4 * 2**20
+_LARGE_CHUNK_BYTES = 128 * 2**20
+
+
+def create(store: Store, path: str, array: PlainArray, zarr_format: ZarrFormat) -> zarr.Array:
+    """An array without values yet. Each of its chunks will end in a checksum of its content."""
+    dtype = array.values.dtype
+    options: dict[str, Any]
+    if zarr_format == 3:
+        options = {
+            "compressors": ZstdCodec(level=1, checksum=True),
+            "dimension_names": array.dims,
+            "attributes": array.attrs,
+        }
+    else:
+        options = {
+            "compressors": numcodecs.Zstd(level=1, checksum=True),
+            "attributes": array.attrs | {"_ARRAY_DIMENSIONS": list(array.dims)},
+        }
+    return zarr.create_array(
+        store,
+        name=path,
+        shape=array.values.shape,
+        dtype=str if dtype.kind == "T" else dtype.newbyteorder("="),
+        chunks=_chunk_shape(array.values),
+        fill_value=np.nan if dtype.kind == "f" else None,
+        zarr_format=zarr_format,
+        **options,
+    )
+
+
+def writable(place: Place, path: str, metadata: Any) -> zarr.Array:
+    """The array that has this metadata and its chunks at this path, whatever is stored there."""
+    config: Any = {"write_empty_chunks": True}  # so that a missing chunk always means damage
+    return zarr.Array(zarr.AsyncArray(metadata, place.zarr_path() / path, config))
+
+
+class Fill(NamedTuple):
+    """Values for an array, which they fill to its end along every axis."""
+
+    array: zarr.Array
+    values: np.ndarray | da.Array
+
+    @property
+    def corner(self) -> list[int]:
+        """Where the values start: at 0, unless they are appended."""
+        return [n - own for n, own in zip(self.array.shape, self.values.shape, strict=True)]
+
+    @property
+    def chunks(self) -> tuple[tuple[int, ...], ...]:
+        """The sizes into which the array's chunks cut the values: no two tasks may share one."""
+        sizes = []
+        for start, step, end in zip(self.corner, self.array.chunks, self.array.shape, strict=True):
+            edges = [start, *range(start - start % step + step, end, step), end]
+            sizes.append(tuple(np.diff(edges).tolist()))
+        return tuple(sizes)
+
+
+def write(draft: Draft, fills: Sequence[Fill], progress: bool | None) -> None:
+    """Write the chunks. The workers write the lazy ones, where they can reach the place."""
+    pieces, sources, targets = [], [], []
+    for fill in fills:
+        if not fill.values.size:
+            continue
+        target = _Target(fill.array, fill.corner, draft)
+        if isinstance(fill.values, da.Array):
+            sources.append(fill.values.rechunk(fill.chunks, method="tasks"))
+            targets.append(target)
+        else:
+            regions = da.core.slices_from_chunks(fill.chunks)
+            pieces += [(target, region, fill.values[region]) for region in regions]
+    in_threads(lambda piece: _Target.__setitem__(*piece), pieces)
+    if not sources:
+        return
+    if draft.place.is_shared:
+        write_tasks.stream_to(sources, targets, progress=progress)
+    else:
+        for number, region, values in write_tasks.blocks(sources, progress):
+            targets[number][region] = values
+
+
+@dataclass(frozen=True)
+class _Target:
+    """The part of an array from a corner on, for as long as its draft is held."""
+
+    array: zarr.Array
+    corner: list[int]
+    draft: Draft
+
+    def __setitem__(self, region: write_tasks.Region, values: np.ndarray) -> None:
+        self.draft.require_held()
+        moved = tuple(
+            slice(part.start + offset, part.stop + offset)
+            for part, offset in zip(region, self.corner, strict=True)
+        )
+        self.array[moved] = values
+
+
+def _chunk_shape(values: np.ndarray | da.Array) -> tuple[int, ...]:
+    """Regular chunks of a sensible size, each made of whole chunks of a lazy array if it can be."""
+    smallest = values.chunksize if isinstance(values, da.Array) else (1,) * values.ndim
+    chunk = [max(1, int(n)) for n in smallest]
+
+    def size() -> int:
+        return math.prod(chunk) * values.dtype.itemsize
+
+    for axis in reversed(range(values.ndim)):
+        merged = chunk[axis] * max(1, _SMALL_CHUNK_BYTES // size())
+        chunk[axis] = max(1, min(merged, int(values.shape[axis])))
+    for axis in range(values.ndim):
+        chunk[axis] = math.ceil(chunk[axis] / math.ceil(size() / _LARGE_CHUNK_BYTES))
+    return tuple(chunk)
