@@ -80,7 +80,7 @@ def mean_of_present(values: Array, machine: Machine, progress: bool | None) -> f
     return float(machine.compute([mean], "averaging", progress)[0])
 
 
-def in_batches(items: Sequence, size: int) -> Iterator[Sequence]:
+def in_groups(items: Sequence, size: int) -> Iterator[Sequence]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 

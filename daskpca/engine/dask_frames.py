@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from daskpca.engine.dask_arrays import in_batches
+from daskpca.engine.dask_arrays import in_groups
 from daskpca.engine.dask_internals import aliased
 from daskpca.engine.executors.blas import blas_shared_by
 from daskpca.engine.machine import Machine
@@ -35,7 +35,7 @@ def _applied(partition: Any, function: Callable[[Any], Any]) -> Any:
 def in_order(frame: Any, batches: Iterable) -> Iterator:
     """The frame's ``batches``, each made while the last is used; on a cluster, its partitions."""
     if (machine := Machine.detect()).client:
-        for parts in in_batches(frame.to_delayed(), machine.threads):
+        for parts in in_groups(frame.to_delayed(), machine.threads):
             yield from machine.compute(list(parts), "writing", None)
         return
     batches = iter(batches)

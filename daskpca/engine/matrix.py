@@ -16,7 +16,7 @@ from daskpca.engine.dask_arrays import with_lengths
 from daskpca.engine.fetching.costs import cost_of
 from daskpca.engine.fetching.requests import Cost, Request
 from daskpca.engine.machine import Machine
-from daskpca.engine.reading.chunk_positions import Span, spans
+from daskpca.engine.reading.chunk_positions import ChunkPosition, chunk_positions
 from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source, source_of
 from daskpca.engine.sources.base import Chunks, all_marked, even_chunks
 from daskpca.engine.sources.kept import KeptSource
@@ -246,16 +246,16 @@ class Matrix:
         """In requests and bytes. Of very many chunks, some stand for all."""
         if self.stream:
             return cost_of(self.stream.requests(()))
-        regions = list(itertools.product(self.row_spans, self.column_spans))
+        regions = list(itertools.product(self.row_chunks, self.column_chunks))
         stride = math.ceil(self.n_stored_chunks / _MOST_COUNTED) or 1
-        while math.gcd(stride, len(self.column_spans)) > 1:  # so that every column has its turn
+        while math.gcd(stride, len(self.column_chunks)) > 1:  # so that every column has its turn
             stride += 1
         sample = regions[::stride]
         cost = cost_of(request for region in sample for request in self._requests(*region))
         return Cost(*(round(total * len(regions) / len(sample)) for total in cost))
 
-    def _requests(self, rows: Span, columns: Span) -> Iterator[Request]:
-        source = self.sources[columns.part]
+    def _requests(self, rows: ChunkPosition, columns: ChunkPosition) -> Iterator[Request]:
+        source = self.sources[columns.source_number]
         return source.requests(places_of(rows.slices + columns.slices, source.shape))
 
     @property
@@ -264,15 +264,15 @@ class Matrix:
         return sum(s.stored_values for s in self.sources if isinstance(s, MemorySource))
 
     @cached_property
-    def row_spans(self) -> list[Span]:
-        return spans(self.chunks[0][: self.sample_ndim])
+    def row_chunks(self) -> list[ChunkPosition]:
+        return chunk_positions(self.chunks[0][: self.sample_ndim])
 
     @cached_property
-    def column_spans(self) -> list[Span]:
+    def column_chunks(self) -> list[ChunkPosition]:
         offsets = [0, *itertools.accumulate(self.widths)]
-        found: list[Span] = []
+        found: list[ChunkPosition] = []
         for part, chunks in enumerate(self.chunks):
-            found += spans(chunks[self.sample_ndim :], part, offsets[part], len(found))
+            found += chunk_positions(chunks[self.sample_ndim :], part, offsets[part], len(found))
         return found
 
     @cached_property
@@ -330,7 +330,7 @@ class Matrix:
         rows, columns = self.chunk_shape
         return (columns, self.nominal_n) if by_feature else (rows, self.p)
 
-    def cuts(self, by_feature: bool, limit: float) -> int:
+    def n_slices(self, by_feature: bool, limit: float) -> int:
         """In how many slices a strip must be read, each from all of its chunks, to fit."""
         lines, length = self.strip_shape(by_feature)
         if self.n_strips(not by_feature) == 1 or self.in_memory:

@@ -22,9 +22,9 @@ from daskpca.engine.matrix import Matrix
 from daskpca.engine.pass_log import PassLog
 from daskpca.engine.progress import Progress
 from daskpca.engine.reading import fold_calls
-from daskpca.engine.reading.assignments import Lines, Strips, Tally, deal
+from daskpca.engine.reading.assignments import StripReader, Strips, Tally, assign
 from daskpca.engine.reading.fold_calls import Partial, Work
-from daskpca.engine.reading.strips import Chunked, Sweep
+from daskpca.engine.reading.strips import ReadOptions, StripBuilder
 from daskpca.errors import LostDataError
 from daskpca.numerics.arrays import as_matrix
 from daskpca.numerics.fold import ColumnRange, Fold, Stage
@@ -44,7 +44,7 @@ class Reader:
     executor and what is kept.
     """
 
-    source: Chunked
+    source: StripBuilder
     machine: Machine
     executor: Executor
     log: PassLog
@@ -71,7 +71,7 @@ class Reader:
     ) -> "Reader":
         log = log or PassLog()
         log.reads += matrix.is_kept
-        source = Chunked(matrix, machine.threads, machine.ahead_bytes(matrix.decoded_bytes))
+        source = StripBuilder(matrix, machine.threads, machine.ahead_bytes(matrix.decoded_bytes))
         reader = cls(source, machine, machine.executor(), log, progress)
         if journal is None:
             return reader
@@ -180,7 +180,7 @@ class Reader:
         if self.kept and self._finds_kept(by_feature):
             count = self.kept.n_tiles
         elif self.matrix.in_memory:
-            count = len(self.source.strips(Sweep(by_feature)).strips)
+            count = len(self.source.strips(ReadOptions(by_feature)).strips)
         else:
             return None
         if count < _LEAST_SAMPLED * stride:
@@ -192,7 +192,7 @@ class Reader:
     def passes_per_read(self, by_feature: bool = False) -> int:
         if self.has_all and (self._finds_kept(by_feature) or self.matrix.can_turn):
             return 1
-        return self.matrix.cuts(by_feature, self.machine.strip_limit)
+        return self.matrix.n_slices(by_feature, self.machine.strip_limit)
 
     def can_read(self, by_feature: bool = False, spare: int = 0) -> bool:
         """Whether ``max_passes`` allows another read, with ``spare`` passes left after it."""
@@ -203,14 +203,14 @@ class Reader:
 
         An operand that many passes share should be ``Held``, and then goes to each worker once.
         """
-        self._face(fold.by_feature)
-        sweeps, work = self._sweeps(fold.by_feature), self._work(fold, operands)
+        self._turn_kept(fold.by_feature)
+        slices, work = self._slices(fold.by_feature), self._work(fold, operands)
         is_kept = self._finds_kept(fold.by_feature) or self.matrix.is_kept
-        first = self.log.begin(len(sweeps), of_source=not is_kept)
+        first = self.log.begin(len(slices), of_source=not is_kept)
         summary, tallies = previous, list[Partial]()
-        for number, sweep in enumerate(sweeps, first):
+        for number, options in enumerate(slices, first):
             label = f"pass {number}: {fold.name}" if self.stride == 1 else f"sampling {fold.name}"
-            run = functools.partial(self._run, sweep, work, None if tallies else previous, label)
+            run = functools.partial(self._run, options, work, None if tallies else previous, label)
             outcome = self.despite_losses(run)
             if tallies:
                 outcome = fold_calls.merge(work.with_values(), Partial(summary), outcome)
@@ -224,10 +224,10 @@ class Reader:
         work, outcomes = Held(self._work(fold, operands)), []
         for held in (*work.value.held, work):
             self.executor.send(held)
-        for sweep in self._sweeps(fold.by_feature):
-            strips = self.source.strips(sweep)
-            hands = deal(strips, self.executor, self.executor.slots())
-            graph = fold_calls.pass_graph(work, None, hands, strips.upstream)
+        for options in self._slices(fold.by_feature):
+            strips = self.source.strips(options)
+            assignments = assign(strips, self.executor, self.executor.slots())
+            graph = fold_calls.pass_graph(work, None, assignments, strips.upstream)
             tree = graph.with_merges(fold_calls.merge_call(work))
             outcomes += tree.delayed(list(tree.calls)[-1:])
         outcome, *others = outcomes
@@ -236,12 +236,12 @@ class Reader:
             outcome = dask.delayed(fold_calls.merge)(whole, outcome, other)
         return outcome.summary
 
-    def strips(self, sweep: Sweep) -> Strips:
+    def strips(self, options: ReadOptions) -> Strips:
         """What a pass reads: kept tiles where there are any, and otherwise the source."""
-        if self.kept and self.kept.serves(sweep.by_feature):
-            passes_over = self.stride > 1 or (self.columns is not None and sweep.by_feature)
+        if self.kept and self.kept.serves(options.by_feature):
+            passes_over = self.stride > 1 or (self.columns is not None and options.by_feature)
             return self.kept.strips(self._wants if passes_over else None)
-        strips = self.source.strips(sweep)
+        strips = self.source.strips(options)
         some = strips.strips[self.stride // 2 :: self.stride]
         strips = strips._replace(strips=some, at_hand=self.matrix.in_memory)
         return self.kept.with_change(strips) if self.kept else strips
@@ -261,26 +261,28 @@ class Reader:
         """Whether a pass in this direction leaves the source alone."""
         return self.kept is not None and self.kept.is_whole and self.kept.serves(by_feature)
 
-    def _face(self, by_feature: bool) -> None:
+    def _turn_kept(self, by_feature: bool) -> None:
         """Turn the kept tiles, if a pass goes the other way."""
         kept = self.kept
         if kept is None or kept.by_feature == by_feature:
             return
         assert kept.change is None, "changed tiles serve passes in their own direction only"
         if kept.is_whole and self.matrix.can_turn:
-            self.despite_losses(functools.partial(kept.face, by_feature))
+            self.despite_losses(functools.partial(kept.turn, by_feature))
             self.log.verify |= kept.by_feature != by_feature
 
     def _work(self, fold: type[Fold], operands: tuple) -> Work:
         return Work(fold, operands, self.stages, self.log.wanted_rows, self.matrix.on_gpu)
 
-    def _sweeps(self, by_feature: bool) -> list[Sweep]:
+    def _slices(self, by_feature: bool) -> list[ReadOptions]:
         if self.kept and self.kept.serves(by_feature):
-            return [Sweep(by_feature)]
-        cuts = self.matrix.cuts(by_feature, self.machine.strip_limit)
+            return [ReadOptions(by_feature)]
+        n_slices = self.matrix.n_slices(by_feature, self.machine.strip_limit)
         witness = self._wants_witnesses
         verify = witness or (self.log.verify and not self.matrix.in_memory)
-        return [Sweep(by_feature, verify, cut, cuts, witness) for cut in range(cuts)]
+        return [
+            ReadOptions(by_feature, verify, number, n_slices, witness) for number in range(n_slices)
+        ]
 
     @property
     def _wants_witnesses(self) -> bool:
@@ -290,20 +292,23 @@ class Reader:
     def _witnesses_of(self, chunks: list[tuple[int, int]]) -> tuple[Witness, ...]:
         """Read these chunks, in what counts as no pass."""
         strips = self.source.witnessing(chunks)
-        calls = [hand.call(_tallied) for hand in deal(strips, self.executor, self.executor.slots())]
+        calls = [
+            assignment.call(_tallied)
+            for assignment in assign(strips, self.executor, self.executor.slots())
+        ]
         with self.bar("checking", len(chunks)) as bar:
             found = self.executor.map(Graph.of("check", calls, strips.upstream), bar)
         return sum_of(found).witnesses
 
-    def _run(self, sweep: Sweep, work: Work, previous: Any, label: str) -> Partial:
+    def _run(self, options: ReadOptions, work: Work, previous: Any, label: str) -> Partial:
         if self._is_one_small_array:
             return self._run_here(work, previous)
-        strips = self.strips(sweep)
+        strips = self.strips(options)
         run = functools.partial(self._fold, work, previous, label)
         if self.journal is None or self.auditor is None:
             return run(strips)
         assert previous is None
-        asked = sweep, self.stride, self.kept and self.kept.change and self.kept.change.value
+        asked = options, self.stride, self.kept and self.kept.change and self.kept.change.value
         kept = self.kept.checksum if self.kept else NO_CHECKSUM
         one = Pass(asked, strips, work, run, self.auditor, kept.witnesses)
         return self.journal.one_pass(one, self.machine.threads)
@@ -326,8 +331,8 @@ class Reader:
         if not strips.strips:
             return Partial(previous)
         held, start = Held(work), None if previous is None else Held(previous)
-        hands = deal(strips, self.executor, self.executor.slots())
-        graph = fold_calls.pass_graph(held, start, hands, strips.upstream)
+        assignments = assign(strips, self.executor, self.executor.slots())
+        graph = fold_calls.pass_graph(held, start, assignments, strips.upstream)
         try:
             with self.bar(label, len(strips.strips)) as bar:
                 shrinks = not work.fold.by_feature and not work.fold.joins
@@ -338,7 +343,7 @@ class Reader:
                 start.release()
 
 
-def _tallied(lines: Lines, inputs: Inputs) -> Checksum:
+def _tallied(lines: StripReader, inputs: Inputs) -> Checksum:
     tally = Tally()
     for _ in lines.tiles(inputs, tally):
         pass

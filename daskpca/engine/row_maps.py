@@ -13,8 +13,8 @@ from daskpca.engine.dask_arrays import require_room
 from daskpca.engine.machine import Machine
 from daskpca.engine.matrix import Describe, Matrix
 from daskpca.engine.reading import remote_tasks
-from daskpca.engine.reading.chunk_positions import Span, spans
-from daskpca.engine.reading.strips import Chunked, Sweep, as_tile
+from daskpca.engine.reading.chunk_positions import ChunkPosition, chunk_positions
+from daskpca.engine.reading.strips import ReadOptions, StripBuilder, as_tile
 from daskpca.engine.sources.base import Chunks
 from daskpca.errors import explaining
 from daskpca.numerics.arrays import Array, as_matrix, densify, namespace
@@ -57,7 +57,10 @@ def project(
     Unless it is ``alone``, other lazy results need the same chunks, and share their tasks with it.
     """
     if matrix.is_small:
-        ((strip,), shape) = Chunked(matrix, 1).strips(Sweep()).strips, matrix.sources[0].shape
+        ((strip,), shape) = (
+            StripBuilder(matrix, 1).strips(ReadOptions()).strips,
+            matrix.sources[0].shape,
+        )
         ((tile, _, _),) = strip.read({})
         assert tile is not None
         with explaining(describe):
@@ -141,7 +144,7 @@ def _combined(combine: Callable, nested: Any, **_: Any) -> _Sums:
 
 def _finish(kernel: "_Kernel", *parts: _Sums, block_id: tuple) -> Array:
     total = _combined(kernel.function.combine, list(parts))
-    rows = kernel.rows[block_id[:-1]].positions(math.prod(total.shape))
+    rows = kernel.rows[block_id[:-1]].line_numbers(math.prod(total.shape))
     with explaining(kernel.describe):
         return kernel.function.finish(total.sums, rows).reshape(*total.shape, kernel.function.width)
 
@@ -177,8 +180,10 @@ class _Kernel:
 
     def __init__(self, matrix: Matrix, function: RowFunction, describe: Describe) -> None:
         self.function, self.describe, self.sample_ndim = function, describe, matrix.sample_ndim
-        self.rows = {span.index: span for span in matrix.row_spans}
-        self.columns = {(span.part, span.index): span for span in matrix.column_spans}
+        self.rows = {position.index: position for position in matrix.row_chunks}
+        self.columns = {
+            (position.source_number, position.index): position for position in matrix.column_chunks
+        }
 
     def __sizeof__(self) -> int:
         return self.function.__sizeof__()
@@ -192,9 +197,9 @@ def expand(
         return _expand_at_once(scores, expansion, chunks, machine)
     scores, parts, offset = scores.rechunk({-1: -1}), [], 0
     for part_chunks in chunks:
-        columns = spans(part_chunks, offset=offset)
+        columns = chunk_positions(part_chunks, offset=offset)
         offset += math.prod(columns[0].shape)
-        shared = machine.share({s.index: (s, expansion.select(s.positions())) for s in columns})
+        shared = machine.share({s.index: (s, expansion.select(s.line_numbers())) for s in columns})
         # Dask's ordering is quadratic in the chunks unless the scores need all that those do.
         needing = da.map_blocks(_first, scores, shared, meta=da.utils.meta_from_array(scores))
         ndim = scores.ndim - 1 + len(part_chunks)
@@ -229,10 +234,12 @@ def _expand_at_once(
 
 
 def _expand_chunk(
-    scores: Array, expansions: dict[tuple, tuple[Span, Expansion]], block_id: tuple
+    scores: Array, expansions: dict[tuple, tuple[ChunkPosition, Expansion]], block_id: tuple
 ) -> Array:
-    span, expansion = expansions[block_id[scores.ndim - 1 :]]
-    return expansion(scores.reshape(-1, scores.shape[-1])).reshape(*scores.shape[:-1], *span.extent)
+    position, expansion = expansions[block_id[scores.ndim - 1 :]]
+    return expansion(scores.reshape(-1, scores.shape[-1])).reshape(
+        *scores.shape[:-1], *position.extent
+    )
 
 
 def in_gaps(matrix: Matrix, estimates: Sequence[Array]) -> list[Array]:

@@ -12,7 +12,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from daskpca.engine.dask_arrays import in_batches
+from daskpca.engine.dask_arrays import in_groups
 from daskpca.engine.machine import Machine
 from daskpca.numerics.arrays import Array, to_host
 
@@ -33,7 +33,7 @@ def stream_to(
     Machine.detect().compute([stored] if len(sources) == 1 else list(stored), "writing", progress)
 
 
-def hand_blocks(
+def write_chunks(
     array: da.Array, writers: Sequence[Callable[[np.ndarray], T]], progress: bool | None
 ) -> list[T]:
     """What each writer returns when a task hands it its block. They are in C order."""
@@ -42,7 +42,7 @@ def hand_blocks(
     return Machine.detect().compute(tasks, "writing", progress)
 
 
-def hand_parts(
+def write_parts(
     parts: Sequence[Part], write: Callable[[int, Iterator], T], progress: bool | None
 ) -> list[T]:
     """What `write` returns when a task hands it the number and the batches of each part."""
@@ -52,7 +52,7 @@ def hand_parts(
     return machine.compute(tasks, "writing", progress)
 
 
-def blocks(
+def computed_chunks(
     arrays: Sequence[da.Array], progress: bool | None
 ) -> Iterator[tuple[int, Region, Array]]:
     """Each array's number, a region of it and its values, for a writer that is in this process.
@@ -68,7 +68,7 @@ def blocks(
             todo.append((place / len(regions), number, region, value))
     todo.sort(key=lambda block: block[:2])
     largest = max((math.prod(a.chunksize) * a.dtype.itemsize for a in arrays), default=1)
-    for batch in in_batches(todo, max(machine.threads, _BATCH_BYTES // max(largest, 1))):
+    for batch in in_groups(todo, max(machine.threads, _BATCH_BYTES // max(largest, 1))):
         computed = machine.compute([value for *_, value in batch], "writing", progress)
         for (_, number, region, _), values in zip(batch, computed, strict=True):
             yield number, region, values

@@ -83,7 +83,7 @@ def _reader(
     by_columns = by_rows._replace(per_task=baseline, held=baseline, solving=2 * baseline)
 
     machine, found = within_memory(None, matrix, by_rows)
-    reads = matrix.cuts(False, machine.strip_limit), matrix.cuts(True, machine.strip_limit)
+    reads = matrix.n_slices(False, machine.strip_limit), matrix.n_slices(True, machine.strip_limit)
     may_turn = fitted.request.missing != "drop_samples"
     by_feature = may_turn and (reads[1] < reads[0] or not found.fits)
     route = Route(by_feature, by_feature if with_scores else None)

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from daskpca.engine import resources
 from daskpca.engine.executors import threads
-from daskpca.engine.executors.base import Call, Executor, Graph, Held, Inputs, Place, Upstream
+from daskpca.engine.executors.base import Address, Call, Executor, Graph, Held, Inputs, Upstream
 
 __all__ = [
+    "Address",
     "Call",
     "Executor",
     "Graph",
     "Held",
     "Inputs",
-    "Place",
     "Upstream",
     "count_fetched",
     "scratch_folder",

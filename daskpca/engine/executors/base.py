@@ -17,7 +17,7 @@ from daskpca.engine.progress import Progress
 Inputs = Mapping[Key, Any]
 """The values that a call needs, by their keys."""
 
-Place = str | None
+Address = str | None
 """A process that runs calls: the address of a worker. None is this process, or any."""
 
 
@@ -58,7 +58,7 @@ class Call(NamedTuple):
     function: Callable[[Inputs], Any]
     needs: tuple[Key | Held, ...] = ()
     """Held values, other calls of the same graph, or tasks upstream."""
-    place: Place = None
+    address: Address = None
     """Where it should run."""
     pinned: bool = False
     """Whether it must not run anywhere else."""
@@ -157,7 +157,7 @@ class Executor(abc.ABC):
     """Whether a held result may be lost, and then be made again from the source."""
 
     @abc.abstractmethod
-    def slots(self) -> list[Place]:
+    def slots(self) -> list[Address]:
         """The place of each thread. Those of different places take turns in the list."""
 
     @abc.abstractmethod
@@ -192,11 +192,11 @@ class Executor(abc.ABC):
             for result in results:
                 result.release()
 
-    def put(self, value: Any, place: Place) -> Held:
+    def put(self, value: Any, address: Address) -> Held:
         """Hold a value in one place. Unlike a result, it cannot be made again if it is lost."""
         return Held(value)
 
-    def places_of(self, futures: Sequence[Any]) -> list[Place]:
+    def addresses_of(self, futures: Sequence[Any]) -> list[Address]:
         """Where each of these futures has its value. An entry may be None."""
         return [None] * len(futures)
 

@@ -12,7 +12,7 @@ import dask.threaded
 from dask.typing import Key
 
 from daskpca.engine.dask_internals import compute_watched, with_tasks_wrapped
-from daskpca.engine.executors.base import Call, Executor, Graph, Held, Place, called_here
+from daskpca.engine.executors.base import Address, Call, Executor, Graph, Held, called_here
 from daskpca.engine.executors.blas import blas_shared_by
 from daskpca.engine.progress import Progress
 from daskpca.engine.retries import RETRIES, retried
@@ -29,7 +29,7 @@ class Threads(Executor):
         self._threads = threads
         self.can_hold = get is dask.threaded.get or get is dask.get
 
-    def slots(self) -> list[Place]:
+    def slots(self) -> list[Address]:
         return [None] * self._threads
 
     def task_count(self, size: float, threads: int) -> int:

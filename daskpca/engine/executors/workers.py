@@ -21,11 +21,11 @@ from distributed.metrics import context_meter
 from daskpca.engine import dask_internals
 from daskpca.engine.executors import connection
 from daskpca.engine.executors.base import (
+    Address,
     Call,
     Executor,
     Graph,
     Held,
-    Place,
     called_here,
     merging,
     new_name,
@@ -53,7 +53,7 @@ class Workers(Executor):
         self._client = client
         self._held: weakref.WeakSet[Held] = weakref.WeakSet()
 
-    def slots(self) -> list[Place]:
+    def slots(self) -> list[Address]:
         workers = connection.workers(self._client)
         each = ([address] * worker["nthreads"] for address, worker in workers.items())
         in_turns = itertools.chain.from_iterable(itertools.zip_longest(*each))
@@ -88,25 +88,27 @@ class Workers(Executor):
 
     def _one_for_each_worker(self, work: "_Work", graph: Graph, merge: Call) -> list[Future]:
         """The results of the calls, each merged with those of its worker as soon as it is done."""
-        places = [call.place for call in graph.calls.values()]
-        if len(set(places)) == len(places):
+        addresses = [call.address for call in graph.calls.values()]
+        if len(set(addresses)) == len(addresses):
             return list(work.futures.values())
-        sums: dict[Place, Future] = {}
+        sums: dict[Address, Future] = {}
         for batch in work.batches():
             done = [future for future in batch if future.key in graph.calls]
-            for future, place in zip(done, self.places_of(done), strict=True):
-                if place in sums:
-                    future = self._merged(work, merge, sums[place], future, place)
-                sums[place] = future
+            for future, address in zip(done, self.addresses_of(done), strict=True):
+                if address in sums:
+                    future = self._merged(work, merge, sums[address], future, address)
+                sums[address] = future
         return list(sums.values())
 
     def _merged(
-        self, work: "_Work", merge: Call, first: Future, second: Future, place: Place = None
+        self, work: "_Work", merge: Call, first: Future, second: Future, address: Address = None
     ) -> Future:
         call = merging(merge, Held(None, first.key, first), Held(None, second.key, second))
         key = (new_name("merge"), 0)
         # It goes before the tasks that wait, so that summaries do not pile up.
-        (future,) = self._submit(work, Graph({key: call._replace(place=place)}), [key], priority=1)
+        (future,) = self._submit(
+            work, Graph({key: call._replace(address=address)}), [key], priority=1
+        )
         work.drop(first)
         work.drop(second)
         return future
@@ -118,8 +120,8 @@ class Workers(Executor):
             work.wait()
             return self._client.gather(futures)
 
-    def put(self, value: Any, place: Place) -> Held:
-        future = self._scatter(value, workers=place and [place], timeout=_COUNT_SECONDS)
+    def put(self, value: Any, address: Address) -> Held:
+        future = self._scatter(value, workers=address and [address], timeout=_COUNT_SECONDS)
         return self._noted(Held(None, future.key, future))
 
     def send(self, held: Held) -> None:
@@ -143,7 +145,7 @@ class Workers(Executor):
             except OSError as error:
                 raise LostDataError from error
 
-    def places_of(self, futures: Sequence[Any]) -> list[Place]:
+    def addresses_of(self, futures: Sequence[Any]) -> list[Address]:
         known = [future for future in futures if future is not None]
         with connected(self._client):
             holders = self._client.who_has(known) if known else {}
@@ -168,7 +170,7 @@ class Workers(Executor):
         tasks = dask_internals.placed_graph(
             keys,
             {**graph.upstream.tasks, **graph.tasks()},
-            {key: (call.place, call.pinned) for key, call in graph.calls.items() if call.place},
+            {key: (call.address, call.pinned) for key, call in graph.calls.items() if call.address},
             graph.upstream.annotated,
         )
         retries = RETRIES if graph.upstream.computes else 0
@@ -176,7 +178,7 @@ class Workers(Executor):
             tasks, list(keys), sync=False, retries=retries, priority=priority
         )
         work.add(futures)
-        work.pinned_to |= {call.place for call in graph.calls.values() if call.pinned}
+        work.pinned_to |= {call.address for call in graph.calls.values() if call.pinned}
         return futures
 
     @contextlib.contextmanager
@@ -202,7 +204,7 @@ class _Work:
 
     def __init__(self, client: Client, span: str, progress: Progress) -> None:
         self.futures: dict[Key, Future] = {}
-        self.pinned_to: set[Place] = set()
+        self.pinned_to: set[Address] = set()
         self._client, self._span, self._progress = client, span, progress
         self._pending = 0
         self._done: queue.SimpleQueue[Future] = queue.SimpleQueue()

@@ -12,7 +12,7 @@ from daskpca.engine.checksums import NO_CHECKSUM, Checksum
 from daskpca.engine.executors import Inputs
 from daskpca.engine.keeping.store import Allowance, KeptArray, NoRoomError, Store, kept_again
 from daskpca.engine.machine import Room
-from daskpca.engine.reading.assignments import Lines, Tally
+from daskpca.engine.reading.assignments import StripReader, Tally
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import Array
 from daskpca.numerics.tiles import Tile, complete_tiles, require_same, retile, usual_height
@@ -154,7 +154,7 @@ class Unkept(NamedTuple):
     was_read: bool
 
 
-class Form(NamedTuple):
+class TileForm(NamedTuple):
     """How strips become the lines that are kept."""
 
     by_feature: bool
@@ -182,7 +182,7 @@ class Form(NamedTuple):
 
 
 def bundle_of(
-    form: Form, allowance: Allowance, least_room: float, lines: Lines, inputs: Inputs
+    form: TileForm, allowance: Allowance, least_room: float, lines: StripReader, inputs: Inputs
 ) -> Bundle | Unkept:
     """Read some strips and keep them in the direction in which they come."""
     store, tally = Store.of(allowance), Tally()

@@ -10,14 +10,30 @@ from typing import Any, NamedTuple
 
 from daskpca.engine.checksums import NO_CHECKSUM, Checksum, sum_of
 from daskpca.engine.executors import Executor, Graph, Held, Inputs, stop_if_cancelled
-from daskpca.engine.keeping.bundles import Bundle, Change, Form, Receipt, Unkept, bundle_of, changed
-from daskpca.engine.keeping.exchange import Cutting, Exchange, Target
+from daskpca.engine.keeping.bundles import (
+    Bundle,
+    Change,
+    Receipt,
+    TileForm,
+    Unkept,
+    bundle_of,
+    changed,
+)
+from daskpca.engine.keeping.exchange import Exchange, Target, TileLayout
 from daskpca.engine.keeping.store import Allowance, NoRoomError
 from daskpca.engine.machine import Machine, Room
 from daskpca.engine.pass_log import PassLog
 from daskpca.engine.progress import Progress
-from daskpca.engine.reading.assignments import Hand, Lines, Read, Strip, Strips, deal, in_relay
-from daskpca.engine.reading.strips import Chunked, Sweep
+from daskpca.engine.reading.assignments import (
+    Assignment,
+    ReadResult,
+    Strip,
+    StripReader,
+    Strips,
+    assign,
+    in_relay,
+)
+from daskpca.engine.reading.strips import ReadOptions, StripBuilder
 from daskpca.errors import InputChangedError, LostDataError
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import is_sparse
@@ -46,12 +62,12 @@ class Keeping(NamedTuple):
     """Whether each checksum comes with its witness, for a checkpoint."""
 
 
-class _Part(NamedTuple):
+class _Entry(NamedTuple):
     """Some of the matrix: a bundle, or else the strips of the source that there was no room for."""
 
     bundle: Held | None
     receipt: Receipt | None
-    hand: Hand | None = None
+    assignment: Assignment | None = None
 
 
 Choice = Callable[[int, tuple[int, int]], bool]
@@ -63,7 +79,7 @@ class Kept:
 
     def __init__(
         self,
-        source: Chunked,
+        source: StripBuilder,
         how: Keeping,
         machine: Machine,
         executor: Executor,
@@ -78,94 +94,96 @@ class Kept:
         self._executor, self._progress, self._log = executor, progress, log
         self.checksum = NO_CHECKSUM
         """Of the chunks of the source that were kept."""
-        self._parts: list[_Part] = []
+        self._entries: list[_Entry] = []
         self._of_source = Strips([], 0)
         self._cannot_turn = False
 
     @property
     def is_whole(self) -> bool:
-        return bool(self._parts) and all(part.bundle for part in self._parts)
+        return bool(self._entries) and all(entry.bundle for entry in self._entries)
 
     @property
     def used(self) -> Room:
-        return sum((part.receipt.room for part in self._parts if part.receipt), Room())
+        return sum((entry.receipt.room for entry in self._entries if entry.receipt), Room())
 
     @property
     def n_tiles(self) -> int:
-        return sum(len(part.receipt.extents) for part in self._parts if part.receipt)
+        return sum(len(entry.receipt.extents) for entry in self._entries if entry.receipt)
 
     @property
     def can_change(self) -> bool:
         """Whether all tiles are kept, dense and complete, and in the type of the results."""
         matrix = self._source.matrix
-        types = set().union(*(part.receipt.types for part in self._parts if part.receipt))
+        types = set().union(*(entry.receipt.types for entry in self._entries if entry.receipt))
         is_dense = not any(is_sparse(source.meta) for source in matrix.sources)
         return self.is_whole and self._how.complete and is_dense and types == {matrix.dtype}
 
     def serves(self, by_feature: bool) -> bool:
         """Whether a pass in this direction would find any of its tiles here."""
-        return by_feature == self.by_feature and any(part.bundle for part in self._parts)
+        return by_feature == self.by_feature and any(entry.bundle for entry in self._entries)
 
     def fill(self) -> None:
         """Read the source, and keep as much of it as there is room for."""
         self.release()
         how = self._how
-        strips = self._source.strips(Sweep(how.read_by_feature, how.verify, witness=how.witness))
+        strips = self._source.strips(
+            ReadOptions(how.read_by_feature, how.verify, witness=how.witness)
+        )
         if how.read_by_feature == self.by_feature:
-            self._parts, was_read = self._along(strips)
+            self._entries, was_read = self._keep_as_read(strips)
         else:
-            self._parts, was_read = self._across(strips, how.room, "reading"), True
+            self._entries, was_read = self._keep_by_exchange(strips, how.room, "reading"), True
         if was_read and not self._source.matrix.is_kept:
             self._log.reads += 1
-        self.checksum = sum_of(part.receipt.checksum for part in self._parts if part.receipt)
+        self.checksum = sum_of(entry.receipt.checksum for entry in self._entries if entry.receipt)
         if self.is_whole:
             if self._first_checksum not in (None, self.checksum):
                 raise InputChangedError
             self._first_checksum = self.checksum
 
-    def face(self, by_feature: bool) -> None:
+    def turn(self, by_feature: bool) -> None:
         """Lay the tiles out in this direction, if there is room for both at once."""
         if by_feature == self.by_feature or not self.is_whole or self._cannot_turn:
             return
         strips, room = self.strips(), self._how.room.without(self.used)
         self.by_feature = not self.by_feature
-        parts = []
+        entries = []
         try:
-            parts = self._across(strips, room, "turning")
+            entries = self._keep_by_exchange(strips, room, "turning")
         finally:
-            if not parts:
+            if not entries:
                 self.by_feature = not self.by_feature
-        self._cannot_turn = not parts
-        if parts:
+        self._cannot_turn = not entries
+        if entries:
             self.release()
-            self._parts = parts
+            self._entries = entries
 
     def restore(self, error: LostDataError) -> None:
         """After a loss, read the source again unless Dask can make every bundle anew."""
-        bundles = [part.bundle for part in self._parts if part.bundle]
+        bundles = [entry.bundle for entry in self._entries if entry.bundle]
         if isinstance(error, SpoiltDataError) or any(map(self._executor.is_lost, bundles)):
             self.fill()
 
     def release(self) -> None:
-        for part in self._parts:
-            if part.bundle:
-                part.bundle.release()
-        self._parts = []
+        for entry in self._entries:
+            if entry.bundle:
+                entry.bundle.release()
+        self._entries = []
 
     def apply(self, change: Change) -> list:
         """Change every tile in place, and return the notes."""
         self.change = Held(change)
         function = functools.partial(_change_all, self.change, self.by_feature)
-        bundles, bar = [part.bundle for part in self._parts], self._progress("preparing", 0)
+        bundles, bar = [entry.bundle for entry in self._entries], self._progress("preparing", 0)
         notes = of_each(self._executor, bundles, function, bar, self.change)
         return list(itertools.chain.from_iterable(notes))
 
     def strips(self, choice: Choice | None = None) -> Strips:
         """A strip for each bundle with a tile that is wanted, and for what was not kept."""
         strips, numbers = [], itertools.count()
-        for bundle, receipt, hand in self._parts:
+        for bundle, receipt, assignment in self._entries:
             if bundle is None or receipt is None:
-                strips += self._changed(hand.strips if hand else [])
+                strips += self._changed(assignment.strips if assignment else [])
                 continue
             extents = enumerate(receipt.extents)
             wanted = [i for i, extent in extents if not choice or choice(next(numbers), extent)]
@@ -188,29 +206,29 @@ class Kept:
         if (change := self.change) is None:
             return list(strips)
         return [
-            Strip(_Changed(read, self._form, change), (*needs, change), future, wants)
-            for read, needs, future, wants in strips
+            Strip(_Changed(read, self._form, change), (*needs, change), future, fetches)
+            for read, needs, future, fetches in strips
         ]
 
     @property
-    def _form(self) -> Form:
+    def _form(self) -> TileForm:
         """Of tiles that are kept as they come. They are tall enough that no pass joins them."""
         matrix = self._source.matrix
         length = matrix.nominal_n if self.by_feature else matrix.p
         size = max(thresholds.strip_bytes, cached_height(length) * length * matrix.itemsize)
-        return Form(self.by_feature, self._how.complete, size)
+        return TileForm(self.by_feature, self._how.complete, size)
 
-    def _along(self, strips: Strips) -> tuple[list[_Part], bool]:
+    def _keep_as_read(self, strips: Strips) -> tuple[list[_Entry], bool]:
         """The parts, and whether that took a read which no later pass saves."""
         slots = self._executor.slots()
-        hands = deal(strips, self._executor, slots, self._bundle_bytes(len(slots)))
+        assignments = assign(strips, self._executor, slots, self._bundle_bytes(len(slots)))
         form = self._form
         allowance, calls = self._allowance(self._how.room), []
-        for hand in in_relay(hands, self._executor):
+        for assignment in in_relay(assignments, self._executor):
             # A masked strip may be far smaller. What Dask has made already is worth a try anyway.
-            size = len(hand.strips) * strips.strip_bytes
+            size = len(assignment.strips) * strips.strip_bytes
             least = 0 if strips.upstream.computes else size / 2
-            calls.append(hand.call(bundle_of, form, allowance, least))
+            calls.append(assignment.call(bundle_of, form, allowance, least))
         graph = Graph.of("keep", calls, strips.upstream)
         with self._progress("reading", len(strips.strips)) as progress:
             bundles = self._executor.hold(graph, list(graph.calls), progress)
@@ -218,33 +236,35 @@ class Kept:
         self._of_source = strips._replace(strips=[])
         receipts = self._receipts(bundles)
         unkept = [receipt for receipt in receipts if isinstance(receipt, Unkept)]
-        parts = [
-            _Part(None, None, hand) if isinstance(receipt, Unkept) else _Part(bundle, receipt)
-            for bundle, receipt, hand in zip(bundles, receipts, hands, strict=True)
+        entries = [
+            _Entry(None, None, assignment)
+            if isinstance(receipt, Unkept)
+            else _Entry(bundle, receipt)
+            for bundle, receipt, assignment in zip(bundles, receipts, assignments, strict=True)
         ]
-        return parts, not unkept or any(one.was_read for one in unkept)
+        return entries, not unkept or any(one.was_read for one in unkept)
 
-    def _across(self, strips: Strips, room: Room, label: str) -> list[_Part]:
+    def _keep_by_exchange(self, strips: Strips, room: Room, label: str) -> list[_Entry]:
         """The parts after an exchange; none if there is no room for all of them."""
         matrix, executor = self._source.matrix, self._executor
         slots = executor.slots()
-        places = list(dict.fromkeys(slots))
+        addresses = list(dict.fromkeys(slots))
         n_lines = matrix.nominal_n if self.by_feature else matrix.p
-        cutting = Cutting(n_lines, tuple(map(places.index, slots)))
+        layout = TileLayout(n_lines, tuple(map(addresses.index, slots)))
         allowance, block = self._allowance(room), self._machine.block_bytes(matrix.nbytes / n_lines)
-        form = Form(not self.by_feature, self._how.complete, block)
+        form = TileForm(not self.by_feature, self._how.complete, block)
         # Parcels leave only when their task ends. Without any, a task may be as long as it likes.
-        hands = deal(strips, executor, slots, block if len(places) > 1 else 4 * block)
-        count = math.ceil(matrix.nbytes / self._bundle_bytes(len(slots)) / len(places))
+        assignments = assign(strips, executor, slots, block if len(addresses) > 1 else 4 * block)
+        count = math.ceil(matrix.nbytes / self._bundle_bytes(len(slots)) / len(addresses))
 
         targets = {}
         try:
-            for owner, place in enumerate(places):
-                targets[place] = executor.put(
-                    Target(cutting, owner, allowance, form.by_feature), place
+            for owner, address in enumerate(addresses):
+                targets[address] = executor.put(
+                    Target(layout, owner, allowance, form.by_feature), address
                 )
-            hands = in_relay(hands, executor, are_pinned=True)
-            graph, keys = Exchange(form, targets).graph(hands, slots, strips.upstream, count)
+            assignments = in_relay(assignments, executor, are_pinned=True)
+            graph, keys = Exchange(form, targets).graph(assignments, slots, strips.upstream, count)
             with self._progress(label, len(strips.strips)) as progress:
                 bundles = executor.hold(graph, keys, progress)
         except NoRoomError:
@@ -252,7 +272,7 @@ class Kept:
         finally:
             for target in targets.values():
                 target.release()
-        return list(map(_Part, bundles, self._receipts(bundles)))
+        return list(map(_Entry, bundles, self._receipts(bundles)))
 
     def _allowance(self, room: Room) -> Allowance:
         size = self._source.matrix.nbytes
@@ -282,9 +302,11 @@ def of_each(
         )
         for number, bundle in enumerate(bundles)
     ]
-    hands = deal(Strips(strips, 0, at_hand=True), executor, executor.slots())
+    assignments = assign(Strips(strips, 0, at_hand=True), executor, executor.slots())
     with bar:
-        found = executor.map(Graph.of(bar.label, [hand.call(_all_of) for hand in hands]), bar)
+        found = executor.map(
+            Graph.of(bar.label, [assignment.call(_all_of) for assignment in assignments]), bar
+        )
     numbered = itertools.chain.from_iterable(found)
     return [result for _, result in sorted(numbered, key=operator.itemgetter(0))]
 
@@ -293,7 +315,7 @@ def _applied(function: Callable, number: int, bundle: Held, inputs: Inputs) -> I
     yield number, function(bundle.of(inputs), inputs)
 
 
-def _all_of(lines: Lines, inputs: Inputs) -> list:
+def _all_of(lines: StripReader, inputs: Inputs) -> list:
     with buffers.reusing():
         return list(lines.results(inputs))
 
@@ -333,7 +355,7 @@ class _FromBundle:
     change: Held | None
     by_feature: bool
 
-    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+    def __call__(self, inputs: Inputs) -> Iterator[ReadResult]:
         bundle = _whole(self.bundle.of(inputs))
         if bundle.checksum.total != self.checksum:  # Dask made it again, from other values
             raise InputChangedError
@@ -343,24 +365,24 @@ class _FromBundle:
             tile = bundle.tiles[number]
             if self.change:
                 tile.change(self.change.of(inputs), self.by_feature)
-            yield Read(tile.read(), NO_CHECKSUM, n_lines)
+            yield ReadResult(tile.read(), NO_CHECKSUM, n_lines)
             n_lines = 0
         if n_lines:
-            yield Read(None, NO_CHECKSUM, n_lines)
+            yield ReadResult(None, NO_CHECKSUM, n_lines)
 
 
 @dataclass(frozen=True)
 class _Changed:
     """Reads a strip of the source, and applies the change that kept tiles have had."""
 
-    read: Callable[[Inputs], Iterator[Read]]
-    form: Form
+    read: Callable[[Inputs], Iterator[ReadResult]]
+    form: TileForm
     change: Held
 
-    def __call__(self, inputs: Inputs) -> Iterator[Read]:
+    def __call__(self, inputs: Inputs) -> Iterator[ReadResult]:
         for lines, checksum, n_lines in self.read(inputs):
-            yield Read(None, checksum, n_lines)
+            yield ReadResult(None, checksum, n_lines)
             for tile in self.form.tiles([lines] if lines else []):
-                yield Read(
+                yield ReadResult(
                     changed(tile, self.change.of(inputs), self.form.by_feature)[0], NO_CHECKSUM, 0
                 )

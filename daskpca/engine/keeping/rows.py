@@ -15,9 +15,9 @@ from daskpca.engine.keeping.store import Allowance, KeptArray, Store
 from daskpca.engine.matrix import Matrix
 from daskpca.engine.progress import Progress
 from daskpca.engine.reader import Reader
-from daskpca.engine.reading.assignments import Lines, Tally, deal
-from daskpca.engine.reading.chunk_positions import Span
-from daskpca.engine.reading.strips import Sweep
+from daskpca.engine.reading.assignments import StripReader, Tally, assign
+from daskpca.engine.reading.chunk_positions import ChunkPosition
+from daskpca.engine.reading.strips import ReadOptions
 from daskpca.engine.row_maps import RowFunction
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import Array, to_host
@@ -79,13 +79,15 @@ class RowSumsFold(Fold[tuple]):
 def _by_rows(reader: Reader, function: RowFunction) -> da.Array:
     matrix, machine = reader.matrix, reader.machine
     executor = machine.executor()  # its own, as the result outlives the reader
-    strips, held = reader.strips(Sweep(verify=reader.log.verify)), Held(function)
+    strips, held = reader.strips(ReadOptions(verify=reader.log.verify)), Held(function)
     size = matrix.nominal_n * function.width * function.dtype.itemsize
     allowance = Allowance.of(machine.modest_room(share=1 / 4), size, machine)
     most_bytes = machine.movable_bytes * matrix.nbytes / size
-    hands = deal(strips, executor, executor.slots(), most_bytes)
+    assignments = assign(strips, executor, executor.slots(), most_bytes)
     graph = Graph.of(
-        "project", [hand.call(_kept_rows, held, allowance) for hand in hands], strips.upstream
+        "project",
+        [assignment.call(_kept_rows, held, allowance) for assignment in assignments],
+        strips.upstream,
     )
     try:
         with reader.bar("projecting", len(strips.strips)) as bar:
@@ -99,7 +101,7 @@ def _by_rows(reader: Reader, function: RowFunction) -> da.Array:
     return _lazy_rows(matrix, function, bundles, extents)
 
 
-def _kept_rows(held: Held, allowance: Allowance, lines: Lines, inputs: Inputs) -> Bundle:
+def _kept_rows(held: Held, allowance: Allowance, lines: StripReader, inputs: Inputs) -> Bundle:
     function, store = held.of(inputs), Store.of(allowance)
     columns, tiles = np.arange(function.width), []
     with buffers.reusing():
@@ -125,23 +127,23 @@ def _lazy_rows(
     ]
     lowest, highest = np.array([pair for own in extents for pair in own]).reshape(-1, 2).T
     name, calls = new_name("scores"), dict[Any, Call]()
-    for span in matrix.row_spans:
-        first, last = span.ends
+    for position in matrix.row_chunks:
+        first, last = position.ends
         near = [tiles[i] for i in np.flatnonzero((highest >= first) & (lowest <= last))]
-        gather = functools.partial(_gathered, span, function.width, function.dtype, near)
-        calls[name, *span.index, 0] = Call(gather, tuple({bundle: None for bundle, _ in near}))
+        gather = functools.partial(_gathered, position, function.width, function.dtype, near)
+        calls[name, *position.index, 0] = Call(gather, tuple({bundle: None for bundle, _ in near}))
     meta = np.empty((0,) * (matrix.sample_ndim + 1), function.dtype)
     return da.Array(Graph(calls).tasks(), name, _chunks(matrix, function.width), meta=meta)
 
 
 def _gathered(
-    span: Span, width: int, dtype: Any, tiles: list[tuple[Held, int]], inputs: Inputs
+    position: ChunkPosition, width: int, dtype: Any, tiles: list[tuple[Held, int]], inputs: Inputs
 ) -> np.ndarray:
-    out = np.full((math.prod(span.extent), width), np.nan, dtype)
-    rows = span.positions()
+    out = np.full((math.prod(position.extent), width), np.nan, dtype)
+    rows = position.line_numbers()
     for bundle, number in tiles if len(rows) else ():
         tile = bundle.of(inputs).tiles[number].read()
         places = np.searchsorted(rows, tile.rows).clip(max=len(rows) - 1)
         found = rows[places] == tile.rows
         out[places[found]] = tile.values[found]
-    return out.reshape(*span.extent, width)
+    return out.reshape(*position.extent, width)

@@ -12,7 +12,7 @@ from dask.typing import Key
 
 from daskpca.engine import dask_internals
 from daskpca.engine.checksums import NO_CHECKSUM, Checksum
-from daskpca.engine.executors import Call, Executor, Held, Inputs, Place, Upstream
+from daskpca.engine.executors import Address, Call, Executor, Held, Inputs, Upstream
 from daskpca.engine.executors.threads import step_done
 from daskpca.engine.fetching.lookahead import Fetching, Lookahead, Relay, served
 from daskpca.engine.fetching.requests import Request
@@ -22,7 +22,7 @@ from daskpca.thresholds import thresholds
 _FEW_TASKS = 32
 
 
-class Read(NamedTuple):
+class ReadResult(NamedTuple):
     """Some whole lines of the matrix."""
 
     lines: Tile | None
@@ -32,7 +32,7 @@ class Read(NamedTuple):
     """With those that were left out for having no data."""
 
 
-class Wants(NamedTuple):
+class Fetches(NamedTuple):
     """What a strip asks of a network."""
 
     requests: Callable[[], Iterable[Request]]
@@ -42,11 +42,11 @@ class Wants(NamedTuple):
 class Strip(NamedTuple):
     """How a task gets some whole lines: all at once, or batch by batch if they are many."""
 
-    read: Callable[[Inputs], Iterator[Read]]
+    read: Callable[[Inputs], Iterator[ReadResult]]
     needs: tuple[Key | Held, ...] = ()
     future: Any = None
     """That of the value which it is made from, if it is on a worker already."""
-    wants: Wants | None = None
+    fetches: Fetches | None = None
 
 
 class Strips(NamedTuple):
@@ -80,7 +80,7 @@ class Strips(NamedTuple):
         )
 
 
-class Leg(NamedTuple):
+class RelayTurn(NamedTuple):
     """A task's place in a ``Relay``."""
 
     relay: Held
@@ -89,38 +89,38 @@ class Leg(NamedTuple):
     """How many of the relay's tasks run at once."""
 
 
-class Hand(NamedTuple):
+class Assignment(NamedTuple):
     """The strips that one task is dealt, and where it should run."""
 
     strips: Sequence[Strip]
-    place: Place
-    leg: Leg | None = None
+    address: Address
+    leg: RelayTurn | None = None
 
     @property
-    def wants(self) -> list[Wants]:
-        return [strip.wants for strip in self.strips if strip.wants]
+    def fetches(self) -> list[Fetches]:
+        return [strip.fetches for strip in self.strips if strip.fetches]
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Call:
         """The call of ``function(*arguments, lines, inputs)``. It needs each held argument."""
-        lines = Lines([strip.read for strip in self.strips], self.wants, self.leg)
+        lines = StripReader([strip.read for strip in self.strips], self.fetches, self.leg)
         held = [argument for argument in arguments if isinstance(argument, Held)]
         if self.leg:
             held.append(self.leg.relay)
         needs = dict.fromkeys([*held, *(need for strip in self.strips for need in strip.needs)])
-        return Call(functools.partial(function, *arguments, lines), tuple(needs), self.place)
+        return Call(functools.partial(function, *arguments, lines), tuple(needs), self.address)
 
 
-class Lines:
+class StripReader:
     """Reads some strips inside a task, while their bytes are fetched ahead."""
 
     def __init__(
         self,
-        reads: list[Callable[[Inputs], Iterator[Read]]],
-        wants: Sequence[Wants] = (),
-        leg: Leg | None = None,
+        reads: list[Callable[[Inputs], Iterator[ReadResult]]],
+        fetches: Sequence[Fetches] = (),
+        leg: RelayTurn | None = None,
     ) -> None:
         self._reads = reads
-        self._wants = wants
+        self._wants = fetches
         self._leg = leg
 
     def tiles(self, inputs: Inputs, tally: "Tally") -> Iterator[Tile]:
@@ -147,8 +147,8 @@ class Lines:
             yield from read(inputs)
 
 
-def _requests(wants: Sequence[Wants]) -> Iterator[Request]:
-    for one in wants:
+def _requests(fetches: Sequence[Fetches]) -> Iterator[Request]:
+    for one in fetches:
         yield from one.requests()
 
 
@@ -159,49 +159,53 @@ class Tally:
     n_lines = 0
 
 
-def deal(
-    strips: Strips, executor: Executor, slots: list[Place], most_bytes: float = math.inf
-) -> list[Hand]:
+def assign(
+    strips: Strips, executor: Executor, slots: list[Address], most_bytes: float = math.inf
+) -> list[Assignment]:
     """Deal strips to as few tasks as keep all threads busy, with at most so many bytes for each.
 
     A strip that lies on a worker goes to a task there.
     """
-    by_place = defaultdict(list)
-    places = executor.places_of([strip.future for strip in strips.strips])
-    for strip, place in zip(strips.strips, places, strict=True):
-        by_place[place].append(strip)
+    by_address = defaultdict(list)
+    addresses = executor.addresses_of([strip.future for strip in strips.strips])
+    for strip, address in zip(strips.strips, addresses, strict=True):
+        by_address[address].append(strip)
 
-    hands: list[Hand] = []
-    for place, own in by_place.items():
-        threads: list[Place] = [place] * max(slots.count(place), 1) if place else slots
+    assignments: list[Assignment] = []
+    for address, own in by_address.items():
+        threads: list[Address] = [address] * max(slots.count(address), 1) if address else slots
         count = _task_count(strips, len(own), most_bytes)
-        if place is None:
+        if address is None:
             count = max(count, executor.task_count(len(own) * strips.strip_bytes, len(threads)))
         count = min(len(threads) * math.ceil(count / len(threads)), len(own))
-        if place is None and strips.most_waiting < math.inf:
+        if address is None and strips.most_waiting < math.inf:
             threads = [None]  # Dask knows best where their chunks will be
         # Kept strips lie in memory first and then on disk, so each task takes some of both.
         groups = [own[i::count] for i in range(count)] if strips.at_hand else _runs(own, count)
-        hands += map(Hand, groups, itertools.cycle(threads))
-    return hands
+        assignments += map(Assignment, groups, itertools.cycle(threads))
+    return assignments
 
 
-def in_relay(hands: list[Hand], executor: Executor, are_pinned: bool = False) -> list[Hand]:
+def in_relay(
+    assignments: list[Assignment], executor: Executor, are_pinned: bool = False
+) -> list[Assignment]:
     """Let each task start the first requests of the next in its place, which then need not wait.
 
     That is in vain where Dask may run the next one on another worker.
     """
-    how = next((one.how for hand in hands for one in hand.wants), None)
+    how = next((one.how for assignment in assignments for one in assignment.fetches), None)
     if how is None or (executor.may_lose and not are_pinned):
-        return hands
-    slots, linked = executor.slots(), list(hands)
-    for place in {hand.place for hand in hands}:
-        own = [number for number, hand in enumerate(hands) if hand.place == place]
-        plans = [functools.partial(_requests, hands[number].wants) for number in own]
-        threads = max(slots.count(place), 1)
-        relay = executor.put(Relay(plans, how, threads), place)
+        return assignments
+    slots, linked = executor.slots(), list(assignments)
+    for address in {assignment.address for assignment in assignments}:
+        own = [
+            number for number, assignment in enumerate(assignments) if assignment.address == address
+        ]
+        plans = [functools.partial(_requests, assignments[number].fetches) for number in own]
+        threads = max(slots.count(address), 1)
+        relay = executor.put(Relay(plans, how, threads), address)
         for turn, number in enumerate(own):
-            linked[number] = hands[number]._replace(leg=Leg(relay, turn, threads))
+            linked[number] = assignments[number]._replace(leg=RelayTurn(relay, turn, threads))
     return linked
 
 

@@ -17,7 +17,7 @@ _OWN_TASKS = 32
 _REDUCED_TASKS = 9  # a task that so many go into, and that several use, is a reduction
 
 
-class Recipe(NamedTuple):
+class ChunkTasks(NamedTuple):
     """How a task gets one chunk."""
 
     key: Key
@@ -56,7 +56,7 @@ class ChunkGraph:
         shared = {key for recipe in self._recipes.values() for key in recipe.shared}
         self.shares_work = any(is_computed(self.tasks, key) for key in shared)
 
-    def recipe(self, part: int, index: tuple[int, ...]) -> Recipe:
+    def recipe(self, part: int, index: tuple[int, ...]) -> ChunkTasks:
         return self._recipes[self._names[part], *index]
 
     def waits_for_itself(self) -> bool:
@@ -79,7 +79,7 @@ class ChunkGraph:
 
     def _leave_whole(self, keys: list[Key]) -> None:
         self.tasks = {k: v for a in self._matrix.arrays for k, v in a.__dask_graph__().items()}
-        self._recipes, self.independent = {key: Recipe(key, {}, (key,)) for key in keys}, False
+        self._recipes, self.independent = {key: ChunkTasks(key, {}, (key,)) for key in keys}, False
 
     def _take_apart(self, keys: list[Key]) -> None:
         self.tasks = dask_internals.optimised(self._matrix.arrays, keys)
@@ -88,7 +88,7 @@ class ChunkGraph:
         self._recipes = {key: self._recipe(key) for key in keys}
         self.independent = self._chunks_are_independent()
 
-    def _recipe(self, chunk: Key) -> Recipe:
+    def _recipe(self, chunk: Key) -> ChunkTasks:
         """Tasks that only rearrange shared values stay Dask's: a shuffle must place its own."""
         tasks, own = self.tasks, {}
         tree = reachable(
@@ -102,7 +102,7 @@ class ChunkGraph:
         inputs = {chunk}.union(*(dependencies(tasks, key) for key in own)) - own.keys()
         own |= {key: tasks[key] for key in self._private(inputs) if not is_computed(tasks, key)}
         shared = tuple(inputs - own.keys())
-        return Recipe(chunk, own, shared, self._origin(own, shared))
+        return ChunkTasks(chunk, own, shared, self._origin(own, shared))
 
     def _origin(self, own: Tasks, shared: tuple[Key, ...]) -> Key | None:
         """Of the persisted values that a chunk needs, the one that fewest others need."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskpca.engine.checksums import NO_CHECKSUM, Checksum
 from daskpca.engine.executors import Call, Graph, Held, Inputs, Upstream
-from daskpca.engine.reading.assignments import Hand, Lines, Tally
+from daskpca.engine.reading.assignments import Assignment, StripReader, Tally
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import densify, to_host
 from daskpca.numerics.fold import Fold, Stage
@@ -53,11 +53,13 @@ class Partial(NamedTuple):
     copied: tuple[Tile, ...] = ()
 
 
-def pass_graph(work: Held, previous: Held | None, hands: list[Hand], upstream: Upstream) -> Graph:
+def pass_graph(
+    work: Held, previous: Held | None, assignments: list[Assignment], upstream: Upstream
+) -> Graph:
     """A call for each hand of strips. The first goes on from the ``previous`` summary."""
     calls = []
-    for number, hand in enumerate(hands):
-        call = hand.call(_summarise, work, previous if number == 0 else None)
+    for number, assignment in enumerate(assignments):
+        call = assignment.call(_summarise, work, previous if number == 0 else None)
         calls.append(call._replace(needs=(*call.needs, *work.value.held)))
     return Graph.of(work.value.fold.name, calls, upstream)
 
@@ -72,7 +74,7 @@ def _merger(held: Held, inputs: Inputs) -> Callable[[Partial, Partial], Partial]
     return functools.partial(merge, held.of(inputs)._replace(stages=()).with_values(inputs))
 
 
-def _summarise(held: Held, previous: Held | None, lines: Lines, inputs: Inputs) -> Partial:
+def _summarise(held: Held, previous: Held | None, lines: StripReader, inputs: Inputs) -> Partial:
     work, tally = held.of(inputs).with_values(inputs), Tally()
     with buffers.reusing():
         return summarise(work, previous and previous.of(inputs), lines.tiles(inputs, tally), tally)

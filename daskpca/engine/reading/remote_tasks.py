@@ -11,8 +11,8 @@ import numpy as np
 
 from daskpca.engine.machine import Machine
 from daskpca.engine.matrix import Matrix
-from daskpca.engine.reading.assignments import Hand, Lines, Tally
-from daskpca.engine.reading.strips import Chunked
+from daskpca.engine.reading.assignments import Assignment, StripReader, Tally
+from daskpca.engine.reading.strips import StripBuilder
 from daskpca.engine.sources import DaskSource
 from daskpca.numerics import buffers
 from daskpca.numerics.tiles import Tile
@@ -23,7 +23,7 @@ def suits(matrix: Matrix, machine: Machine) -> bool:
     """Whether daskpca fetches all of the matrix by itself, and its strips of rows fit in memory."""
     if matrix.stream or any(isinstance(source, DaskSource) for source in matrix.sources):
         return False
-    return matrix.is_remote and matrix.cuts(False, machine.strip_limit) == 1
+    return matrix.is_remote and matrix.n_slices(False, machine.strip_limit) == 1
 
 
 def map_strips(
@@ -39,7 +39,7 @@ def map_strips(
     long_rows[axis] = tuple(sum(rows[axis][run.start : run.stop]) for run in runs)
 
     ahead = machine.ahead_bytes(matrix.decoded_bytes)
-    source = Chunked(dataclasses.replace(matrix), 1, ahead)  # without what it has cached
+    source = StripBuilder(dataclasses.replace(matrix), 1, ahead)  # without what it has cached
     shared = machine.share(_Runs(source, axis, runs, function))
     meta = np.empty((0,) * (len(rows) + 1), dtype)
     chunks = (*long_rows, (width,))
@@ -58,7 +58,7 @@ def _task_count(matrix: Matrix, machine: Machine, n_chunks: int) -> int:
 class _Runs:
     """All that the tasks share. Each takes a run of the chunks along one axis."""
 
-    source: Chunked
+    source: StripBuilder
     axis: int
     runs: list[range]
     function: Callable[[Tile], np.ndarray]
@@ -72,10 +72,13 @@ def _of_run(shared: _Runs, block_id: tuple[int, ...]) -> np.ndarray:
     grid = [len(lengths) for lengths in matrix.chunks[0][: matrix.sample_ndim]]
     index: list[Any] = list(block_id[:-1])
     index[axis] = np.array(shared.runs[block_id[axis]])
-    spans = [matrix.row_spans[number] for number in np.ravel_multi_index(index, grid)]
-    hand = Hand(shared.source.of_rows(spans), None)
-    lines = Lines([strip.read for strip in hand.strips], hand.wants)
+    chunk_positions = [matrix.row_chunks[number] for number in np.ravel_multi_index(index, grid)]
+    assignment = Assignment(shared.source.of_rows(chunk_positions), None)
+    lines = StripReader([strip.read for strip in assignment.strips], assignment.fetches)
     with buffers.reusing():
         results = list(map(shared.function, lines.tiles({}, Tally())))
-    blocks = [own.reshape(*span.extent, -1) for own, span in zip(results, spans, strict=True)]
+    blocks = [
+        own.reshape(*position.extent, -1)
+        for own, position in zip(results, chunk_positions, strict=True)
+    ]
     return np.concatenate(blocks, axis)

@@ -18,9 +18,9 @@ from daskpca.engine.executors.base import new_name
 from daskpca.engine.fetching.lookahead import Fetching
 from daskpca.engine.fetching.requests import Request
 from daskpca.engine.matrix import Matrix
-from daskpca.engine.reading.assignments import Read, Strip, Strips, Wants
+from daskpca.engine.reading.assignments import Fetches, ReadResult, Strip, Strips
 from daskpca.engine.reading.chunk_graphs import ChunkGraph
-from daskpca.engine.reading.chunk_positions import Span, whole_span
+from daskpca.engine.reading.chunk_positions import ChunkPosition, whole_length
 from daskpca.engine.retries import RETRIES, resumed, retried
 from daskpca.engine.sources import DaskSource, Source
 from daskpca.engine.sources.batches import Part, RemotePart
@@ -32,19 +32,19 @@ from daskpca.numerics.tiles import Tile
 from daskpca.thresholds import thresholds
 
 
-class Sweep(NamedTuple):
+class ReadOptions(NamedTuple):
     """Which lines a pass reads: of each strip of rows or columns, slice ``cut`` of ``cuts``."""
 
     by_feature: bool = False
     verify: bool = False
     """Whether to take a checksum of each chunk."""
-    cut: int = 0
-    cuts: int = 1
+    slice_number: int = 0
+    n_slices: int = 1
     witness: bool = False
     """Whether each checksum comes with its witness, for a checkpoint."""
 
 
-class Chunked:
+class StripBuilder:
     """A matrix as strips. The graph of a Dask array is taken apart once, for all passes."""
 
     def __init__(self, matrix: Matrix, threads: int, ahead_bytes: float = 0.0) -> None:
@@ -61,48 +61,50 @@ class Chunked:
     def waits_for_itself(self) -> bool:
         return self._graph is not None and self._graph.waits_for_itself()
 
-    def strips(self, sweep: Sweep) -> Strips:
-        matrix, graph = self.matrix.split(sweep.by_feature, self._threads), self._graph
-        how = Fetching(self._ahead_bytes, sweep.witness)
-        if matrix.stream and not sweep.by_feature:
+    def strips(self, options: ReadOptions) -> Strips:
+        matrix, graph = self.matrix.split(options.by_feature, self._threads), self._graph
+        how = Fetching(self._ahead_bytes, options.witness)
+        if matrix.stream and not options.by_feature:
             streamed = [
-                Strip(_Streamed(part, span, sweep), wants=_wants_of_part(part, how))
-                for part, span in zip(matrix.stream.parts, matrix.row_spans, strict=True)
+                Strip(_Streamed(part, position, options), fetches=_wants_of_part(part, how))
+                for part, position in zip(matrix.stream.parts, matrix.row_chunks, strict=True)
             ]
             return Strips(streamed, matrix.nbytes / len(streamed))
 
-        pieces = _Pieces(matrix, graph, sweep)
-        lines, length = matrix.strip_shape(sweep.by_feature)
-        across = whole_span(length)
-        strips = [_strip(own, across, matrix.dtype, how) for own in pieces.of_each_strip()]
-        size = lines * length * matrix.value_bytes / sweep.cuts
-        chunks_each = matrix.n_strips(not sweep.by_feature)
+        chunks = _ChunkReads(matrix, graph, options)
+        lines, length = matrix.strip_shape(options.by_feature)
+        across = whole_length(length)
+        strips = [_strip(own, across, matrix.dtype, how) for own in chunks.of_each_strip()]
+        size = lines * length * matrix.value_bytes / options.n_slices
+        chunks_each = matrix.n_strips(not options.by_feature)
         if graph is None:
             return Strips(strips, size, chunks_each)
-        upstream = Upstream(pieces.tasks, graph.shares_work, graph.annotated)
+        upstream = Upstream(chunks.tasks, graph.shares_work, graph.annotated)
         return Strips(strips, size, chunks_each, upstream, _most_waiting(graph, strips))
 
-    def of_rows(self, rows: list[Span]) -> list[Strip]:
+    def of_rows(self, rows: list[ChunkPosition]) -> list[Strip]:
         """Some strips of whole rows, of a matrix that has no Dask graph."""
         matrix, how = self.matrix, Fetching(self._ahead_bytes)
-        pieces, across = _Pieces(matrix, None, Sweep()), whole_span(matrix.p)
-        each = ([pieces.piece(row, column) for column in matrix.column_spans] for row in rows)
+        chunks, across = _ChunkReads(matrix, None, ReadOptions()), whole_length(matrix.p)
+        each = ([chunks.chunk(row, column) for column in matrix.column_chunks] for row in rows)
         return [_strip(own, across, matrix.dtype, how) for own in each]
 
     def witnessing(self, chunks: list[tuple[int, int]]) -> Strips:
-        """Strips that each read one of these chunks, and give its witness."""
-        matrix, graph, sweep = self.matrix, self._graph, Sweep(verify=True, witness=True)
+        """Return strips that each read one of these chunks, and give its witness."""
+        matrix, graph = self.matrix, self._graph
+        options = ReadOptions(verify=True, witness=True)
         if matrix.stream:
-            every = self.strips(sweep)
+            every = self.strips(options)
             return every._replace(strips=[every.strips[row] for row, _ in chunks])
-        pieces, strips = _Pieces(matrix, graph, sweep), []
+        reads = _ChunkReads(matrix, graph, options)
         how = Fetching(self._ahead_bytes, with_versions=True)
+        strips = []
         for row, column in chunks:
-            piece = pieces.piece(matrix.row_spans[row], matrix.column_spans[column])
-            strips.append(_strip([piece], piece.across, matrix.dtype, how))
+            read = reads.chunk(matrix.row_chunks[row], matrix.column_chunks[column])
+            strips.append(_strip([read], read.across, matrix.dtype, how))
         if graph is None:
             return Strips(strips, matrix.chunk_bytes)
-        upstream = Upstream(pieces.tasks, graph.shares_work, graph.annotated)
+        upstream = Upstream(reads.tasks, graph.shares_work, graph.annotated)
         return Strips(strips, matrix.chunk_bytes, 1, upstream, _most_waiting(graph, strips))
 
 
@@ -114,60 +116,65 @@ def _most_waiting(graph: ChunkGraph, strips: list[Strip]) -> float:
     return thresholds.task_bytes if is_persisted else math.inf
 
 
-class _Piece(NamedTuple):
+class _ChunkRead(NamedTuple):
     """One chunk's share of a strip."""
 
-    read: Callable[[Inputs], Read]
-    across: Span
+    read: Callable[[Inputs], ReadResult]
+    across: ChunkPosition
     needs: tuple[Key, ...] = ()
     future: Any = None
     remote: tuple[Source, Region] | None = None
     """What it takes from a source that is read over a network."""
 
 
-class _Pieces:
+class _ChunkReads:
     """Makes the piece of each chunk, and any Dask tasks that those need."""
 
-    def __init__(self, matrix: Matrix, graph: ChunkGraph | None, sweep: Sweep) -> None:
-        self._matrix, self._graph, self._sweep = matrix, graph, sweep
+    def __init__(self, matrix: Matrix, graph: ChunkGraph | None, options: ReadOptions) -> None:
+        self._matrix, self._graph, self._sweep = matrix, graph, options
         self.tasks = dict(graph.tasks) if graph else {}
         self._name = new_name("read") if graph else ""
 
-    def of_each_strip(self) -> Iterator[list[_Piece]]:
-        rows, columns = self._matrix.row_spans, self._matrix.column_spans
+    def of_each_strip(self) -> Iterator[list[_ChunkRead]]:
+        rows, columns = self._matrix.row_chunks, self._matrix.column_chunks
         if self._sweep.by_feature:
-            return ([self.piece(row, column) for row in rows] for column in columns)
-        return ([self.piece(row, column) for column in columns] for row in rows)
+            return ([self.chunk(row, column) for row in rows] for column in columns)
+        return ([self.chunk(row, column) for column in columns] for row in rows)
 
-    def piece(self, rows: Span, columns: Span) -> _Piece:
+    def chunk(self, rows: ChunkPosition, columns: ChunkPosition) -> _ChunkRead:
         graph, across = self._graph, rows if self._sweep.by_feature else columns
         if graph is None:
-            source, region = self._matrix.sources[columns.part], rows.slices + columns.slices
+            source, region = (
+                self._matrix.sources[columns.source_number],
+                rows.slices + columns.slices,
+            )
             if len(source.origins) > 1:  # so that a task does not carry all the other files
                 source = source.selected(places_of(region, source.shape))
                 region = tuple(slice(0, size) for size in source.shape)
             load = functools.partial(retried, RETRIES, _region, source, region)
-            read = functools.partial(_cut, load, rows, columns, self._sweep)
-            return _Piece(read, across, remote=(source, region) if source.is_remote else None)
+            read = functools.partial(_read_chunk, load, rows, columns, self._sweep)
+            return _ChunkRead(read, across, remote=(source, region) if source.is_remote else None)
 
-        recipe = graph.recipe(columns.part, rows.index + columns.index)
+        recipe = graph.recipe(columns.source_number, rows.index + columns.index)
         load = functools.partial(retried, graph.retries, recipe.load)
-        read = functools.partial(_cut, load, rows, columns, self._sweep)
+        read = functools.partial(_read_chunk, load, rows, columns, self._sweep)
         if graph.independent:
             future = recipe.origin and dask_internals.future_of(graph.tasks, recipe.origin)
-            return _Piece(read, across, recipe.shared, future)
+            return _ChunkRead(read, across, recipe.shared, future)
 
-        key: Key = (self._name, columns.part, *rows.index, *columns.index)
+        key: Key = (self._name, columns.source_number, *rows.index, *columns.index)
         self.tasks[key] = dask_internals.task_with_inputs(key, read, recipe.shared)
-        return _Piece(functools.partial(_given, key), across, (key,))
+        return _ChunkRead(functools.partial(_given, key), across, (key,))
 
 
-def _strip(pieces: list[_Piece], across: Span, dtype: np.dtype, how: Fetching) -> Strip:
-    needs = tuple(key for piece in pieces for key in piece.needs)
-    reads = tuple((piece.read, piece.across) for piece in pieces)
-    remote = [piece.remote for piece in pieces if piece.remote]
-    wants = Wants(functools.partial(_requests, remote), how) if remote else None
-    return Strip(_Joined(reads, across, dtype), needs, pieces[0].future, wants)
+def _strip(
+    chunks: list[_ChunkRead], across: ChunkPosition, dtype: np.dtype, how: Fetching
+) -> Strip:
+    needs = tuple(key for chunk in chunks for key in chunk.needs)
+    reads = tuple((chunk.read, chunk.across) for chunk in chunks)
+    remote = [chunk.remote for chunk in chunks if chunk.remote]
+    fetches = Fetches(functools.partial(_requests, remote), how) if remote else None
+    return Strip(_Joined(reads, across, dtype), needs, chunks[0].future, fetches)
 
 
 def _requests(regions: list[tuple[Source, Region]]) -> Iterator[Request]:
@@ -175,8 +182,8 @@ def _requests(regions: list[tuple[Source, Region]]) -> Iterator[Request]:
         yield from source.requests(places_of(region, source.shape))
 
 
-def _wants_of_part(part: Part, how: Fetching) -> Wants | None:
-    return Wants(part.requests, how) if isinstance(part, RemotePart) else None
+def _wants_of_part(part: Part, how: Fetching) -> Fetches | None:
+    return Fetches(part.requests, how) if isinstance(part, RemotePart) else None
 
 
 @dataclass(frozen=True)
@@ -184,94 +191,105 @@ class _Streamed:
     """One part of a ``BatchSource``."""
 
     batches: Callable[[], Iterator[np.ndarray]]
-    span: Span
-    sweep: Sweep
+    position: ChunkPosition
+    options: ReadOptions
 
-    def __call__(self, inputs: Inputs) -> Iterator[Read]:
-        top = self.span.slices[0].start if self.span.shape else self.span.offset
+    def __call__(self, inputs: Inputs) -> Iterator[ReadResult]:
+        top = self.position.slices[0].start if self.position.shape else self.position.offset
         total, files = 0, set[FileVersion]()
         batches = resumed(self.batches)
         while True:
             stop_if_cancelled()
-            with _noting(self.sweep) as seen:
+            with _noting(self.options) as seen:
                 batch = next(batches, None)
             files |= seen
             if batch is None:
                 break
             values, rows = as_matrix(batch, batch.shape), np.arange(top, top + len(batch))
             top += len(batch)
-            if self.sweep.verify:
+            if self.options.verify:
                 # A reader may cut its batches anew each time, which a plain sum does not notice.
                 total += int(np.ravel(values, "K").view(np.uint32).sum(dtype=np.uint64))
-            yield Read(Tile(values, rows, np.arange(values.shape[1])), NO_CHECKSUM, len(rows))
-        if self.span.shape and top != self.span.slices[0].stop:
+            yield ReadResult(Tile(values, rows, np.arange(values.shape[1])), NO_CHECKSUM, len(rows))
+        if self.position.shape and top != self.position.slices[0].stop:
             raise InputChangedError
-        witness = Witness((self.span.number, 0), total, True, tuple(files))
-        yield Read(None, Checksum(total, (witness,) if self.sweep.witness else ()), 0)
+        witness = Witness((self.position.number, 0), total, True, tuple(files))
+        yield ReadResult(None, Checksum(total, (witness,) if self.options.witness else ()), 0)
 
 
-def _noting(sweep: Sweep) -> AbstractContextManager[set[FileVersion]]:
-    return noting_versions() if sweep.witness else nullcontext(set())
+def _noting(options: ReadOptions) -> AbstractContextManager[set[FileVersion]]:
+    return noting_versions() if options.witness else nullcontext(set())
 
 
 def _region(source: Source, region: tuple[slice, ...], _inputs: Inputs) -> Array:
     return source[region]
 
 
-def _given(key: Key, inputs: Inputs) -> Read:
+def _given(key: Key, inputs: Inputs) -> ReadResult:
     return inputs[key]
 
 
-def _cut(
-    load: Callable[[Inputs], Array], rows: Span, columns: Span, sweep: Sweep, inputs: Inputs
-) -> Read:
+def _read_chunk(
+    load: Callable[[Inputs], Array],
+    rows: ChunkPosition,
+    columns: ChunkPosition,
+    options: ReadOptions,
+    inputs: Inputs,
+) -> ReadResult:
     stop_if_cancelled()
     try:
-        with _noting(sweep) as files:
+        with _noting(options) as files:
             chunk = load(inputs)
     except Exception as error:
         error.add_note(f"Chunk {rows.index + columns.index} of the input could not be read.")
         raise
-    tile = as_tile(chunk, rows, columns, sweep.by_feature)
+    tile = as_tile(chunk, rows, columns, options.by_feature)
     checksum = NO_CHECKSUM
-    if sweep.verify:
+    if options.verify:
         checksum = Checksum(checksum_of(tile.values, rows.index + columns.index))
-    if sweep.witness:
+    if options.witness:
         place = rows.number, columns.number
         witness = Witness(place, checksum.total, varies(tile.values), tuple(files))
         checksum = Checksum(checksum.total, (witness,))
-    tile = tile.transposed() if sweep.by_feature else tile
-    if sweep.cuts == 1:
-        return Read(tile, checksum, len(tile.rows))
+    tile = tile.transposed() if options.by_feature else tile
+    if options.n_slices == 1:
+        return ReadResult(tile, checksum, len(tile.rows))
     lines = len(tile.rows)
-    tile = tile.take(slice(lines * sweep.cut // sweep.cuts, lines * (sweep.cut + 1) // sweep.cuts))
+    tile = tile.take(
+        slice(
+            lines * options.slice_number // options.n_slices,
+            lines * (options.slice_number + 1) // options.n_slices,
+        )
+    )
     # A view would keep the whole chunk.
-    return Read(tile.with_values(tile.values.copy()), checksum, len(tile.rows))
+    return ReadResult(tile.with_values(tile.values.copy()), checksum, len(tile.rows))
 
 
-def as_tile(chunk: Array, rows: Span, columns: Span, by_feature: bool = False) -> Tile:
+def as_tile(
+    chunk: Array, rows: ChunkPosition, columns: ChunkPosition, by_feature: bool = False
+) -> Tile:
     """A chunk as a tile. It shares the positions across its lines with all other strips."""
     height = math.prod(chunk.shape[: len(rows.index)])
     values = as_matrix(chunk, (height, math.prod(columns.extent)))
     if by_feature:
-        return Tile(values, rows.shared_positions, columns.positions())
-    return Tile(values, rows.positions(height), columns.shared_positions)
+        return Tile(values, rows.shared_line_numbers, columns.line_numbers())
+    return Tile(values, rows.line_numbers(height), columns.shared_line_numbers)
 
 
 @dataclass(frozen=True)
 class _Joined:
     """Reads the chunks of a strip, and puts them side by side."""
 
-    pieces: tuple[tuple[Callable[[Inputs], Read], Span], ...]
-    across: Span
+    chunks: tuple[tuple[Callable[[Inputs], ReadResult], ChunkPosition], ...]
+    across: ChunkPosition
     float_type: np.dtype
 
-    def __call__(self, inputs: Inputs) -> Iterator[Read]:
-        yield self.pieces[0][0](inputs) if len(self.pieces) == 1 else self._joined(inputs)
+    def __call__(self, inputs: Inputs) -> Iterator[ReadResult]:
+        yield self.chunks[0][0](inputs) if len(self.chunks) == 1 else self._joined(inputs)
 
-    def _joined(self, inputs: Inputs) -> Read:
+    def _joined(self, inputs: Inputs) -> ReadResult:
         dense, scattered, checksums = None, [], NO_CHECKSUM
-        for read, span in self.pieces:  # each is put in its place and dropped at once
+        for read, position in self.chunks:  # each is put in its place and dropped at once
             found, checksum, _ = read(inputs)
             assert found is not None
             tile = found
@@ -280,11 +298,13 @@ class _Joined:
                 scattered.append(tile)
                 continue
             dense = self._wide_enough(dense, tile.values)
-            part = dense[:, span.offset : span.offset + math.prod(span.shape)]
-            values = tile.values.reshape(len(dense), *span.extent)
-            part.reshape(len(dense), *span.shape)[:, *span.slices] = values
-        lines = Tile(self._with_sparse(dense, scattered), tile.rows, self.across.shared_positions)
-        return Read(lines, checksums, len(tile.rows))
+            part = dense[:, position.offset : position.offset + math.prod(position.shape)]
+            values = tile.values.reshape(len(dense), *position.extent)
+            part.reshape(len(dense), *position.shape)[:, *position.slices] = values
+        lines = Tile(
+            self._with_sparse(dense, scattered), tile.rows, self.across.shared_line_numbers
+        )
+        return ReadResult(lines, checksums, len(tile.rows))
 
     def _wide_enough(self, dense: Array, values: Array) -> Array:
         """The strip so far, in a type that holds these values too. Narrow integers stay so."""

@@ -79,8 +79,8 @@ class Source(abc.ABC):
 
     def take(self, places: Places) -> Array:
         """The values at any places. Scattered ones are read a chunk at a time."""
-        if all(isinstance(line, range) for line in places):
-            return self[tuple(slice(line.start, line.stop) for line in places)]  # type: ignore[union-attr]
+        if all(isinstance(indices, range) for indices in places):
+            return self[tuple(slice(indices.start, indices.stop) for indices in places)]  # type: ignore[union-attr]
         out = np.empty(tuple(map(len, places)), self.dtype)
         chunk = self._joined_chunk([0])
         for parts in itertools.product(*map(arithmetic.overlaps, places, chunk)):
@@ -102,7 +102,7 @@ class Source(abc.ABC):
         """How its values come from those of its origins, for Dask's ``tokenize``."""
         return None
 
-    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
+    def smallest_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
         """The smallest chunks in which nothing is read twice."""
         one_sample = [1 if axis in sample_axes else size for axis, size in enumerate(self.shape)]
         return self.stored_chunk or one_sample
@@ -115,10 +115,12 @@ class Source(abc.ABC):
 
     def count_stored(self, sample_axes: Sequence[int]) -> int:
         """How many stored chunks it touches. Small ones that are fetched together count as one."""
-        return count_chunks(self.shape, self.grain(sample_axes)) if self.decoded_bytes else 0
+        return (
+            count_chunks(self.shape, self.smallest_chunk(sample_axes)) if self.decoded_bytes else 0
+        )
 
     def _joined_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
-        chunk = list(self.grain(sample_axes))
+        chunk = list(self.smallest_chunk(sample_axes))
         strip = list(self.shape)
         for axis in sample_axes:
             strip[axis] = min(longest(chunk[axis]), self.shape[axis])
@@ -257,9 +259,9 @@ class View(ScatteredSource):
 
     def take(self, places: Places) -> Array:
         values = arrange(self.source.take(self._in_source(places)), self.axes)
-        for own, (axis, line) in enumerate(zip(self.axes, places, strict=True)):
-            if axis is None and len(line) != 1:
-                values = values.repeat(len(line), own)
+        for own, (axis, indices) in enumerate(zip(self.axes, places, strict=True)):
+            if axis is None and len(indices) != 1:
+                values = values.repeat(len(indices), own)
         return values
 
     def requests(self, places: Places) -> Iterator[Request]:
@@ -268,9 +270,9 @@ class View(ScatteredSource):
     def derivation(self) -> object:
         return self.source.derivation(), self.places, self.axes
 
-    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
+    def smallest_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
         samples = [self.axes[own] for own in sample_axes]
-        inner = self.source.grain([axis for axis in samples if axis is not None])
+        inner = self.source.smallest_chunk([axis for axis in samples if axis is not None])
         return [
             1 if axis is None else arithmetic.lengths_within(self.places[axis], inner[axis])
             for axis in self.axes
@@ -278,7 +280,7 @@ class View(ScatteredSource):
 
     def selected(self, places: Places) -> Source:
         pairs = zip(self.axes, places, strict=True)
-        if any(axis is None and len(line) != 1 for axis, line in pairs):
+        if any(axis is None and len(indices) != 1 for axis, indices in pairs):
             return super().selected(places)
         return self.source.selected(self._in_source(places)).arranged(self.axes)
 
@@ -292,9 +294,9 @@ class View(ScatteredSource):
 
     def _in_source(self, places: Places) -> Places:
         inner = list(self.places)
-        for axis, line in zip(self.axes, places, strict=True):
+        for axis, indices in zip(self.axes, places, strict=True):
             if axis is not None:
-                inner[axis] = arithmetic.picked(inner[axis], line)
+                inner[axis] = arithmetic.picked(inner[axis], indices)
         return tuple(inner)
 
 

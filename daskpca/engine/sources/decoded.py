@@ -61,8 +61,8 @@ class Decoded(ScatteredSource):
     def derivation(self) -> object:
         return self._source.derivation(), self._decode
 
-    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
-        return self._source.grain(sample_axes)
+    def smallest_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
+        return self._source.smallest_chunk(sample_axes)
 
     def marked(self) -> Marked | None:
         if self._decode is None:
@@ -95,5 +95,5 @@ class Masking:
 
     def __call__(self, chunk: np.ndarray, places: Places) -> np.ndarray:
         pairs = zip(places, self.keep.shape, strict=True)
-        own = tuple(range(1) if size == 1 else line for line, size in pairs)
+        own = tuple(range(1) if size == 1 else indices for indices, size in pairs)
         return np.where(take_places(self.keep, own), chunk, self.dtype.type(np.nan))

@@ -131,7 +131,7 @@ class DirectSource(ScatteredSource):
             arithmetic.put_places(out, part.in_wanted, self.fill_value(part.chunk))
             return
         shape = self.shape_of(part.chunk)
-        if all(isinstance(line, range) for line in (*part.in_chunk, *part.in_wanted)):
+        if all(isinstance(indices, range) for indices in (*part.in_chunk, *part.in_wanted)):
             target = arithmetic.take_places(out, part.in_wanted)
             if target.shape == shape and target.flags.c_contiguous:
                 self.coding.decode(content, target)

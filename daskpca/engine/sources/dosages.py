@@ -42,8 +42,8 @@ class Dosages(ScatteredSource):
     def derivation(self) -> object:
         return self._calls.derivation(), "dosages"
 
-    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
-        return self._calls.grain(sample_axes)[:2]
+    def smallest_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
+        return self._calls.smallest_chunk(sample_axes)[:2]
 
     def _with_all_alleles(self, places: Places) -> Places:
         return *places, range(self._calls.shape[2])

@@ -21,7 +21,7 @@ from daskpca.engine.sources.base import (
     longest,
 )
 from daskpca.engine.sources.origins import is_noting
-from daskpca.engine.sources.places import Lengths, Line, Places
+from daskpca.engine.sources.places import Indices, Lengths, Places
 from daskpca.numerics import buffers
 
 
@@ -65,7 +65,7 @@ def is_scrambled(source: Source) -> bool:
         return max(visits.values(), default=0) > 2 or any(map(is_scrambled, source.parts))
     if not isinstance(source, View):
         return False
-    returns = map(arithmetic.count_returns, source.places, source.source.grain([0]))
+    returns = map(arithmetic.count_returns, source.places, source.source.smallest_chunk([0]))
     return max(returns) > 1 or is_scrambled(source.source)
 
 
@@ -114,8 +114,8 @@ class Joined(ScatteredSource):
     def derivation(self) -> object:
         return self.axis, [part.derivation() for part in self.parts]
 
-    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
-        grains = [part.grain(sample_axes) for part in self.parts]
+    def smallest_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
+        grains = [part.smallest_chunk(sample_axes) for part in self.parts]
         grain = [max(lengths, key=longest) for lengths in zip(*grains, strict=True)]
         grain[self.axis] = self._lengths([own[self.axis] for own in grains])
         return grain
@@ -130,16 +130,21 @@ class Joined(ScatteredSource):
         """In their order, the runs of places that lie in one part each."""
         before, after = places[: self.axis], places[self.axis + 1 :]
         runs = self._runs(places[self.axis]) if len(places[self.axis]) else [(0, range(0))]
-        return [(self.parts[number], (*before, line, *after)) for number, line in runs]
+        return [(self.parts[number], (*before, indices, *after)) for number, indices in runs]
 
-    def _runs(self, line: Line) -> Iterator[tuple[int, Line]]:
-        if isinstance(line, range):
-            first = bisect.bisect_right(self._starts, line.start) - 1
-            for number in range(first, bisect.bisect_left(self._starts, line.stop)):
+    def _runs(self, indices: Indices) -> Iterator[tuple[int, Indices]]:
+        if isinstance(indices, range):
+            first = bisect.bisect_right(self._starts, indices.start) - 1
+            for number in range(first, bisect.bisect_left(self._starts, indices.stop)):
                 start, stop = self._starts[number : number + 2]
-                yield number, range(max(line.start, start) - start, min(line.stop, stop) - start)
+                yield (
+                    number,
+                    range(max(indices.start, start) - start, min(indices.stop, stop) - start),
+                )
             return
-        numbers = np.searchsorted(self._starts, line, side="right") - 1
+        numbers = np.searchsorted(self._starts, indices, side="right") - 1
         edges = 1 + np.flatnonzero(np.diff(numbers))
-        for number, run in zip(numbers[[0, *edges]].tolist(), np.split(line, edges), strict=True):
-            yield number, arithmetic.as_line(run - self._starts[number])
+        for number, run in zip(
+            numbers[[0, *edges]].tolist(), np.split(indices, edges), strict=True
+        ):
+            yield number, arithmetic.compact_indices(run - self._starts[number])

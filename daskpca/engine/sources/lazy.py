@@ -74,7 +74,7 @@ def _from_blocks(blocks: Any, axis: int) -> Source:
 def _cuts_stored_chunks(chunks: Chunks, source: Source) -> bool:
     if not source.decoded_bytes:
         return False
-    for own, stored in zip(chunks, source.grain([0]), strict=True):
+    for own, stored in zip(chunks, source.smallest_chunk([0]), strict=True):
         edges = list(itertools.accumulate(own[:-1]))
         if isinstance(stored, int):
             if any(edge % stored for edge in edges):
@@ -149,8 +149,8 @@ class _InChunks(Source):
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
         return self._chunks
 
-    def grain(self, sample_axes: Sequence[int]) -> StoredChunk:
-        return self._source.grain(sample_axes)
+    def smallest_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
+        return self._source.smallest_chunk(sample_axes)
 
     def derivation(self) -> object:
         return self._source.derivation()

@@ -12,7 +12,7 @@ import numpy as np
 from daskpca.engine.sources.base import Source
 from daskpca.engine.sources.decoded import Decoded, Elementwise, Masking
 from daskpca.engine.sources.joined import join
-from daskpca.engine.sources.places import Line, as_line
+from daskpca.engine.sources.places import Indices, compact_indices
 
 
 class NeedsValuesError(TypeError):
@@ -31,7 +31,7 @@ class SourceArray:
 
     def outer(self, indexes: Sequence[Any]) -> "SourceArray":
         """With an index for each axis, which works on that alone. None adds an axis."""
-        places: list[Line] = []
+        places: list[Indices] = []
         axes: list[int | None] = []
         for index in indexes:
             if index is None:
@@ -39,7 +39,7 @@ class SourceArray:
                 continue
             if not isinstance(index, int | np.integer):
                 axes.append(len(places))
-            places.append(_line(index, self.shape[len(places)]))
+            places.append(_indices(index, self.shape[len(places)]))
         return SourceArray(self.source.selected(tuple(places)).arranged(axes))
 
     def transpose(self, axes: Sequence[int] | None = None) -> "SourceArray":
@@ -90,9 +90,9 @@ def _of_open_mesh(arrays: list, ndim: int) -> list[np.ndarray]:
     return list(map(np.ravel, arrays))
 
 
-def _line(index: Any, size: int) -> Line:
+def _indices(index: Any, size: int) -> Indices:
     if isinstance(index, slice):
-        return as_line(range(size)[index])
+        return compact_indices(range(size)[index])
     if isinstance(index, int | np.integer):
         place = range(size)[index]
         return range(place, place + 1)
@@ -100,7 +100,7 @@ def _line(index: Any, size: int) -> Line:
     if places.ndim != 1 or places.dtype.kind not in "iu":
         raise NeedsValuesError
     places = places.astype(np.intp)
-    return as_line(np.where(places < 0, places + size, places))
+    return compact_indices(np.where(places < 0, places + size, places))
 
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> SourceArray:

@@ -54,7 +54,7 @@ class Estimate:
         matrix = self.problem.matrix
         if self.strategy.keeps == "all" and matrix.can_turn:
             return 1
-        return matrix.cuts(by_feature, self.strategy.machine.strip_limit)
+        return matrix.n_slices(by_feature, self.strategy.machine.strip_limit)
 
     @property
     def cuts(self) -> int:
@@ -123,7 +123,7 @@ class Estimate:
         # The source is read as it lies: in the direction whose strips join the fewest chunks.
         ways.sort(key=lambda way: matrix.n_strips(not way))
         limit = self.strategy.machine.strip_limit
-        return next((way for way in ways if matrix.cuts(way, limit) == 1), None)
+        return next((way for way in ways if matrix.n_slices(way, limit) == 1), None)
 
     @property
     def exchanges(self) -> int:

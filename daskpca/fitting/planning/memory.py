@@ -117,7 +117,7 @@ def _reading_bytes(
         batch = min(thresholds.strip_bytes, matrix.chunk_bytes)
         return _COPIES_OF_A_BATCH * batch + _fetching_bytes(matrix, machine)
     lines, length = matrix.strip_shape(by_feature)
-    strip = lines * length * matrix.value_bytes / matrix.cuts(by_feature, machine.strip_limit)
+    strip = lines * length * matrix.value_bytes / matrix.n_slices(by_feature, machine.strip_limit)
     tile = _tile_bytes(matrix, by_feature, in_cache) / 8 * matrix.value_bytes
     reading = _chunk_reading_bytes(matrix, machine, matrix.chunk_bytes)
     if matrix.n_strips(not by_feature) > 1:

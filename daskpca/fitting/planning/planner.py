@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from daskpca.engine import Machine, Matrix
-from daskpca.engine.reading.strips import Chunked
+from daskpca.engine.reading.strips import StripBuilder
 from daskpca.errors import Message, Option, format_size, require_memory
 from daskpca.fitting.planning.estimates import Estimate
 from daskpca.model.request import ComponentCount
@@ -58,7 +58,7 @@ def _ways_to_keep(problem: Problem, machine: Machine) -> tuple[Keeps, ...]:
 
 def _refuse_own_mean(matrix: Matrix, machine: Machine, needed: float) -> None:
     """Refuse lazy input that Dask would have to hold all of, where it cannot spill that."""
-    if needed <= machine.memory or machine.spills or not Chunked(matrix, 1).waits_for_itself():
+    if needed <= machine.memory or machine.spills or not StripBuilder(matrix, 1).waits_for_itself():
         return
     work = "The input subtracts a mean of its own values, for which Dask holds all of it. That"
     template = (

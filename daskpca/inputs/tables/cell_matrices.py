@@ -15,7 +15,7 @@ from daskpca.engine.fetching.requests import Request
 from daskpca.engine.sources import MemorySource, Source, ZarrSource, source_of
 from daskpca.engine.sources.base import Chunks, Region
 from daskpca.engine.sources.origins import LocalOrigin, Origin
-from daskpca.engine.sources.places import Places, as_index, as_line, extent_of, picked
+from daskpca.engine.sources.places import Places, as_index, compact_indices, extent_of, picked
 from daskpca.errors import require
 from daskpca.inputs.storage import stored_arrays
 from daskpca.numerics.arrays import Array
@@ -176,9 +176,9 @@ class JoinedCells(Source):
                 yield source, own, genes
 
     def _piece(self, source: Source, rows: range, genes: np.ndarray) -> Array:
-        extent = extent_of(as_line(genes))
+        extent = extent_of(compact_indices(genes))
         values = source.take((rows, extent))
-        if not isinstance(as_line(genes), range):
+        if not isinstance(compact_indices(genes), range):
             values = values[:, genes - extent.start]
         values = values.astype(self.dtype, copy=False)
         return values if self.density is None else sparse.csr_array(values)

@@ -18,7 +18,7 @@ import numpy as np
 import xarray as xr
 
 from daskpca.engine.sources.places import Overlap, overlaps, put_places, take_places
-from daskpca.engine.write_tasks import Region, blocks
+from daskpca.engine.write_tasks import Region, computed_chunks
 from daskpca.errors import require
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.files.location import Location
@@ -59,7 +59,7 @@ def write(path: Path, scores: xr.DataArray, progress: bool | None) -> None:
     )
     offsets = _lay_out(path, image, tile)
     with path.open("r+b") as file:
-        for _, region, values in blocks([da.asarray(image.data)], progress):
+        for _, region, values in computed_chunks([da.asarray(image.data)], progress):
             _fill(file, offsets, tile, region, values)
     seals.add_slot_at_end(path)
 

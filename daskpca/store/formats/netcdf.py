@@ -17,7 +17,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskpca.engine.write_tasks import blocks
+from daskpca.engine.write_tasks import computed_chunks
 from daskpca.errors import require
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.files.location import Location
@@ -57,7 +57,7 @@ def write(path: Path, groups: Mapping[str, PlainGroup], progress: bool | None) -
         with NETCDF_LOCK:
             lazy = _write_groups(file, groups)
         # The blocks are computed without the lock, since they may come from NetCDF files.
-        for number, region, values in blocks([values for _, values in lazy], progress):
+        for number, region, values in computed_chunks([values for _, values in lazy], progress):
             with NETCDF_LOCK:
                 lazy[number][0][region] = values
     finally:

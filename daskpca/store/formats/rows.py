@@ -65,7 +65,7 @@ class _ArrayRows(Rows):
         self._progress = progress
 
     def tables(self) -> Iterator[pd.DataFrame]:
-        for _, region, values in write_tasks.blocks([self._values], self._progress):
+        for _, region, values in write_tasks.computed_chunks([self._values], self._progress):
             yield _table(self._samples[region[0]], values)
 
     def write_parts(self, write: PartWriter) -> list[int]:
@@ -77,7 +77,7 @@ class _ArrayRows(Rows):
             functools.partial(_write_block, write, number, self._samples[region[0]])
             for number, region in enumerate(da.core.slices_from_chunks(values.chunks))
         ]
-        return write_tasks.hand_blocks(values, writers, self._progress)
+        return write_tasks.write_chunks(values, writers, self._progress)
 
 
 class _TableRows(Rows):
@@ -97,7 +97,7 @@ class _TableRows(Rows):
         batches = Batches.behind(self._scores)
         assert batches is not None
         write_batches = functools.partial(_write_batches, write)
-        lengths = write_tasks.hand_parts(batches.parts, write_batches, self._progress)
+        lengths = write_tasks.write_parts(batches.parts, write_batches, self._progress)
         self.sizes[SAMPLE] = sum(lengths)
         self._require_rows()
         return lengths

@@ -10,7 +10,7 @@ import numpy as np
 from daskpca.engine.fetching.requests import Request
 from daskpca.engine.sources import Source
 from daskpca.engine.sources.base import View, longest
-from daskpca.engine.sources.places import Line, Places, extent_of, shifted
+from daskpca.engine.sources.places import Indices, Places, extent_of, shifted
 from daskpca.inputs.files.rasters.sources import WindowSource
 from daskpca.numerics import buffers
 from daskpca.numerics.arrays import float_type
@@ -48,7 +48,9 @@ class Mosaic(WindowSource):
         self.shape = (sources[0].shape[0], height, width)
         dtypes = {source.dtype for source in sources}
         self.dtype = sources[0].dtype if len(scenes) == 1 else float_type(*dtypes)
-        blocks = [[longest(lengths) for lengths in source.grain([1, 2])] for source in sources]
+        blocks = [
+            [longest(lengths) for lengths in source.smallest_chunk([1, 2])] for source in sources
+        ]
         self.stored_chunk = (
             self.shape[0],
             _lengths([scene.rows for scene in scenes], [block[1] for block in blocks]),
@@ -69,11 +71,11 @@ class Mosaic(WindowSource):
         smaller.origins = [one for scene in smaller._scenes for one in scene.source.origins]
         return View(smaller, places, range(self.ndim))
 
-    def window_requests(self, bands: Line, rows: range, columns: range) -> Iterator[Request]:
+    def window_requests(self, bands: Indices, rows: range, columns: range) -> Iterator[Request]:
         for part, own in self._parts(bands, rows, columns):
             yield from part.source.requests(own)
 
-    def window(self, bands: Line, rows: range, columns: range) -> np.ndarray:
+    def window(self, bands: Indices, rows: range, columns: range) -> np.ndarray:
         parts = list(self._parts(bands, rows, columns))
         if len(parts) == 1:
             part, own = parts[0]
@@ -90,7 +92,9 @@ class Mosaic(WindowSource):
             out[:, down, across] = values
         return out
 
-    def _parts(self, bands: Line, rows: range, columns: range) -> Iterator[tuple[Placed, Places]]:
+    def _parts(
+        self, bands: Indices, rows: range, columns: range
+    ) -> Iterator[tuple[Placed, Places]]:
         """What each scene covers of a window, and which of its own places that is."""
         for scene in self._scenes:
             part = scene.within(rows, columns)

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskpca.engine.sources import Source
 from daskpca.engine.sources.joined import join
-from daskpca.engine.sources.places import as_line
+from daskpca.engine.sources.places import compact_indices
 from daskpca.errors import Message, Option
 from daskpca.inputs.files.rasters.headers import Header
 from daskpca.inputs.files.rasters.mosaics import Mosaic, Placed
@@ -119,7 +119,7 @@ def _in_order_of(first: Scene, other: Scene) -> Source:
             f"{first.name} has the bands {listing(first.bands)}, and {other.name} has "
             f"{listing(other.bands)}. Give files that have the same bands, under the same names."
         )
-    order = as_line(np.array([other.bands.index(label) for label in first.bands]))
+    order = compact_indices(np.array([other.bands.index(label) for label in first.bands]))
     return other.source.selected((order, *map(range, other.source.shape[1:])))
 
 

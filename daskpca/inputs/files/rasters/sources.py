@@ -12,7 +12,7 @@ from daskpca.engine.fetching.lookahead import lookahead_for
 from daskpca.engine.fetching.requests import Ranges, Request
 from daskpca.engine.sources import Source
 from daskpca.engine.sources.origins import is_noting
-from daskpca.engine.sources.places import Line, Places, Region, as_index, places_of
+from daskpca.engine.sources.places import Indices, Places, Region, as_index, places_of
 from daskpca.inputs.files import bare
 from daskpca.inputs.files.rasters.files import Fetched
 from daskpca.inputs.files.rasters.headers import Header
@@ -28,10 +28,10 @@ class WindowSource(Source):
     """A source over bands, rows and columns, which reads any bands of one rectangle at once."""
 
     @abc.abstractmethod
-    def window(self, bands: Line, rows: range, columns: range) -> np.ndarray: ...
+    def window(self, bands: Indices, rows: range, columns: range) -> np.ndarray: ...
 
     @abc.abstractmethod
-    def window_requests(self, bands: Line, rows: range, columns: range) -> Iterator[Request]: ...
+    def window_requests(self, bands: Indices, rows: range, columns: range) -> Iterator[Request]: ...
 
     def __getitem__(self, region: Region) -> np.ndarray:
         return self.take(places_of(region, self.shape))
@@ -93,7 +93,7 @@ class GeoTiffSource(WindowSource):
     def derivation(self) -> object:
         return self._header.alpha, self._header.has_mask
 
-    def window(self, bands: Line, rows: range, columns: range) -> np.ndarray:
+    def window(self, bands: Indices, rows: range, columns: range) -> np.ndarray:
         header = self._header
         window = (rows.start, rows.stop), (columns.start, columns.stop)
         values = buffers.empty((len(bands), len(rows), len(columns)), self.dtype)
@@ -107,7 +107,7 @@ class GeoTiffSource(WindowSource):
                 np.copyto(values, np.nan, where=dataset.read_masks(1, window=window) == 0)
         return values
 
-    def window_requests(self, bands: Line, rows: range, columns: range) -> Iterator[Ranges]:
+    def window_requests(self, bands: Indices, rows: range, columns: range) -> Iterator[Ranges]:
         file = self._files[0]
         parts: list[ByteRange] = []
         size = 0
@@ -121,7 +121,7 @@ class GeoTiffSource(WindowSource):
         if parts:
             yield Ranges(file.client, file.address(""), size, tuple(parts))
 
-    def _ranges(self, bands: Line, rows: range, columns: range) -> list[ByteRange]:
+    def _ranges(self, bands: Indices, rows: range, columns: range) -> list[ByteRange]:
         """Where the blocks of a window lie in a remote file, in the file's order."""
         header = self._header
         assert header.block_ranges is not None
@@ -138,7 +138,7 @@ class GeoTiffSource(WindowSource):
         pairs = blocks[:, *touched].reshape(-1, 2).tolist()
         return sorted(ByteRange(offset, size) for offset, size in pairs if size)
 
-    def _fetch(self, bands: Line, rows: range, columns: range) -> Fetched:
+    def _fetch(self, bands: Indices, rows: range, columns: range) -> Fetched:
         """The blocks of a window of a remote file. GDAL would ask for them one after another."""
         fetched: dict = {}
         if not self.is_remote:

@@ -97,7 +97,7 @@ def write(draft: Draft, fills: Sequence[Fill], progress: bool | None) -> None:
     if draft.place.is_shared:
         write_tasks.stream_to(sources, targets, progress=progress)
     else:
-        for number, region, values in write_tasks.blocks(sources, progress):
+        for number, region, values in write_tasks.computed_chunks(sources, progress):
             targets[number][region] = values
 
 
