@@ -45,7 +45,7 @@ class Message(str):
 
 
 class ToleranceError(ValueError):
-    """A solver cannot reach the accuracy that was asked for."""
+    """A solver that was asked for by name cannot meet ``tol``, or an iteration does not settle."""
 
 
 class TooLargeError(MemoryError, ValueError):

@@ -1,7 +1,8 @@
 """The sizes and times at which daskpca changes its way of working.
 
-None changes a result beyond ``tol``. Tests lower them, to reach the paths of large jobs with
-small data.
+None changes an explained variance that ``tol`` covers by more than that. Some do change what is
+only estimated: imputed values, a bootstrap's intervals, MCA's fractions, and the points of a plot.
+Tests lower them, to reach the paths of large jobs with small data.
 """
 
 import math

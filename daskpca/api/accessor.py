@@ -11,13 +11,16 @@ from daskpca.model.request import ComponentCount
 @xr.register_dataarray_accessor("pca")
 @xr.register_dataset_accessor("pca")
 class PCAAccessor:
-    """Short ways to fit a ``PCA`` and apply it to the same data."""
+    """Short ways to fit a ``PCA`` and apply it to the same data.
+
+    Importing daskpca adds this to DataArrays and Datasets, as ``.pca``.
+    """
 
     def __init__(self, data: xr.DataArray | xr.Dataset) -> None:
         self._data = data
 
     def fit(self, n_components: ComponentCount = None, **parameters: Any) -> PCA:
-        """Fit a model to this data.
+        """Fit a model to this data: ``PCA(n_components).fit(data)``.
 
         Parameters
         ----------
@@ -31,7 +34,7 @@ class PCAAccessor:
         return PCA(n_components, **parameters).fit(self._data)
 
     def scores(self, n_components: ComponentCount = None, **parameters: Any) -> xr.DataArray:
-        """The scores of this data on its own components.
+        """The scores of this data on its own components: ``PCA(n_components).fit_transform(data)``.
 
         Parameters
         ----------
@@ -47,7 +50,7 @@ class PCAAccessor:
     def denoise(
         self, n_components: ComponentCount = None, **parameters: Any
     ) -> xr.DataArray | xr.Dataset:
-        """This data, rebuilt from its own leading components.
+        """This data, rebuilt from its own leading components: ``fit``, and then ``PCA.denoise``.
 
         Parameters
         ----------

@@ -86,11 +86,12 @@ class Estimator(Saved):
     _applied: dict[tuple, Model]
 
     def plan(self, X: Any) -> Plan:
-        """What ``fit`` would do, and why. This reads nothing.
+        """What ``fit`` would do, and why. This reads none of the data's values.
 
         Parameters
         ----------
         X : array, DataFrame, DataArray or Dataset
+            As for ``fit``.
 
         Returns
         -------
@@ -115,12 +116,13 @@ class Estimator(Saved):
         Parameters
         ----------
         X : array, DataFrame, DataArray or Dataset, optional
-            Data whose ``scores`` are included, lazily if it is lazy.
+            Data whose ``scores`` are included. Those of a lazy array or field stay lazy, and a
+            table is read once.
 
         Returns
         -------
         xarray.Dataset
-            Laid out as the root of a store is.
+            Laid out as the root of a store is: see :doc:`store`.
         """
         return self._to_dataset(self._scores_of(X))
 
@@ -135,13 +137,16 @@ class Estimator(Saved):
     ) -> None:
         """Save the model as a Zarr store that is whole or absent.
 
+        It holds what ``to_dataset`` gives, and the solver's summary for ``partial_fit``.
+
         Parameters
         ----------
         store : path, URL or Zarr store object
+            Where to save it.
         X : array, DataFrame, DataArray or Dataset, optional
-            Data whose scores are streamed into the store.
+            Data whose scores are streamed into the store, from one read.
         group : str, optional
-            A path within the store, such as "eof", for a model beside its data.
+            A path within the store, such as "eof", for :ref:`store:a model beside its data`.
         overwrite : bool
             Replace an earlier daskpca store, once the new one is complete.
         storage_options : mapping, optional
@@ -152,12 +157,14 @@ class Estimator(Saved):
     def to_netcdf(self, path: str | os.PathLike, X: Any = None, *, overwrite: bool = False) -> None:
         """Save what ``to_zarr`` does as one file, which CDO reads. It is whole or absent.
 
+        See :ref:`store:netcdf`.
+
         Parameters
         ----------
         path : path
             It ends in .nc.
         X : array, DataFrame, DataArray or Dataset, optional
-            Data whose scores are streamed into the file.
+            Data whose scores are streamed into the file, from one read.
         overwrite : bool
             Replace an earlier daskpca result, once the new one is complete.
         """

@@ -114,7 +114,10 @@ class TwoFields(Maps, Saved):
             return self._run(same_problems, journal)
 
     def plan(self, X: Any, Y: Any) -> Plan:
-        """What ``fit`` would do, and why. Of arrays and fields, this reads nothing.
+        """What ``fit`` would do, and why.
+
+        Of arrays and fields this reads no values. A lazy table is read once, because its rows
+        must be known before they can be joined to the other field's.
 
         Parameters
         ----------
@@ -158,7 +161,7 @@ class TwoFields(Maps, Saved):
         return self._scores(0, X), self._scores(1, Y)
 
     def fit_transform(self, X: Any, Y: Any) -> Any:
-        """``fit``, and then ``transform``.
+        """Find the modes, and give both fields' scores, which take one more read.
 
         Parameters
         ----------
@@ -199,6 +202,7 @@ class TwoFields(Maps, Saved):
         Returns
         -------
         a pair of maps, shaped like the components
+            Those of MCA are in proportion to the heterogeneous regression.
         """
         x, y = self._checked._fields
         return x.patterns(), y.patterns()

@@ -18,14 +18,19 @@ from daskpca.numerics.arrays import Array, OnWorkersGpu, as_matrix
 def to_gpu(data: Any) -> Any:
     """The same data, with each chunk sent to the GPU as it is read.
 
+    The solvers then work on the GPU. Fitted attributes stay NumPy, and scores are CuPy. The
+    ``gpu`` extra installs CuPy for CUDA 12; any other CuPy does as well.
+
     Parameters
     ----------
     data : Dask array, Dask DataFrame, DataArray or Dataset
+        The data to fit or to project.
 
     Returns
     -------
-    The same kind, with CuPy chunks. A Dask DataFrame cannot hold those. It is marked instead,
-    so that ``fit`` moves its values.
+    the same kind of container, with CuPy chunks
+        A Dask DataFrame cannot hold those. It is marked instead: ``fit`` moves its values, and
+        the other methods work on the CPU.
     """
     return moved(data, not Machine.detect().shares_this_gpu)
 

@@ -24,6 +24,7 @@ def lagged(X: Any, lags: int | Iterable[int]) -> Any:
     Parameters
     ----------
     X : DataArray, Dataset, or a table or matrix whose rows are the times
+        The data, in order of time. See :ref:`eof:extended eofs`.
     lags : int or sequence of int
         Steps of time, such as ``[0, 3, 6]``; or their number, for 0, 1, 2 and so on.
 

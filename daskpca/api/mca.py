@@ -22,6 +22,8 @@ _USUAL_PCA = 20
 class MCA(TwoFields):
     """Maximum covariance analysis: the SVD of two fields' cross-covariance, of any size.
 
+    See :doc:`coupled`.
+
     Parameters
     ----------
     n_components : int
@@ -48,7 +50,8 @@ class MCA(TwoFields):
     correlations_ : ndarray
         Of each pair of scores.
     x_components_, y_components_ : ndarray of shape (n_components_, features of that field)
-        Unit vectors; 0 at masked features. The largest loading in X is positive.
+        Unit vectors over the weighted features; 0 at masked ones. The largest loading in X is
+        positive.
     n_components_, n_samples_, n_passes_, solver_, error_estimate_
         As for ``PCA``.
 
@@ -104,6 +107,8 @@ class MCA(TwoFields):
 
 class CCA(TwoFields):
     """Canonical correlation analysis of two fields' leading principal components.
+
+    Its methods are those of ``MCA``. See :ref:`coupled:canonical correlation`.
 
     Parameters
     ----------

@@ -26,11 +26,16 @@ def open(
 ) -> Any:
     """Open files as lazy, labelled data for any method, which reads them by the fastest path.
 
+    This gives what the command reads: see :ref:`cli:sources` and :ref:`cli:selections`. Chunks of
+    Zarr and of deflated NetCDF-4 are decoded straight into reused memory, on all threads. Other
+    layouts go through their format's library, and give the same values.
+
     Parameters
     ----------
     *sources : paths, URLs, patterns such as "s3://bucket/sst/*.nc", or lists of these
-        Zarr, NetCDF, HDF5, Parquet, CSV, AnnData or .npy. Several are joined along the samples. A
-        Zarr store may also be an object: a store, a group, a mapper or a session of Icechunk.
+        Zarr, NetCDF, HDF5, GeoTIFF, Parquet, CSV, AnnData, VCF Zarr or .npy. Several are joined
+        along the samples. A Zarr store may also be an object: a store, a group, a mapper or a
+        session of Icechunk. See :doc:`buckets`.
     variables : name or names, optional
         By default the one variable that holds data, or all the columns of a table.
     storage_options : mapping, optional

@@ -64,35 +64,45 @@ class PCA(TransformerMixin, Maps, Estimator):
 
     The matrix that is decomposed is ``(X - mean) / scale * weights``. ``X`` may be a NumPy,
     masked, SciPy sparse, Dask or Zarr array, a table of pandas, Dask, Polars or Arrow, an xarray
-    DataArray or Dataset, or an AnnData. Methods return the kind of container that they are given,
-    lazy if it is.
+    DataArray or Dataset, or an AnnData: see :ref:`guide:inputs` and :ref:`guide:scaling and units`.
+
+    A method that is called *lazy* returns the kind of container that it is given. On lazy input it
+    reads nothing until the result is computed, and then reads the data once.
+
+    The fitted arrays are float64 NumPy, flat over the features; ``to_dataset`` gives them with
+    labels. Each is a copy, so editing it does not change the model. A model does not hold its
+    input. Its pickle holds what a store does, and opens in every later version.
 
     Parameters
     ----------
     n_components : int, float, "mle", "cv" or None
         How many components to keep: a count, the fraction of the variance that they must
-        explain, Minka's estimate, the count that best predicts hidden values (with
-        ``missing="impute"``), or all.
+        explain, "mle" for Minka's estimate, "cv" for the count that best predicts hidden values
+        (with ``missing="impute"``), or None for all. See :ref:`guide:choosing k`.
     solver : {"auto", "covariance", "tsqr", "gram", "krylov", "gradient"}
         "auto" chooses from the shape, the chunks and the memory; ``plan`` tells what and why.
+        "mle" works with neither of the last two. See :doc:`solvers`.
     center : bool
         Subtract each feature's mean.
     standardize : bool, "binomial" or "poisson"
         Divide each feature by its standard deviation, or by that which follows from its mean:
         √(2p(1 - p)) for diploid dosages, with p half the mean, or the root of the mean for counts.
+        A constant feature gets loading 0, and is subtracted even with ``center=False``.
     whiten : bool
-        Scale the scores to variance 1.
-    weights : "coslat", "area", array, Series, DataArray, or a mapping of variables to these
-        Multiply the values, so that area weighting takes the square root of the area.
-        "coslat" is the square root of the cosine of latitude: the rotated one, on a
-        rotated grid. "area" is the root of each cell's area over the mean area.
-    sample_dims : name or sequence of names
+        Scale the scores to variance 1. A component with no variance scores 0.
+    weights : "coslat", "area", array, Series, DataArray or mapping, optional
+        A factor for each feature's values, which may not be negative. "coslat" is the square root
+        of the cosine of latitude: the rotated one, on a rotated grid. "area" is the root of each
+        cell's area over the mean area. A mapping gives weights to variables or columns, and those
+        that it leaves out get 1. See :ref:`eof:weights`.
+    sample_dims : name or sequence of names, optional
         The dimensions of xarray input that count the samples. By default it is time, or else
         the first of two. Of an array, the numbers of those axes.
     anomalies : name or sequence of names, optional
         First subtract the mean of each group of samples: "month", "dayofyear", "season", "hour",
         or a coordinate along the samples. "harmonics" subtracts the mean and three annual
-        harmonics, which suit any time step. New data gets the same baseline.
+        harmonics, which suit any time step. New data gets the same baseline. See
+        :ref:`eof:anomalies`.
     base_period : (first, last), optional
         The times over which those means are taken, both ends included; by default all.
         The scores average 0 over them.
@@ -103,41 +113,57 @@ class PCA(TransformerMixin, Maps, Estimator):
         gaps. "drop" leaves out every feature that has one, and "drop_samples" every such sample,
         whose scores are NaN. With "mean" a gap counts as its feature's observed mean, and "impute"
         fills it by regularised EM. With those two, new data may lack up to half of the features.
+        See :ref:`eof:gaps`.
     tol : float
         The largest relative error of any explained variance.
     max_passes : int or None
-        A cap on the passes of iterative work, with a warning if it is hit before ``tol``.
+        A cap on the passes, over the source or over what is kept of it. An iteration stops there
+        with a warning, and a fit that needs more is refused before any read. None goes on until
+        ``tol`` is met.
     random_state : int, RandomState or None
         Seeds the start of the iterative solvers.
     progress : bool or None
-        None shows a bar on a terminal or in a notebook once the work is slow.
+        Whether to show a bar. None shows one on a terminal or in a notebook once the work is slow.
     checkpoint : path or URL, optional
         A folder for the work so far. If the fit is killed, the same call goes on from there.
-        It is removed on success.
+        It is removed on success. See :ref:`long-jobs:checkpoints`.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components_, n_features_in_)
-        Unit vectors, each with its largest loading positive; 0 at masked features. Like the
-        other arrays it is read-only.
-    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
-        Of each component. Variances divide by ``n_samples_ - 1``.
-    mean_, scale_ : ndarray of shape (n_features_in_,)
-        NaN at masked features.
+        Unit vectors, each with its largest absolute loading positive unless it was oriented;
+        0 at masked features.
+    explained_variance_ : ndarray of shape (n_components_,)
+        The variance of each component, which divides by ``n_samples_ - 1``.
+    explained_variance_ratio_ : ndarray of shape (n_components_,)
+        Each component's share of the total variance.
+    singular_values_ : ndarray of shape (n_components_,)
+        Those of the matrix that is decomposed.
+    mean_ : ndarray of shape (n_features_in_,)
+        What is subtracted from each feature; NaN at masked features.
+    scale_ : ndarray of shape (n_features_in_,)
+        What each feature is divided by; NaN at masked features. A standard deviation divides by
+        ``n_samples_ - 1``.
     noise_variance_ : float
         The variance that is left, spread over all the other directions.
     rotation_ : ndarray or None
         After ``rotate``, the matrix that takes the principal components to ``components_``.
-    n_components_, n_samples_, n_features_in_ : int
+    n_components_ : int
+        How many components were kept.
+    n_samples_ : int
+        How many samples were fitted, without the masked ones.
+    n_features_in_ : int
+        How many features the input has, with the masked ones.
     feature_names_in_ : ndarray
-        Only if the input was a table whose column names are all text.
+        The names of the columns, only if the input was a table and they are all text.
     variables_ : tuple
         The names of the variables of xarray input, or of the columns of a table.
     solver_ : str
+        The solver that gave the result.
     n_passes_ : int
         How many times the source was read. Passes over data that was kept do not count.
     error_estimate_ : float
-        A bound on the relative error of the explained variances.
+        A bound on the relative error of the explained variances; infinite if gaps were imputed.
     validation_errors_ : pandas.Series
         Only with "cv": the RMS error of the hidden values, for each count that was tried.
     variance_history_ : ndarray
@@ -204,16 +230,17 @@ class PCA(TransformerMixin, Maps, Estimator):
     # Fitting
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
-        """Find the components.
+        """Find the components. ``n_passes_`` then tells how many times the source was read.
 
         Parameters
         ----------
         X : array, DataFrame, DataArray or Dataset
             Samples by features, or labelled fields.
-        y : ignored
+        y : None
+            Ignored. scikit-learn's pipelines pass it.
         sample_weight : array, Series or DataArray, optional
             As ``aweights`` of ``numpy.cov``: their scale does not matter, and 0 is absence.
-            Labelled ones are matched by label.
+            Labelled ones are matched by label. See :ref:`guide:weights on the samples`.
 
         Returns
         -------
@@ -223,13 +250,14 @@ class PCA(TransformerMixin, Maps, Estimator):
         return self
 
     def fit_transform(self, X: Any, y: None = None, sample_weight: Any = None) -> Any:
-        """Find the components, and give the scores from the same read.
+        """Find the components, and give the scores of the same data.
+
+        The scores come from the fit's own read, wherever memory or local disk can keep the data.
+        Otherwise, and for a Dask array of unknown length, they take one more read.
 
         Parameters
         ----------
-        X : array, DataFrame, DataArray or Dataset
-        y : ignored
-        sample_weight : array, Series or DataArray, optional
+        X, y, sample_weight
             As for ``fit``.
 
         Returns
@@ -245,12 +273,15 @@ class PCA(TransformerMixin, Maps, Estimator):
 
         The result equals ``fit`` on all the batches, but for ``solver="gradient"``, which
         needs far less memory and is approximate. A batch that is refused changes nothing.
+        A model lacks this method if it has the solver "gram" or "krylov", anomalies, or another
+        ``missing`` than "mask". See :ref:`guide:streams`.
 
         Parameters
         ----------
         X : array, DataFrame, DataArray or Dataset
             A map that was selected at one time is one sample.
-        y : ignored
+        y : None
+            Ignored.
         sample_weight : array, Series or DataArray, optional
             As for ``fit``, on one scale for all batches.
 
@@ -281,7 +312,7 @@ class PCA(TransformerMixin, Maps, Estimator):
     # Using a model
 
     def transform(self, X: Any) -> Any:
-        """Project samples on the components.
+        """Project samples on the components. Lazy.
 
         Parameters
         ----------
@@ -296,7 +327,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         return self._as_configured(self._model.transform(X))
 
     def inverse_transform(self, X: Any) -> Any:
-        """Take scores back to the data's units.
+        """Take scores back to the data's units. Lazy.
 
         Parameters
         ----------
@@ -310,7 +341,9 @@ class PCA(TransformerMixin, Maps, Estimator):
         return self._model.inverse_transform(X)
 
     def denoise(self, X: Any) -> Any:
-        """Project and reconstruct, in one read. With ``missing="impute"`` this fills the gaps.
+        """Project the data on the components, and rebuild it from its scores. Lazy.
+
+        With ``missing="impute"`` this fills the gaps.
 
         Parameters
         ----------
@@ -324,7 +357,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         return self._model.denoise(X)
 
     def fill(self, X: Any) -> Any:
-        """Estimate the gaps in the data, and leave its observed values untouched.
+        """Estimate the gaps in the data, and leave its observed values untouched. Lazy.
 
         Parameters
         ----------
@@ -339,7 +372,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         return self._model.fill(X)
 
     def reconstruction_error(self, X: Any) -> Any:
-        """Each sample's squared distance from its projection, after scaling and weighting.
+        """Each sample's squared distance from its projection, after scaling and weighting. Lazy.
 
         Parameters
         ----------
@@ -353,7 +386,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         return self._model.reconstruction_error(X)
 
     def score_samples(self, X: Any) -> Any:
-        """Each sample's log-likelihood under probabilistic PCA, in the data's units.
+        """Each sample's log-likelihood under probabilistic PCA, in the data's units. Lazy.
 
         Parameters
         ----------
@@ -367,12 +400,14 @@ class PCA(TransformerMixin, Maps, Estimator):
         return self._model.score_samples(X)
 
     def score(self, X: Any, y: None = None) -> float:
-        """The mean of ``score_samples``.
+        """The mean of ``score_samples``, from one read. It never forms the covariance matrix.
 
         Parameters
         ----------
         X : array, DataFrame, DataArray or Dataset
-        y : ignored
+            Labelled data is matched to the model by its labels.
+        y : None
+            Ignored.
 
         Returns
         -------
@@ -381,7 +416,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         return self._model.score(X)
 
     def to_affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """The projection as two arrays, for serving without daskpca.
+        """The projection as two arrays, for serving without daskpca. Not for anomalies.
 
         Returns
         -------
@@ -447,6 +482,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         X : array, DataFrame, DataArray, Dataset or None
             Its baseline is found as ``anomalies``, ``base_period`` and ``detrend`` now say. None is
             for data that is anomalies already: nothing is subtracted, or added back.
+            See :ref:`eof:anomalies`.
 
         Returns
         -------
@@ -471,6 +507,8 @@ class PCA(TransformerMixin, Maps, Estimator):
 
     def variance_share(self, X: Any) -> xr.DataArray:
         """Each component's share of the variance of other data, about that data's own mean.
+
+        This reads the data once.
 
         Parameters
         ----------
@@ -507,6 +545,8 @@ class PCA(TransformerMixin, Maps, Estimator):
     def north_test(self, n_effective: float | None = None) -> xr.Dataset:
         """North's sampling error of each variance, λ √(2 / n_effective).
 
+        A rotated model has none. See :ref:`eof:north's test`.
+
         Parameters
         ----------
         n_effective : float, optional
@@ -525,6 +565,8 @@ class PCA(TransformerMixin, Maps, Estimator):
         self, X: Any, n: int = 200, *, block: int | None = None, level: float = 0.95
     ) -> xr.Dataset:
         """How sure each share of the variance and each pattern is, from one read of the data.
+
+        See :ref:`eof:bootstrap`.
 
         Parameters
         ----------
@@ -551,6 +593,8 @@ class PCA(TransformerMixin, Maps, Estimator):
     ) -> Self:
         """Rotate the components so that each is large on few features.
 
+        This reads nothing. See :ref:`eof:rotation`.
+
         Parameters
         ----------
         method : {"varimax", "promax"}
@@ -564,13 +608,13 @@ class PCA(TransformerMixin, Maps, Estimator):
         Returns
         -------
         PCA
-            A new model, which reconstructs the data just as this one does.
+            A new model in order of variance, which reconstructs the data just as this one does.
         """
         model = rotated(self._decomposition, method, loadings, power)
         return self._derived(model, self._fitted.request.n_components)
 
     def truncate(self, n_components: int | float) -> Self:
-        """Keep fewer components. This reads nothing.
+        """Keep fewer components of a model that is not rotated. This reads nothing.
 
         Parameters
         ----------

@@ -42,7 +42,7 @@ def pca(
     """Fill ``obsm["X_pca"]``, ``varm["PCs"]`` and ``uns["pca"]``, as scanpy does.
 
     ``(X - mean) @ varm["PCs"]`` is always ``X_pca``, which ``scanpy.tl.ingest`` relies on. So the
-    loadings include any scales, weights and whitening.
+    loadings include any scales, weights and whitening. See :doc:`cells`.
 
     Parameters
     ----------
@@ -53,25 +53,30 @@ def pca(
     use : str or accessor, optional
         The matrix to fit instead of ``X``, such as "layers.counts" or ``A.obsm["latent"]``.
     layer, obsm : str, optional
-        The same by its key.
+        The same by its key. The loadings of an array in ``obsm`` go to
+        ``uns["pca"]["components"]``.
     mask, mask_var : str, accessor, array of bool or None, optional
         Which genes to use: a column of ``var``, a mask, or None for all. By default those that
         ``var["highly_variable"]`` marks, if it is there.
     out : bool, str, accessor or mapping, optional
-        Where to store the scores, such as "obsm.pca", or the "embedding" and the "loadings".
-        True returns those two instead.
+        Where to store the results: "obsm.KEY" stands for ``key_added``, and a mapping has a place
+        for the "embedding" and one for the "loadings". True returns those two instead.
     key_added : str, optional
         The key in ``obsm``, ``varm`` and ``uns``, in the place of scanpy's three.
     dtype : dtype
         Of the scores.
     copy : bool
-        Leave ``adata`` as it is, and return a copy.
+        Leave ``adata`` as it is, and return a copy. That of a backed object is in memory.
     **parameters
-        Those of ``PCA``, such as ``standardize=True``, and scanpy's ``zero_center`` and ``rng``.
+        Those of ``PCA``, such as ``standardize=True``, and some of scanpy's. ``rng`` is a seed or
+        a generator, for ``random_state``. ``zero_center=False`` is ``center=False``: the variances
+        are then mean squares about 0, where scanpy's are about the scores' means. ``svd_solver``,
+        ``chunked``, ``chunk_size`` and ``return_info`` are ignored.
 
     Returns
     -------
     AnnData, PcaResult or None
+        The copy with ``copy=True``, and ``(embedding, loadings)`` with ``out=True``.
     """
     _check_object(adata, copy, only_returns=out is True)
     slot = matrix_slot(adata, use, layer, obsm)

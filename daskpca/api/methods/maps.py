@@ -31,6 +31,10 @@ class Maps:
     def regression(self, X: Any, scores: Any = None) -> Any:
         """Each feature's change, in its own units, for one unit of each score.
 
+        This reads ``X`` once. Without ``scores``, the map of a lazy array or field is lazy. Lazy
+        ``scores`` take a read of their own data, so compute them first if you need them again.
+        See :ref:`eof:maps`.
+
         Parameters
         ----------
         X : array, DataFrame, DataArray or Dataset
@@ -60,7 +64,9 @@ class Maps:
         return self._maps(X, scores, ["correlation"])[0]
 
     def significance(self, X: Any, scores: Any = None) -> Any:
-        """Two-sided p-values of those maps. Where samples are times, it allows for their memory.
+        """The two-sided p-value of each feature's correlation with each score, from one read.
+
+        Where the samples are times, it allows for their serial correlation.
 
         Parameters
         ----------

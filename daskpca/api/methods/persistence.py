@@ -59,6 +59,7 @@ class Saved(BaseEstimator, abc.ABC):
         Parameters
         ----------
         path : path
+            The NetCDF file.
 
         Returns
         -------
@@ -75,11 +76,12 @@ class Saved(BaseEstimator, abc.ABC):
         group: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> Self:
-        """Load a saved model.
+        """Load a model that ``to_zarr`` saved.
 
         Parameters
         ----------
         store : path, URL or Zarr store object
+            Where it was saved.
         group : str, optional
             The path of the model within the store.
         storage_options : mapping, optional

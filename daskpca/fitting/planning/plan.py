@@ -14,30 +14,46 @@ from daskpca.thresholds import thresholds
 
 @dataclass(frozen=True)
 class Plan:
-    """What a fit is expected to do. Memory is in bytes, for the busiest process."""
+    """What a fit is expected to do. It prints as a short table.
+
+    Memory is in bytes, for the busiest process. See :ref:`long-jobs:memory`.
+    """
 
     solver: str
+    """The solver that will run."""
     reason: str
+    """Why that solver was chosen."""
     passes: int
     """How many times the source is read."""
     peak_memory: int
+    """The most memory that the fit will need."""
     available_memory: int
+    """The memory that there is."""
     n_samples: int | None
+    """The number of rows; None where Dask does not know it."""
     n_features: int
+    """The number of columns."""
     threads: int
+    """How many chunks are worked on at once."""
     by_feature: bool
     """Whether the data is read in strips of whole columns, rather than of whole rows."""
     strip_limit: int
     """The size above which a strip is read in several slices."""
     all_passes: int
-    """Over the source and over what is kept of it."""
+    """How many passes are made in all, over the source and over what is kept of it."""
     kept_in_memory: int
+    """How much of the data stays in memory between passes."""
     kept_on_disk: int
+    """How much of the data waits in scratch files between passes."""
     assumptions: tuple[str, ...] = ()
+    """What could not be known without reading."""
     bytes_to_fetch: int = 0
-    """Over a network, in all reads of the source. Zarr's is estimated from a few chunks' sizes."""
+    """What all reads of the source fetch over a network; 0 for local data.
+
+    Zarr's is estimated from a few chunks' sizes. See :doc:`buckets`.
+    """
     requests: int = 0
-    """How many requests that takes."""
+    """How many requests those fetches take."""
 
     def after(self, first: "Plan", note: str) -> "Plan":
         """This plan, with the reads and the memory of another fit that comes before it."""
