@@ -13,7 +13,7 @@ IN_VENV = . $(<D)/bin/activate &&
 # uv installs no bytecode, so without a cache every process would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-oldest test-conda test-packaging test-deploy test-cdo test-xeofs lint lint-workflow demo bench bench-quick clean
+.PHONY: test test-oldest test-conda test-packaging test-deploy test-cdo test-xeofs lint lint-workflow docs demo bench bench-quick clean
 
 test: $(VENVS)/test/installed
 	$(IN_VENV) pytest tests $(PYTEST_ARGS)
@@ -47,6 +47,11 @@ lint: $(VENVS)/lint/installed
 
 lint-workflow: $(TOOLS)/installed
 	$(TOOLS)/bin/actionlint .github/workflows/*.yml
+
+# Every page is read anew, because Sphinx does not repeat the warnings of an earlier build.
+docs: $(VENVS)/docs/installed
+	$(IN_VENV) sphinx-build --fail-on-warning --fresh-env --quiet docs build/docs
+	@echo "The manual starts at build/docs/index.html"
 
 demo: $(VENVS)/demo/installed
 	$(IN_VENV) python examples/el_nino.py demo-output

@@ -222,7 +222,7 @@ class TwoFields(Maps, Saved):
         )
 
     def to_dataset(self, X: Any = None, Y: Any = None) -> xr.Dataset:
-        """The labelled result, in which each field's variables start with x_ or y_.
+        """The labelled result, in which each field's variables start with ``x_`` or ``y_``.
 
         Parameters
         ----------

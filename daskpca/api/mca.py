@@ -49,7 +49,7 @@ class MCA(TwoFields):
         standard error.
     correlations_ : ndarray
         Of each pair of scores.
-    x_components_, y_components_ : ndarray of shape (n_components_, features of that field)
+    x_components_, y_components_ : ndarray of shape (n_components, features of that field)
         Unit vectors over the weighted features; 0 at masked ones. The largest loading in X is
         positive.
     n_components_, n_samples_, n_passes_, solver_, error_estimate_
@@ -127,9 +127,11 @@ class CCA(TwoFields):
     ----------
     correlations_, singular_values_ : ndarray
         Both are the canonical correlations.
-    x_components_, y_components_ : ndarray of shape (n_components_, features of that field)
+    x_components_, y_components_ : ndarray of shape (n_components, features of that field)
         The canonical weights, which give scores of variance 1. ``patterns`` has the maps to show.
-    squared_covariance_fraction_, n_components_, n_samples_, n_passes_, solver_, error_estimate_
+    squared_covariance_fraction_ : ndarray
+        Each squared correlation, over the sum of all of them.
+    fraction_error_, n_components_, n_samples_, n_passes_, solver_, error_estimate_
         As for ``MCA``.
 
     References

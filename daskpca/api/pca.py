@@ -130,18 +130,18 @@ class PCA(TransformerMixin, Maps, Estimator):
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components_, n_features_in_)
+    components_ : ndarray of shape (n_components, n_features)
         Unit vectors, each with its largest absolute loading positive unless it was oriented;
         0 at masked features.
-    explained_variance_ : ndarray of shape (n_components_,)
+    explained_variance_ : ndarray of shape (n_components,)
         The variance of each component, which divides by ``n_samples_ - 1``.
-    explained_variance_ratio_ : ndarray of shape (n_components_,)
+    explained_variance_ratio_ : ndarray of shape (n_components,)
         Each component's share of the total variance.
-    singular_values_ : ndarray of shape (n_components_,)
+    singular_values_ : ndarray of shape (n_components,)
         Those of the matrix that is decomposed.
-    mean_ : ndarray of shape (n_features_in_,)
+    mean_ : ndarray of shape (n_features,)
         What is subtracted from each feature; NaN at masked features.
-    scale_ : ndarray of shape (n_features_in_,)
+    scale_ : ndarray of shape (n_features,)
         What each feature is divided by; NaN at masked features. A standard deviation divides by
         ``n_samples_ - 1``.
     noise_variance_ : float
@@ -262,7 +262,7 @@ class PCA(TransformerMixin, Maps, Estimator):
 
         Returns
         -------
-        scores of shape (n_samples, n_components_)
+        scores of shape (n_samples, n_components)
             As ``transform`` gives them.
         """
         return self._as_configured(self._fit(X, sample_weight, with_scores=True))
@@ -321,7 +321,7 @@ class PCA(TransformerMixin, Maps, Estimator):
 
         Returns
         -------
-        scores of shape (n_samples, n_components_)
+        scores of shape (n_samples, n_components)
             In the kind of container that was given, and lazy if that is.
         """
         return self._as_configured(self._model.transform(X))
@@ -336,7 +336,7 @@ class PCA(TransformerMixin, Maps, Estimator):
 
         Returns
         -------
-        data of shape (n_samples, n_features_in_), or on the model's grid
+        data of shape (n_samples, n_features), or on the model's grid
         """
         return self._model.inverse_transform(X)
 
@@ -420,7 +420,7 @@ class PCA(TransformerMixin, Maps, Estimator):
 
         Returns
         -------
-        W of shape (n_features_in_, n_components_), and b of shape (n_components_,)
+        W of shape (n_features, n_components), and b of shape (n_components,)
             ``X @ W + b`` is ``transform(X)``, for rows without gaps. Masked features have rows of
             0 in W, so put any number where they are NaN.
         """
@@ -438,7 +438,7 @@ class PCA(TransformerMixin, Maps, Estimator):
 
         Returns
         -------
-        ndarray of shape (n_features_in_, n_features_in_)
+        ndarray of shape (n_features, n_features)
         """
         return likelihood.covariance(self._gaussian_with_room_for_square())
 
@@ -447,7 +447,7 @@ class PCA(TransformerMixin, Maps, Estimator):
 
         Returns
         -------
-        ndarray of shape (n_features_in_, n_features_in_)
+        ndarray of shape (n_features, n_features)
         """
         return likelihood.precision(self._gaussian_with_room_for_square())
 

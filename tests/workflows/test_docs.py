@@ -12,17 +12,18 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 
 import daskpca
-from daskpca import PCA, Plan
-from daskpca.api.base import Estimator
+from daskpca import CCA, MCA, PCA, Plan, plotting
+from daskpca.api.accessor import PCAAccessor
 
 ROOT = Path(__file__).parents[2]
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples/README.md", *MANUAL]
 RELEASED = sorted(ROOT.glob("tests/data/manual-*/*.txt"))
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FENCED = re.compile(r"^```(\S*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -68,7 +69,7 @@ def test_links_resolve(page):
         assert not anchor or anchor in anchors(target), link
 
 
-@pytest.mark.parametrize("kind", [PCA, daskpca.MCA])
+@pytest.mark.parametrize("kind", [PCA, MCA])
 def test_docstring_example(kind):
     names = {kind.__name__: kind, "np": np}
     example = doctest.DocTestParser().get_doctest(kind.__doc__, names, kind.__name__, None, 0)
@@ -77,18 +78,57 @@ def test_docstring_example(kind):
 
 
 def test_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in MANUAL} <= set(links(ROOT / "README.md"))
+    pages = {f"docs/{page.name}" for page in MANUAL if page.name != "index.md"}
+    assert pages <= set(links(ROOT / "README.md"))
 
 
-def test_reference_names_all_that_is_public():
-    fitted = PCA(1).fit([[0, 1], [1, 3], [2, 4]])
-    names = {*daskpca.__all__, *vars(PCA), *vars(Estimator), *vars(fitted)}
-    names |= {field.name for field in dataclasses.fields(Plan)}
-    documented = set(re.findall(r"`(?:daskpca\.)?(\w+)", read(ROOT / "docs/reference.md")))
-    assert {name for name in names if not name.startswith("_")} <= documented
+def test_reference_includes_all_that_is_public():
+    reference = read(ROOT / "docs/reference.md")
+    included = re.findall(r"^\.\. auto\w+:: daskpca\.(\w+)", reference, re.MULTILINE)
+    assert {*daskpca.__all__, "plotting"} <= set(included)
 
 
-def test_reference_gives_the_true_defaults():
-    reference = read(ROOT / "docs/reference.md").replace('"', "'")
-    for name, parameter in inspect.signature(PCA).parameters.items():
-        assert f"| `{name}` | `{parameter.default!r}` |" in reference
+def own_methods(kind):
+    """The public methods that daskpca wrote, and not scikit-learn."""
+    return [
+        method
+        for name, method in inspect.getmembers(kind, inspect.isroutine)
+        if not name.startswith("_") and method.__module__.startswith("daskpca")
+    ]
+
+
+def described(thing, section):
+    """The names that have a description in one section of a docstring."""
+    pattern = rf"^{section}\n-+\n(.*?)(?:\n\n|\Z)"
+    found = re.search(pattern, inspect.getdoc(thing), re.MULTILINE | re.DOTALL)
+    entries = re.findall(r"^(\S.*)\n +\S", found[1], re.MULTILINE) if found else []
+    return {name for entry in entries for name in re.findall(r"\w+", entry.split(" : ")[0])}
+
+
+CALLABLES = [
+    *(PCA, MCA, CCA),
+    *own_methods(PCA),
+    *own_methods(MCA),
+    *own_methods(PCAAccessor),
+    *(daskpca.open, daskpca.lagged, daskpca.to_gpu, daskpca.old_pickles, daskpca.pp.pca),
+    *(getattr(plotting, name) for name in plotting.__all__),
+]
+
+
+@pytest.mark.parametrize("thing", CALLABLES, ids=lambda thing: thing.__qualname__)
+def test_docstrings_describe_exactly_their_parameters(thing):
+    parameters = set(inspect.signature(thing).parameters) - {"self"}
+    assert described(thing, "Parameters") == parameters
+
+
+@pytest.mark.parametrize("kind", [PCA, MCA, CCA])
+def test_docstrings_describe_every_fitted_attribute(kind):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2)), columns=["a", "b"])
+    fitted = kind(1).fit(table, table)
+    attributes = {name for name in [*dir(kind), *vars(fitted)] if re.fullmatch(r"[a-z]\w*_", name)}
+    assert described(kind, "Attributes") == attributes
+
+
+def test_every_field_of_a_plan_has_a_docstring():
+    with_docstring = re.findall(r'^    (\w+): .*\n    """', inspect.getsource(Plan), re.MULTILINE)
+    assert with_docstring == [field.name for field in dataclasses.fields(Plan)]
