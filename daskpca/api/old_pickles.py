@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskpca import fitting
 from daskpca.api.pca import PCA
 from daskpca.inputs.layout import Field, Layout
 from daskpca.model.decomposition import Decomposition
@@ -17,6 +18,16 @@ from daskpca.model.request import Missing, Request
 from daskpca.model.summary import Summary
 from daskpca.numerics.moments import Moments
 
+_OLD_MODULES = (
+    "daskpca.estimator",
+    "daskpca.labels.layout",
+    "daskpca.moments",
+    "daskpca.request",
+    "daskpca.result",
+    "daskpca.solvers.records",
+)
+_OLD_RECORDS = ("Result", "Request", "Moments", "Summary")
+
 
 @contextmanager
 def old_pickles() -> Iterator[None]:
@@ -24,27 +35,21 @@ def old_pickles() -> Iterator[None]:
 
     Pickle such a model again, and it no longer needs this.
     """
-    records = SimpleNamespace(
-        **dict.fromkeys(["Fit", "Result", "Request", "Moments", "Summary"], _Record)
-    )
-    names = (
-        "estimator",
-        "fitting",
-        "labels.layout",
-        "moments",
-        "request",
-        "result",
-        "solvers.records",
-    )
     stand_in: Any = SimpleNamespace(
-        **vars(records), PCA=_OldPCA, Layout=Layout, Field=Field, __spec__=None
+        **dict.fromkeys(_OLD_RECORDS, _Record),
+        PCA=_OldPCA,
+        Layout=Layout,
+        Field=Field,
+        __spec__=None,
     )
-    sys.modules.update({f"daskpca.{name}": stand_in for name in names})
+    sys.modules.update(dict.fromkeys(_OLD_MODULES, stand_in))
+    fitting.Fit = _Record  # type: ignore[attr-defined]  # a package has that module's name now
     try:
         yield
     finally:
-        for name in names:
-            sys.modules.pop(f"daskpca.{name}", None)
+        vars(fitting).pop("Fit", None)
+        for name in _OLD_MODULES:
+            sys.modules.pop(name, None)
 
 
 class _Record(tuple):

@@ -260,7 +260,10 @@ def test_data_in_memory_is_not_shipped(client, tmp_path):
 
 
 @pytest.mark.filterwarnings("error:Sending large graph")
-def test_large_operands_travel_once_to_each_worker_and_not_in_the_graph(client, tmp_path):
+def test_large_operands_travel_once_to_each_worker_and_not_in_the_graph(
+    client, tmp_path, set_thresholds
+):
+    set_thresholds(graph_bytes=100_000)
     wide = planted(24, 20_000)
     X = da.from_zarr(zarr.create_array(tmp_path / "x.zarr", data=wide, chunks=(4, 20_000)))
     client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())

@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -120,8 +121,10 @@ def test_a_pickled_stream_goes_on_from_any_point():
 
 def test_pickles_of_the_first_release_open():
     old = (Path(__file__).parents[1] / "data" / "models-0.1.pickle").read_bytes()
+    modules = {name: module for name, module in sys.modules.items() if name.startswith("daskpca")}
     with daskpca.old_pickles():
         models = pickle.loads(old)
+    assert modules.items() <= sys.modules.items()
     with pytest.raises(ImportError):
         pickle.loads(old)
     models = pickle.loads(pickle.dumps(models))

@@ -4,6 +4,7 @@ xarray decodes the coordinates and whatever else describes the data. The fields 
 values, and their encoding names the format, so that one ``Decoding`` serves every route.
 """
 
+import copy
 import functools
 import warnings
 from collections.abc import Collection, Hashable, Sequence
@@ -33,6 +34,13 @@ from daskpca.limits import require_within_limit
 Names = Collection[Hashable]
 
 _UNDECODED: dict[str, Any] = {"decode_cf": False, "create_default_indexes": False}
+# Under its own lock, xarray reuses any open handle of the same path, even that of a file which has
+# since been replaced. A copy of the lock keeps out the same threads, and gets a fresh handle.
+_LOCAL_NETCDF: dict[str, Any] = {
+    "engine": "netcdf4",
+    "cache": False,
+    "lock": copy.copy(NETCDF_LOCK),
+}
 _HDF_ERROR = -101  # netCDF's one code for every failure of HDF5
 
 
@@ -99,9 +107,7 @@ def open_subgroups(source: Found) -> dict[str, xr.Dataset]:
     """The groups of a NetCDF file, by their paths. Each has the coordinates of those above it."""
     with formats.naming(source):
         if source.remote is None:
-            tree = xr.open_datatree(
-                source.location.root, engine="netcdf4", cache=False, decode_cf=False
-            )
+            tree = xr.open_datatree(source.location.root, decode_cf=False, **_LOCAL_NETCDF)
         else:
             tree = netcdf.open_tree(source.remote)
         return {
@@ -116,7 +122,7 @@ def _netcdf_root(source: Found, wanted: Names) -> xr.Dataset:
     require("netCDF4", "netcdf")
     netcdf3.require_whole(source.location.root)
     try:
-        return xr.open_dataset(source.location.root, engine="netcdf4", cache=False, **_UNDECODED)
+        return xr.open_dataset(source.location.root, **_LOCAL_NETCDF, **_UNDECODED)
     except OSError as error:
         if error.errno != _HDF_ERROR:
             raise

@@ -1,5 +1,7 @@
 """No thread is inside the netCDF or HDF5 library while xarray reads with it."""
 
+from pathlib import Path
+
 import h5py
 import netCDF4
 import numpy as np
@@ -8,6 +10,7 @@ import xarray as xr
 from commands import in_an_empty_folder  # noqa: F401
 from labelled import close, correlated
 
+import daskpca
 from daskpca import MCA, PCA
 
 VALUES = correlated(64, 6)
@@ -79,3 +82,19 @@ def test_mca_of_a_netcdf4_variable_and_a_field_from_xarray(xarrays_lock, set_thr
     expected = np.linalg.eigvalsh(np.cov(VALUES.T))[::-1][:2]
     with netCDF4.Dataset("x.nc") as file, xr.open_dataarray("x.nc") as data:
         close(MCA(2).fit(file["v"], data).singular_values_, expected, 1e-6)
+
+
+@pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_64BIT"])
+def test_a_replaced_file_is_opened_anew_while_the_old_one_is_open(format):
+    def save(factor):
+        coords = {"time": factor * np.arange(64)}
+        xr.DataArray(factor * VALUES, coords, ("time", "x"), "v").to_netcdf("new.nc", format=format)
+        Path("new.nc").replace("x.nc")
+
+    save(1)
+    with xr.open_dataset("x.nc"):
+        old = daskpca.open("x.nc")
+        save(3)
+        new = daskpca.open("x.nc")
+        close(new, 3 * VALUES)
+        close(new.time, 3 * old.time)
