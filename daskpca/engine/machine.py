@@ -33,7 +33,8 @@ _AMPLE_BYTES = 2**32
 # Shares of a worker's limit. It pauses at 80%, spills at 70%, and at 60% if that is Dask's values.
 _USABLE, _UNSPILLED, _KEEPABLE = 0.8, 0.67, 0.45
 _LINES_OF_A_BLOCK, _BLOCKS_IN_MEMORY = 32, 24
-_CHUNKS_AHEAD, _AHEAD_SHARE = 4, 1 / 5
+_CHUNKS_AHEAD = 4
+_AHEAD_SHARE, _LEAST_AHEAD_SHARE = 1 / 5, 1 / 40
 _PARCEL_BYTES = 4 * 2**20
 
 _sent: contextvars.ContextVar[list[Held]] = contextvars.ContextVar("operands")
@@ -115,6 +116,8 @@ class Machine:
     """What this process holds already."""
     is_capped: bool = False
     """Whether ``daskpca.memory`` is set. What the process holds for other ends is then extra."""
+    ahead_share: float = _AHEAD_SHARE
+    """How much of the memory may hold what is fetched ahead from a remote source."""
 
     @classmethod
     def detect(cls, lazy: bool = True) -> "Machine":
@@ -253,7 +256,7 @@ class Machine:
     def ahead_bytes(self, chunk_bytes: float) -> float:
         """How much each thread may fetch before it needs it: several chunks, if there is room."""
         wanted = max(thresholds.ahead_bytes, _CHUNKS_AHEAD * chunk_bytes)
-        return min(wanted, self._spare_per_thread * _AHEAD_SHARE)
+        return min(wanted, self._spare_per_thread * self.ahead_share)
 
     @property
     def movable_bytes(self) -> float:
@@ -285,12 +288,16 @@ class Machine:
         return dataclasses.replace(self, memory=min(self.memory, memory), free_memory=free)
 
     def with_fewer_threads(self) -> Iterator["Machine"]:
-        """This machine, and then each with half the threads of the last. A worker's are fixed."""
+        """This machine, and then each with half the threads of the last. A worker's are fixed.
+
+        The last of all also fetches little ahead.
+        """
         machine = self
         yield machine
         while machine.client is None and (threads := machine.threads // 2):
             machine = dataclasses.replace(machine, threads=threads, threads_per_process=threads)
             yield machine
+        yield dataclasses.replace(machine, ahead_share=_LEAST_AHEAD_SHARE)
 
     def as_default(self) -> contextlib.AbstractContextManager:
         """Make Dask's local schedulers use no more threads than this has."""

@@ -134,14 +134,18 @@ def _chunk_reading_bytes(matrix: Matrix, machine: Machine, chunk_bytes: float) -
 
 
 def _fetching_bytes(matrix: Matrix, machine: Machine) -> float:
-    """What one thread has fetched ahead, with the reply in its hands and one out of turn."""
+    """What one thread has fetched ahead, and the reply in its hands."""
     if not matrix.is_remote:
         return 0
     request = max(matrix.decoded_bytes, min(thresholds.request_bytes, matrix.nbytes))
-    ahead = (1 + ASSURED_SHARE) * machine.ahead_bytes(matrix.decoded_bytes) + request
+    budget = machine.ahead_bytes(matrix.decoded_bytes)
+    # A request that is larger than the budget is the only one under way.
+    ahead = request if request > budget else budget + max(ASSURED_SHARE * budget, request)
+    # The reply for one large chunk is among the copies of that chunk while it is read.
+    in_hand = min(request, thresholds.request_bytes)
     client = _BYTES_FOR_A_CLIENT / machine.threads_per_process
     everything = matrix.nbytes + matrix.n_stored_chunks * matrix.decoded_bytes
-    return min(ahead, everything / machine.threads) + request + client
+    return min(ahead, everything / machine.threads) + in_hand + client
 
 
 def _keeping_bytes(matrix: Matrix, machine: Machine, route: Route) -> float:

@@ -184,8 +184,9 @@ def _advice(problem: Problem, scope: Scope, solver: str) -> str:
     smaller = matrix.in_strips_of(rows)
     if matrix.in_memory or not (most := most_components(smaller)):
         return "Not even one component would fit: use fewer features, or more memory."
+    chunk_bytes = max(matrix.chunk_bytes, matrix.decoded_bytes)
     sizes = (
-        f"Its chunks are {format_size(matrix.chunk_bytes)}; chunks of at most {rows:,} whole "
+        f"Its chunks are {format_size(chunk_bytes)}; chunks of at most {rows:,} whole "
         f"samples ({format_size(smaller.chunk_bytes)}) would fit"
     )
     if fits(smaller, request.n_components):

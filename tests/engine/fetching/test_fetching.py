@@ -209,6 +209,26 @@ def test_the_plan_counts_what_is_fetched_ahead(server):
     assert 2 * 150e6 < remote.peak_memory - local.peak_memory < 2 * 350e6
 
 
+def test_less_is_fetched_ahead_rather_than_refuse_a_fit(server):
+    zarr.create_array("x.zarr", shape=(500, 2 * 10**6), chunks=(1, 2 * 10**6), dtype="f4")
+    for cap in range(600 * 10**6, 2000 * 10**6, 50 * 10**6):
+        with dask.config.set({"daskpca.memory": cap}), contextlib.suppress(MemoryError):
+            PCA(2).plan(daskpca.open("x.zarr"))
+            break
+    with dask.config.set({"daskpca.memory": cap + 120e6}):
+        assert PCA(2).plan(daskpca.open(f"{server.url}/x.zarr")).peak_memory <= cap + 120e6
+
+
+def test_one_level_of_chunks_that_hold_37_is_planned_in_a_gigabyte(server):
+    zarr.create_array("x.zarr", shape=(12, 37, 721, 1440), chunks=(1, 37, 721, 1440), dtype="f4")
+    level = daskpca.open(f"{server.url}/x.zarr")[:, 21, 40:281, :520]
+    with dask.config.set({"daskpca.memory": "1 GB"}):
+        assert PCA(3).plan(level).requests == 12
+    refusal = pytest.raises(MemoryError, match="Its chunks are 154 MB")
+    with dask.config.set({"daskpca.memory": "700 MB"}), refusal:
+        PCA(3).plan(level)
+
+
 def test_a_task_starts_the_requests_of_the_next(server, monkeypatch):
     data, leg = daskpca.open(stored(server)), lookahead.Relay.leg
     prepared = []
