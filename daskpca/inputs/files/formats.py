@@ -73,8 +73,16 @@ def contents(place: Location) -> list[Found]:
     if node is not None:
         return [of_node(node, str(place), place)]
     if not place.fs.exists(place.root):
+        _require_access(place)
         raise FileNotFoundError(f"Found nothing at {place}. Check the path, and your access.")
     return _of_file(place) if place.is_file() else _of_folder(place)
+
+
+def _require_access(place: Location) -> None:
+    """Raise a web server's refusal, which fsspec takes for an absent file."""
+    if str(place).startswith(WEB):
+        client = place.client
+        client.start(client.facts(place.root)).result()
 
 
 def of_node(node: ZarrNode, name: str, place: Location | None = None) -> Found:

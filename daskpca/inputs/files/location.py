@@ -27,6 +27,7 @@ from daskpca.inputs.files.protocol_options import options_for
 StorePath = str | os.PathLike[str]
 
 WEB = ("http://", "https://")
+_AZURE = ("az://", "abfs://", "abfss://")
 _SIGNS_OF_CHANGE = ("size", "mtime", "ETag", "etag", "generation", "Last-Modified")
 _URL = re.compile(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+]+://")
 _CACHES = re.compile(r"^((simplecache|filecache|blockcache|cached)::)+")
@@ -69,8 +70,9 @@ class Location:
     def zarr_store(self, *, read_only: bool = False) -> Store:
         if self.url is None:
             return LocalStore(self.root, read_only=read_only)
-        if "::" in self.url:
+        if "::" in self.url or self.url.startswith(_AZURE):
             # A cache passes for asynchronous, but runs its requests on fsspec's own event loop.
+            # An asynchronous file system for Azure has no loop to close on, and fails at exit.
             threaded = AsyncFileSystemWrapper(self.fs, asynchronous=True)
             return FsspecStore(threaded, read_only=read_only, path=self.root)
         return FsspecStore.from_url(self.url, self.options, read_only=read_only)

@@ -35,6 +35,8 @@ def _in_url(pattern: Location) -> list[Location]:
         return []
     tail = wild[0].lstrip("/")
     head = pattern.root.removesuffix(tail)
+    if "*" not in tail and pattern.exists():  # a name such as "run[1].nc"
+        return []
     pattern.fs.invalidate_cache()
     paths = {path.rstrip("/") for path in pattern.fs.glob(pattern.root)}
     return [

@@ -1,10 +1,12 @@
 """Every usual source, at a URL or as an object, gives what it gives on a disk."""
 
+import gc
 import pickle
 import threading
 from collections import Counter
 from pathlib import Path
 
+import adlfs
 import anndata
 import dask
 import fsspec
@@ -219,6 +221,30 @@ def test_patterns_in_urls(monthly_files, server):
         assert_fitted(daskpca.open(f"memory://{server.server_port}/*/x.zarr"), SST)
     finally:
         memory.rm(f"/{server.server_port}", recursive=True)
+
+
+def test_a_name_with_brackets_is_no_pattern(server):
+    SST.to_netcdf("run[1].nc")
+    (2 * SST).to_netcdf("run1.nc")
+    assert_fitted(daskpca.open(f"{server.url}/run[1].nc"), SST)
+
+
+@pytest.mark.parametrize("name", ["x.nc", "x.zarr"])
+def test_a_wrong_signature_is_named_as_a_refusal(name, server):
+    server.signature = "sig=right"
+    with pytest.raises(PermissionError, match=f"{name} is refused") as caught:
+        daskpca.open(f"{server.url}/{name}?sig={SECRET}")
+    assert SECRET not in str(caught.value)
+
+
+def test_a_model_from_azure_leaves_nothing_to_fail_at_exit(server):
+    Path("bucket").mkdir()
+    model = PCA(2).fit(SST)
+    model.to_zarr("bucket/model.zarr")
+    url, options = server.address("az", "bucket/model.zarr")
+    close(PCA.from_zarr(url, storage_options=options).components_, model.components_)
+    file_systems = [one for one in gc.get_objects() if type(one) is adlfs.AzureBlobFileSystem]
+    assert file_systems and all(one.loop.is_running() for one in file_systems)
 
 
 def test_an_output_that_a_quoted_pattern_matches_is_refused(monthly_files):
