@@ -41,10 +41,10 @@ class OnlyCounts(NamedTuple):
         values = tile.values.data if sparse.issparse(tile.values) else tile.values
         if not values.size:
             return
-        if self.mark is not None:
+        if self.mark not in (None, -1):  # -1 is next to 0, so no other value can hide behind it
             values = values * (values != self.mark)
         least, most = _extremes(values)
-        if least < 0:
+        if least < 0 and least != self.mark:
             raise self._refusal(least)
         if most > _LARGEST[self.distribution]:
             raise self._refusal(most)

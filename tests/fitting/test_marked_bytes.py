@@ -64,3 +64,12 @@ def test_a_gap_is_found_where_it_is():
             PCA(2).fit(data)
         messages.append(str(refusal.value))
     assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize(("mark", "value"), [(-1, -2), (-1, 3), (-9, -1), (9, 3)])
+def test_a_mark_hides_no_value_that_is_not_a_dosage(mark, value):
+    values = np.array([[0, 1], [np.nan, 2], [1, value], [2, 0]])
+    encoding = {"count": {"dtype": "i1", "_FillValue": mark}}
+    xr.DataArray(values, name="count").to_zarr("x.zarr", zarr_format=2, encoding=encoding)
+    with pytest.raises(ValueError, match=f"holds {value}, and"):
+        PCA(1, missing="mean", standardize="binomial").fit(daskpca.open("x.zarr"))
