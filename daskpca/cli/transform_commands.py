@@ -78,7 +78,7 @@ def transform(
                 sizes = _write(target, apply(data), product, _vector_name(layout))
                 _report("Wrote", output, sizes, setting)
             elif new := new_samples(data, layout.sample_dims, earlier):
-                sizes = earlier.append(apply(new.data), product, new.dim, _vector_name(layout))
+                sizes = earlier.append(new.through(apply), product, new.dim, _vector_name(layout))
                 _report("Appended to", output, sizes, setting)
             else:
                 _report("There are no new samples for", output, {}, setting)

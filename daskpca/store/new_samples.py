@@ -1,7 +1,7 @@
 """Which samples of a source an earlier output lacks. Only labels are read for that."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,13 @@ class NewSamples(NamedTuple):
     data: Any
     dim: str
     """Along which they follow the earlier ones."""
+    has_forerunner: bool = False
+    """Whether the data starts with a sample that is not new, and is there to show the step."""
+
+    def through(self, apply: Callable[[Any], Any]) -> Any:
+        """What a model's method gives for the new samples."""
+        result = apply(self.data)
+        return result.isel({self.dim: slice(1, None)}) if self.has_forerunner else result
 
 
 def new_samples(data: Any, sample_dims: Sequence[Hashable], earlier: Earlier) -> NewSamples | None:
@@ -53,7 +60,10 @@ def _of_field(data: Any, sample_dims: Sequence[Hashable], earlier: Earlier) -> N
                 "and samples are appended along one dimension. Select the labels that the output "
                 "has along the other."
             )
-    return NewSamples(taken(data, {dim: places[dim]}), str(dim))
+    new = places[dim]
+    if len(new) == 1 and new[0] > 0:  # one date alone does not tell a day from a month
+        return NewSamples(taken(data, {dim: np.array([new[0] - 1, new[0]])}), str(dim), True)
+    return NewSamples(taken(data, {dim: new}), str(dim))
 
 
 def _of_table(table: Any, earlier: Earlier) -> NewSamples | None:

@@ -11,8 +11,8 @@ from references import SOLVERS, assert_right, counted, planted, reads_of_each, r
 from daskpca import MCA, PCA
 
 
-def waves(time):
-    phase = (time.dt.dayofyear - 1 + time.dt.hour / 24) / time.dt.days_in_year
+def waves(time, early=0):
+    phase = (time.dt.dayofyear - 1 + time.dt.hour / 24) / time.dt.days_in_year - early
     angles = 2 * np.pi * np.outer(phase, [1, 2, 3])
     return np.column_stack([np.ones(len(time)), np.cos(angles), np.sin(angles)])
 
@@ -27,8 +27,9 @@ def field(periods=72, freq="MS", calendar="standard", seed=0):
 
 
 def cycle_of(data, at=None):
+    """``at`` has finer steps than the data, whose stamps are half a month before their means."""
     coefficients = np.linalg.lstsq(waves(data.time), data.to_numpy())[0]
-    return waves((data if at is None else at).time) @ coefficients
+    return (waves(data.time) if at is None else waves(at.time, early=1 / 24)) @ coefficients
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -50,6 +51,49 @@ def test_a_stored_monthly_model_scores_any_step_and_calendar(calendar):
     scores = model.transform(finer)
     assert_allclose(scores, (finer - cycle).data @ model.components_.T, atol=1e-9)
     assert_allclose(model.inverse_transform(0 * scores), cycle)
+
+
+def seasons_alone():
+    """Four years of days, with a cycle of amplitude 100 and anomalies of 0.01."""
+    days = field(1461, "D")
+    noise = np.random.default_rng(0).normal(0, 0.01, days.shape)
+    return days.copy(data=100 * waves(days.time)[:, [1]] * np.full(10, 10**-0.5) + noise)
+
+
+def monthly_means(days, stamped):
+    means = days.resample(time="ME" if stamped == "last" else "MS").mean()
+    starts = pd.date_range("2000", periods=len(means) + 1, freq="MS")
+    if stamped == "middle":
+        return means.assign_coords(time=starts[:-1] + (starts[1:] - starts[:-1]) / 2)
+    if stamped in ("first", "last"):
+        return means
+    time = ("time", starts[1:] if stamped == "next" else starts[:-1], {"bounds": "edges"})
+    edges = ("time", "side"), np.column_stack([starts[:-1], starts[1:]])
+    return means.to_dataset().assign(edges=edges).assign_coords(time=time)
+
+
+@pytest.mark.parametrize("stamped", ["first", "middle", "last", "bounded", "next"])
+def test_a_monthly_mean_belongs_to_the_middle_of_its_month(stamped):
+    """Half a month off would leave a cycle of 26. The unlike lengths of months leave up to 3.3."""
+    days = seasons_alone()
+    months = monthly_means(days, stamped)
+    of_months = PCA(10, anomalies="harmonics").fit(months)
+    of_days = PCA(10, anomalies="harmonics").fit(days)
+    for model in (of_months, of_days):
+        for data in (days, days[100], months, monthly_means(days, "first")):
+            assert np.linalg.norm(model.transform(data), axis=-1).max() < 4
+    for some in ([4, 5], [0, 12, 24], [0, 1, 11, 12, 13]):
+        assert_allclose(
+            of_months.transform(months.isel(time=some)), of_months.transform(months)[some], 0, 1e-9
+        )
+
+
+def test_monthly_snapshots_stay_at_their_stamps():
+    days = seasons_alone().assign_attrs(cell_methods="time: point")
+    snapshots = days.sel(time=days.time.dt.day == 1)
+    model = PCA(10, anomalies="harmonics").fit(snapshots)
+    assert abs(model.transform(days)).max() < 0.1
+    assert_allclose(model.inverse_transform(model.transform(snapshots)), snapshots, atol=1e-9)
 
 
 def test_each_member_has_its_own():
@@ -115,3 +159,15 @@ def test_the_command_names_it_as_the_way_to_daily_scores():
     run("transform out.zarr daily.nc index.npy")
     anomalies = (daily - cycle_of(monthly, at=daily)).data
     assert_allclose(np.load("index.npy"), anomalies @ PCA.from_zarr("out.zarr").components_.T)
+
+
+def test_one_date_that_may_be_a_day_or_a_month():
+    monthly, daily = field(), field(33, "D")
+    model = PCA(2, anomalies="harmonics").fit(monthly)
+    with pytest.raises(ValueError, match=r"2000-02-01.*may stand for that day or.*for its month"):
+        model.transform(daily[31])
+    model.to_zarr("model.zarr")
+    daily.to_netcdf("daily.nc")
+    for last in ("01-31", "02-01", "02-02"):
+        run(f"transform model.zarr daily.nc index.nc --append --sel time=:2000-{last}")
+    assert_allclose(xr.load_dataarray("index.nc"), model.transform(daily))

@@ -31,6 +31,7 @@ HARMONICS = "harmonics"
 _LONGEST_MEAN = 100  # days, of a sample that still has a place in the year
 _LONGEST_ABSENCE = 1 / 6  # of the year, across which harmonics are still a fair guess
 _REACH = 1 / 24  # of the year, by which they may be carried into a longer one
+_HALF_MONTH = 1 / 24  # of the year
 
 _RESAMPLING = {"hour": "h", "day": "D", "month": "MS", "season": "QS-DEC", "year": "YS"}
 
@@ -62,6 +63,11 @@ class Grouping:
     """Whether each group has annual harmonics beside its mean."""
     absence: tuple[float, float] | None = None
     """The start and the length of a part of the year that those were not fitted to, as phases."""
+    lead: float | None = None
+    """By how much of a year the fit's dates came before the middles of their months.
+
+    It is 0 for other samples than monthly means, and None where they were said to be moments.
+    """
 
     @classmethod
     def of(cls, axis: SampleAxis, parameters: Mapping[str, Any]) -> "Grouping":
@@ -89,6 +95,7 @@ class Grouping:
             keys=grouping._keys_of(axis),
             covered=grouping._covered_by(axis),
             absence=grouping._absence_in(axis),
+            lead=_lead_of(axis) if has_harmonics and not axis.instantaneous else None,
         )
 
     @staticmethod
@@ -178,7 +185,7 @@ class Grouping:
         """For each row, the share of its year that has passed, if the harmonics tell its season."""
         if not axis.size:
             return np.zeros(0)
-        phases = _phase_of_rows(axis)
+        phases = (_phase_of_rows(axis) + self._phase_shift(axis)) % 1
         if (length := _length_of_means(axis)) > _LONGEST_MEAN:
             raise ValueError(
                 f"This data is of means over {length:.3g} days, which have no one place in the "
@@ -194,6 +201,25 @@ class Grouping:
                     "were not fitted to. Leave them out, or fit on data that covers them."
                 )
         return phases
+
+    def _phase_shift(self, axis: SampleAxis) -> float:
+        """What puts other data in step with the fit's, where either is of monthly means.
+
+        The mean of a month belongs to its middle. Harmonics that were fitted to means stamped on
+        the first run half a month early, and would leave days with a false seasonal cycle.
+        """
+        if self.lead is None:
+            return 0.0
+        if axis.periods is not None or axis.step <= 31 or _lead_in_month(axis) != self.lead:
+            return _lead_of(axis) - self.lead
+        if self.lead and np.isinf(axis.step):
+            assert axis.dates is not None
+            raise ValueError(
+                f"The data has the one date {axis.dates.index[0]}, which may stand for that day "
+                "or, as the fit's dates did, for its month. Give the sample before it as well, or "
+                "the bounds of its time."
+            )
+        return 0.0  # some months of each year, stamped as the fit's were
 
     def _require_harmonics_determined(self, groups: np.ndarray, phases: np.ndarray) -> None:
         for group in np.unique(groups):
@@ -329,6 +355,21 @@ def _length_of_means(axis: SampleAxis) -> float:
     steps = np.diff(np.unique(axis.numbers))
     is_even = np.ptp(steps) == 0 and axis.calendar != "360_day"  # as every 30th day is
     return 0.0 if is_even or steps.max() > 31 else 30.0
+
+
+def _lead_of(axis: SampleAxis) -> float:
+    """By how much of a year the dates come before the middles of monthly means; else 0."""
+    length = axis.step if axis.periods is None else axis.periods.length
+    is_monthly = MONTH <= length <= 31 and not axis.instantaneous
+    return _lead_in_month(axis) if is_monthly else 0.0
+
+
+def _lead_in_month(axis: SampleAxis) -> float:
+    """Half a month if all dates open their months, less that if all close them, and else 0."""
+    days = axis.part("day")
+    if (days == 1).all():
+        return _HALF_MONTH
+    return -_HALF_MONTH if (days >= 28).all() else 0.0
 
 
 def _part_named(name: str) -> str:
