@@ -37,6 +37,24 @@ class Positions(NamedTuple):
         return np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(self.bits), np.uint8)))
 
 
+class Runs(NamedTuple):
+    """Line numbers as runs of consecutive ones. A number each can outweigh a pixel's values."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @classmethod
+    def of(cls, lines: np.ndarray) -> "Runs":
+        lasts = np.flatnonzero(np.diff(lines) != 1)
+        return cls(lines[np.append(0, lasts + 1)], lines[np.append(lasts, -1)] + 1)
+
+    def unpacked(self) -> np.ndarray:
+        lengths = self.stops - self.starts
+        lines = np.repeat(self.stops - lengths.cumsum(), lengths)
+        lines += np.arange(len(lines))
+        return lines
+
+
 class Mask(NamedTuple):
     """Where some line has data, and the number of that line."""
 
@@ -60,26 +78,30 @@ class KeptTile:
     def __init__(
         self,
         values: KeptArray,
-        lines: np.ndarray | range,
+        lines: np.ndarray | Runs,
         across: np.ndarray,
         complete: bool,
         is_changed: bool = False,
     ) -> None:
         self.values, self.across = values, across
         self.is_changed = is_changed
-        self._lines, self._complete = _as_range(lines), complete
+        self._lines = lines if isinstance(lines, Runs) else Runs.of(lines)
+        self._complete = complete
         self._lock = threading.Lock()
 
     @property
     def lines(self) -> np.ndarray:
-        own = self._lines
-        return np.arange(own.start, own.stop) if isinstance(own, range) else own
+        return self._lines.unpacked()
 
     @property
     def extent(self) -> tuple[int, int]:
         """Its lowest and its highest line."""
-        own = self._lines
-        return (own[0], own[-1]) if isinstance(own, range) else (int(own.min()), int(own.max()))
+        return int(self._lines.starts.min()), int(self._lines.stops.max()) - 1
+
+    def has_any(self, lines: np.ndarray) -> bool:
+        """Whether it holds any of these ascending lines."""
+        before_starts = np.searchsorted(lines, self._lines.starts)
+        return bool((np.searchsorted(lines, self._lines.stops) > before_starts).any())
 
     def read(self) -> Tile:
         return Tile(self.values.read(), self.lines, self.across, self._complete)
@@ -103,12 +125,6 @@ class KeptTile:
 
 def _arrived(values: Array, allowance: Allowance, *rest: Any) -> KeptTile:
     return KeptTile(kept_again(values, allowance), *rest)
-
-
-def _as_range(lines: np.ndarray | range) -> np.ndarray | range:
-    if isinstance(lines, range) or (np.diff(lines) != 1).any():
-        return lines
-    return range(int(lines[0]), int(lines[-1]) + 1)
 
 
 def changed(lines: Tile, change: Change, by_feature: bool) -> tuple[Tile, Any]:

@@ -12,6 +12,7 @@ from daskpca.engine.executors.base import new_name
 from daskpca.engine.keeping.bundles import Bundle, KeptTile
 from daskpca.engine.keeping.kept import of_each
 from daskpca.engine.keeping.store import Allowance, KeptArray, Store
+from daskpca.engine.machine import Room
 from daskpca.engine.matrix import Matrix
 from daskpca.engine.progress import Progress
 from daskpca.engine.reader import Reader
@@ -81,7 +82,10 @@ def _by_rows(reader: Reader, function: RowFunction) -> da.Array:
     executor = machine.executor()  # its own, as the result outlives the reader
     strips, held = reader.strips(ReadOptions(verify=reader.log.verify)), Held(function)
     size = matrix.nominal_n * function.width * function.dtype.itemsize
-    allowance = Allowance.of(machine.modest_room(share=1 / 4), size, machine)
+    room = machine.modest_room(share=1 / 4)
+    if 2 * room.memory < size <= room.disk:  # most would go to disk anyway
+        room = Room(0, room.disk)
+    allowance = Allowance.of(room, size, machine)
     most_bytes = machine.movable_bytes * matrix.nbytes / size
     assignments = assign(strips, executor, executor.slots(), most_bytes)
     graph = Graph.of(
@@ -141,8 +145,11 @@ def _gathered(
 ) -> np.ndarray:
     out = np.full((math.prod(position.extent), width), np.nan, dtype)
     rows = position.line_numbers()
-    for bundle, number in tiles if len(rows) else ():
-        tile = bundle.of(inputs).tiles[number].read()
+    for bundle, number in tiles:
+        kept = bundle.of(inputs).tiles[number]
+        if not kept.has_any(rows):  # as those beside it in an image, whose rows interleave
+            continue
+        tile = kept.read()
         places = np.searchsorted(rows, tile.rows).clip(max=len(rows) - 1)
         found = rows[places] == tile.rows
         out[places[found]] = tile.values[found]
