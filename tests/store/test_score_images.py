@@ -66,11 +66,14 @@ def test_gdal_opens_the_scores_in_netcdf(model):
 def test_chunks_that_cut_across_the_tiles_of_the_output(set_thresholds):
     values = cloudy(300, 530)
     save("scene.tif", values, tiled=True, blockxsize=48, blockysize=80)
-    set_thresholds(strip_bytes=100_000)
+    set_thresholds(strip_bytes=100_000, kept_for_scores_bytes=100_000)
     assert max(daskpca.open("scene.tif").chunksizes["y"]) < 256
     run(FIT)
     run("transform model.zarr scene.tif scores.tif")
-    assert_is_the_image("scores.tif", expected=scikit_learns_scores(with_gaps(values)))
+    expected = scikit_learns_scores(with_gaps(values))
+    assert_is_the_image("scores.tif", expected=expected)
+    stored = xr.open_zarr("model.zarr")["scores"].transpose("component", ...)
+    assert_same_scores(stored.to_numpy(), expected)
 
 
 def test_a_scene_in_the_next_zone_keeps_its_own_place(model):
@@ -79,6 +82,11 @@ def test_a_scene_in_the_next_zone_keeps_its_own_place(model):
     for output in "scores.tif", "scores.nc":
         run(f"transform model.zarr next.tif {output}")
         assert_is_the_image(output, elsewhere, "EPSG:32634")
+
+
+def test_a_scene_of_other_bands_is_told_which_the_model_has(model):
+    save("numbered.tif", SCENE)
+    assert "labelled 'blue', 'green'" in refusal("transform model.zarr numbered.tif scores.tif")
 
 
 @pytest.mark.parametrize("output", ["scores.tif", "scores.nc"])

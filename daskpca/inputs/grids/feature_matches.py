@@ -12,6 +12,7 @@ import xarray as xr
 from daskpca.inputs import units
 from daskpca.inputs.grids import geography, mappings
 from daskpca.inputs.grids.grid import Grid, at_each_point
+from daskpca.inputs.grids.rasters import BAND
 from daskpca.inputs.layout import Layout, Order
 from daskpca.inputs.phrases import listing
 from daskpca.numerics.arrays import EPS32
@@ -29,22 +30,33 @@ class Sides(NamedTuple):
 
     given: str = "The data"
     reference: str = "the model"
+    cure: str = ""
+    """What to advise, where regridding would not help."""
 
     def another_grid(self, why: str) -> OtherGridError:
-        return OtherGridError(
-            f"{self.given} is on another grid: {why}. "
-            f"Select or regrid it to {self.reference}'s grid."
-        )
+        cure = self.cure or f"Select or regrid it to {self.reference}'s grid."
+        return OtherGridError(f"{self.given} is on another grid: {why}. {cure}")
 
 
 def feature_order(model: Layout, data: Layout) -> Order:
     """For each feature of data with the model's dimensions, which of the model's it is."""
     parts = []
     for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True):
-        places = positions(model.grid_of(field), data.grid_of(new), Sides())
+        grid = model.grid_of(field)
+        places = positions(grid, data.grid_of(new), Sides(cure=_cure_for_bands(grid)))
         parts.append(offset + places.ravel())
     order = np.concatenate(parts)
     return None if (order == np.arange(len(order))).all() else order
+
+
+def _cure_for_bands(grid: Grid) -> str:
+    """The advice for a scene with other bands than this grid's; empty if it is not one of bands."""
+    if grid.dims != (BAND,) or BAND not in grid.coords:
+        return ""
+    return (
+        f"Give it the model's bands, labelled {listing(grid.coords[BAND].values.tolist())}. In a "
+        "GeoTIFF the labels are the bands' descriptions, or else their numbers."
+    )
 
 
 def positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:

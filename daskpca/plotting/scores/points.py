@@ -71,6 +71,8 @@ def draw_points(scores: xr.DataArray, ax: Any) -> None:
     if len(numbers) == 3:
         ax.set_box_aspect(None, zoom=0.88)  # or the third label falls off the figure
         ax.locator_params(nbins=4)
+    else:
+        ax.locator_params(axis="x", nbins=5)  # or scores in the thousands run into each other
     canvas.keep_proportions(ax)
 
 

@@ -53,10 +53,10 @@ class WindowSource(Source):
 def decoded_source(header: Header) -> Source:
     """The numbers in a file's bands: unpacked, and with NaN wherever it has no data."""
     source = GeoTiffSource(header)
-    attrs: dict[str, object] = {
-        "scales": [band.scale for band in header.bands],
-        "offsets": [band.offset for band in header.bands],
-    }
+    attrs: dict[str, object] = {}
+    if any((band.scale, band.offset) != (1, 0) for band in header.bands):
+        attrs["scales"] = [band.scale for band in header.bands]
+        attrs["offsets"] = [band.offset for band in header.bands]
     if header.nodata is not None:
         attrs["_FillValue"] = _in_type(header.nodata, header.dtype)
     variable = bare.lazy_variable(DIMS, source, attrs, {FORMAT: Format.RASTER})
