@@ -13,6 +13,7 @@ from zarr.abc.store import Store
 
 from daskpca.engine.fetching.clients import ByteRange
 from daskpca.engine.fetching.store import ClientStore
+from daskpca.engine.retries import RETRIES, retried
 from daskpca.inputs.files.concurrency import side_by_side
 from daskpca.inputs.files.location import WEB, Location, locate
 from daskpca.inputs.files.remote.blocks import RemoteFile
@@ -69,7 +70,7 @@ def contents(place: Location) -> list[Found]:
         found = _likely_file(place)
         if found:
             return [found]
-    node = _local_zarr(place) if place.url is None else _remote_zarr(place)
+    node = _local_zarr(place) if place.url is None else _remote_zarr_despite_faults(place)
     if node is not None:
         return [of_node(node, str(place), place)]
     if not place.fs.exists(place.root):
@@ -157,6 +158,11 @@ def _store_in_zip(archive: Location) -> Location | None:
 
 def _local_zarr(place: Location) -> ZarrNode | None:
     return _zarr_node(place, place.zarr_store(read_only=True), list(filter(place.has, _ZARR_KEYS)))
+
+
+def _remote_zarr_despite_faults(place: Location) -> ZarrNode | None:
+    """A reply that came short may show only when its JSON is parsed."""
+    return retried(RETRIES, _remote_zarr, place)
 
 
 def _remote_zarr(place: Location) -> ZarrNode | None:

@@ -223,6 +223,33 @@ def test_patterns_in_urls(monthly_files, server):
         memory.rm(f"/{server.server_port}", recursive=True)
 
 
+@pytest.mark.parametrize("name", ["external", "virtual"])
+def test_values_in_other_files_are_not_followed_from_a_url(name, server):
+    values = np.eye(4)
+    values.tofile("private.bin")
+    with h5py.File("x.h5", "w") as file:
+        file["inner/own"] = values
+        file["inner/up"] = h5py.SoftLink("/")
+        file["linked"] = h5py.ExternalLink("other.h5", "/inner/own")
+        file.create_dataset("external", (4, 4), "f8", external=[("private.bin", 0, values.nbytes)])
+        layout = h5py.VirtualLayout((4, 4), "f8")
+        layout[:] = h5py.VirtualSource("other.h5", "inner/own", (4, 4))
+        file.create_virtual_dataset("virtual", layout)
+    url = f"{server.url}/x.h5"
+    np.testing.assert_array_equal(daskpca.open(url, variables="inner/own"), values)
+    with pytest.raises(ValueError, match=f"{name} lie in other files"):
+        PCA(2).fit(daskpca.open(url, variables=name))
+    with pytest.raises((KeyError, ValueError), match="linked"):
+        daskpca.open(url, variables="linked")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_metadata_that_comes_short_is_asked_for_again(zarr_format, server):
+    SST.to_zarr("x.zarr", zarr_format=zarr_format)
+    server.fault = lambda key, times: "short" if times == 1 else None
+    assert_fitted(daskpca.open(f"{server.url}/x.zarr"), SST)
+
+
 def test_a_name_with_brackets_is_no_pattern(server):
     SST.to_netcdf("run[1].nc")
     (2 * SST).to_netcdf("run1.nc")

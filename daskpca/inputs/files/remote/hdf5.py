@@ -18,8 +18,16 @@ _NAMING_COORDINATES = ("coordinates", "bounds", "climatology")
 
 
 def datasets_in(group: Any) -> dict[str, Any]:
-    """Those that have a shape, by their names."""
-    return {name: item for name, item in group.items() if getattr(item, "shape", None) is not None}
+    """The datasets of an h5py group that have a shape, by their names."""
+    members = members_of(group)
+    return {name: own for name, own in members.items() if getattr(own, "shape", None) is not None}
+
+
+def members_of(group: Any) -> dict[str, Any]:
+    """What an h5py group holds, without links to other files: h5py would seek those in this one."""
+    external = require("h5py", "netcdf").ExternalLink
+    names = [name for name in group if not isinstance(group.get(name, getlink=True), external)]
+    return {name: group.get(name) for name in names}
 
 
 def coordinates_among(datasets: Mapping[str, Any], attrs: Iterable[Mapping]) -> set[str]:
@@ -62,6 +70,7 @@ class _Reopened:
 
 def padded(dataset: Any, region: Region, shape: tuple[int, ...]) -> np.ndarray:
     """A region of a dataset, which netCDF pads to the ``shape`` of its unlimited dimensions."""
+    _require_own_values(dataset)
     is_text = dataset.dtype.kind == "O"
     values = np.asarray((dataset.asstr() if is_text else dataset)[region])
     values = values.astype(str if is_text else values.dtype.newbyteorder("="), copy=False)
@@ -71,3 +80,12 @@ def padded(dataset: Any, region: Region, shape: tuple[int, ...]) -> np.ndarray:
     whole = np.full(lengths, "" if is_text else fill_value_of(dataset), values.dtype)
     whole[tuple(map(slice, values.shape))] = values
     return whole
+
+
+def _require_own_values(dataset: Any) -> None:
+    """Refuse a dataset that points to other files. HDF5 would read local ones, or crash."""
+    if dataset.is_virtual or dataset.external:
+        raise ValueError(
+            f"The values of {dataset.name} lie in other files or datasets, which are not followed "
+            "from a URL. Open those instead, or download them together with this file."
+        )

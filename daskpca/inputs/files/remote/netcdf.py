@@ -34,24 +34,25 @@ _OF_THE_FORMAT = {
 
 
 def open_root(file: RemoteFile, wanted: Collection[Hashable]) -> xr.Dataset:
-    """Undecoded. Only the ``wanted`` variables, if any, need the direct route."""
+    """The root group, undecoded. Only the ``wanted`` variables, if any, need the direct route."""
     with NETCDF_LOCK, require("h5py", "netcdf").File(file.open()) as opened:
         return _dataset(file, opened, wanted, itertools.count())
 
 
 def open_tree(file: RemoteFile) -> xr.DataTree:
-    """All its groups, undecoded."""
+    """All the groups of a file, undecoded."""
     numbers = itertools.count()
     with NETCDF_LOCK, require("h5py", "netcdf").File(file.open()) as opened:
         groups = {group.name: _dataset(file, group, (), numbers) for group in _groups(opened)}
     return xr.DataTree.from_dict(groups)
 
 
-def _groups(group: Any) -> Iterator[Any]:
-    """It and those below it, in the order in which netCDF numbers their nameless axes."""
-    for item in group.values():
-        if hasattr(item, "values"):
-            yield from _groups(item)
+def _groups(group: Any, above: tuple = ()) -> Iterator[Any]:
+    """A group and those below it, in the order in which netCDF numbers their nameless axes."""
+    lineage = (*above, group)
+    for item in hdf5.members_of(group).values():
+        if hasattr(item, "values") and item not in lineage:  # a link may lead back up
+            yield from _groups(item, lineage)
     yield group
 
 
@@ -144,8 +145,9 @@ def _encoding(dataset: Any, dims: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _attributes(item: Any) -> dict[str, Any]:
-    """Those that hold numbers or text. A list of one is that one."""
-    stored, attrs = item.attrs, {}
+    """The attributes that hold numbers or text. A list of one value becomes that value."""
+    stored = item.attrs
+    attrs = {}
     for name in stored:
         if name not in _OF_THE_FORMAT:
             value = _attribute(stored[name])
