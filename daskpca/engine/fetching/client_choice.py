@@ -25,7 +25,10 @@ _OF_THE_INSTANCE = ("asynchronous", "loop", "skip_instance_cache")
 
 
 def client_of_store(store: Store) -> tuple[Client, str]:
-    """The client, and its key for the store's root. A subclass may read in its own way."""
+    """The client for a Zarr store, and the client's key for the store's root.
+
+    Types are compared exactly, because a subclass may read in its own way.
+    """
     if type(store) is ClientStore:
         return store.client, store.path
     if type(store) is FsspecStore:
@@ -50,7 +53,7 @@ def client_of_file_system(fs: Any, path: str) -> Client:
 
 
 def _widened(fs: Any, path: str) -> Client | None:
-    """The client of a twin of a file system for the web or a cloud; None for any other."""
+    """A client on a copy of a web or cloud file system, with more connections; else None."""
     protocols = set(np.ravel(fs.protocol).tolist()) & {"http", "s3", "gs", "az"}
     if not protocols or type(fs) is not fsspec.get_filesystem_class(min(protocols)):
         return None
@@ -64,7 +67,7 @@ def _widened(fs: Any, path: str) -> Client | None:
 
 
 def _for_the_web(options: dict) -> dict:
-    """The throttle must see a busy server's answers."""
+    """The options with a wide session, and without retries that hide a busy server."""
     client = dict(options.get("client_kwargs") or {})
     middlewares = client.pop("middlewares", ())
     client["middlewares"] = tuple(one for one in middlewares if one is not web.despite_busy_server)
@@ -72,6 +75,6 @@ def _for_the_web(options: dict) -> dict:
 
 
 def _for_s3(options: dict) -> dict:
-    """s3fs has ten connections, and asks for an object's size first if it may split the read."""
+    """The options with more than s3fs's ten connections, and one request for each read."""
     config = {"max_pool_connections": MOST_OPEN, **(options.get("config_kwargs") or {})}
     return {**options, "max_concurrency": 1, "config_kwargs": config}

@@ -1,4 +1,4 @@
-"""Clients, which get bytes from a store. Each is the user's own, with all its options."""
+"""Clients, which get bytes from a store through the user's own library, with all its options."""
 
 import abc
 import asyncio
@@ -40,13 +40,13 @@ class Facts(NamedTuple):
     """What a store tells of a file without sending it."""
 
     size: int | None
-    """None if it would not tell."""
+    """In bytes; None if the store does not tell it."""
     version: str
     """What changes when the file is written anew."""
 
 
 class Client(abc.ABC):
-    """Its requests are throttled and tried again, and its errors show no credential."""
+    """Gets files from one store. It throttles and repeats requests, and hides credentials."""
 
     def __init__(self, server: str, secrets: dict[str, Any] | None = None) -> None:
         """``server`` tells one store from another in any process."""
@@ -64,7 +64,7 @@ class Client(abc.ABC):
     @property
     @abc.abstractmethod
     def loop(self) -> asyncio.AbstractEventLoop:
-        """On which its requests must run."""
+        """The event loop on which its requests must run."""
 
     @abc.abstractmethod
     async def _get(self, key: str, part: ByteRange | None) -> Any:
@@ -102,7 +102,7 @@ class Client(abc.ABC):
         return await self._carry_out(key, get_once)
 
     async def facts(self, key: str) -> Facts | None:
-        """None if there is no such file."""
+        """The size and the version of a file; None if there is no such file."""
         return await self._carry_out(key, functools.partial(self._facts, key))
 
     async def version(self, key: str) -> str:
@@ -130,7 +130,7 @@ class Client(abc.ABC):
 
 
 class FileSystemClient(Client):
-    """Of one of fsspec's file systems for the clouds. A key is a path with its bucket."""
+    """The client for s3fs, gcsfs or adlfs. A key is a path with its bucket."""
 
     def __init__(self, fs: Any) -> None:
         super().__init__(f"{np.ravel(fs.protocol)[0]}:/", fs.storage_options)
@@ -157,7 +157,7 @@ class FileSystemClient(Client):
 
 
 class StoreClient(Client):
-    """Of any Zarr store, which is asked just as zarr would ask it."""
+    """The client for any Zarr store, which is asked just as zarr would ask it."""
 
     def __init__(self, store: Store) -> None:
         super().__init__(type(store).__name__)
@@ -186,7 +186,7 @@ class StoreClient(Client):
 
 
 class FsspecStoreClient(StoreClient):
-    """Of zarr's store for any other of fsspec's file systems."""
+    """The client for a Zarr store on any other of fsspec's file systems."""
 
     _store: Any
 
@@ -202,7 +202,7 @@ class FsspecStoreClient(StoreClient):
 
 
 class ObjectStoreClient(StoreClient):
-    """Of zarr's store for obstore."""
+    """The client for a Zarr store on obstore."""
 
     _store: Any
 
@@ -227,7 +227,7 @@ class ObjectStoreClient(StoreClient):
 
 
 class IcechunkClient(StoreClient):
-    """Of a session of Icechunk, all of whose chunks have the version of its snapshot."""
+    """The client for a session of Icechunk. All its chunks have the version of its snapshot."""
 
     _store: Any
 
@@ -248,7 +248,7 @@ async def _facts_in(fs: Any, path: str) -> Facts | None:
 
 
 def _loop_of_zarr() -> asyncio.AbstractEventLoop:
-    """A store's connections belong to the loop on which zarr has opened it."""
+    """The event loop of zarr, to which the connections of a store that it has opened belong."""
     return _loop_of_zarr_in(os.getpid())
 
 

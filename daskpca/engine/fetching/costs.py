@@ -8,8 +8,9 @@ _ASKED = 16  # of the requests whose cost only the store can tell
 
 
 def cost_of(requests: Iterable[Request]) -> Cost:
-    """It is exact where the requests know it, or are few. Otherwise a sample stands for all."""
-    known, unknown = [], []
+    """The total cost. Where many requests do not know their own, a sample stands for them."""
+    known = []
+    unknown = []
     for request in requests:
         cost = request.known_cost()
         if cost is None:

@@ -22,7 +22,7 @@ Plan = Callable[[], Iterable[Request]]
 """Gives the requests of a task, in the order in which it needs them."""
 
 ASSURED_SHARE = 1 / 4
-"""Of its budget, which a running task has even while later ones hold all of a relay's."""
+"""The share of its budget that a running task may use even while later tasks fill the relay."""
 
 _POLL_SECONDS = 0.25
 _MOST_PREPARED = 8  # tasks for each thread
@@ -53,7 +53,7 @@ class Lookahead:
         self, plan: Iterable[Request], how: Fetching, relay: "Relay | None" = None
     ) -> None:
         self.size = 0
-        """Of the requests that are on their way or waiting."""
+        """The bytes of the requests that are on their way or waiting."""
         self._plan = iter(plan)
         self._next = next(self._plan, None)
         self._how = how
@@ -194,7 +194,7 @@ class Relay:
         return self._under_way[task]
 
     def _abandon(self) -> None:
-        """After a failure no further task may come. One that does fetches for itself."""
+        """Cancel what was started for later tasks, which may never run after a failure."""
         with self._lock:
             for task, lookahead in self._waiting.items():
                 if lookahead is not None:

@@ -67,27 +67,27 @@ class Request(abc.ABC):
     """Some chunks of one file, whose contents come in the order in which they are named."""
 
     client: Client | None
-    """None for a local file, whose path is then the key."""
+    """Who fetches it; None for a local file, whose path is then the key."""
     key: str
     size: int
-    """In bytes. Where the stored size is not known, that of the values stands in for it."""
+    """The bytes to fetch. Where that is not known, the size of the values stands in for it."""
 
     needs_index: ClassVar[bool] = False
     """Whether its file takes one more request, however many others there are for it."""
 
     @abc.abstractmethod
     def read(self) -> Iterator[Content]:
-        """From a local file, one chunk at a time and into reused memory."""
+        """The chunks from a local file, one at a time and in reused memory."""
 
     @abc.abstractmethod
     async def fetch(self, client: Client, memo: Memo) -> list[Content]: ...
 
     def known_cost(self) -> Cost | None:
-        """None if only the store can tell."""
+        """What fetching it costs; None if only the store can tell."""
         return None
 
     async def ask_cost(self, client: Client, memo: Memo) -> Cost:
-        """From the store's metadata or, if that does not tell, at the most."""
+        """What fetching it costs by the store's metadata, or else an upper bound."""
         return Cost(1, self.size)
 
 

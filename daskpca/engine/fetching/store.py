@@ -13,7 +13,10 @@ from daskpca.engine.fetching.clients import Client
 
 
 class ClientStore(FsspecStore):
-    """Its metadata shares the connections and the retries of its chunks. The file system lists."""
+    """A read-only store that gets its keys from a ``Client``, and its listings from ``fs``.
+
+    So its metadata shares the connections and the retries of its chunks.
+    """
 
     def __init__(self, fs: Any, path: str, client: Client) -> None:
         super().__init__(AsyncFileSystemWrapper(fs, asynchronous=True), read_only=True, path=path)

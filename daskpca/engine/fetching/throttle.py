@@ -71,7 +71,7 @@ class Throttle:
             self._end_turn()
 
     async def _take_turn(self, is_urgent: bool) -> None:
-        """A request that has failed goes first, because a thread will need it soonest."""
+        """Wait until a request may start. One that has failed goes first, as a thread needs it."""
         turn = asyncio.get_running_loop().create_future()
         if is_urgent:
             self._waiting.appendleft(turn)
@@ -99,12 +99,12 @@ class Throttle:
 
 @functools.lru_cache(maxsize=256)
 def throttle_of(server: str, loop: asyncio.AbstractEventLoop) -> Throttle:
-    """The one that all of this process's requests to a server share."""
+    """The throttle that all of this process's requests to a server share."""
     return Throttle()
 
 
 def _pause_after(error: Exception, failures: int) -> float:
-    """Twice as long each time, and uneven, so that the requests do not all return at once."""
+    """The seconds before the next try: twice as many each time, and uneven, to spread the tries."""
     pause = thresholds.retry_seconds * 2 ** (failures - 1) * random.uniform(0.5, 1)
     if isinstance(error, BusyError):
         return max(pause, min(error.seconds, thresholds.patience_seconds))

@@ -21,7 +21,7 @@ _HEAD_NOT_ALLOWED = (405, 501)
 
 
 class WebClient(Client):
-    """A key is a whole URL."""
+    """The client for a web server. A key is a whole URL."""
 
     def __init__(self, fs: Any, url: str) -> None:
         super().__init__(urlsplit(url).netloc.rpartition("@")[2], fs.storage_options)
@@ -103,7 +103,7 @@ def _facts_in(reply: Any, url: str) -> Facts | None:
 
 
 async def _body(reply: Any) -> Any:
-    """Read in place where the size is known, because joining the pieces would double them."""
+    """A reply's bytes. They are read in place if the size is known, which saves a copy."""
     if reply.content_length is None or "Content-Encoding" in reply.headers:
         return await reply.read()
     content = np.empty(reply.content_length, np.uint8)
@@ -115,7 +115,7 @@ async def _body(reply: Any) -> Any:
 
 
 async def _part_of_body(reply: Any, part: ByteRange) -> bytearray:
-    """For a server that ignores ranges, and sends the whole file."""
+    """A range of the reply of a server that ignores ranges, and sends the whole file."""
     kept, seen = bytearray(), 0
     async for piece in reply.content.iter_any():
         if part.offset < 0:

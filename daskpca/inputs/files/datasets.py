@@ -64,7 +64,7 @@ def _open_with_one_type_of_dates(sources: Sequence[Found], wanted: Names) -> lis
 
 
 def _open_each(sources: Sequence[Found], wanted: Names, cftime: bool) -> list[xr.Dataset]:
-    """What waits for a network is done side by side, and the rest in turn as that comes."""
+    """A Dataset for each source. Their metadata is fetched side by side, and decoded in turn."""
     is_remote = any(source.place is None or source.place.url for source in sources)
     fetched = side_by_side(functools.partial(_fetched, wanted), sources, is_remote)
     opened = []
@@ -189,7 +189,7 @@ def _open_zarr(source: Found, undecoded: xr.Dataset | None, cftime: bool) -> xr.
 
 
 def _undecoded_group(group: zarr.Group) -> xr.Dataset | None:
-    """With its coordinates in memory. None if xarray cannot open it, for want of names."""
+    """A group with its coordinates in memory; None if its arrays have no dimension names."""
     arrays = dict(group.arrays())
     if not arrays:
         raise ValueError(
@@ -237,7 +237,7 @@ def _from_bare_arrays(arrays: dict[str, zarr.Array], cftime: bool) -> xr.Dataset
 
 
 def _decoded(undecoded: xr.Dataset, cftime: bool, mask_and_scale: bool = True) -> xr.Dataset:
-    """With dates where xarray can decode them, and otherwise with the numbers as stored."""
+    """The Dataset decoded by xarray. Times that it cannot decode stay the stored numbers."""
     options: dict[str, Any] = {"mask_and_scale": mask_and_scale, "decode_timedelta": False}
     dates = xr.coders.CFDatetimeCoder(use_cftime=cftime or None)
     try:

@@ -58,7 +58,7 @@ class Location:
 
     @property
     def client(self) -> Client:
-        """For many requests at once to a URL. Its key for this place is ``root``."""
+        """A client that makes many requests at once. Its key for this place is ``root``."""
         return client_of_file_system(self.fs, self.root)
 
     def uncached(self) -> "Location":
@@ -195,7 +195,7 @@ def locate(path: StorePath | Location, storage_options: StorageOptions) -> Locat
 
 
 def _for_the_web(url: str, options: dict) -> tuple[str, dict]:
-    """A query, such as a signature, goes with the request for every key, and not before it."""
+    """The URL without its query, and options that send the query, such as a signature, always."""
     url, _, query = url.partition("?")
     params = {**options.get("params", {}), **dict(parse_qsl(query, keep_blank_values=True))}
     client = {"middlewares": (despite_busy_server,), **options.get("client_kwargs", {})}

@@ -28,7 +28,7 @@ def matches(source: str | os.PathLike, storage_options: StorageOptions) -> list[
 
 
 def _in_url(pattern: Location) -> list[Location]:
-    """On the web, that takes a server which lists its folders as pages of links."""
+    """The matches of a URL. A web server must list its folders as pages of links for that."""
     assert pattern.url is not None
     wild = _FROM_FIRST_WILDCARD.search(f"/{pattern.root}")
     if wild is None:

@@ -45,7 +45,7 @@ def _protocol(link: str) -> str:
 
 
 def _keyed_options(protocol: str, keyed: Mapping[str, Mapping]) -> dict[str, Any]:
-    """Those under the protocol's name or, failing that, under another of its names, as gcs is."""
+    """The options under a protocol's name, or else under another of its names, as gcs is for gs."""
     if protocol in keyed:
         return dict(keyed[protocol])
     for name, options in keyed.items():

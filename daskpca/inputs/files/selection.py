@@ -29,13 +29,13 @@ class Cut(NamedTuple):
     """A selection as indexes."""
 
     places: Indexers
-    """Along each dimension that is cut, in the order in which they are wanted."""
+    """The indexes along each dimension that is cut, in the order in which they are wanted."""
     single: frozenset[Hashable]
     """The dimensions of which one label was asked for, and which become scalars."""
     renumbered: dict[Hashable, np.ndarray]
     """New labels for a longitude whose region crosses the end of the axis."""
     mask: xr.Variable | None
-    """Of what is cut out, the part to keep, where that is no box."""
+    """Which of the cells at those indexes to keep, if the selection is no box."""
 
     def applied_to(self, data: Any) -> Any:
         data = taken(data, {d: at for d, at in self.places.items() if d not in self.renumbered})
@@ -48,7 +48,7 @@ class Cut(NamedTuple):
 
 
 def _masked(data: Any, mask: xr.Variable) -> Any:
-    """With NaN outside the mask, in each variable that has all of its dimensions."""
+    """The data with NaN outside the mask, in each variable that has all the mask's dimensions."""
     if isinstance(data, xr.Dataset):
         return data.assign({name: _masked(data[name], mask).variable for name in data})
     if not set(mask.dims) <= set(data.dims):
@@ -62,10 +62,10 @@ class _Test(NamedTuple):
     option: Option
     coord: xr.DataArray
     wanted: Wanted | None
-    """None for a time, whose dimension stays as it is."""
+    """The labels as they were asked for; None for a time, whose dimension stays as it is."""
     inside: np.ndarray
     parts: tuple["_Test", ...] = ()
-    """Of several labels, the test of each."""
+    """If several labels are asked for, the test of each."""
 
     @property
     def mask(self) -> xr.Variable:
@@ -78,7 +78,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def of(cls, sel: Mapping[Hashable, Any] | None, months: Any) -> "Selection":
-        """From the parameters of ``daskpca.open``."""
+        """The selection that the parameters of ``daskpca.open`` ask for."""
         if sel is not None and not isinstance(sel, Mapping):
             why = ' must be a mapping, such as {"lat": slice(20, 80), "level": [500, 850]}.'
             raise TypeError(Message(Option("sel"), why))
@@ -266,7 +266,7 @@ def _between(coord: xr.DataArray, ends: Range, dates: Any) -> np.ndarray:
 
 
 def _between_numbers(coord: xr.DataArray, first: float, last: float) -> np.ndarray:
-    """The ends may come in either order, but longitudes run east from the first."""
+    """Which numbers lie between two ends, in either order. Longitudes run east from the first."""
     values = (geography.in_degrees(coord) if geography.is_geographic(coord) else coord).to_numpy()
     if geography.is_longitude(coord) and np.isfinite([first, last]).all():
         width = 360 if last - first >= 360 else (last - first) % 360
@@ -324,10 +324,12 @@ def _places_and_mask(
             found = np.flatnonzero(mask)
             places[dim] = np.intersect1d(places.get(dim, found), found)
     shape = None
-    if shapes := [mask for mask in masks if mask.ndim > 1]:
+    shapes = [mask for mask in masks if mask.ndim > 1]
+    if shapes:
         shape = functools.reduce(operator.and_, shapes)
         for mask in masks:
-            shape = shape & mask if set(mask.dims) <= set(shape.dims) else shape
+            if set(mask.dims) <= set(shape.dims):
+                shape = shape & mask
         for dim in shape.dims:
             places[dim] = np.flatnonzero(shape.any([d for d in shape.dims if d != dim]))
         shape = shape.isel({dim: places[dim] for dim in shape.dims})

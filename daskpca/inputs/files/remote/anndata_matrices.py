@@ -26,7 +26,8 @@ def source_of_remote(element: Any, file: RemoteFile | None) -> Source:
     is_by_column = element.attrs["encoding-type"] == "csc_matrix"
     rows, columns = map(int, element.attrs["shape"])
     starts = _array(element["indptr"], file)[(slice(None),)]
-    values, indices = _array(element["data"], file), _array(element["indices"], file)
+    values = _array(element["data"], file)
+    indices = _array(element["indices"], file)
     return _Compressed((rows, columns), starts, indices, values, axis=int(is_by_column))
 
 
@@ -77,7 +78,7 @@ class _Compressed(Source):
             yield from array.requests((range(starts[0], starts[-1]),))
 
     def selected(self, places: Places) -> Source:
-        """Whole lines carry only their own starts, and so are small to send to a worker."""
+        """A part of the matrix. One of whole lines has only their starts, and is small to send."""
         lines, across = places[self._axis], places[1 - self._axis]
         if not isinstance(lines, range) or len(across) < self.shape[1 - self._axis]:
             return super().selected(places)
@@ -85,6 +86,6 @@ class _Compressed(Source):
         return _Compressed(shape, self._starts_of(places), self._indices, self._values, self._axis)
 
     def _starts_of(self, places: Places) -> np.ndarray:
-        """Of the lines, with the end of the last."""
+        """Where each of the lines starts in the two arrays, and where the last one ends."""
         lines = extent_of(places[self._axis])
         return self._starts[lines.start : lines.stop + 1]

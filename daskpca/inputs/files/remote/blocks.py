@@ -145,7 +145,7 @@ class Cursor(io.RawIOBase):
         return self._position
 
     def read(self, size: int = -1) -> Any:
-        """Without the two copies that the base class would make."""
+        """The next bytes, without the two copies that the base class would make."""
         content = self._bytes(ByteRange(self._position, self.file.size if size < 0 else size))
         self._position += len(content)
         return content

@@ -25,14 +25,17 @@ class _Piece(NamedTuple):
 def requests_for(
     file: RemoteFile, footer: Any, groups: Sequence[int], names: Collection[str]
 ) -> list[Ranges]:
-    """For these columns of these row groups, in the order in which they are read."""
+    """The requests for some columns of some row groups, in the order in which they are read."""
     columns = _columns_of(footer, names)
     pieces = [piece for group in groups for piece in _pieces(footer, group, columns)]
-    requests, parts, size = [], list[ByteRange](), 0
+    requests = []
+    parts: list[ByteRange] = []
+    size = 0
     for piece in sorted(pieces):
         if parts and size + piece.part.size > thresholds.request_bytes:
             requests.append(Ranges(file.client, file.key, size, tuple(parts)))
-            parts, size = [], 0
+            parts = []
+            size = 0
         parts.append(piece.part)
         size += piece.part.size
     if parts:
@@ -69,7 +72,7 @@ class PlannedCursor(Cursor):
     def __init__(self, file: RemoteFile, plan: list[Ranges], lookahead: Lookahead) -> None:
         super().__init__(file)
         self.version: str | None = None
-        """Of the file, if the lookahead has asked for that."""
+        """The file's version, if the lookahead has asked for it."""
         self._untaken = iter(plan)
         self._lookahead = lookahead
         self._planned = sorted(part for request in plan for part in request.ranges if part)
