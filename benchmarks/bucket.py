@@ -211,12 +211,15 @@ def run_zarr(url: str, field: Daily, repeats: int) -> None:
         "by hand": (by_hand, store),
         "`daskpca.open`": (by_open, store),
         "`xr.open_zarr`": (by_xarray, store),
-        "`xr.open_zarr` on obstore": (by_xarray, store, True),
-        "`daskpca.open` on s3fs": (by_open, f"s3://{field.path.name}", url),
-        "`daskpca.open` on two workers": (on_workers, store),
         "`daskpca.open` from a local disk": (by_open, field.path),
-        "`transform`": (scores, store),
     }
+    if field.stored_as == "single steps":  # where the client matters most
+        jobs |= {
+            "`xr.open_zarr` on obstore": (by_xarray, store, True),
+            "`daskpca.open` on s3fs": (by_open, f"s3://{field.path.name}", url),
+            "`daskpca.open` on two workers": (on_workers, store),
+            "`transform`": (scores, store),
+        }
     _compare(field.stored_as, field, url, jobs, repeats)
 
 
