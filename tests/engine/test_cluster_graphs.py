@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from clusters import (
+    START_METHOD,
     Logged,
     assert_is_the_svd,
     planted,
@@ -152,7 +153,7 @@ def test_anomalies_from_xarrays_own_means(folder, noted, reads):
 
 def test_the_scheduler_of_processes(tmp_path):
     source = Logged(VALUES[:600], tmp_path / "reads")
-    with dask.config.set({"scheduler": "processes", "multiprocessing.context": "forkserver"}):
+    with dask.config.set({"scheduler": "processes", "multiprocessing.context": START_METHOD}):
         assert_is_the_svd(PCA(3).fit(source.chunked((100, -1))), VALUES[:600])
     assert len(source.reads()) == len(set(source.reads())) == 6
 

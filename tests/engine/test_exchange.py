@@ -1,12 +1,12 @@
 """Wide data is exchanged once, little else travels, and a lost worker costs one more read."""
 
 import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import xarray as xr
 import zarr
@@ -132,7 +132,7 @@ def test_two_fields_are_exchanged_together(client, set_thresholds):
 
 
 def kill(cluster, pid):
-    os.kill(pid, signal.SIGKILL)
+    psutil.Process(pid).kill()
 
 
 def retire(cluster, pid):

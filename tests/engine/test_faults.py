@@ -30,6 +30,7 @@ from clusters import (  # noqa: F401
     work_until_interrupted,
 )
 from numpy.testing import assert_allclose
+from platforms import posix_only
 
 from daskpca import PCA
 from daskpca.engine import Reader
@@ -87,6 +88,7 @@ def test_a_worker_killed_in_a_pass(solver, earlier_reads, tmp_path, nothing_kept
     assert source.reads().count("350,0") == model.n_passes_ + 1
 
 
+@posix_only
 def test_a_worker_killed_with_the_data_that_it_kept(tmp_path, monkeypatch):
     source, read = Logged(VALUES, tmp_path / "reads"), Reader.read
 
@@ -110,6 +112,7 @@ def test_a_worker_killed_while_writing_scores(tmp_path):
     assert_scores_are_right(path, model)
 
 
+@posix_only
 @pytest.mark.usefixtures("all_operands_scattered")
 @pytest.mark.parametrize(("saving", "progress"), [(False, True), (True, False)])
 def test_the_only_copy_of_an_operand_is_lost(saving, progress, tmp_path, in_background):
@@ -152,23 +155,25 @@ def test_a_cluster_with_no_workers_yet(scattered, request, tmp_path, in_backgrou
         assert_is_the_svd(work.result(PATIENCE), VALUES)
 
 
+@posix_only
 @pytest.mark.parametrize(
-    ("number", "progress"),
-    [(signal.SIGKILL, False), (signal.SIGKILL, True), (signal.SIGTERM, True)],
+    ("name", "progress"),
+    [("SIGKILL", False), ("SIGKILL", True), ("SIGTERM", True)],
 )
-def test_a_lost_scheduler(number, progress, tmp_path, in_background):
+def test_a_lost_scheduler(name, progress, tmp_path, in_background):
     source = Logged(VALUES, tmp_path / "reads", dawdle)
     X = source.chunked((1, -1))
     with Cluster(tmp_path, workers=1) as cluster:
         work = in_background(PCA(3, progress=progress).fit, X)
         until(source.reads)
-        os.kill(cluster.scheduler.pid, number)
+        os.kill(cluster.scheduler.pid, signal.Signals[name])
         with pytest.raises(ConnectionError, match="connection to the Dask scheduler was lost"):
             work.result(PATIENCE / 2)  # the client itself goes on trying for all of PATIENCE
         with pytest.raises(ConnectionError, match="connection to the Dask scheduler was lost"):
             PCA(3).fit(X)
 
 
+@posix_only
 def test_a_silent_scheduler_does_not_hold_up_ctrl_c(
     tmp_path, in_background, monkeypatch, set_thresholds
 ):
@@ -240,6 +245,7 @@ def test_a_traceback_keeps_nothing_on_the_workers(shared_cluster, damaged):
     assert caught.tb
 
 
+@posix_only
 @pytest.mark.parametrize("saving", [False, True], ids=["in a pass", "in a save"])
 def test_ctrl_c(saving, address, tmp_path):
     source, folder = Logged(VALUES, tmp_path / "reads", dawdle), tmp_path / "out"

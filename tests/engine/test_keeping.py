@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from labelled import close, field
+from platforms import linux_only, posix_only
 from references import assert_right, counted, planted, reads_of_each, reference, scratch_files
 from scipy import sparse
 
@@ -25,6 +26,8 @@ from daskpca.engine.keeping.scratch import ScratchFile
 from daskpca.engine.machine import Room
 from daskpca.engine.reader import Reader
 from daskpca.fitting.planning.estimates import Estimate
+
+pytestmark = posix_only
 
 X = planted(120, 400)
 MASKED = X.copy()
@@ -133,6 +136,7 @@ def test_a_shortage_on_the_way_costs_only_speed(
     assert sum(reads.values()) > data.npartitions or model.solver_ == "tsqr"
 
 
+@linux_only
 def test_scratch_files_have_no_name_and_go_with_the_fit(give, tmp_path, monkeypatch):
     give(ROOMS["disk"])
     seen, read = [], Reader.read

@@ -22,6 +22,7 @@ from clusters import (
     wanted_workers,
 )
 from peaks import in_own_process, plan_under_ulimit, refusal_under_caps
+from platforms import linux_only
 from scipy import sparse
 
 import daskpca
@@ -156,11 +157,13 @@ def test_anomalies_by_groupby_that_dask_would_hold_are_refused(on_threads):
         PCA(3).plan(anomalies)
 
 
+@linux_only
 @pytest.mark.parametrize("kind", ["RLIMIT_AS", "RLIMIT_DATA"])
 def test_a_limit_on_addresses_counts(kind):
     assert 0 < in_own_process(plan_under_ulimit, 10**9, kind) < 10**9
 
 
+@linux_only
 def test_a_billion_features_are_refused_before_anything_is_made_for_them():
     message = in_own_process(refusal_under_caps, "features", None)
     assert "A fit of 1,000,000,000 features needs" in message
@@ -182,6 +185,7 @@ def test_so_does_that_of_a_control_group_further_up(line, name, folder, tmp_path
     assert resources.cgroup_limit(tmp_path / "own", tmp_path) == 7e8
 
 
+@linux_only
 @pytest.mark.parametrize("way", ["array", "open", "coordinate", "model"])
 def test_metadata_that_claims_too_many_chunks_is_refused_at_once(way, tmp_path):
     path = tmp_path / "x.zarr"

@@ -1,17 +1,16 @@
 """The plan's peak is a bound: each job is measured in a process of its own."""
 
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from dask.utils import parse_bytes
 from peaks import Job, in_own_process, measured, peak_of_command, peak_of_denoising
+from platforms import linux_only
 
 from daskpca import PCA
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="peaks are read from /proc")
+pytestmark = linux_only
 
 LATER = ("transform", "denoise", "maps", "save")
 DAY = np.timedelta64(1, "D")

@@ -13,6 +13,7 @@ import stores
 import xarray as xr
 from commands import in_an_empty_folder, refusal, run  # noqa: F401
 from labelled import Reference, close, correlated, field
+from platforms import linux_only
 from references import scratch_files
 
 from daskpca import PCA, plotting
@@ -36,6 +37,7 @@ def reshuffled():
     )
 
 
+@linux_only
 @pytest.mark.parametrize("make", [joined, reshuffled])
 @pytest.mark.parametrize("memory", [None, "20 kB"], ids=["held", "set aside on disk"])
 def test_saved_scores_keep_their_rows(make, memory, tmp_path):

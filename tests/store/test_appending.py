@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 from commands import files, in_an_empty_folder, refusal, run  # noqa: F401
 from labelled import Reference, close, correlated, field
+from platforms import posix_only
 from test_store_faults import exit_code, signal_at
 
 from daskpca import PCA
@@ -222,6 +223,7 @@ def append_until(step, folder):
     os._exit(0)
 
 
+@posix_only
 def test_a_kill_at_any_step_leaves_the_output_whole_and_the_next_append_works(tmp_path):
     append(SST[:10], "first.zarr")
     append(SST[:13], "first.zarr")  # so that its last chunks have room

@@ -16,6 +16,7 @@ import zarr
 from clusters import Cluster, Logged, planted
 from commands import in_an_empty_folder  # noqa: F401
 from numpy.testing import assert_allclose
+from platforms import posix_only
 from references import assert_right, reference
 from resuming import eager, interrupt_at
 
@@ -218,6 +219,7 @@ def test_a_full_disk_does_not_end_the_fit(monkeypatch):
     assert len(warned) == 1
 
 
+@posix_only
 def test_a_folder_that_existed_becomes_private():
     Path("work").mkdir(0o755)
     interrupted(model(), da.from_array(X, (10, -1)))

@@ -16,6 +16,7 @@ import pytest
 import xarray as xr
 from clusters import Cluster, Logged, die_once, planted, processes
 from commands import CliRunner, in_an_empty_folder, main, refusal, run  # noqa: F401
+from platforms import posix_only
 from references import SOLVERS, assert_right, reference
 from resuming import eager, fit_until_killed, interrupt_at
 
@@ -50,6 +51,7 @@ def contents(folder="work"):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+@posix_only
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("values", "options"),
@@ -146,6 +148,7 @@ def test_a_folder_of_other_things_is_refused():
     assert contents() == {"notes.txt": b"mine"}
 
 
+@posix_only
 def test_it_is_private_holds_no_pickle_and_ignores_a_half_written_file():
     data, model = dask.array.from_array(X, (10, -1)), PCA(3, checkpoint="work")
     interrupted(model, data, 4)

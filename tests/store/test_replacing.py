@@ -19,6 +19,7 @@ from commands import files, in_an_empty_folder, refusal, run  # noqa: F401
 from fixture_data import assert_fitted_on, reference, sea
 from matplotlib.figure import Figure
 from PIL import Image
+from platforms import posix_only
 
 from daskpca import MCA, PCA
 from daskpca.inputs.files.location import locate
@@ -55,6 +56,7 @@ def assert_left_alone(path, scores=SCORES):
     assert files() == before
 
 
+@posix_only
 @pytest.mark.parametrize("path", READERS)
 def test_an_untouched_output_is_replaced_wherever_it_was_moved(path):
     write(f"first/{path}", 2 * SCORES[:9, :2])

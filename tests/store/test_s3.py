@@ -32,6 +32,7 @@ from clusters import Cluster, Logged, die_once, planted, processes
 from commands import in_an_empty_folder, run  # noqa: F401
 from labelled import Reference, close, field
 from obstore.store import S3Store
+from platforms import posix_only
 from references import assert_right, reference
 from resuming import eager, interrupt_at, save_scores
 from stores import check_target
@@ -378,6 +379,7 @@ def test_a_busy_web_server_that_wants_a_signature(tmp_path):
         assert_right(PCA(2).fit(daskpca.open(f"{host}/x.parquet?sig=a%2Bb")), reference(X))
 
 
+@posix_only
 def test_a_process_killed_in_a_write_leaves_nothing_that_loads(url, options, tmp_path):
     source = Logged(X, tmp_path / "log", partial(die_once, 30, 0))
     writer = processes.Process(target=save_scores, args=(source, url, options, dict(os.environ)))

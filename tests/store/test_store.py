@@ -11,6 +11,7 @@ import pytest
 import stores
 import xarray as xr
 import zarr
+from platforms import posix_only
 from stores import check_target
 
 from daskpca.credentials import redact
@@ -129,6 +130,7 @@ def test_chunks_written_to_another_machine_are_noticed(path, tmp_path_factory, m
     assert not list(path.parent.iterdir())
 
 
+@posix_only
 def test_ways_to_name_a_local_path(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)

@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import resource
 import shutil
 import signal
 import sys
@@ -16,6 +15,7 @@ import pytest
 import stores
 import xarray as xr
 from clusters import processes
+from platforms import posix_only
 from zarr.storage import LocalStore
 
 from daskpca import PCA
@@ -87,6 +87,7 @@ def interrupted_overwrites(tmp_path, number):
         yield path
 
 
+@posix_only
 def test_a_kill_at_any_step_loses_nothing_and_leaves_nothing_that_looks_whole(tmp_path):
     outcomes = []
     for path in interrupted_overwrites(tmp_path, signal.SIGKILL):
@@ -107,6 +108,7 @@ def test_a_kill_at_any_step_loses_nothing_and_leaves_nothing_that_looks_whole(tm
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [1.0, "aside", 2.0]
 
 
+@posix_only
 def test_ctrl_c_at_any_step_leaves_one_whole_result_and_no_litter(tmp_path):
     outcomes = []
     for path in interrupted_overwrites(tmp_path, signal.SIGINT):
@@ -123,6 +125,7 @@ def save_until_killed(model, data, path):
     model.to_zarr(path, lazy, overwrite=True)
 
 
+@posix_only
 def test_a_model_outlives_a_save_that_is_killed_while_streaming_scores(path):
     data = np.random.default_rng(0).normal(size=(20, 4))
     PCA(2).fit(data).to_zarr(path, data)
@@ -178,12 +181,15 @@ def test_a_full_disk_is_named_and_the_earlier_result_kept(path, monkeypatch, var
 
 
 def overwrite_under_a_size_limit(path):
+    import resource  # Windows has no such module
+
     noise = xr.Dataset({"v": ("x", da.random.default_rng(0).random(10**5))})
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
     with pytest.raises(OSError, match="File too large while writing"):
         stores.write(path, noise, overwrite=True)
 
 
+@posix_only
 def test_a_chunk_that_the_system_cuts_off_halfway(path):
     stores.write(path, result(1.0))
     assert exit_code(overwrite_under_a_size_limit, path) == 0

@@ -14,6 +14,7 @@ import dask.array as da
 import dask.cli
 import distributed
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_limits
@@ -22,7 +23,9 @@ from daskpca import PCA
 from daskpca.thresholds import thresholds
 
 # Forked from a server that has the libraries loaded, a process starts in a fraction of a second.
-processes = multiprocessing.get_context("forkserver")
+# Windows cannot fork.
+START_METHOD = "spawn" if sys.platform == "win32" else "forkserver"
+processes = multiprocessing.get_context(START_METHOD)
 processes.set_forkserver_preload(["daskpca.cli", "dask.cli", "distributed", "hypothesis", "pytest"])
 
 PATIENCE = 120
@@ -45,7 +48,7 @@ def _run_dask(arguments, log, forked):
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
-    if not forked:
+    if not forked and START_METHOD != "spawn":  # a spawned process is a fresh one already
         env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
         os.execve(sys.executable, [sys.executable, "-m", "dask", *arguments], env)
     thresholds.retry_seconds = 0.001
@@ -162,7 +165,7 @@ class Logged:
 
 def die_once(fatal_row, fatal_read, chunk, row, earlier):
     if (row, earlier) == (fatal_row, fatal_read):
-        os.kill(os.getpid(), signal.SIGKILL)
+        psutil.Process().kill()
     return chunk
 
 

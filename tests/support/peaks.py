@@ -1,7 +1,6 @@
 """Jobs whose peak memory is measured, each in a process of its own. Linux only."""
 
 import re
-import resource
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -130,7 +129,7 @@ def _measured(job, folder, later):
 def limit_addresses(room, kind="RLIMIT_AS"):
     used = psutil.Process().memory_info()
     limit = room + (used.vms if kind == "RLIMIT_AS" else used.data)
-    resource.setrlimit(getattr(resource, kind), (limit, limit))
+    psutil.Process().rlimit(getattr(psutil, kind), (limit, limit))
 
 
 def plan_under_ulimit(room, kind):
@@ -141,7 +140,7 @@ def plan_under_ulimit(room, kind):
 
 def refusal_under_caps(way, path):
     limit_addresses(10**9)
-    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+    psutil.Process().rlimit(psutil.RLIMIT_CPU, (10, 10))
     try:
         if way == "features":
             return PCA(2).fit(da.zeros((100, 10**9), chunks=(1, 10**7), dtype="f4"))

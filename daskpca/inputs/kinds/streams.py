@@ -130,13 +130,17 @@ class ArrowDatasetInput(StreamInput):
         batches, library = cls.batches_of(data).mapped(function), arrow.library()
         schema = arrow.from_pandas(pd.DataFrame(batches.example), as_index=True).schema
         resources.scratch_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(prefix="daskpca-", dir=resources.scratch_folder()) as file:
-            with library.ipc.new_file(file.name, schema) as writer:
+        # Windows neither opens a temporary file twice, nor deletes a file that is mapped.
+        with tempfile.TemporaryDirectory(
+            prefix="daskpca-", dir=resources.scratch_folder(), ignore_cleanup_errors=True
+        ) as folder:
+            path = f"{folder}/result.arrow"
+            with library.ipc.new_file(path, schema) as writer:
                 for batch in batches:
                     writer.write_table(
                         arrow.from_pandas(pd.DataFrame(batch), as_index=True).cast(schema)
                     )
-            table = library.ipc.open_file(library.memory_map(file.name)).read_all()
+            table = library.ipc.open_file(library.memory_map(path)).read_all()
         return library.dataset.dataset(table)
 
 
