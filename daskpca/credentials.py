@@ -19,7 +19,10 @@ _DISTINCTIVE_LENGTH = 8
 
 
 def redact(text_or_url: object, storage_options: StorageOptions = None) -> str:
-    """The text without the values of `storage_options`, or the user and query of any URL."""
+    """Return the text with its secrets masked.
+
+    Those are the values of ``storage_options``, and the user and the query of any URL.
+    """
     text = _USERINFO.sub(_MASK, str(text_or_url))
     text = _QUERY.sub(rf"\1{_MASK}", text)
     for secret in sorted(set(_secrets(storage_options)) - {""}, key=len, reverse=True):
@@ -51,14 +54,14 @@ class SecretURL(str):
 
 
 def guarded(value: Any) -> Any:
-    """The value, as a `SecretURL` if it is text that holds a credential."""
+    """Return text that holds a credential as a ``SecretURL``, and any other value unchanged."""
     if isinstance(value, str) and not isinstance(value, SecretURL) and redact(value) != value:
         return SecretURL(value)
     return value
 
 
 def require_unmasked(url: str) -> None:
-    """Refuse the URL of a pickled model, which has lost its credentials."""
+    """Refuse a URL whose credentials were masked when its model was pickled."""
     if f"://{_MASK}@" in url or url.endswith(f"?{_MASK}"):
         raise ValueError(
             f"{redact(url)} has lost its credentials, which a pickle leaves out. Give the whole "
@@ -83,28 +86,34 @@ def redacting(url: object, storage_options: StorageOptions = None) -> Iterator[N
 
 
 def _secrets(option: Any) -> Iterator[str]:
+    """Yield each secret text in a storage option, at any depth."""
     if isinstance(option, str):
         yield option
     elif isinstance(option, bytes):
         yield option.decode(errors="replace")
     elif isinstance(option, Mapping):
         for key, value in option.items():
-            yield from _secrets(_url_secrets(str(value)) if key in _PUBLIC_OPTIONS else value)
+            if key in _PUBLIC_OPTIONS:
+                yield from _url_secrets(str(value))
+            else:
+                yield from _secrets(value)
     elif isinstance(option, list | tuple):
         for value in option:
             yield from _secrets(value)
 
 
 def _url_secrets(url: str) -> list[str]:
-    """The pieces of a URL's credentials, which libraries quote apart from the URL."""
-    pieces = [piece for user in _USERINFO.findall(url) for piece in re.split("[:/@]", user)]
+    """Return each word of a URL's credentials, since libraries also quote them without the URL."""
+    pieces = []
+    for user in _USERINFO.findall(url):
+        pieces += re.split("[:/@]", user)
     for _, query in _QUERY.findall(url):
         pieces += [pair.split("=", 1)[-1] for pair in query.split("&")]
     return pieces + [unquote(piece) for piece in pieces]
 
 
 def _texts(error: BaseException) -> Iterator[str]:
-    """All that a traceback or a log could show of an error and of those behind it."""
+    """Yield all the text that a traceback or a log could show of an error and of its causes."""
     pending, seen = [error], set()
     while pending:
         error = pending.pop()
@@ -114,7 +123,10 @@ def _texts(error: BaseException) -> Iterator[str]:
 
 
 def _with_message(error: Exception, message: str) -> Exception:
-    """An error of the nearest built-in type: others need arguments that may hold the secret."""
+    """Return an error with this message, of the built-in type that is nearest to the given error's.
+
+    Other types need arguments, which may hold the secret.
+    """
     kind: type = next(
         kind
         for kind in type(error).__mro__
@@ -122,4 +134,6 @@ def _with_message(error: Exception, message: str) -> Exception:
     )
     if kind is type(error):
         return kind(message)
-    return (kind if kind is not Exception else OSError)(f"{type(error).__name__}: {message}")
+    if kind is Exception:
+        kind = OSError
+    return kind(f"{type(error).__name__}: {message}")

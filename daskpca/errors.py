@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 
 class Option(NamedTuple):
-    """A parameter that a message names, and its value if one is meant."""
+    """A parameter that a message names, with its value if the message means one."""
 
     name: str
     value: Any = ...
@@ -16,31 +16,41 @@ class Option(NamedTuple):
     def __str__(self) -> str:
         if self.value is ...:
             return self.name
-        return (
-            f'{self.name}="{self.value}"'
-            if isinstance(self.value, str)
-            else f"{self.name}={self.value!r}"
-        )
+        if isinstance(self.value, str):
+            return f'{self.name}="{self.value}"'
+        return f"{self.name}={self.value!r}"
 
 
 class Message(str):
-    """Text in Python's terms that remembers its options, so that the command can use its own."""
+    """Text that remembers which of its words name parameters.
+
+    It reads in Python's terms, and the command can spell the parameters as its own options.
+    """
 
     parts: tuple[str | Option, ...]
 
     def __new__(cls, *parts: str | Option) -> Self:
-        flat = [one for p in parts for one in (p.parts if isinstance(p, Message) else [p])]
+        flat: list[str | Option] = []
+        for part in parts:
+            if isinstance(part, Message):
+                flat.extend(part.parts)
+            else:
+                flat.append(part)
         message = super().__new__(cls, "".join(map(str, flat)))
         message.parts = tuple(flat)
         return message
 
     @classmethod
     def filled(cls, template: str, *values: str | Option) -> Self:
-        """With a value for each ``{}``. The template must not hold a user's text."""
+        """Return the template with a value for each ``{}``.
+
+        The template must not hold a user's text.
+        """
         pairs = zip(template.split("{}"), (*values, ""), strict=True)
         return cls(*(part for pair in pairs for part in pair))
 
     def spelled(self, spell: Callable[[Option], str]) -> str:
+        """Return the text, with each parameter as ``spell`` writes it."""
         return "".join(spell(part) if isinstance(part, Option) else part for part in self.parts)
 
 
@@ -49,7 +59,7 @@ class ToleranceError(ValueError):
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A job does not fit in the memory there is."""
+    """A job does not fit in the available memory."""
 
 
 class InputChangedError(ValueError):
@@ -74,14 +84,17 @@ class LostDataError(OSError):
 
 
 class BadValueError(ValueError):
-    """A gap or an infinity, at a row and column that a higher layer can put into words."""
+    """The input has a gap or an infinity at a row and a column of the matrix.
+
+    A higher layer, which knows the labels, turns it into the error that the user sees.
+    """
 
     def __init__(self, infinite: bool, row: int, column: int) -> None:
         super().__init__(infinite, row, column)
         self.infinite, self.row, self.column = infinite, row, column
 
     def explained(self, place: str, advice: str | None = None) -> ValueError:
-        """The error that the user sees. By default it advises to estimate the value."""
+        """Return the error that the user sees. The default advice is to impute the value."""
         impute = Message("fit with ", Option("missing", "impute"), ".")
         if self.infinite:
             advice = advice or Message("Replace it with a number, or with NaN and ", impute)
@@ -95,7 +108,7 @@ class BadValueError(ValueError):
 
 @contextmanager
 def explaining(describe: Callable[[int, int], str]) -> Iterator[None]:
-    """Put a bad value's row and column into words."""
+    """Replace a ``BadValueError`` by an error that names its place as ``describe`` does."""
     try:
         yield
     except BadValueError as error:
@@ -103,6 +116,7 @@ def explaining(describe: Callable[[int, int], str]) -> Iterator[None]:
 
 
 def require_memory(job: str, needed: float, available: float, advice: str) -> None:
+    """Raise ``TooLargeError`` if a job needs more bytes than are available."""
     if needed > available:
         sizes = (
             f" needs about {format_size(needed)} of memory, and there is {format_size(available)}. "
@@ -111,6 +125,7 @@ def require_memory(job: str, needed: float, available: float, advice: str) -> No
 
 
 def format_size(size: float) -> str:
+    """Return a number of bytes as text, such as "1.5 GB"."""
     for unit in ("kB", "MB", "GB", "TB"):
         size /= 1000
         if size < 999.5:

@@ -29,12 +29,12 @@ _REARRANGING = re.compile(r"(getitem|transpose|concatenate|rechunk-(merge|split)
 
 
 def task(key: Key, function: Callable, *arguments: Key) -> Any:
-    """``function`` of the values of other tasks."""
+    """Return a task that calls ``function`` with the values of other tasks."""
     return Task(key, function, *map(TaskRef, arguments))
 
 
 def task_with_inputs(key: Key, function: Callable, inputs: Sequence[Key], *arguments: Key) -> Any:
-    """As ``task``, with one more argument: a mapping from the ``inputs`` to their values."""
+    """Return a task like ``task``'s, whose last argument maps the ``inputs`` to their values."""
     return task(key, functools.partial(_call_with_inputs, function, inputs), *arguments, *inputs)
 
 
@@ -44,12 +44,15 @@ def _call_with_inputs(function: Callable, keys: Sequence[Key], *values: Any) -> 
 
 
 def constant(key: str, value: Any) -> Delayed:
-    """A value that Dask neither searches for tasks nor hashes."""
+    """Return a value as a ``Delayed`` that Dask neither searches for tasks nor hashes."""
     return Delayed(key, {key: DataNode(key, value)})
 
 
 def aliased(value: Delayed) -> Delayed:
-    """``map_partitions`` moves an argument to another key, which only an alias survives."""
+    """Return an alias of a lazy value, to be an argument of ``map_partitions``.
+
+    That function moves its arguments to other keys, which only an alias survives.
+    """
     key = f"{value.key}-alias"
     return Delayed(key, {**value.dask, key: value.key})
 
@@ -57,31 +60,40 @@ def aliased(value: Delayed) -> Delayed:
 def placed_graph(
     keys: Sequence[Key],
     tasks: Tasks,
-    places: Mapping[Key, tuple[str, bool]] = {},
+    addresses: Mapping[Key, tuple[str, bool]] = {},
     arrays: Sequence[Any] = (),
 ) -> HighLevelGraph:
-    """The tasks that these keys need, as a graph with annotations.
+    """Return the tasks that these keys need, as a graph with annotations.
 
-    ``places`` gives some tasks a worker, and says whether they may run nowhere else. The tasks of
-    the ``arrays`` stay in their own layers, which hold their annotations.
+    ``addresses`` gives some tasks a worker, and says whether they may run nowhere else. The tasks
+    of the ``arrays`` stay in their own layers, which hold their annotations.
     """
-    layers = {name: layer for array in arrays for name, layer in array.dask.layers.items()}
-    below = {name: set(own) for array in arrays for name, own in array.dask.dependencies.items()}
-    theirs = {key for layer in layers.values() for key in layer}
+    layers = {}
+    layer_needs = {}
+    for array in arrays:
+        layers.update(array.dask.layers)
+        layer_needs.update({name: set(own) for name, own in array.dask.dependencies.items()})
+    keys_of_arrays = {key for layer in layers.values() for key in layer}
     needed = reachable(keys, lambda key: dependencies(tasks, key))
-    own = {key: tasks[key] for key in needed if key in tasks and key not in theirs}
-    where = {
-        "workers": functools.partial(_entry, {key: [at] for key, (at, _) in places.items()}),
-        "allow_other_workers": functools.partial(
-            _entry, {key: not is_pinned for key, (_, is_pinned) in places.items()}
-        ),
-    }
+    own_tasks = {key: tasks[key] for key in needed if key in tasks and key not in keys_of_arrays}
+
     name = str(keys[0])
-    below[name] = set(layers)
-    layers[name] = MaterializedLayer(own, annotations=where if places else None)
-    return (
-        HighLevelGraph(layers, below).cull(set(keys)) if arrays else HighLevelGraph(layers, below)
-    )
+    layer_needs[name] = set(layers)
+    layers[name] = MaterializedLayer(own_tasks, annotations=_placing(addresses))
+    graph = HighLevelGraph(layers, layer_needs)
+    return graph.cull(set(keys)) if arrays else graph
+
+
+def _placing(addresses: Mapping[Key, tuple[str, bool]]) -> dict[str, Callable] | None:
+    """Return the annotations that send tasks to their workers."""
+    if not addresses:
+        return None
+    workers = {key: [address] for key, (address, _) in addresses.items()}
+    may_move = {key: not is_pinned for key, (_, is_pinned) in addresses.items()}
+    return {
+        "workers": functools.partial(_entry, workers),
+        "allow_other_workers": functools.partial(_entry, may_move),
+    }
 
 
 def _entry(values: Mapping[Key, Any], key: Key) -> Any:
@@ -89,14 +101,14 @@ def _entry(values: Mapping[Key, Any], key: Key) -> Any:
 
 
 def as_delayed(keys: Sequence[Key], tasks: Tasks, arrays: Sequence[Any] = ()) -> list[Delayed]:
-    """The values of these keys, which share one graph."""
+    """Return the lazy values of these keys, which share one graph."""
     graph = placed_graph(keys, tasks, arrays=arrays)
     layer = next(name for name, tasks in graph.layers.items() if keys[0] in tasks)
     return [Delayed(key, graph, layer=layer) for key in keys]
 
 
 def with_tasks_wrapped(get: Callable, wrapper: Callable) -> Callable:
-    """A local scheduler that runs each task as ``wrapper(task, values of its inputs)``."""
+    """Return a local scheduler that runs each task as ``wrapper(task, values of its inputs)``."""
 
     def wrapped_get(graph: Any, keys: Any, **options: Any) -> Any:
         tasks = convert_legacy_graph(
@@ -112,7 +124,7 @@ def with_tasks_wrapped(get: Callable, wrapper: Callable) -> Callable:
 
 
 def run(tasks: Tasks, key: Key, inputs: Mapping[Key, Any]) -> Any:
-    """The value of one of a few tasks, computed on this thread."""
+    """Compute one key of a small graph on this thread, given the values of its ``inputs``."""
     return dask.core.get(tasks, [key], cache=dict(inputs))[0]
 
 
@@ -120,20 +132,24 @@ def run(tasks: Tasks, key: Key, inputs: Mapping[Key, Any]) -> Any:
 
 
 def optimised(arrays: Iterable[da.Array], keys: list[Key]) -> Tasks:
+    """Return the tasks that make these keys of some arrays, as Dask's optimiser leaves them."""
     graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
     # The optimiser drops futures, and a lazy result needs them to keep their data alive.
-    futures = {
-        key: value
-        for layer in graph.layers.values()
-        if layer.is_materialized()
-        for key, value in layer.items()
-        if isinstance(value, TaskRef) and value.key == key
-    }
+    futures = {}
+    for layer in graph.layers.values():
+        if not layer.is_materialized():
+            continue
+        for key, value in layer.items():
+            if isinstance(value, TaskRef) and value.key == key:
+                futures[key] = value
     return {**da.Array.__dask_optimize__(graph, keys), **futures}
 
 
 def dependencies(tasks: Mapping[Key, Any], key: Key) -> Collection[Key]:
-    """Unlike Dask's function, this also gives the futures that are not in ``tasks``."""
+    """Return the keys that a task needs.
+
+    Unlike Dask's function, this includes futures that are not in ``tasks``.
+    """
     found = tasks.get(key)
     if isinstance(found, Task | Alias):
         return found.dependencies
@@ -143,30 +159,31 @@ def dependencies(tasks: Mapping[Key, Any], key: Key) -> Collection[Key]:
 
 
 def is_remote(tasks: Tasks, key: Key) -> bool:
-    """Whether this is the future of a persisted or scattered value."""
+    """Whether a key is the future of a persisted or scattered value."""
     return key not in tasks or isinstance(tasks[key], TaskRef)
 
 
 def future_of(tasks: Mapping[Key, Any], key: Key) -> Any:
-    """The future that stands for this key, or None."""
+    """Return the future that stands for this key, or None."""
     found = tasks.get(key)
     return found if isinstance(found, TaskRef) and found.key == key else None
 
 
 def is_computed(tasks: Tasks, key: Key) -> bool:
-    return not is_remote(tasks, key) and bool(
-        dask.core.istask(tasks[key]) or dependencies(tasks, key)
-    )
+    """Whether a key's value has to be computed, and is neither a constant nor a future."""
+    if is_remote(tasks, key):
+        return False
+    return bool(dask.core.istask(tasks[key]) or dependencies(tasks, key))
 
 
 def annotations(arrays: Iterable[da.Array]) -> list[tuple[str, Any]]:
-    """What ``dask.annotate`` has said of any of their tasks."""
+    """Return the name and value of each ``dask.annotate`` on any of the arrays' tasks."""
     layers = (layer for array in arrays for layer in getattr(array.dask, "layers", {}).values())
     return [item for layer in layers for item in (layer.annotations or {}).items()]
 
 
 def wrapped_array(array: da.Array) -> Any:
-    """What ``da.from_array`` or ``da.from_zarr`` slices to make this array; else None."""
+    """Return what ``da.from_array`` or ``da.from_zarr`` slices to make this array, or None."""
     layers = getattr(array.dask, "layers", {})
     original = f"original-{array.name}"
     untouched = layers.keys() == {original, array.name} and not annotations([array])
@@ -174,15 +191,15 @@ def wrapped_array(array: da.Array) -> Any:
 
 
 def wrapped_arrays(array: da.Array) -> list[Any]:
-    """What every ``da.from_array`` in this array's graph slices."""
+    """Return what every ``da.from_array`` in this array's graph slices."""
     layers = getattr(array.dask, "layers", {})
     return [layer.get(name) for name, layer in layers.items() if str(name).startswith("original-")]
 
 
 def only_rearranged(array: da.Array) -> dict[str, Any]:
-    """What each ``da.from_array`` in this array's graph slices, by the name of the array it makes.
+    """Return what each ``da.from_array`` in a graph slices, by the name of the array it makes.
 
-    It is empty if the graph does more than to slice, turn, join and rechunk those.
+    The result is empty if the graph does more than to slice, transpose, join and rechunk those.
     """
     layers = getattr(array.dask, "layers", {})
     wrapped = {
@@ -197,9 +214,10 @@ def only_rearranged(array: da.Array) -> dict[str, Any]:
 
 
 def blocks_of(array: da.Array, stand_ins: Mapping[str, Any]) -> list:
-    """The array's blocks in nested lists, with stand-ins for what ``only_rearranged`` has found.
+    """Return the array's chunks in nested lists, made from stand-ins for the arrays it slices.
 
-    Only the tasks that the blocks need are made and run.
+    ``stand_ins`` has the keys of ``only_rearranged``. Only the tasks that the chunks need are made
+    and run.
     """
     keys = array.__dask_keys__()
     tasks = convert_legacy_graph(array.dask.cull(set(dask.core.flatten(keys))).to_dict())
@@ -217,13 +235,16 @@ def blocks_of(array: da.Array, stand_ins: Mapping[str, Any]) -> list:
 
 
 def mapped_function(frame: Any) -> Any:
-    """What ``dd.from_map`` calls to make this frame; None if anything else has a part in it."""
+    """Return the function that ``dd.from_map`` calls to make this frame.
+
+    Return None if the frame was made in another way, or changed afterwards.
+    """
     is_plain = type(frame.expr).__name__ == "FromMap" and frame.expr.operand("_partitions") is None
     return frame.expr.operand("func") if is_plain else None
 
 
 def is_in_memory(array: da.Array) -> bool:
-    """Whether its chunks are values or futures, as after ``persist``."""
+    """Whether an array's chunks are values or futures, as after ``persist``."""
     layers = list(getattr(array.dask, "layers", {}).values())
     if len(layers) != 1 or not layers[0].is_materialized():
         return False
@@ -231,10 +252,12 @@ def is_in_memory(array: da.Array) -> bool:
 
 
 def reachable(start: Iterable[Key], needs: Callable[[Key], Iterable[Key]]) -> Iterable[Key]:
-    """Each key once, and after a key that needs it."""
-    seen, todo = set(), list(start)
+    """Yield once each key that ``start`` has or needs, and always after a key that needs it."""
+    seen = set()
+    todo = list(start)
     while todo:
-        if (key := todo.pop()) not in seen:
+        key = todo.pop()
+        if key not in seen:
             seen.add(key)
             yield key
             todo.extend(needs(key))
@@ -244,13 +267,14 @@ def reachable(start: Iterable[Key], needs: Callable[[Key], Iterable[Key]]) -> It
 
 
 def active_scheduler(lazy: bool) -> tuple[Callable, Any]:
-    """The function that computes graphs, and the ``distributed.Client`` behind it, if any."""
-    # In a worker's task, merely asking for the default scheduler would open a client.
-    named = dask.config.get("scheduler", None) not in (None, "dask.distributed", "distributed")
-    # Nor is it asked where no client can exist, as that would import distributed, slowly.
-    get = (
-        get_scheduler() if named or (lazy and "distributed" in sys.modules) else None
-    ) or dask.threaded.get
+    """Return the function that computes graphs, and its ``distributed.Client`` or None."""
+    # Dask is asked only where the answer matters. In a worker's task, asking for the default
+    # scheduler would open a client, and elsewhere it would import distributed, which is slow.
+    is_named = dask.config.get("scheduler", None) not in (None, "dask.distributed", "distributed")
+    may_have_client = lazy and "distributed" in sys.modules
+    get = get_scheduler() if is_named or may_have_client else None
+    if get is None:
+        return dask.threaded.get, None
     owner = getattr(get, "__self__", None)
     return get, owner if hasattr(owner, "scheduler_info") else None
 
@@ -258,7 +282,11 @@ def active_scheduler(lazy: bool) -> tuple[Callable, Any]:
 def compute_watched(
     collections: list, advance: Callable[[int, int], None], running: list[Key], **options: Any
 ) -> list:
-    """``advance`` gets the tasks done and their total; ``running`` the ones left unfinished."""
+    """Compute on a local scheduler, and call ``advance(done, total)`` after each task.
+
+    The keys of the tasks that were running at the end, as after a failure, are added to
+    ``running``.
+    """
 
     def after_task(_key: Any, _result: Any, _graph: Any, state: dict, _worker: Any) -> None:
         left = sum(len(state[stage]) for stage in ("waiting", "ready", "running"))
@@ -276,8 +304,9 @@ def compute_watched(
 
 
 def cancellation(error: BaseException) -> str | None:
-    """Why a future was cancelled: its "scheduler" or its "data" was lost, or neither."""
-    if groups := getattr(error, "error_groups", None):  # of several futures
+    """Return "scheduler" or "data" if the loss of that cancelled a future, and otherwise None."""
+    groups = getattr(error, "error_groups", None)
+    if groups:  # several futures were cancelled
         error = groups[0].errors[0]
     reason = getattr(error, "reason", None)
     if reason in ("already forgotten", "lost dependencies", "unknown"):
@@ -286,7 +315,7 @@ def cancellation(error: BaseException) -> str | None:
 
 
 def count_tasks(span: str, dask_scheduler: Any) -> tuple[int, int]:
-    """How many tasks of a span are done, and how many there are."""
+    """Return how many tasks of one of Dask's spans are done, and how many there are."""
     found = dask_scheduler.extensions["spans"].spans.get(span)
     states = found.states if found else {}
     done = sum(states.get(state, 0) for state in ("memory", "released", "forgotten"))
@@ -294,14 +323,14 @@ def count_tasks(span: str, dask_scheduler: Any) -> tuple[int, int]:
 
 
 def sum_metric(span: str, activity: str, dask_scheduler: Any) -> float:
-    """The total of a metric that the tasks of a span have reported."""
+    """Return the total of a metric that the tasks of one of Dask's spans have reported."""
     found = dask_scheduler.extensions["spans"].spans.get(span)
     metrics = found.cumulative_worker_metrics if found else {}
     return sum(value for key, value in metrics.items() if activity in key)
 
 
 def blame(keys: list[Key], dask_scheduler: Any) -> list[Key]:
-    """The tasks whose errors failed these."""
+    """Return the keys of the tasks whose errors made these tasks fail."""
     tasks = [dask_scheduler.tasks[key] for key in keys if key in dask_scheduler.tasks]
     return list({task.exception_blame.key for task in tasks if task.exception_blame})
 
@@ -311,6 +340,7 @@ def is_known(key: Key, dask_scheduler: Any) -> bool:
 
 
 def is_idle(span: str, dask_worker: Any) -> bool:
+    """Whether a worker has no task of this span that runs or may yet run."""
     busy = ("waiting", "ready", "constrained", "executing", "long-running", "cancelled")
     return not any(t.span_id == span and t.state in busy for t in dask_worker.state.tasks.values())
 
@@ -320,5 +350,5 @@ def spill_folder(dask_worker: Any) -> str:
 
 
 def is_cancelled(dask_worker: Any) -> bool:
-    """Whether the task that asks is no longer wanted."""
+    """Whether the calling task is no longer wanted."""
     return dask_worker.state.tasks[dask_worker.get_current_task()].state == "cancelled"

@@ -1,4 +1,4 @@
-"""Whichever scheduler is active: what it has to work with, and how work gets to it."""
+"""The threads and the memory of the active scheduler, and the way in which work gets to it."""
 
 import contextlib
 import contextvars
@@ -27,39 +27,50 @@ from daskpca.thresholds import thresholds
 T = TypeVar("T")
 
 ATTEMPTS = 4
-"""At work that a lost worker has spoilt."""
+"""How often work is tried in all, if lost workers keep spoiling it."""
 
 _AMPLE_BYTES = 2**32
-# Shares of a worker's limit. It pauses at 80%, spills at 70%, and at 60% if that is Dask's values.
-_USABLE, _UNSPILLED, _KEEPABLE = 0.8, 0.67, 0.45
-_LINES_OF_A_BLOCK, _BLOCKS_IN_MEMORY = 32, 24
+
+# Shares of a worker's memory limit.
+_USABLE = 0.8  # above this, Dask pauses the worker
+_UNSPILLED = 0.67  # it spills when the process takes 70%
+_KEEPABLE = 0.45  # and when the results of its tasks take 60%
+
+_LINES_OF_A_BLOCK = 32
+_BLOCKS_IN_MEMORY = 24
 _CHUNKS_AHEAD = 4
-_AHEAD_SHARE, _LEAST_AHEAD_SHARE = 1 / 5, 1 / 40
+_AHEAD_SHARE = 1 / 5
+_LEAST_AHEAD_SHARE = 1 / 40
 _PARCEL_BYTES = 4 * 2**20
 
 _sent: contextvars.ContextVar[list[Held]] = contextvars.ContextVar("operands")
 
 
 class Room(NamedTuple):
-    """In bytes."""
+    """An amount of memory and an amount of disk, in bytes."""
 
     memory: float = 0.0
     disk: float = 0.0
 
     def filled_by(self, size: float) -> "Room":
-        """How much of each this many bytes take."""
+        """Return how much of this room ``size`` bytes take, if memory is filled first."""
         memory = min(size, self.memory)
         return Room(memory, min(size - memory, self.disk))
 
     def without(self, used: "Room") -> "Room":
+        """Return the room that is left when some is used."""
         return Room(max(self.memory - used.memory, 0), max(self.disk - used.disk, 0))
 
     def __add__(self, other: Any) -> "Room":
         return Room(self.memory + other.memory, self.disk + other.disk)
 
     def __str__(self) -> str:
-        places = zip(self, ("in memory", "on disk"), strict=True)
-        return " and ".join(f"{format_size(n)} {place}" for n, place in places if n) or "nothing"
+        phrases = []
+        if self.memory:
+            phrases.append(f"{format_size(self.memory)} in memory")
+        if self.disk:
+            phrases.append(f"{format_size(self.disk)} on disk")
+        return " and ".join(phrases) or "nothing"
 
 
 class Needs(NamedTuple):
@@ -69,14 +80,15 @@ class Needs(NamedTuple):
     shared: float
     """What the calling process holds throughout, and each worker has one copy of."""
     summary: float
-    """What one task gives."""
+    """The summary that one task returns."""
     while_passing: float
-    """In the calling process, while a pass runs."""
+    """What the calling process needs while a pass runs."""
     between_passes: float
+    """What the calling process needs between passes."""
     throughout: float
-    """In the calling process: the graph and the labels."""
+    """What the calling process needs at all times: the graph and the labels."""
     input: float
-    """What that process holds of the input already."""
+    """What the calling process holds of the input already."""
 
 
 class Footprint(NamedTuple):
@@ -94,34 +106,37 @@ class Footprint(NamedTuple):
 
 @dataclass(frozen=True)
 class Machine:
-    """Where a job runs, and what it has to work with."""
+    """The scheduler on which a job runs, with its threads and its memory in bytes."""
 
     get: Callable
+    """Dask's function that computes a graph."""
     threads: int
-    """In all."""
+    """The threads of all processes together."""
     threads_per_process: int
     memory: float
-    """Of each process that summarises chunks."""
+    """The memory of each process that summarises tiles."""
     client_memory: float
-    """Of this process, which solves for the components."""
+    """The memory of this process, which solves for the components."""
     client: Any = None
+    """The ``distributed.Client``, on a cluster."""
     assumption: str | None = None
+    """A note for the plan, if these numbers are guessed because the cluster has no workers."""
     free_memory: float = 0.0
     """What the job may still take, in all processes together."""
     keep_share: float = 0.5
-    """How much of that a fit may fill with its data."""
+    """The share of ``free_memory`` that a fit may fill with its data."""
     processes: int = 1
-    """How many summarise chunks."""
+    """How many processes summarise tiles."""
     used: float = 0.0
     """What this process holds already."""
     is_capped: bool = False
-    """Whether ``daskpca.memory`` is set. What the process holds for other ends is then extra."""
+    """Whether ``daskpca.memory`` is set. That limit leaves out what the process held before."""
     ahead_share: float = _AHEAD_SHARE
     """How much of the memory may hold what is fetched ahead from a remote source."""
 
     @classmethod
     def detect(cls, lazy: bool = True) -> "Machine":
-        """Dask's active scheduler. Data that is not lazy is never sent to other processes."""
+        """Return Dask's active scheduler. Data that is not lazy never goes to other processes."""
         if da.array_expr_enabled():
             raise ValueError(
                 "daskpca does not work with Dask's experimental option array.query-planning. "
@@ -129,20 +144,23 @@ class Machine:
             )
         get, client = dask_internals.active_scheduler(lazy)
         limit = dask.config.get("daskpca.memory", None)
-        used, free = resources.used_memory(), resources.free_memory()
+        used = resources.used_memory()
+        free = resources.free_memory()
         memory = parse_bytes(limit) if limit else used + free
         if lazy and client:
             return dataclasses.replace(
                 cls._of_cluster(client, memory), used=used, is_capped=bool(limit)
             )
-        threads = 1 if get is dask.get else dask.config.get("num_workers", None) or CPU_COUNT
+        threads = dask.config.get("num_workers", None) or CPU_COUNT
+        if get is dask.get:
+            threads = 1
         left = max(memory - max(used + thresholds.import_bytes, thresholds.interpreter_bytes), 0)
         return cls(
             get if lazy else dask.threaded.get,
-            threads,
-            threads,
-            memory,
-            memory,
+            threads=threads,
+            threads_per_process=threads,
+            memory=memory,
+            client_memory=memory,
             free_memory=min(left, free),
             keep_share=1.0 if limit else 0.5,  # a limit says that the memory is there to be used
             used=used,
@@ -151,7 +169,10 @@ class Machine:
 
     @classmethod
     def for_small_work(cls) -> "Machine":
-        """This thread. Asking the system for its memory would take longer than the work."""
+        """Return a machine of this one thread, whose memory is taken to be ample.
+
+        Asking the system for its memory would take longer than the work.
+        """
         if dask.config.get("daskpca.memory", None):
             return cls.detect(lazy=False)
         return cls(dask.get, 1, 1, _AMPLE_BYTES, _AMPLE_BYTES)
@@ -170,24 +191,25 @@ class Machine:
         free = min(_UNSPILLED * limit(worker) - worker["metrics"]["memory"] for worker in workers)
         return cls(
             client.get,
-            sum(worker["nthreads"] for worker in workers),
-            tightest["nthreads"],
-            _USABLE * (tightest["memory_limit"] or memory),
-            memory,
-            client,
+            threads=sum(worker["nthreads"] for worker in workers),
+            threads_per_process=tightest["nthreads"],
+            memory=_USABLE * (tightest["memory_limit"] or memory),
+            client_memory=memory,
+            client=client,
             free_memory=max(free, 0) * len(workers),
             keep_share=_KEEPABLE / _UNSPILLED,
             processes=len(workers),
         )
 
     def executor(self) -> Executor:
+        """Return a new executor for this scheduler."""
         if self.client:
             return importlib.import_module("daskpca.engine.executors.workers").Workers(self.client)
         return Threads(self.get, self.threads)
 
     @property
     def can_keep(self) -> bool:
-        """False on a scheduler whose processes end with each computation."""
+        """Whether data can be kept: not where the processes end with each computation."""
         return self.executor().can_hold
 
     @property
@@ -208,12 +230,15 @@ class Machine:
         return resources.scratch_room(resources.scratch_folder())
 
     def memory_to_keep(self, working: float) -> float:
-        """How many bytes all processes may keep in memory, if each needs so many to work in."""
+        """Return the bytes that all processes may keep in memory, if each needs ``working``."""
         free = self.free_memory
         return max(min(self.keep_share * free, free - working * self.processes), 0)
 
     def modest_room(self, share: float = 1.0) -> Room:
-        """For what is used only once more, and so is not worth much memory if there is a disk."""
+        """Return the room for data that is used only once more.
+
+        Such data is not worth much memory if there is a disk.
+        """
         memory = share * self.keep_share * self.free_memory
         if not self.can_keep:
             return Room()
@@ -222,7 +247,7 @@ class Machine:
         return Room(memory, self.scratch_room)
 
     def footprint(self, needs: Needs) -> Footprint:
-        """The memory that some work takes here."""
+        """Return the memory that work with these needs takes on this machine."""
         passing = self.threads_per_process * needs.per_thread
         throughout = needs.throughout + needs.shared
         given = thresholds.interpreter_bytes + needs.input
@@ -254,7 +279,7 @@ class Machine:
         return int(min(self._spare_per_thread / 3, thresholds.most_strip_bytes))
 
     def ahead_bytes(self, chunk_bytes: float) -> float:
-        """How much each thread may fetch before it needs it: several chunks, if there is room."""
+        """Return how much each thread may fetch ahead: several chunks, if there is room."""
         wanted = max(thresholds.ahead_bytes, _CHUNKS_AHEAD * chunk_bytes)
         return min(wanted, self._spare_per_thread * self.ahead_share)
 
@@ -264,7 +289,10 @@ class Machine:
         return min(thresholds.task_bytes, max(self.memory / 32, thresholds.strip_bytes))
 
     def block_bytes(self, line_bytes: float) -> float:
-        """How much an exchange turns at once. Less would make its writes and its parcels small."""
+        """Return the size of the blocks that an exchange turns at once.
+
+        Smaller blocks would make its writes and its parcels inefficient.
+        """
         wanted = max(thresholds.strip_bytes, _LINES_OF_A_BLOCK * line_bytes)
         if self.processes > 1:
             wanted = max(wanted, 2 * thresholds.strip_bytes, self.processes * _PARCEL_BYTES)
@@ -272,14 +300,16 @@ class Machine:
         return min(wanted, room, thresholds.most_block_bytes)
 
     def with_workers(self, arrays: Callable[[], list]) -> "Machine":
-        """Wait until a cluster without workers has some, so that a job is planned for those."""
-        if not (self.client and self.assumption) or _connection().holds_futures(arrays()):
-            return self  # data that was on the workers went with them, which the first pass tells
+        """Wait until a cluster without workers has some, and return the machine with those."""
+        if not self.client or not self.assumption:
+            return self
+        if _connection().holds_futures(arrays()):
+            return self  # that data was lost with the workers, as the first pass will report
         with _connection().one_worker(self.client):
             return self.detect()
 
     def with_gpu_memory(self) -> "Machine":
-        """Limited to what is free on the GPU, or on the fullest of the workers' GPUs."""
+        """Return this machine, limited to what is free on its GPU or its workers' fullest."""
         if self.client:
             memory = min(self.client.run(resources.gpu_memory).values(), default=self.memory)
         else:
@@ -288,23 +318,25 @@ class Machine:
         return dataclasses.replace(self, memory=min(self.memory, memory), free_memory=free)
 
     def with_fewer_threads(self) -> Iterator["Machine"]:
-        """This machine, and then each with half the threads of the last. A worker's are fixed.
+        """Yield this machine, and then ever leaner ones, for work that does not fit.
 
-        The last of all also fetches little ahead.
+        Each has half the threads of the one before, unless they are a cluster's, which are fixed.
+        The last also fetches little ahead.
         """
         machine = self
         yield machine
-        while machine.client is None and (threads := machine.threads // 2):
+        while machine.client is None and machine.threads > 1:
+            threads = machine.threads // 2
             machine = dataclasses.replace(machine, threads=threads, threads_per_process=threads)
             yield machine
         yield dataclasses.replace(machine, ahead_share=_LEAST_AHEAD_SHARE)
 
     def as_default(self) -> contextlib.AbstractContextManager:
-        """Make Dask's local schedulers use no more threads than this has."""
+        """Make Dask's local schedulers use no more threads than this machine has."""
         return dask.config.set({} if self.client else {"num_workers": self.threads})
 
     def share(self, value: Any) -> Delayed:
-        """A value that many tasks of a lazy result need, sent once to each worker."""
+        """Return a value as a ``Delayed`` that many tasks can need. It goes to each worker once."""
         held = Held(value)
         self.executor().send(held)
         if held.future is None:
@@ -313,21 +345,22 @@ class Machine:
         return Delayed(held.future.key, {held.future.key: held.future})
 
     def compute(self, collections: list, label: str, progress: bool | None) -> list:
-        """As ``dask.compute``. On failure or Ctrl-C it returns only once no task is running."""
+        """Compute as ``dask.compute`` does. On failure or Ctrl-C, wait until no task is running."""
         with Progress(label, progress) as bar:
             return self.executor().compute(collections, bar)
 
 
 @functools.cache
 def _connection() -> ModuleType:
-    """Importing ``distributed`` is slow, so it waits until there is a cluster."""
+    """Import the module for clusters. That waits until it is needed, as ``distributed`` is slow."""
     return importlib.import_module("daskpca.engine.executors.connection")
 
 
 def despite_lost_operands(work: Callable[[], T]) -> T:
-    """Redo work whose operand died with a worker, the one loss that Dask cannot make good.
+    """Call ``work``, and again if one of its operands is lost with a worker.
 
-    What ``work`` shares is freed when it ends, so its result must not be lazy.
+    That is the one loss which Dask cannot make good. What ``work`` shares is freed when it ends, so
+    its result must not be lazy.
     """
     for _ in range(ATTEMPTS - 1):
         with contextlib.suppress(LostDataError), _operands_freed():

@@ -35,68 +35,87 @@ from daskpca.numerics.arrays import (
 from daskpca.thresholds import thresholds
 
 UNKNOWN_CHUNK_BYTES = 128 * 2**20
-"""What a chunk of unknown length is taken to hold: Dask's own default size."""
+"""The assumed size of a chunk of unknown length: Dask's own default."""
 SPARSE_DENSITY = 0.01
-"""What share of a lazy sparse array is taken to be stored."""
+"""The assumed share of a lazy sparse array's values that are stored."""
 
 _MOST_COUNTED = 20_000  # chunks, for the cost of a read
-_PLACING = ("resources", "workers", "priority", "executor")
+_PLACING_ANNOTATIONS = ("resources", "workers", "priority", "executor")
 
 Describe = Callable[[int, int], str]
-"""A row and a column in the user's words."""
+"""A function that names a row and a column of the matrix in the user's words."""
 
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """Sources that share their first ``sample_ndim`` axes, flattened and put side by side."""
+    """A matrix of samples by features, made of sources that lie side by side.
+
+    The sources share their first ``sample_ndim`` axes, which are flattened into rows. The other
+    axes of each are flattened into columns.
+    """
 
     sources: tuple[Source, ...]
     chunks: tuple[Chunks, ...]
+    """The chunks in which each source is read."""
     sample_ndim: int
     lazy: bool
     """Whether the user handed in lazy data, and so expects Dask's scheduler and lazy results."""
     density: float | None = None
-    """The share of values that its sparse sources are taken to store, if they do not say."""
+    """The measured share of stored values, for sparse sources that do not know their own."""
     mark: int | None = None
     """The value that stands for a gap, if its sources are integers that have one."""
 
     @classmethod
     def of(cls, sources: Sequence[Source], sample_ndim: int = 1, lazy: bool = False) -> "Matrix":
-        """All sources are cut along the samples as the largest one that is not in memory is."""
+        """Return the matrix of these sources.
+
+        Along the samples, all take the chunks of the largest source that is not in memory.
+        """
+        sample_axes = range(sample_ndim)
         for source in sources:
-            files = source.count_stored(range(sample_ndim)) / source.chunks_per_file
+            files = source.count_stored(sample_axes) / source.chunks_per_file
             require_within_limit(int(files), "chunks")
-        own = [source.chunks(range(sample_ndim)) for source in sources]
-        require_within_limit(sum(math.prod(map(len, chunks)) for chunks in own), "chunks")
+        own_chunks = [source.chunks(sample_axes) for source in sources]
+        require_within_limit(sum(math.prod(map(len, own)) for own in own_chunks), "chunks")
         sizes = [(not source.in_memory, math.prod(source.shape)) for source in sources]
-        rows = own[sizes.index(max(sizes))][:sample_ndim]
-        return cls(tuple(sources), tuple((*rows, *c[sample_ndim:]) for c in own), sample_ndim, lazy)
+        rows = own_chunks[sizes.index(max(sizes))][:sample_ndim]
+        chunks = tuple((*rows, *own[sample_ndim:]) for own in own_chunks)
+        return cls(tuple(sources), chunks, sample_ndim, lazy)
 
     @cached_property
     def is_small(self) -> bool:
-        """Whether it is in memory, and nothing that is made from it can be large."""
+        """Whether the matrix is in memory, and nothing that is made from it can be large."""
         return self.in_memory and max(self.nominal_n, self.p) * self.p <= thresholds.threaded_values
 
     def beside(self, other: "Matrix") -> "Matrix":
-        """Both as one, in the taller chunks of the two, so that no stored chunk is cut up."""
+        """Return this matrix and another side by side.
+
+        The result has the taller chunks of the two, so that no stored chunk is cut up.
+        """
         stored = [own for own in (self, other) if not own.in_memory] or [self]
         rows = max(stored, key=lambda own: own.chunk_shape[0]).chunks[0][: self.sample_ndim]
-        sources = [
-            s for m in (self, other) for s in ([DaskSource(*m.arrays)] if m.stream else m.sources)
-        ]
+        sources: list[Source] = []
+        for matrix in (self, other):
+            if matrix.stream:  # batches can be read only where they are the whole matrix
+                sources.append(DaskSource(*matrix.arrays))
+            else:
+                sources.extend(matrix.sources)
         chunks = [(*rows, *own[self.sample_ndim :]) for own in (*self.chunks, *other.chunks)]
         return Matrix(tuple(sources), tuple(chunks), self.sample_ndim, self.lazy or other.lazy)
 
     def marked(self) -> "Matrix":
-        """The same in one byte for each value, with a ``mark`` for the gaps, if it can be."""
-        parts = all_marked(self.sources)
-        if parts is None:
+        """Return the matrix in one byte for each value, with a ``mark`` for its gaps.
+
+        A matrix that has no such form is returned as it is.
+        """
+        marked = all_marked(self.sources)
+        if marked is None:
             return self
-        sources = tuple(part.source for part in parts)
-        return dataclasses.replace(self, sources=sources, mark=parts[0].mark)
+        sources = tuple(one.source for one in marked)
+        return dataclasses.replace(self, sources=sources, mark=marked[0].mark)
 
     def taken(self, axis: int, places: slice | np.ndarray) -> "Matrix":
-        """Some of the samples along one of their axes."""
+        """Return the matrix of the samples at these places along one sample axis."""
         index = (slice(None),) * axis + (places,)
         sources: list[Source] = []
         for source, own in zip(self.sources, self.chunks, strict=True):
@@ -108,80 +127,96 @@ class Matrix:
 
     @property
     def is_kept(self) -> bool:
-        """Whether its values have been read and kept already."""
+        """Whether the values have been read and kept already."""
         return all(isinstance(source, KeptSource) for source in self.sources)
 
     @property
     def can_turn(self) -> bool:
-        """Whether it can be kept in another direction than the one in which it is read."""
+        """Whether the matrix can be kept in another direction than the one in which it is read."""
         return not self.sparse and self.n is not None
 
     def machine(self) -> Machine:
+        """Return the machine on which work on this matrix runs."""
         return Machine.for_small_work() if self.is_small else Machine.detect(self.lazy)
 
     def split(self, by_feature: bool, threads: int) -> "Matrix":
-        """Cut into work for threads if it is in memory; other chunks stay as they are."""
-        if not self.in_memory or (size := self.stored_values) <= thresholds.threaded_values:
+        """Return a large matrix in memory with chunks for the threads, and any other as it is."""
+        if not self.in_memory:
             return self
-        pieces = threads * math.ceil(size / (4 * thresholds.threaded_values * threads))
-        cut = self.sample_ndim if by_feature else 0
-        chunks = tuple(
-            tuple(
-                even_chunks(n, math.ceil(n / pieces) if axis == cut else n)
-                for axis, n in enumerate(source.shape)
-            )
-            for source in self.sources
-        )
-        return dataclasses.replace(self, chunks=chunks)
+        size = self.stored_values
+        if size <= thresholds.threaded_values:
+            return self
+        n_chunks = threads * math.ceil(size / (4 * thresholds.threaded_values * threads))
+        axis = self.sample_ndim if by_feature else 0
+        chunks = []
+        for source in self.sources:
+            lengths = list(source.shape)
+            if axis < source.ndim:
+                lengths[axis] = math.ceil(lengths[axis] / n_chunks)
+            chunks.append(tuple(map(even_chunks, source.shape, lengths)))
+        return dataclasses.replace(self, chunks=tuple(chunks))
 
     def with_known_lengths(self) -> "Matrix":
-        """This reads the data. Lengths can be unknown only in a single source."""
+        """Read the data to count its rows, and return the matrix with those counts.
+
+        Only a matrix of a single source can have chunks of unknown length.
+        """
         if self.stream:
             return Matrix.of([self.stream.counted(self.machine())], lazy=self.lazy)
         return Matrix.of([DaskSource(with_lengths(self.arrays[0]))], lazy=True)
 
     @property
     def guesses_density(self) -> bool:
+        """Whether the matrix is sparse, and it is unknown how many values it stores."""
         return self.sparse and self.density is None and self.sources[0].density is None
 
     def with_known_density(self, machine: Machine) -> "Matrix":
-        """This reads the first chunk, which stands for all."""
+        """Read the first chunk, and return the matrix with that chunk's density."""
         first = self.arrays[0].blocks[(0,) * self.arrays[0].ndim].to_delayed().item()
         (density,) = machine.compute([dask.delayed(_density)(first)], "measuring", False)
         return dataclasses.replace(self, density=density)
 
     def in_strips_of(self, rows: int) -> "Matrix":
-        """For planning only: one like this, were it stored in chunks of whole rows."""
+        """Return an empty matrix of this size, in chunks of whole rows. It is only for planning."""
         shape, dtype = (self.nominal_n, self.p), self.sources[0].dtype
         empty = da.empty(shape, chunks=(rows, -1), dtype=dtype, meta=self.meta)
         return Matrix.of([DaskSource(empty)], lazy=True)
 
     def gaps_in(self, row: int) -> np.ndarray:
-        """Which values of a row are missing. This reads the chunks that hold it."""
+        """Return which values of a row are missing. This reads the chunks that hold the row."""
         place = np.unravel_index(row, self.sources[0].shape[: self.sample_ndim])
-        rows = [slice(i, i + 1) for i in place]
-        values = [s[*rows, *(slice(0, n) for n in s.shape[len(rows) :])] for s in self.sources]
-        return np.isnan(np.hstack([to_host(densify(as_matrix(v, (1, -1))))[0] for v in values]))
+        sample = [slice(i, i + 1) for i in place]
+        values = []
+        for source in self.sources:
+            features = [slice(0, size) for size in source.shape[self.sample_ndim :]]
+            own = as_matrix(source[*sample, *features], (1, -1))
+            values.append(to_host(densify(own))[0])
+        return np.isnan(np.hstack(values))
 
     @property
     def stream(self) -> BatchSource | None:
+        """The source, if its rows come only in order, batch by batch; otherwise None."""
         return self.sources[0] if isinstance(self.sources[0], BatchSource) else None
 
     @cached_property
     def arrays(self) -> list[da.Array]:
+        """Each source as a Dask array."""
         return [source.lazy(own) for source, own in zip(self.sources, self.chunks, strict=True)]
 
     @cached_property
     def n(self) -> int | None:
+        """The number of samples, or None if that is unknown."""
         n = math.prod(self.sources[0].shape[: self.sample_ndim])
         return None if math.isnan(n) else int(n)
 
     @cached_property
     def widths(self) -> list[int]:
+        """The number of features of each source."""
         return [math.prod(source.shape[self.sample_ndim :]) for source in self.sources]
 
     @cached_property
     def p(self) -> int:
+        """The number of features."""
         return sum(self.widths)
 
     @cached_property
@@ -197,6 +232,7 @@ class Matrix:
 
     @cached_property
     def meta(self) -> Array:
+        """An empty array of the kind that is read: dense or sparse, on the host or a GPU."""
         return self.sources[0].meta
 
     @cached_property
@@ -213,9 +249,9 @@ class Matrix:
 
     @property
     def is_placed(self) -> bool:
-        """Whether its graph says where or when tasks must run."""
+        """Whether the user's graph says where or when its tasks must run."""
         arrays = [source.array for source in self.sources if isinstance(source, DaskSource)]
-        return any(name in _PLACING for name, _ in dask_internals.annotations(arrays))
+        return any(name in _PLACING_ANNOTATIONS for name, _ in dask_internals.annotations(arrays))
 
     @cached_property
     def origins(self) -> list[Origin]:
@@ -223,31 +259,32 @@ class Matrix:
 
     @property
     def is_plain(self) -> bool:
+        """Whether reading the sources again is as quick as reading a scratch file."""
         return all(source.is_plain for source in self.sources)
 
     @property
     def is_remote(self) -> bool:
-        """Whether daskpca itself fetches any of it over a network."""
+        """Whether daskpca itself fetches any source over a network."""
         return any(source.is_remote for source in self.sources)
 
     @property
     def decoded_bytes(self) -> int:
-        """The size of its largest stored chunk, of which a selection may use only a part."""
+        """The size of the largest stored chunk, of which a selection may use only some values."""
         return max(source.decoded_bytes for source in self.sources)
 
     @cached_property
     def n_stored_chunks(self) -> int:
-        """How many it touches. Small ones that are asked for together count as one."""
+        """How many stored chunks a read touches. Small ones that share a request count as one."""
         if self.stream:
             return len(self.stream.parts)
         return sum(source.count_stored(range(self.sample_ndim)) for source in self.sources)
 
     def cost_of_a_read(self) -> Cost:
-        """In requests and bytes. Of very many chunks, some stand for all."""
+        """Return the requests and bytes of one read. Very many chunks are judged by a sample."""
         if self.stream:
             return cost_of(self.stream.requests(()))
         regions = list(itertools.product(self.row_chunks, self.column_chunks))
-        stride = math.ceil(self.n_stored_chunks / _MOST_COUNTED) or 1
+        stride = max(math.ceil(self.n_stored_chunks / _MOST_COUNTED), 1)
         while math.gcd(stride, len(self.column_chunks)) > 1:  # so that every column has its turn
             stride += 1
         sample = regions[::stride]
@@ -260,19 +297,22 @@ class Matrix:
 
     @property
     def stored_values(self) -> int:
-        """How many values it holds in memory."""
+        """How many values the sources hold in memory."""
         return sum(s.stored_values for s in self.sources if isinstance(s, MemorySource))
 
     @cached_property
     def row_chunks(self) -> list[ChunkPosition]:
+        """The position of each chunk along the samples."""
         return chunk_positions(self.chunks[0][: self.sample_ndim])
 
     @cached_property
     def column_chunks(self) -> list[ChunkPosition]:
+        """The position of each chunk along the features, source after source."""
         offsets = [0, *itertools.accumulate(self.widths)]
         found: list[ChunkPosition] = []
-        for part, chunks in enumerate(self.chunks):
-            found += chunk_positions(chunks[self.sample_ndim :], part, offsets[part], len(found))
+        for number, chunks in enumerate(self.chunks):
+            across = chunks[self.sample_ndim :]
+            found += chunk_positions(across, number, offsets[number], first=len(found))
         return found
 
     @cached_property
@@ -281,7 +321,7 @@ class Matrix:
 
     @cached_property
     def value_bytes(self) -> float:
-        """Memory for each entry of the matrix."""
+        """The bytes of memory for each entry of the matrix, on average if it is sparse."""
         if not self.sparse:
             return self.itemsize
         guess = (self.density or SPARSE_DENSITY) * (self.itemsize + 4)
@@ -289,7 +329,7 @@ class Matrix:
 
     @cached_property
     def chunk_shape(self) -> tuple[int, int]:
-        """Rows and columns of the largest chunk."""
+        """The rows and columns of the largest chunk. Unknown rows are guessed."""
         columns = max(math.prod(map(max, own[self.sample_ndim :])) for own in self.chunks)
         if self.n is None and self.stream and self.stream.likely_rows:
             return math.ceil(self.stream.likely_rows / self.n_strips(False)), columns
@@ -316,22 +356,25 @@ class Matrix:
 
     @cached_property
     def n_tasks(self) -> int:
-        """In the graphs that the user gave."""
+        """The number of tasks in the user's Dask graphs."""
         return sum(len(s.array.dask) for s in self.sources if isinstance(s, DaskSource))
 
     def n_strips(self, by_feature: bool) -> int:
-        """How many strips of whole rows, or of whole columns, the chunks make up."""
+        """Return how many strips of whole rows, or of whole columns, the chunks make up."""
         if by_feature:
             return sum(math.prod(map(len, own[self.sample_ndim :])) for own in self.chunks)
         return math.prod(map(len, self.chunks[0][: self.sample_ndim]))
 
     def strip_shape(self, by_feature: bool) -> tuple[int, int]:
-        """How many rows, or columns, the largest strip has, and how long those are."""
+        """Return how many lines the largest strip has, and how long each line is."""
         rows, columns = self.chunk_shape
         return (columns, self.nominal_n) if by_feature else (rows, self.p)
 
     def n_slices(self, by_feature: bool, limit: float) -> int:
-        """In how many slices a strip must be read, each from all of its chunks, to fit."""
+        """Return in how many slices a strip must be read, for each to fit in ``limit`` bytes.
+
+        Every slice reads all the chunks of the strip again.
+        """
         lines, length = self.strip_shape(by_feature)
         if self.n_strips(not by_feature) == 1 or self.in_memory:
             return 1
@@ -340,4 +383,6 @@ class Matrix:
 
 
 def _density(chunk: Array) -> float:
-    return max(chunk.nnz, 1) / max(math.prod(chunk.shape), 1) if is_sparse(chunk) else 1.0
+    if not is_sparse(chunk):
+        return 1.0
+    return max(chunk.nnz, 1) / max(math.prod(chunk.shape), 1)

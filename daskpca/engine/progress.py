@@ -17,7 +17,7 @@ _KEYS_NAMED = 8
 
 
 class Progress:
-    """The bar of one computation.
+    """The progress bar of one computation.
 
     With ``show=None`` it appears on a terminal or in a notebook, once the work is slow. It counts
     tasks or, if the calls report ``steps`` themselves, those. ``tick`` is called now and then.
@@ -44,20 +44,24 @@ class Progress:
             self._bar = _bar_class()(desc=label, unit="", delay=delay, leave=not delay, miniters=0)
 
     def step_done(self) -> None:
+        """Count one of the steps that the calls report themselves."""
         with self._lock:
             self._steps_done += 1
             if self.counts_steps:
                 self._show(self._steps_done, self._steps)
 
     def add_fetched(self, size: int) -> None:
+        """Count bytes that a task has received over the network."""
         with self._lock:
             self.fetched += size
 
     def tasks_done(self, done: int, total: int) -> None:
+        """Show how many tasks are done, unless the bar counts steps."""
         if not self.counts_steps:
             self._show(done, total)
 
     def tick(self) -> None:
+        """Call the ``tick`` function, if there is one."""
         if self._tick:
             with self._lock:
                 self._tick()
@@ -88,7 +92,7 @@ class Progress:
 
 
 def _bar_class() -> type:
-    """A widget in a notebook that has ipywidgets, and text elsewhere, which needs no warning."""
+    """Return tqdm's bar: a widget in a notebook that has ipywidgets, and text elsewhere."""
     with warnings.catch_warnings(action="ignore", category=TqdmWarning):
         from tqdm.auto import tqdm
     return tqdm

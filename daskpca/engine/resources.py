@@ -16,38 +16,44 @@ from dask.system import CPU_COUNT
 
 from daskpca.errors import require
 
-_OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_ALL_GROUPS = Path("/sys/fs/cgroup")
 _LIMITS_OF_VERSION_1 = ("memory.limit_in_bytes",)
 _LIMITS_OF_VERSION_2 = ("memory.max", "memory.high")  # above the second, a process is throttled
 _RESERVED_BY_A_THREAD = 160e6  # its stack, an arena of the allocator, and a buffer of BLAS
 
-# These are memory, or are too slow or too widely shared to be written to unasked.
+# File systems that lie in memory, or are too slow or too widely shared for scratch files.
 _NOT_LOCAL_DISKS = re.compile(
     r"(dev)?tmpfs|ramfs|nfs.*|cifs|smb.*|lustre|gpfs|beegfs|panfs|ceph|afs|wekafs|fuse\..*"
 )
 
 
 def used_memory() -> int:
+    """Return the bytes of memory that this process holds."""
     return psutil.Process().memory_info().rss
 
 
 def free_memory() -> float:
-    """What this process can take beyond what it has."""
+    """Return how many more bytes of memory this process can take."""
     available = psutil.virtual_memory().available
     return max(min(available, cgroup_limit() - used_memory(), _free_addresses()), 0)
 
 
 def gpu_memory() -> int:
-    """Bytes that are free on this process's GPU, or that CuPy holds idle."""
+    """Return the bytes that are free on this process's GPU, or that CuPy holds idle."""
     cupy = require("cupy", "gpu")
     return cupy.empty(0).device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
 
 
 def _free_addresses() -> float:
-    """Under ``ulimit -v`` or ``-d``, which also count what threads reserve and never touch."""
+    """Return the bytes that ``ulimit -v`` and ``ulimit -d`` still allow.
+
+    Those limits also count memory that threads reserve and never touch.
+    """
     if not hasattr(psutil, "RLIMIT_AS"):
         return math.inf
-    process, free = psutil.Process(), math.inf
+    process = psutil.Process()
+    free = math.inf
     for kind, counted in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
         limit, _ = process.rlimit(kind)
         if limit != psutil.RLIM_INFINITY:
@@ -57,10 +63,10 @@ def _free_addresses() -> float:
 
 @functools.cache
 def cgroup_limit(groups: Path = _OWN_GROUPS, root: Path = _ALL_GROUPS) -> float:
-    """The tightest limit on this process's control group and those above it, on Linux."""
+    """Return the tightest memory limit of this process's control groups and their parents."""
     limits = [math.inf]
-    found = re.findall(r"(?m)^\d+:(memory|):/(.*)$", groups.read_text() if groups.exists() else "")
-    for controller, group in found:
+    listing = groups.read_text() if groups.exists() else ""  # only Linux has it
+    for controller, group in re.findall(r"(?m)^\d+:(memory|):/(.*)$", listing):
         names = _LIMITS_OF_VERSION_1 if controller else _LIMITS_OF_VERSION_2
         for level, name in itertools.product((Path(group), *Path(group).parents), names):
             with contextlib.suppress(OSError, ValueError):  # absent, or "max"
@@ -69,15 +75,23 @@ def cgroup_limit(groups: Path = _OWN_GROUPS, root: Path = _ALL_GROUPS) -> float:
 
 
 def scratch_folder() -> Path:
+    """Return Dask's ``temporary_directory`` if that is set, and otherwise the system's."""
     return Path(dask.config.get("temporary_directory", None) or tempfile.gettempdir()).resolve()
 
 
 def scratch_room(folder: Path) -> float:
-    """Half of what is free there, if it is a disk of this machine's own; otherwise nothing."""
-    there = next(path for path in (folder, *folder.parents) if path.exists())
-    mounts = [m for m in psutil.disk_partitions(all=True) if there.is_relative_to(m.mountpoint)]
-    kind = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
-    usable = hasattr(os, "preadv") and os.access(there, os.W_OK)
-    return (
-        shutil.disk_usage(there).free / 2 if usable and not _NOT_LOCAL_DISKS.fullmatch(kind) else 0
-    )
+    """Return the bytes that may be kept in a folder: half of what is free, on a local disk only."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not hasattr(os, "preadv") or not os.access(existing, os.W_OK):
+        return 0
+    if _NOT_LOCAL_DISKS.fullmatch(_file_system_of(existing)):
+        return 0
+    return shutil.disk_usage(existing).free / 2
+
+
+def _file_system_of(path: Path) -> str:
+    """Return the type of the innermost, and then latest, mount that holds a path."""
+    mounts = [m for m in psutil.disk_partitions(all=True) if path.is_relative_to(m.mountpoint)]
+    if not mounts:
+        return ""
+    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype

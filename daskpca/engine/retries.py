@@ -12,14 +12,15 @@ from daskpca.thresholds import thresholds
 T = TypeVar("T")
 
 RETRIES = 3
-_LONGEST_WAIT = 25  # times the first
+_LONGEST_WAIT = 25  # as a multiple of the first wait
 
 BUSY = (429, 503)
 """HTTP's statuses with which a server asks for fewer requests."""
 _REFUSED = (401, 403)
 GONE = (404, 410)
+"""HTTP's statuses for a file that does not exist."""
 
-# Libraries give their failures to read every type there is, so it is the others that are listed.
+# Errors that another try would repeat. Those that may pass have too many types to be listed.
 _LASTING = (
     AssertionError,
     AttributeError,
@@ -38,12 +39,12 @@ _QUOTED_STATUS = re.compile(r"status code: (\d{3})\b|StatusCode\((\d{3})\)")
 
 
 def waits(retries: int = RETRIES) -> list[float]:
-    """The seconds before each further try."""
+    """Return the seconds to wait before each further try."""
     return [thresholds.retry_seconds * min(5**i, _LONGEST_WAIT) for i in range(retries)]
 
 
 def retried(retries: int, read: Callable[..., T], *arguments: Any) -> T:
-    """``read(*arguments)``, tried again after a failure that may pass."""
+    """Return ``read(*arguments)``, and try it again after a failure that may pass."""
     failures = 0
     while True:
         try:
@@ -54,8 +55,12 @@ def retried(retries: int, read: Callable[..., T], *arguments: Any) -> T:
 
 
 def resumed(batches: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-    """The batches of a reader that can only start from the top. No row comes twice."""
-    given = failures = 0
+    """Yield a reader's batches, and start it again after a failure that may pass.
+
+    The reader can only start from its first row, so the rows that were yielded are skipped.
+    """
+    given = 0  # rows
+    failures = 0
     while True:
         try:
             seen = 0
@@ -87,8 +92,9 @@ def give_up(error: Exception) -> None:
 
 def is_lasting(error: Exception) -> bool:
     """Whether another try would end in the same error."""
-    is_complaint = type(error) is ValueError  # and not, say, the JSONDecodeError of a short reply
-    if is_complaint or isinstance(error, _LASTING) or hasattr(error, "daskpca_gave_up"):
+    if type(error) is ValueError:  # not its subclasses, such as a short reply's JSONDecodeError
+        return True
+    if isinstance(error, _LASTING) or hasattr(error, "daskpca_gave_up"):
         return True
     return is_refused(error) or _status_of(error) in GONE
 
@@ -107,7 +113,7 @@ def is_busy(error: Exception) -> bool:
 
 
 def _status_of(error: BaseException) -> int:
-    """HTTP's status behind an error; 0 if there is none."""
+    """Return HTTP's status behind an error, or 0 if there is none."""
     for name in ("status", "status_code", "code"):  # of aiohttp, Azure and gcsfs
         status = getattr(error, name, None)
         if isinstance(status, int):

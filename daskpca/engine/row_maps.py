@@ -20,31 +20,36 @@ from daskpca.errors import explaining
 from daskpca.numerics.arrays import Array, as_matrix, densify, namespace
 from daskpca.numerics.tiles import Tile
 
-_SUMS_AT_ONCE = 8  # of chunks that share their rows, on the way to their total
-_SMALL_SUMS = 2**13  # bytes for each row
+_SUMS_AT_ONCE = 8  # how many chunks of a strip have their sums in memory together
+_SMALL_SUMS = 2**13  # bytes for each row, below which sums are never too large
 
 
 class RowFunction(Protocol):
-    """Makes ``width`` numbers of each row: at once, or from sums over chunks of its columns."""
+    """A function that makes ``width`` numbers of each row, from whole rows or chunk by chunk."""
 
     width: int
     dtype: np.dtype
     sums_per_row: int
-    """How many numbers ``partial`` gives."""
+    """How many numbers ``partial`` gives for each row."""
 
-    def whole(self, strip: Tile) -> Array: ...
+    def whole(self, strip: Tile) -> Array:
+        """Return the result for some whole rows."""
 
-    def partial(self, chunk: Tile) -> Any: ...
+    def partial(self, chunk: Tile) -> Any:
+        """Return the sums over one chunk's columns."""
 
-    def combine(self, parts: Sequence[Any]) -> Any: ...
+    def combine(self, parts: Sequence[Any]) -> Any:
+        """Return the total of the sums of several chunks that share their rows."""
 
-    def finish(self, sums: Any, rows: np.ndarray) -> Array: ...
+    def finish(self, sums: Any, rows: np.ndarray) -> Array:
+        """Return the result for some rows, from their sums over all columns."""
 
 
 class Expansion(Protocol):
-    """Makes rows of the matrix from rows of scores."""
+    """A function that makes rows of the matrix from rows of scores."""
 
-    def select(self, columns: np.ndarray) -> "Expansion": ...
+    def select(self, columns: np.ndarray) -> "Expansion":
+        """Return the expansion that makes only these columns."""
 
     def __call__(self, scores: Array) -> Array: ...
 
@@ -52,39 +57,49 @@ class Expansion(Protocol):
 def project(
     matrix: Matrix, function: RowFunction, describe: Describe, machine: Machine, alone: bool = True
 ) -> Array:
-    """The function of each sample: the sample axes, then one of its width. Lazy unless small.
+    """Return the function of each sample, lazily unless the matrix is small.
 
-    Unless it is ``alone``, other lazy results need the same chunks, and share their tasks with it.
+    The result has the sample axes, and then one of the function's width. ``alone`` is false if
+    other lazy results need the same chunks, and so should share their tasks with this one.
     """
     if matrix.is_small:
-        ((strip,), shape) = (
-            StripBuilder(matrix, 1).strips(ReadOptions()).strips,
-            matrix.sources[0].shape,
-        )
-        ((tile, _, _),) = strip.read({})
-        assert tile is not None
-        with explaining(describe):
-            values = function.whole(tile)
-        return values.reshape(*shape[: matrix.sample_ndim], function.width)
+        return _project_at_once(matrix, function, describe)
     if alone and remote_tasks.suits(matrix, machine):
         of_strip = _Explained(function, describe)
         return remote_tasks.map_strips(matrix, of_strip, function.width, function.dtype, machine)
     if _SUMS_AT_ONCE * 8 * function.sums_per_row > max(matrix.p * matrix.itemsize, _SMALL_SUMS):
         function = _Gathering(function)
-    kernel, ndim = machine.share(_Kernel(matrix, function, describe)), matrix.sample_ndim
+    kernel = machine.share(_Kernel(matrix, function, describe))
+    ndim = matrix.sample_ndim
     chunks = (*matrix.chunks[0][:ndim], (function.width,))
     meta = _meta(matrix.meta, ndim + 1, function.dtype)
     if matrix.n_strips(by_feature=True) == 1:
         (array,) = matrix.arrays
-        axes = {"drop_axis": range(ndim + 1, array.ndim), "chunks": chunks, "meta": meta}
-        return da.map_blocks(_whole, array, kernel, **axes, token="daskpca-project")
+        return da.map_blocks(
+            _whole,
+            array,
+            kernel,
+            drop_axis=range(ndim + 1, array.ndim),
+            chunks=chunks,
+            meta=meta,
+            token="daskpca-project",
+        )
     sums = [
-        _summed(array, part, ndim, kernel, function.combine)
-        for part, array in enumerate(matrix.arrays)
+        _summed(array, number, ndim, kernel, function.combine)
+        for number, array in enumerate(matrix.arrays)
     ]
     return da.map_blocks(
         _finish, kernel, *sums, new_axis=ndim, chunks=chunks, meta=meta, token="daskpca-scores"
     )
+
+
+def _project_at_once(matrix: Matrix, function: RowFunction, describe: Describe) -> Array:
+    (strip,) = StripBuilder(matrix, 1).strips(ReadOptions()).strips
+    (result,) = strip.read({})
+    assert result.lines is not None
+    with explaining(describe):
+        values = function.whole(result.lines)
+    return values.reshape(*matrix.sources[0].shape[: matrix.sample_ndim], function.width)
 
 
 class _Explained:
@@ -102,18 +117,27 @@ class _Explained:
         return self._function.__sizeof__()
 
 
-def _summed(array: da.Array, part: int, ndim: int, kernel: Any, combine: Callable) -> da.Array:
-    """The function's sums over all of the array's columns. Each chunk is one such record."""
+def _summed(
+    array: da.Array, source_number: int, ndim: int, kernel: Any, combine: Callable
+) -> da.Array:
+    """Return the function's sums over all of an array's columns. Each chunk is one ``_Sums``."""
     meta = np.empty((0,) * array.ndim, dtype=object)
-    sums = da.map_blocks(_partial, array, part, kernel, meta=meta, token="daskpca-project")
+    sums = da.map_blocks(_partial, array, source_number, kernel, meta=meta, token="daskpca-project")
     reduce = functools.partial(_combined, combine)
-    options = {"axis": tuple(range(ndim, array.ndim)), "dtype": object, "concatenate": False}
     return da.reduction(
-        sums, reduce, reduce, **options, name="daskpca-sum", meta=meta.reshape((0,) * ndim)
+        sums,
+        reduce,
+        reduce,
+        axis=tuple(range(ndim, array.ndim)),
+        dtype=object,
+        concatenate=False,
+        name="daskpca-sum",
+        meta=meta.reshape((0,) * ndim),
     )
 
 
 def _whole(chunk: Array, kernel: "_Kernel", block_id: tuple) -> Array:
+    """Return the function of a chunk of whole rows."""
     rows = kernel.rows[block_id[:-1]]
     (columns,) = kernel.columns.values()
     with explaining(kernel.describe):
@@ -121,21 +145,28 @@ def _whole(chunk: Array, kernel: "_Kernel", block_id: tuple) -> Array:
     return out.reshape(*chunk.shape[: len(rows.index)], out.shape[-1])
 
 
-def _partial(chunk: Array, part: int, kernel: "_Kernel", block_id: tuple) -> "_Sums":
+def _partial(chunk: Array, source_number: int, kernel: "_Kernel", block_id: tuple) -> "_Sums":
+    """Return the function's sums over the columns of one chunk."""
     ndim = kernel.sample_ndim
-    tile = as_tile(chunk, kernel.rows[block_id[:ndim]], kernel.columns[part, block_id[ndim:]])
+    rows = kernel.rows[block_id[:ndim]]
+    columns = kernel.columns[source_number, block_id[ndim:]]
+    tile = as_tile(chunk, rows, columns)
     with explaining(kernel.describe):
         return _Sums(kernel.function.partial(tile), chunk.shape[:ndim])
 
 
 class _Sums:
-    """Not a tuple or an array, so that Dask hands it on as it is."""
+    """The sums for one chunk's rows, and the shape of its sample axes.
+
+    It is not a tuple or an array, so Dask passes it on as it is.
+    """
 
     def __init__(self, sums: Any, shape: tuple[int, ...]) -> None:
         self.sums, self.shape = sums, shape
 
 
 def _combined(combine: Callable, nested: Any, **_: Any) -> _Sums:
+    """Return the total of the ``_Sums`` in nested lists."""
     if not isinstance(nested, list):
         return nested
     parts = [_combined(combine, part) for part in nested]
@@ -143,6 +174,7 @@ def _combined(combine: Callable, nested: Any, **_: Any) -> _Sums:
 
 
 def _finish(kernel: "_Kernel", *parts: _Sums, block_id: tuple) -> Array:
+    """Return the function of some rows, from their sums over each source."""
     total = _combined(kernel.function.combine, list(parts))
     rows = kernel.rows[block_id[:-1]].line_numbers(math.prod(total.shape))
     with explaining(kernel.describe):
@@ -150,11 +182,14 @@ def _finish(kernel: "_Kernel", *parts: _Sums, block_id: tuple) -> Array:
 
 
 class _Gathering:
-    """A function whose sums would be larger than the rows. The chunks themselves are joined."""
+    """A row function that joins the chunks themselves, because its sums would be larger."""
 
     def __init__(self, function: RowFunction) -> None:
-        self.whole, self.width, self.dtype = function.whole, function.width, function.dtype
-        self.sums_per_row, self._size = 0, function.__sizeof__()
+        self.whole = function.whole
+        self.width = function.width
+        self.dtype = function.dtype
+        self.sums_per_row = 0
+        self._size = function.__sizeof__()
 
     def __sizeof__(self) -> int:
         return self._size
@@ -192,30 +227,37 @@ class _Kernel:
 def expand(
     scores: Array, expansion: Expansion, chunks: Sequence[Chunks], machine: Machine
 ) -> list[Array]:
-    """Rows from scores: for each part, the sample axes and then its feature ``chunks``."""
+    """Return the rows that an expansion makes of scores, as an array for each source.
+
+    Each array has the sample axes, and then feature axes with that source's ``chunks``.
+    """
     if not isinstance(scores, da.Array):
         return _expand_at_once(scores, expansion, chunks, machine)
-    scores, parts, offset = scores.rechunk({-1: -1}), [], 0
-    for part_chunks in chunks:
-        columns = chunk_positions(part_chunks, offset=offset)
+    scores = scores.rechunk({-1: -1})
+    arrays = []
+    offset = 0
+    for feature_chunks in chunks:
+        columns = chunk_positions(feature_chunks, offset=offset)
         offset += math.prod(columns[0].shape)
-        shared = machine.share({s.index: (s, expansion.select(s.line_numbers())) for s in columns})
-        # Dask's ordering is quadratic in the chunks unless the scores need all that those do.
+        shared = machine.share(
+            {one.index: (one, expansion.select(one.line_numbers())) for one in columns}
+        )
+        # Dask takes quadratic time to order the tasks, unless the scores need ``shared`` too.
         needing = da.map_blocks(_first, scores, shared, meta=da.utils.meta_from_array(scores))
-        ndim = scores.ndim - 1 + len(part_chunks)
-        parts.append(
+        ndim = scores.ndim - 1 + len(feature_chunks)
+        arrays.append(
             da.map_blocks(
                 _expand_chunk,
                 needing,
                 shared,
                 drop_axis=scores.ndim - 1,
                 new_axis=range(scores.ndim - 1, ndim),
-                chunks=(*scores.chunks[:-1], *part_chunks),
+                chunks=(*scores.chunks[:-1], *feature_chunks),
                 meta=_meta(scores, ndim, scores.dtype),
                 token="daskpca-reconstruct",
             )
         )
-    return parts
+    return arrays
 
 
 def _first(scores: Array, _other: Any) -> Array:
@@ -225,7 +267,8 @@ def _first(scores: Array, _other: Any) -> Array:
 def _expand_at_once(
     scores: Array, expansion: Expansion, chunks: Sequence[Chunks], machine: Machine
 ) -> list[Array]:
-    samples, shapes = scores.shape[:-1], [tuple(map(sum, own)) for own in chunks]
+    samples = scores.shape[:-1]
+    shapes = [tuple(map(sum, own)) for own in chunks]
     ends = [0, *itertools.accumulate(map(math.prod, shapes))]
     require_room(math.prod(samples) * ends[-1] * scores.dtype.itemsize, machine)
     rows = expansion(scores.reshape(math.prod(samples), scores.shape[-1]))
@@ -243,7 +286,7 @@ def _expand_chunk(
 
 
 def in_gaps(matrix: Matrix, estimates: Sequence[Array]) -> list[Array]:
-    """Each part of the matrix, with these estimates where it has no value."""
+    """Return the values of each source, with these estimates in its gaps."""
     if not isinstance(estimates[0], da.Array):
         whole = (source[(slice(None),) * source.ndim] for source in matrix.sources)
         return list(map(_filled, whole, estimates))
@@ -255,9 +298,11 @@ def in_gaps(matrix: Matrix, estimates: Sequence[Array]) -> list[Array]:
 
 def _filled(chunk: Array, estimates: Array) -> Array:
     values = densify(as_matrix(chunk, (chunk.shape[0], math.prod(chunk.shape[1:]))))
-    xp, values = namespace(values), values.reshape(estimates.shape)
+    values = values.reshape(estimates.shape)
+    xp = namespace(values)
     return xp.where(xp.isnan(values), estimates, values).astype(estimates.dtype, copy=False)
 
 
 def _meta(like: Array, ndim: int, dtype: Any) -> Array:
+    """Return an empty dense array on the device of ``like``, for Dask's ``meta``."""
     return namespace(da.utils.meta_from_array(like)).empty((0,) * ndim, dtype=dtype)

@@ -1,7 +1,7 @@
 """Computes lazy results on their way to a destination, on any scheduler.
 
-Where a format lets many write at once, each block is written by the task that computed it. One
-file has one writer, to which the blocks come a few at a time.
+Where a format allows many writers, each chunk is written by the task that computed it. A single
+file has one writer, to which the chunks come a few at a time.
 """
 
 import math
@@ -20,9 +20,9 @@ T = TypeVar("T")
 
 Region = tuple[slice, ...]
 Part = Callable[[], Iterator]
-"""Gives the batches of some rows, any number of times."""
+"""A part of a table: a function that gives its batches, any number of times."""
 
-_BATCH_BYTES = 16 * 2**20
+_BYTES_AT_ONCE = 16 * 2**20
 
 
 def stream_to(
@@ -36,16 +36,16 @@ def stream_to(
 def write_chunks(
     array: da.Array, writers: Sequence[Callable[[np.ndarray], T]], progress: bool | None
 ) -> list[T]:
-    """What each writer returns when a task hands it its block. They are in C order."""
+    """Give each chunk, in C order, to its own writer inside a task, and return their results."""
     pairs = zip(writers, _on_host(array).to_delayed().flat, strict=True)
-    tasks = [dask.delayed(writer, pure=False)(block) for writer, block in pairs]
+    tasks = [dask.delayed(writer, pure=False)(chunk) for writer, chunk in pairs]
     return Machine.detect().compute(tasks, "writing", progress)
 
 
 def write_parts(
     parts: Sequence[Part], write: Callable[[int, Iterator], T], progress: bool | None
 ) -> list[T]:
-    """What `write` returns when a task hands it the number and the batches of each part."""
+    """Call ``write(number, batches)`` for each part inside a task, and return the results."""
     machine = Machine.detect()
     shared = machine.share((parts, write))  # the parts may all hold one large model
     tasks = [dask.delayed(_write_part, pure=False)(shared, number) for number in range(len(parts))]
@@ -55,22 +55,23 @@ def write_parts(
 def computed_chunks(
     arrays: Sequence[da.Array], progress: bool | None
 ) -> Iterator[tuple[int, Region, Array]]:
-    """Each array's number, a region of it and its values, for a writer that is in this process.
+    """Yield the array's number, the region and the values of each chunk, in this process.
 
-    The blocks of an array come in C order. Those of several come side by side, because they may
-    be made of the same chunks.
+    The chunks of an array come in C order. Several arrays advance side by side, because they may
+    be made from the same input.
     """
     machine = Machine.detect()
     todo = []
     for number, array in enumerate(map(_on_host, arrays)):
         regions = da.core.slices_from_chunks(array.chunks)
-        for place, (region, value) in enumerate(zip(regions, array.to_delayed().flat, strict=True)):
-            todo.append((place / len(regions), number, region, value))
-    todo.sort(key=lambda block: block[:2])
+        for i, (region, value) in enumerate(zip(regions, array.to_delayed().flat, strict=True)):
+            share_done = i / len(regions)
+            todo.append((share_done, number, region, value))
+    todo.sort(key=lambda chunk: chunk[:2])
     largest = max((math.prod(a.chunksize) * a.dtype.itemsize for a in arrays), default=1)
-    for batch in in_groups(todo, max(machine.threads, _BATCH_BYTES // max(largest, 1))):
-        computed = machine.compute([value for *_, value in batch], "writing", progress)
-        for (_, number, region, _), values in zip(batch, computed, strict=True):
+    for group in in_groups(todo, max(machine.threads, _BYTES_AT_ONCE // max(largest, 1))):
+        computed = machine.compute([value for *_, value in group], "writing", progress)
+        for (_, number, region, _), values in zip(group, computed, strict=True):
             yield number, region, values
 
 

@@ -182,7 +182,7 @@ def test_a_silent_scheduler_does_not_hold_up_ctrl_c(
         raise KeyboardInterrupt
 
     set_thresholds(patience_seconds=1)
-    monkeypatch.setattr("daskpca.engine.executors.workers._Work._arrived", interrupted)
+    monkeypatch.setattr("daskpca.engine.executors.workers._Computation._arrived", interrupted)
     with Cluster(tmp_path, workers=1) as cluster:
         work = in_background(PCA(3, progress=True).fit, da.from_array(VALUES, (100, -1)))
         try:

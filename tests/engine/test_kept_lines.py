@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from daskpca.engine.keeping.bundles import KeptTile, Runs
+from daskpca.engine.keeping.bundles import KeptTile, LineRanges
 
 WINDOW = np.arange(100 * 5000).reshape(100, 5000)[10:, 1000:2000].ravel()
 
@@ -22,4 +22,4 @@ def test_a_tile_has_the_lines_that_it_was_given(lines):
 
 
 def test_the_pixels_of_a_window_cost_far_less_than_a_byte_each():
-    assert len(pickle.dumps(Runs.of(WINDOW))) < len(WINDOW) / 40
+    assert len(pickle.dumps(LineRanges.of(WINDOW))) < len(WINDOW) / 40

@@ -125,7 +125,7 @@ class Journal:
         count = total if strips.at_hand and self._at_hand_is_quick else threads
         began = time.monotonic()
         while done < total:
-            stretch, start = strips.stretch(done, min(count, most)), time.monotonic()
+            stretch, start = strips.take(done, min(count, most)), time.monotonic()
             yield stretch
             done, count = done + len(stretch.strips), self._next_count(stretch, start, threads)
         if strips.at_hand:

@@ -21,11 +21,15 @@ __all__ = [
 ]
 
 
+def _may_be_worker() -> bool:
+    """Whether this process has imported Dask's worker. Importing it only to ask would be slow."""
+    return "distributed.worker" in sys.modules
+
+
 def stop_if_cancelled() -> None:
     """End a task whose result is no longer wanted, which no scheduler can do from outside."""
     threads.stop_if_cancelled()
-    # Importing distributed is slow, and a process that has not imported it is no worker.
-    if "distributed.worker" in sys.modules:
+    if _may_be_worker():
         from daskpca.engine.executors import workers
 
         workers.stop_if_cancelled()
@@ -34,15 +38,15 @@ def stop_if_cancelled() -> None:
 def count_fetched(size: int) -> None:
     """Tell the bar that a task has received so many bytes over the network."""
     threads.count_fetched(size)
-    if "distributed.worker" in sys.modules:
+    if _may_be_worker():
         from daskpca.engine.executors import workers
 
         workers.count_fetched(size)
 
 
 def scratch_folder() -> Path:
-    """Where this process keeps data on disk. A worker uses its own folder."""
-    if "distributed.worker" in sys.modules:
+    """Return the folder in which this process keeps data. A worker uses its own."""
+    if _may_be_worker():
         from daskpca.engine.executors import workers
 
         return workers.scratch_folder() or resources.scratch_folder()

@@ -22,7 +22,7 @@ Address = str | None
 
 
 def new_name(word: str) -> str:
-    """A name for some tasks that no others have. The dashboard shows the word."""
+    """Return a unique name for some tasks. The dashboard shows the word."""
     return f"daskpca-{word}-{uuid.uuid4().hex}"
 
 
@@ -39,11 +39,11 @@ class Held:
         self.future = future
 
     def of(self, inputs: Inputs) -> Any:
-        """The value, inside a call that needs it."""
+        """Return the value, inside a call that needs it."""
         return inputs[self.key]
 
     def release(self) -> None:
-        """Let the workers drop it now. A traceback would otherwise keep it there."""
+        """Let the workers drop the value now. A traceback would otherwise keep it there."""
         if self.future is not None:
             self.future.release()
             self.future = None
@@ -53,15 +53,15 @@ class Held:
 
 
 class Call(NamedTuple):
-    """A function of ``Inputs``, which hold the values of its ``needs``."""
+    """A unit of work: a function of ``Inputs``, which hold the values of its ``needs``."""
 
     function: Callable[[Inputs], Any]
     needs: tuple[Key | Held, ...] = ()
     """Held values, other calls of the same graph, or tasks upstream."""
     address: Address = None
-    """Where it should run."""
+    """Where the call should run."""
     pinned: bool = False
-    """Whether it must not run anywhere else."""
+    """Whether the call must not run anywhere else."""
 
     @property
     def held(self) -> list[Held]:
@@ -75,24 +75,31 @@ class Upstream(NamedTuple):
     computes: bool = False
     """Whether Dask has to run any of them, as opposed to handing over constants."""
     annotated: Sequence[Any] = ()
-    """The arrays that they are from, if those have annotations to keep."""
+    """The arrays that the tasks are from, if those have annotations to keep."""
 
 
 class Graph(NamedTuple):
-    """Calls by their keys."""
+    """Some calls by their keys, and the user's tasks that they may need."""
 
     calls: Mapping[Key, Call]
     upstream: Upstream = Upstream()
 
     @classmethod
     def of(cls, word: str, calls: Sequence[Call], upstream: Upstream = Upstream()) -> "Graph":  # noqa: B008
-        """Of calls that do not need each other."""
+        """Return the graph of calls that do not need each other. ``word`` names their tasks."""
         name = new_name(word)
         return cls({(name, number): call for number, call in enumerate(calls)}, upstream)
 
+    @property
+    def last_key(self) -> Key:
+        """The key of the last call, which after ``with_merges`` gives the whole result."""
+        return list(self.calls)[-1]
+
     def with_merges(self, merge: Call) -> "Graph":
-        """With a tree of calls that merges the results in pairs. Its root is the last call."""
-        calls, level, name = dict(self.calls), list(self.calls), new_name("merge")
+        """Return the graph with a tree of further calls, which merge the results in pairs."""
+        calls = dict(self.calls)
+        level = list(self.calls)
+        name = new_name("merge")
         numbers = itertools.count()
         while len(level) > 1:
             above: list[Key] = []
@@ -104,7 +111,7 @@ class Graph(NamedTuple):
         return Graph(calls, self.upstream)
 
     def tasks(self) -> Tasks:
-        """The calls as Dask's tasks. A held value that has no future goes inside them."""
+        """Return the calls as Dask's tasks. A held value that has no future goes inside them."""
         tasks: Tasks = {}
         for key, call in self.calls.items():
             remote = {held.key: held.future for held in call.held if held.future is not None}
@@ -117,7 +124,7 @@ class Graph(NamedTuple):
         return tasks
 
     def delayed(self, keys: Sequence[Key]) -> list[Delayed]:
-        """The results of some calls, as lazy values."""
+        """Return the results of some calls, as lazy values."""
         tasks = {**self.upstream.tasks, **self.tasks()}
         return dask_internals.as_delayed(keys, tasks, self.upstream.annotated)
 
@@ -125,12 +132,16 @@ class Graph(NamedTuple):
 def _with_held(
     function: Callable[[Inputs], Any], constants: Inputs, names: Mapping[Key, Key], inputs: Inputs
 ) -> Any:
-    """``names`` has the key under which the function knows each future."""
-    return function({**constants, **{names.get(key, key): value for key, value in inputs.items()}})
+    """Call a function with its inputs and the held values that came inside its task.
+
+    ``names`` has the key under which the function knows each future.
+    """
+    renamed = {names.get(key, key): value for key, value in inputs.items()}
+    return function({**constants, **renamed})
 
 
 def merging(merge: Call, first: Key | Held, second: Key | Held) -> Call:
-    """The call that merges two results. ``merge`` gives the function that does that."""
+    """Return the call that merges two results. The call ``merge`` gives the function for that."""
     function = functools.partial(_merged, merge.function, _key_of(first), _key_of(second))
     return Call(function, (*merge.needs, first, second))
 
@@ -144,12 +155,15 @@ def _merged(merge: Callable[[Inputs], Callable], first: Key, second: Key, inputs
 
 
 def called_here(call: Call) -> Any:
-    """The result of a call that needs only values which this process has."""
+    """Run a call that needs only values which this process has, and return its result."""
     return call.function({held.key: held.value for held in call.held})
 
 
 class Executor(abc.ABC):
-    """Runs calls. After a failure or Ctrl-C, a method returns only once no call is running."""
+    """Runs calls, and holds their results.
+
+    After a failure or Ctrl-C, a method returns only once no call is running.
+    """
 
     can_hold: bool
     """Whether results can stay where they were made."""
@@ -158,11 +172,11 @@ class Executor(abc.ABC):
 
     @abc.abstractmethod
     def slots(self) -> list[Address]:
-        """The place of each thread. Those of different places take turns in the list."""
+        """Return the address of each thread. Different addresses take turns in the list."""
 
     @abc.abstractmethod
     def task_count(self, size: float, threads: int) -> int:
-        """In how many tasks so many threads should read so many bytes of a source."""
+        """Return in how many tasks ``threads`` threads should read ``size`` bytes of a source."""
 
     @abc.abstractmethod
     def hold(self, graph: Graph, keys: Sequence[Key], progress: Progress) -> list[Held]:
@@ -170,21 +184,21 @@ class Executor(abc.ABC):
 
     @abc.abstractmethod
     def gather(self, held: Sequence[Held]) -> list:
-        """The values of held results."""
+        """Bring held results to this process, and return their values."""
 
     @abc.abstractmethod
     def fold(self, graph: Graph, merge: Call, progress: Progress, shrinks: bool = True) -> Any:
-        """The results of all the calls, merged into one.
+        """Run a graph, and return the results of all its calls, merged into one.
 
         ``merge`` gives the function that merges two. ``shrinks`` is false if that only joins them.
         """
 
     @abc.abstractmethod
     def compute(self, collections: list, progress: Progress, retry: bool = True) -> list:
-        """As ``dask.compute``. ``retry`` is for tasks that do not try a read again themselves."""
+        """Compute as ``dask.compute`` does. With ``retry``, a task that fails is tried again."""
 
     def map(self, graph: Graph, progress: Progress) -> list:
-        """The results of all the calls."""
+        """Run a graph, and return the result of each call."""
         results = self.hold(graph, list(graph.calls), progress)
         try:
             return self.gather(results)
@@ -193,11 +207,11 @@ class Executor(abc.ABC):
                 result.release()
 
     def put(self, value: Any, address: Address) -> Held:
-        """Hold a value in one place. Unlike a result, it cannot be made again if it is lost."""
+        """Hold a value at one address. Unlike a result, it cannot be made again if it is lost."""
         return Held(value)
 
     def addresses_of(self, futures: Sequence[Any]) -> list[Address]:
-        """Where each of these futures has its value. An entry may be None."""
+        """Return where each future has its value. A future or an address may be None."""
         return [None] * len(futures)
 
     def is_lost(self, held: Held) -> bool:

@@ -15,7 +15,10 @@ def _libraries() -> ThreadpoolController:
 
 
 class _Sharing:
-    """The limit is one for the whole process, so fits that overlap must set it together."""
+    """Sets BLAS's threads from the number of tasks that run.
+
+    The setting holds for the whole process, so fits that overlap share one count.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -25,7 +28,7 @@ class _Sharing:
         self._first_limit: Any = None
 
     def add(self, tasks: int = 0, small_jobs: int = 0) -> None:
-        """Count more of them or, if a number is negative, fewer."""
+        """Count more tasks or small jobs, or fewer if a number is negative, and set the limit."""
         with self._lock:
             if not (self._tasks or self._small_jobs):
                 self._threads = min((lib["num_threads"] for lib in _libraries().info()), default=1)
@@ -49,7 +52,7 @@ _sharing = _Sharing()
 
 @contextlib.contextmanager
 def blas_shared_by(tasks: int) -> Iterator[None]:
-    """Give each of so many tasks its share. Setting that inside the tasks would be unsafe."""
+    """Divide BLAS's threads among this many tasks. Doing that inside the tasks would be unsafe."""
     if tasks == 1 and not _sharing.is_limited:
         yield
         return

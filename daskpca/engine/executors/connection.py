@@ -39,7 +39,7 @@ def connected(client: Client) -> Iterator[None]:
 
 
 def workers(client: Client) -> dict[str, dict[str, Any]]:
-    """What the scheduler knows of each worker that is not on its way out, by its address."""
+    """Return what the scheduler knows of each worker that is not closing, by its address."""
     with connected(client):
         known = client.scheduler_info(n_workers=-1)["workers"]
     return {
@@ -51,7 +51,10 @@ def workers(client: Client) -> dict[str, dict[str, Any]]:
 
 @contextlib.contextmanager
 def one_worker(client: Client) -> Iterator[None]:
-    """Wait for a worker. An adaptive cluster grows only for a task, and while that is held."""
+    """Wait for a worker, and keep one throughout the block.
+
+    An adaptive cluster grows only for a task, and stays so only while the task's future is held.
+    """
     with connected(client):
         task = None if client.nthreads() else client.submit(int, pure=False)
         if task:
@@ -60,11 +63,12 @@ def one_worker(client: Client) -> Iterator[None]:
 
 
 def holds_futures(arrays: list) -> bool:
+    """Whether any of these Dask arrays has data that lies on the workers."""
     return bool(distributed.futures_of(arrays))
 
 
 def scratch_room(client: Client) -> float:
-    """How many bytes the workers can keep on disk. Those of one host are taken to share one."""
+    """Return the bytes that the workers can keep on disk. Those of one host share a disk."""
     with connected(client):
         rooms = client.run(_own_scratch_room, on_error="ignore")
     hosts = {distributed.comm.get_address_host(address): room for address, room in rooms.items()}
@@ -72,14 +76,14 @@ def scratch_room(client: Client) -> float:
 
 
 def _own_scratch_room(dask_worker: distributed.Worker) -> float:
-    """Nothing, if the worker has been told not to spill."""
+    """Return the bytes that one worker can keep on disk: none, if it was told not to spill."""
     if not dask.config.get("distributed.worker.memory.target"):
         return 0
     return resources.scratch_room(Path(dask_internals.spill_folder(dask_worker)))
 
 
 def this_worker() -> distributed.Worker | None:
-    """The worker whose task is asking, if any."""
+    """Return the worker that runs the calling task, or None."""
     try:
         return distributed.get_worker()
     except ValueError:
@@ -92,9 +96,9 @@ def stepping_aside() -> contextlib.AbstractContextManager:
 
 
 def stop(client: Client, futures: list[Future], span: str) -> list[Key]:
-    """Cancel tasks and wait for their end, as they could write after a clean-up.
+    """Cancel tasks and wait for their end, since they could otherwise write after a clean-up.
 
-    Returns the keys of the tasks whose errors had failed any of the futures.
+    Return the keys of the tasks whose errors made any of the futures fail.
     """
     deadline = time.monotonic() + thresholds.patience_seconds
 
@@ -124,6 +128,7 @@ async def _until_idle(span: str, dask_worker: distributed.Worker) -> None:
 
 
 async def _until(condition: Callable[[], bool]) -> None:
+    """Wait until a condition holds, or ``patience_seconds`` have passed."""
     deadline = time.monotonic() + thresholds.patience_seconds
     while time.monotonic() < deadline:
         await asyncio.sleep(0.05)

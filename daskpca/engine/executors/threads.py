@@ -22,7 +22,7 @@ _thread = threading.local()
 
 
 class Threads(Executor):
-    """A held value is simply an object of this process."""
+    """The executor of this machine. A held value is simply an object of this process."""
 
     def __init__(self, get: Callable, threads: int) -> None:
         self._get = get
@@ -33,7 +33,7 @@ class Threads(Executor):
         return [None] * self._threads
 
     def task_count(self, size: float, threads: int) -> int:
-        """One for each thread, so that there are no more summaries than threads."""
+        """Return one task for each thread, so that there are no more summaries than threads."""
         return threads
 
     def hold(self, graph: Graph, keys: Sequence[Key], progress: Progress) -> list[Held]:
@@ -50,13 +50,13 @@ class Threads(Executor):
         if len(graph.calls) <= self._threads:
             return functools.reduce(called_here(merge), self.map(graph, progress))
         tree = graph.with_merges(merge)
-        return self._by_dask(tree, list(tree.calls)[-1:], progress)[0]
+        return self._by_dask(tree, [tree.last_key], progress)[0]
 
     def compute(self, collections: list, progress: Progress, retry: bool = True) -> list:
         return self._compute(collections, progress, retry, self._threads)
 
     def _needs_dask(self, graph: Graph) -> bool:
-        """Dask's scheduler takes longer to start than a small fit takes in all."""
+        """Whether a graph needs Dask's scheduler, which takes longer to start than a small fit."""
         needs_tasks = any(len(call.held) < len(call.needs) for call in graph.calls.values())
         return needs_tasks or not self.can_hold
 
@@ -68,7 +68,8 @@ class Threads(Executor):
         scheduler = self._get
         if retry:
             scheduler = with_tasks_wrapped(scheduler, functools.partial(retried, RETRIES))
-        progress.counts_steps &= self.can_hold  # other processes cannot tell of theirs
+        if not self.can_hold:
+            progress.counts_steps = False  # tasks in other processes cannot report their steps
         with blas_shared_by(at_once), _reporting(progress), _pool(self._threads, progress) as pool:
             options = {"pool": pool} if self._get is dask.threaded.get else {}
             return compute_watched(
@@ -76,6 +77,7 @@ class Threads(Executor):
             )
 
     def _by_pool(self, calls: list[Call], progress: Progress) -> list:
+        """Run calls that need no other task, in a plain pool of threads."""
         at_once = min(len(calls), self._threads)
         if at_once <= 1:
             with buffers.reusing(), _reporting(progress):
@@ -90,7 +92,7 @@ class Threads(Executor):
 
 @contextlib.contextmanager
 def _pool(threads: int, progress: Progress) -> Iterator[ThreadPoolExecutor]:
-    """A pool that, unlike Dask's own, is left only once no task is running."""
+    """Open a pool of threads that, unlike Dask's own, is left only once no task is running."""
     over = threading.Event()
     pool = ThreadPoolExecutor(threads, initializer=_start_thread, initargs=(over, progress))
     try:
@@ -119,15 +121,19 @@ def _reporting(progress: Progress) -> Iterator[None]:
 
 def step_done() -> None:
     """Move the bar from inside a long call. On a worker this does nothing."""
-    if progress := getattr(_thread, "progress", None):
+    progress = getattr(_thread, "progress", None)
+    if progress:
         progress.step_done()
 
 
 def count_fetched(size: int) -> None:
-    if progress := getattr(_thread, "progress", None):
+    """Tell this thread's bar, if it has one, of bytes that came over the network."""
+    progress = getattr(_thread, "progress", None)
+    if progress:
         progress.add_fetched(size)
 
 
 def stop_if_cancelled() -> None:
+    """Raise ``CancelledError`` in a task whose computation has failed or was interrupted."""
     if hasattr(_thread, "over") and _thread.over.is_set():
         raise CancelledError

@@ -37,17 +37,22 @@ from daskpca.errors import LostDataError
 from daskpca.thresholds import thresholds
 
 _POLL_SECONDS = 0.25
-_COUNT_SECONDS = 5
-_PAUSED_SECONDS = 24 * 3600  # for a worker to have room for an operand
-_TASKS_OF_A_THREAD, _TASKS_TO_GROW_FOR = 4, 64
+_COUNT_SECONDS = 5  # the longest wait for the scheduler's answer to a small question
+_PAUSED_SECONDS = 24 * 3600  # the longest wait for a worker to have room for an operand
+_TASKS_OF_A_THREAD = 4
+_TASKS_TO_GROW_FOR = 64  # enough waiting tasks that an adaptive cluster adds workers
 _FETCHED = "daskpca-fetched"
 _MOST_GATHERED = 8  # summaries; more are first merged between workers
 
 
 class Workers(Executor):
-    """A held result is the future of an ordinary task, so Dask makes a lost one again."""
+    """The executor of a Dask cluster.
 
-    can_hold = may_lose = True
+    A held result is the future of an ordinary task, so Dask makes a lost one again.
+    """
+
+    can_hold = True
+    may_lose = True
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -60,15 +65,15 @@ class Workers(Executor):
         return [address for address in in_turns if address] or [None]
 
     def task_count(self, size: float, threads: int) -> int:
-        """A few for each thread, so that workers can come and go, and a lost one costs little."""
+        """Return a few tasks for each thread, so that workers can come and go at little cost."""
         most = max(_TASKS_OF_A_THREAD * threads, _TASKS_TO_GROW_FOR)
         return math.ceil(min(max(size / thresholds.task_bytes, threads), most))
 
     def hold(self, graph: Graph, keys: Sequence[Key], progress: Progress) -> list[Held]:
-        with self._running(progress) as work:
-            futures = self._submit(work, graph, keys)
-            work.wait()
-            work.futures.clear()
+        with self._running(progress) as computation:
+            futures = self._submit(computation, graph, keys)
+            computation.wait()
+            computation.futures.clear()
         return [self._noted(Held(None, future.key, future)) for future in futures]
 
     def gather(self, held: Sequence[Held]) -> list:
@@ -76,60 +81,72 @@ class Workers(Executor):
             return self._client.gather([one.future for one in held])
 
     def fold(self, graph: Graph, merge: Call, progress: Progress, shrinks: bool = True) -> Any:
-        with self._running(progress) as work:
-            self._submit(work, graph, list(graph.calls))
-            sums = self._one_for_each_worker(work, graph, merge)
+        with self._running(progress) as computation:
+            self._submit(computation, graph, list(graph.calls))
+            sums = self._one_for_each_worker(computation, graph, merge)
             while shrinks and len(sums) > _MOST_GATHERED:
                 pairs = zip(sums[::2], sums[1::2], strict=False)
-                merged = [self._merged(work, merge, first, second) for first, second in pairs]
+                merged = [
+                    self._merged(computation, merge, first, second) for first, second in pairs
+                ]
                 sums = merged + sums[2 * len(merged) :]
-            work.wait()
+            computation.wait()
             return functools.reduce(called_here(merge), self._client.gather(sums))
 
-    def _one_for_each_worker(self, work: "_Work", graph: Graph, merge: Call) -> list[Future]:
-        """The results of the calls, each merged with those of its worker as soon as it is done."""
+    def _one_for_each_worker(
+        self, computation: "_Computation", graph: Graph, merge: Call
+    ) -> list[Future]:
+        """Return a future for each worker, into which its results are merged as they are done."""
         addresses = [call.address for call in graph.calls.values()]
         if len(set(addresses)) == len(addresses):
-            return list(work.futures.values())
+            return list(computation.futures.values())
         sums: dict[Address, Future] = {}
-        for batch in work.batches():
-            done = [future for future in batch if future.key in graph.calls]
+        for finished in computation.finishing():
+            done = [future for future in finished if future.key in graph.calls]
             for future, address in zip(done, self.addresses_of(done), strict=True):
                 if address in sums:
-                    future = self._merged(work, merge, sums[address], future, address)
+                    future = self._merged(computation, merge, sums[address], future, address)
                 sums[address] = future
         return list(sums.values())
 
     def _merged(
-        self, work: "_Work", merge: Call, first: Future, second: Future, address: Address = None
+        self,
+        computation: "_Computation",
+        merge: Call,
+        first: Future,
+        second: Future,
+        address: Address = None,
     ) -> Future:
+        """Submit a task that merges two results, and return its future."""
         call = merging(merge, Held(None, first.key, first), Held(None, second.key, second))
         key = (new_name("merge"), 0)
         # It goes before the tasks that wait, so that summaries do not pile up.
         (future,) = self._submit(
-            work, Graph({key: call._replace(address=address)}), [key], priority=1
+            computation, Graph({key: call._replace(address=address)}), [key], priority=1
         )
-        work.drop(first)
-        work.drop(second)
+        computation.drop(first)
+        computation.drop(second)
         return future
 
     def compute(self, collections: list, progress: Progress, retry: bool = True) -> list:
-        with self._running(progress) as work:
+        with self._running(progress) as computation:
             futures = self._client.compute(collections, retries=RETRIES if retry else 0)
-            work.add(futures)
-            work.wait()
+            computation.add(futures)
+            computation.wait()
             return self._client.gather(futures)
 
     def put(self, value: Any, address: Address) -> Held:
-        future = self._scatter(value, workers=address and [address], timeout=_COUNT_SECONDS)
+        workers = [address] if address else None
+        future = self._scatter(value, workers=workers, timeout=_COUNT_SECONDS)
         return self._noted(Held(None, future.key, future))
 
     def send(self, held: Held) -> None:
-        """A large operand goes to one worker, from which the others fetch it.
+        """Send a large operand to one worker, from which the others fetch it.
 
         A broadcast would be undone by Dask's memory manager, and never ends if a worker dies in it.
         """
-        if held.value is None or (held.future is not None and not self.is_lost(held)):
+        is_there = held.future is not None and not self.is_lost(held)
+        if held.value is None or is_there:
             return
         if _pickled_bytes(held.value) > thresholds.graph_bytes:
             held.release()
@@ -149,7 +166,10 @@ class Workers(Executor):
         known = [future for future in futures if future is not None]
         with connected(self._client):
             holders = self._client.who_has(known) if known else {}
-        return [future and min(holders.get(future.key, ()), default=None) for future in futures]
+        return [
+            None if future is None else min(holders.get(future.key, ()), default=None)
+            for future in futures
+        ]
 
     def is_lost(self, held: Held) -> bool:
         return held.future is not None and held.future.status in ("cancelled", "error")
@@ -159,11 +179,12 @@ class Workers(Executor):
             held.release()
 
     def _noted(self, held: Held) -> Held:
+        """Remember a held value, so that ``close`` releases it."""
         self._held.add(held)
         return held
 
     def _submit(
-        self, work: "_Work", graph: Graph, keys: Sequence[Key], priority: int = 0
+        self, computation: "_Computation", graph: Graph, keys: Sequence[Key], priority: int = 0
     ) -> list[Future]:
         for held in {held for call in graph.calls.values() for held in call.held}:
             self.send(held)
@@ -177,29 +198,33 @@ class Workers(Executor):
         futures = self._client.get(
             tasks, list(keys), sync=False, retries=retries, priority=priority
         )
-        work.add(futures)
-        work.pinned_to |= {call.address for call in graph.calls.values() if call.pinned}
+        computation.add(futures)
+        computation.pinned_to |= {call.address for call in graph.calls.values() if call.pinned}
         return futures
 
     @contextlib.contextmanager
-    def _running(self, progress: Progress) -> Iterator["_Work"]:
-        client, name = self._client, f"daskpca {progress.label}"
+    def _running(self, progress: Progress) -> Iterator["_Computation"]:
+        """Open one computation. If the block fails, its tasks are stopped before it is left."""
+        client = self._client
+        name = f"daskpca {progress.label}"
         progress.counts_steps = False
         with connected(client), connection.stepping_aside(), distributed.span(name) as span:
-            work = _Work(client, span, progress)
+            computation = _Computation(client, span, progress)
             try:
-                yield work
+                yield computation
             except BaseException:
                 if client.status == "running":
                     with contextlib.suppress(OSError):  # the first error says more
-                        progress.suspects = connection.stop(client, [*work.futures.values()], span)
+                        progress.suspects = connection.stop(
+                            client, [*computation.futures.values()], span
+                        )
                 raise
             finally:
-                for future in work.futures.values():
+                for future in computation.futures.values():
                     future.release()
 
 
-class _Work:
+class _Computation:
     """The futures of one computation, which are released when it ends."""
 
     def __init__(self, client: Client, span: str, progress: Progress) -> None:
@@ -221,24 +246,28 @@ class _Work:
         self.futures.pop(future.key).release()
 
     def wait(self) -> None:
-        for _ in self.batches():
+        for _ in self.finishing():
             pass
         self._show_progress()
 
-    def batches(self) -> Iterator[list[Future]]:
-        """The futures as they finish, with those that are added meanwhile. A failure is raised."""
+    def finishing(self) -> Iterator[list[Future]]:
+        """Yield the futures in lists as they finish, even those added meanwhile.
+
+        Raise a failure.
+        """
         while self._pending:
             arrived = self._arrived()
             self._pending -= len(arrived)
-            batch = [future for future in arrived if future.key in self.futures]
-            for future in batch:
+            finished = [future for future in arrived if future.key in self.futures]
+            for future in finished:
                 if future.status in ("error", "cancelled"):
                     future.result()
             if time.monotonic() > self._polled + _POLL_SECONDS:
                 self._poll()
-            yield batch
+            yield finished
 
     def _arrived(self) -> list[Future]:
+        """Wait briefly for a future to finish, and return all that have."""
         futures = []
         with contextlib.suppress(queue.Empty):
             futures.append(self._done.get(timeout=_POLL_SECONDS))
@@ -247,7 +276,10 @@ class _Work:
         return futures
 
     def _poll(self) -> None:
-        """Dask would wait for ever for a worker that has gone, if tasks are pinned to it."""
+        """Move the bar, and raise ``LostDataError`` if a worker with pinned tasks has gone.
+
+        Dask would wait for that worker for ever.
+        """
         self._progress.tick()
         self._show_progress()
         if self.pinned_to and not self.pinned_to <= connection.workers(self._client).keys():
@@ -268,24 +300,28 @@ class _Work:
 
 
 def _pickled_bytes(value: Any) -> int:
-    """Dask's ``sizeof`` does not look inside dataclasses or closures. This copies no array."""
+    """Return the size of a value's pickle, without copying any array.
+
+    Dask's ``sizeof`` does not look inside dataclasses or closures.
+    """
     buffers: list[pickle.PickleBuffer] = []
     rest = cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append)
     return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
 
 
 def stop_if_cancelled() -> None:
+    """End the calling task, if it runs on a worker and is no longer wanted."""
     worker = connection.this_worker()
     if worker and dask_internals.is_cancelled(worker):
         raise distributed.Reschedule  # not an error, since the task may be wanted again by now
 
 
 def count_fetched(size: int) -> None:
-    """As one of Dask's fine performance metrics, which reach the scheduler with each heartbeat."""
+    """Report fetched bytes as one of Dask's metrics, which reach the scheduler by heartbeat."""
     context_meter.digest_metric(_FETCHED, size, "bytes")
 
 
 def scratch_folder() -> Path | None:
-    """The folder of the worker whose task is asking, if any."""
+    """Return the folder of the worker that runs the calling task, or None."""
     worker = connection.this_worker()
     return Path(dask_internals.spill_folder(worker)) if worker else None

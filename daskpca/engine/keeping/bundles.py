@@ -19,11 +19,11 @@ from daskpca.numerics.tiles import Tile, complete_tiles, require_same, retile, u
 from daskpca.thresholds import thresholds
 
 Change = Callable[[Tile], tuple[Array, Any]]
-"""Gives other values of the same shape and type for a tile, and a note on what it did."""
+"""A function that returns new values for a tile, of the same shape and type, and a note."""
 
 
 class Positions(NamedTuple):
-    """Ascending positions as one bit each, compressed, to travel with."""
+    """Ascending positions, compressed from one bit each, so that they are small to send."""
 
     bits: bytes
 
@@ -37,14 +37,17 @@ class Positions(NamedTuple):
         return np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(self.bits), np.uint8)))
 
 
-class Runs(NamedTuple):
-    """Line numbers as runs of consecutive ones. A number each can outweigh a pixel's values."""
+class LineRanges(NamedTuple):
+    """Line numbers as ranges of consecutive ones.
+
+    A number for each line could take more memory than the few values of a pixel.
+    """
 
     starts: np.ndarray
     stops: np.ndarray
 
     @classmethod
-    def of(cls, lines: np.ndarray) -> "Runs":
+    def of(cls, lines: np.ndarray) -> "LineRanges":
         lasts = np.flatnonzero(np.diff(lines) != 1)
         return cls(lines[np.append(0, lasts + 1)], lines[np.append(lasts, -1)] + 1)
 
@@ -56,36 +59,41 @@ class Runs(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """Where some line has data, and the number of that line."""
+    """The positions at which a line has data, and the number of that line."""
 
     across: Positions
     line: int
 
     @classmethod
     def of(cls, lines: Tile) -> "Mask":
+        """Return the mask of some lines, all of which have data in the same positions."""
         return cls(Positions.of(lines.columns), int(lines.rows[0]))
 
     def require_same(self, other: "Mask", by_feature: bool) -> None:
-        """Refuse the gap that lines with different masks have."""
+        """Raise the error for a gap if another line has data in other positions."""
         if self.across != other.across:
             both = self.across.unpacked(), other.across.unpacked()
             require_same(*both, (self.line, other.line), by_feature)
 
 
 class KeptTile:
-    """Whole lines of the matrix, as rows. ``across`` is shared with the other tiles."""
+    """Some whole lines of the matrix, kept as rows.
+
+    ``lines`` has their numbers. ``across`` has the positions along them that were kept, and is
+    shared with the other tiles.
+    """
 
     def __init__(
         self,
         values: KeptArray,
-        lines: np.ndarray | Runs,
+        lines: np.ndarray | LineRanges,
         across: np.ndarray,
         complete: bool,
         is_changed: bool = False,
     ) -> None:
         self.values, self.across = values, across
         self.is_changed = is_changed
-        self._lines = lines if isinstance(lines, Runs) else Runs.of(lines)
+        self._lines = lines if isinstance(lines, LineRanges) else LineRanges.of(lines)
         self._complete = complete
         self._lock = threading.Lock()
 
@@ -95,22 +103,22 @@ class KeptTile:
 
     @property
     def extent(self) -> tuple[int, int]:
-        """Its lowest and its highest line."""
+        """The numbers of the tile's lowest and highest line."""
         return int(self._lines.starts.min()), int(self._lines.stops.max()) - 1
 
     def has_any(self, lines: np.ndarray) -> bool:
-        """Whether it holds any of these ascending lines."""
+        """Whether the tile holds any of these ascending lines."""
         before_starts = np.searchsorted(lines, self._lines.starts)
         return bool((np.searchsorted(lines, self._lines.stops) > before_starts).any())
 
     def read(self) -> Tile:
         return Tile(self.values.read(), self.lines, self.across, self._complete)
 
-    def change(self, change: Change, by_feature: bool) -> Any:
-        """Apply a change in place, unless that has been done. Returns its note, or else None."""
+    def change(self, change: Change, by_feature: bool) -> list:
+        """Apply a change in place, and return its note in a list: empty if it was done before."""
         with self._lock:
             if self.is_changed:
-                return None
+                return []
             lines, note = changed(self.read(), change, by_feature)
             self.values.overwrite(lines.values)
             self.is_changed = True
@@ -118,23 +126,24 @@ class KeptTile:
 
     def __reduce__(self) -> tuple:
         with self._lock:  # with a copy, as the values may change while they are on their way
-            values, is_changed = self.values.read().copy(), self.is_changed
+            values = self.values.read().copy()
+            is_changed = self.is_changed
         rest = self._lines, self.across, self._complete, is_changed
-        return _arrived, (values, self.values.allowance, *rest)
+        return _unpickled, (values, self.values.allowance, *rest)
 
 
-def _arrived(values: Array, allowance: Allowance, *rest: Any) -> KeptTile:
+def _unpickled(values: Array, allowance: Allowance, *rest: Any) -> KeptTile:
     return KeptTile(kept_again(values, allowance), *rest)
 
 
 def changed(lines: Tile, change: Change, by_feature: bool) -> tuple[Tile, Any]:
-    """Some lines after a change, which sees them as samples by features, and its note."""
+    """Return some lines after a change, and its note. The change sees samples by features."""
     values, note = change(lines.transposed() if by_feature else lines)
     return lines.with_values(values.T if by_feature else values), note
 
 
 class Receipt(NamedTuple):
-    """What the client knows of a bundle."""
+    """What the client knows of a bundle, which itself stays where it was made."""
 
     extents: list[tuple[int, int]]
     """The lowest and the highest line of each tile."""
@@ -145,7 +154,7 @@ class Receipt(NamedTuple):
 
 
 class Bundle:
-    """Some kept tiles, and the tally of the strips that they came from."""
+    """Some kept tiles, with the checksum and the count of the lines that they came from."""
 
     def __init__(
         self, tiles: list[KeptTile], checksum: Checksum = NO_CHECKSUM, n_lines: int = 0
@@ -164,14 +173,15 @@ class Bundle:
         return sum(tile.values.__sizeof__() for tile in self.tiles)
 
 
-class Unkept(NamedTuple):
-    """In the place of a bundle for which there was no room."""
+class NotKept(NamedTuple):
+    """What a task returns, instead of a bundle, if there was no room."""
 
     was_read: bool
+    """Whether the task had begun to read when it found that out."""
 
 
 class TileForm(NamedTuple):
-    """How strips become the lines that are kept."""
+    """The way in which strips become the tiles that are kept."""
 
     by_feature: bool
     complete: bool
@@ -180,6 +190,7 @@ class TileForm(NamedTuple):
     """How large a tile should be at the least, where there are enough lines."""
 
     def tiles(self, strips: Iterable[Tile]) -> Iterator[Tile]:
+        """Yield the lines of some strips in tiles of this form, as rows."""
         for lines in retile(strips, self._height):
             if not self.complete:
                 yield lines
@@ -198,23 +209,25 @@ class TileForm(NamedTuple):
 
 
 def bundle_of(
-    form: TileForm, allowance: Allowance, least_room: float, lines: StripReader, inputs: Inputs
-) -> Bundle | Unkept:
+    form: TileForm, allowance: Allowance, least_room: float, reader: StripReader, inputs: Inputs
+) -> Bundle | NotKept:
     """Read some strips and keep them in the direction in which they come."""
-    store, tally = Store.of(allowance), Tally()
+    store = Store.of(allowance)
     if not store.has_room(least_room):
-        return Unkept(was_read=False)
+        return NotKept(was_read=False)
+    tally = Tally()
     kept: list[KeptTile] = []
     try:
         with buffers.reusing():
-            for tile in form.tiles(lines.tiles(inputs, tally)):
-                across = kept[0].across if kept else tile.columns
-                some = kept[0].extent[0] if kept else 0, int(tile.rows[0])
-                require_same(across, tile.columns, some, form.by_feature)
-                kept.append(
-                    KeptTile(KeptArray.of(tile.values, store), tile.rows, across, tile.complete)
-                )
-                del tile
+            for tile in form.tiles(reader.tiles(inputs, tally)):
+                across = tile.columns
+                if kept:
+                    across = kept[0].across
+                    one_line_of_each = (kept[0].extent[0], int(tile.rows[0]))
+                    require_same(across, tile.columns, one_line_of_each, form.by_feature)
+                values = KeptArray.of(tile.values, store)
+                kept.append(KeptTile(values, tile.rows, across, tile.complete))
+                del tile  # not kept alive while the next is read
     except NoRoomError:
-        return Unkept(was_read=True)
+        return NotKept(was_read=True)
     return Bundle(kept, tally.checksum, tally.n_lines)

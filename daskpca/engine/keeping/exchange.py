@@ -1,7 +1,7 @@
-"""Turns strips by a right angle as they are kept: rows come in, and tiles of columns stay.
+"""The exchange: strips of rows are read, and tiles of whole columns are kept.
 
-The tiles are dealt to the processes in turn, and each process has a ``Target`` with room for its
-own. A task reads a block of rows, writes its own process's share, and cuts a parcel for each of
+The tiles belong to the processes in turn, and each process has a ``Target`` with room for its
+own. A task reads a block of rows, writes its own process's share, and packs a parcel for each of
 the others. So every value travels at most once. The same holds with rows and columns swapped.
 
 A target is filled in place, so these tasks are pinned to their workers, and an exchange that loses
@@ -37,14 +37,15 @@ BLOCKS_UNDER_WAY = 2 * _ROUNDS_UNDER_WAY
 
 
 class TileLayout(NamedTuple):
-    """How lines are cut across into tiles, and which process owns each of those."""
+    """The division of the incoming lines among the kept tiles, and the owner of each tile."""
 
     n_lines: int
+    """How many lines come in."""
     owners: tuple[int, ...]
     """The number of each thread's process."""
 
     def tile_slices(self, length: int, owner: int) -> list[slice]:
-        """The parts of a line of this length that an owner's tiles take."""
+        """Return the slice of a line of this length that each of an owner's tiles takes."""
         for_all_threads = math.ceil(length / (_TILES_OF_A_THREAD * len(self.owners)))
         width = min(cached_height(self.n_lines), for_all_threads)
         in_turn = zip(range(0, length, width), itertools.cycle(self.owners))
@@ -52,7 +53,7 @@ class TileLayout(NamedTuple):
 
 
 class Parcel(NamedTuple):
-    """One owner's share of a block of lines. Each of its tiles takes one of the ``cuts``."""
+    """One owner's share of a block of lines. Each of its tiles takes one of ``tile_slices``."""
 
     values: Array
     tile_slices: list[slice]
@@ -61,20 +62,15 @@ class Parcel(NamedTuple):
     complete: bool
 
     def packed(self) -> "Parcel":
-        """Without the other owners' values."""
-        ends = [
-            0,
-            *itertools.accumulate(
-                own_slice.stop - own_slice.start for own_slice in self.tile_slices
-            ),
-        ]
+        """Return a copy without the other owners' values."""
+        widths = [own.stop - own.start for own in self.tile_slices]
+        ends = [0, *itertools.accumulate(widths)]
         values = empty_like(self.values, (len(self.lines), ends[-1]), self.values.dtype)
         if self.tile_slices:
-            pieces = [self.values[:, own_slice] for own_slice in self.tile_slices]
-            namespace(values).concatenate(pieces, axis=1, out=values)
-        return self._replace(
-            values=values, tile_slices=list(itertools.starmap(slice, itertools.pairwise(ends)))
-        )
+            wanted = [self.values[:, own] for own in self.tile_slices]
+            namespace(values).concatenate(wanted, axis=1, out=values)
+        slices = [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+        return self._replace(values=values, tile_slices=slices)
 
 
 class Target:
@@ -85,7 +81,7 @@ class Target:
     ) -> None:
         self.layout, self.owner = layout, owner
         self.checksums: dict[int, Checksum] = {}
-        """Of each hand that was read in this process."""
+        """The checksum of each assignment that was read in this process."""
         self.pools: dict[int, Any] = defaultdict(buffers.new_pool)
         """The buffers of each thread, which would otherwise be new in every task."""
         self._allowance, self._by_feature = allowance, by_feature
@@ -95,21 +91,27 @@ class Target:
         self._lock = threading.Lock()
 
     def add(self, parcel: Parcel) -> None:
-        """Write some lines. Writing them twice does no harm."""
+        """Write a parcel into the tiles. Writing one twice does no harm."""
         store = self._prepared_for(parcel)
+        # Neighbouring lines are written together.
         starts = np.flatnonzero(np.diff(parcel.lines, prepend=-2) != 1)
         with store.writing():
             for top, bottom in itertools.pairwise([*starts.tolist(), len(parcel.lines)]):
-                line, values = int(parcel.lines[top]), parcel.values[top:bottom]
+                line = int(parcel.lines[top])
+                values = parcel.values[top:bottom]
                 for space, own_slice in zip(self._spaces, parcel.tile_slices, strict=True):
                     space.write(line, values[:, own_slice])
         self._present[parcel.lines] = True
 
     def _prepared_for(self, parcel: Parcel) -> Store:
-        """The first parcel tells the mask and the type, and so how large the tiles are."""
+        """Allocate the tiles if this is the first parcel, check the parcel, and return the store.
+
+        Only a parcel tells the mask and the type, and so how large the tiles are.
+        """
         with self._lock:
             if self._first is None:
-                self._store, self._dtype = Store.of(self._allowance), parcel.values.dtype
+                self._store = Store.of(self._allowance)
+                self._dtype = parcel.values.dtype
                 shapes = [
                     (self.layout.n_lines, own_slice.stop - own_slice.start)
                     for own_slice in parcel.tile_slices
@@ -118,11 +120,12 @@ class Target:
                 self._first = parcel._replace(values=None)
         self._first.mask.require_same(parcel.mask, self._by_feature)
         if not np.can_cast(parcel.values.dtype, self._dtype):
-            raise NoRoomError  # only some chunks are masked arrays of integers
+            # Integers became floats in this block alone, for its gaps. The exchange is given up.
+            raise NoRoomError
         return self._store
 
     def bundle(self, number: int, count: int) -> Bundle:
-        """One of so many bundles of its finished tiles."""
+        """Divide the finished tiles into ``count`` bundles, and return the one of this number."""
         checksum = sum_of(self.checksums.values()) if number == 0 else NO_CHECKSUM
         with self._lock:
             tiles = self._tiles
@@ -130,10 +133,13 @@ class Target:
 
     @functools.cached_property
     def _tiles(self) -> list[KeptTile]:
+        """The finished tiles, without the lines that never came."""
         if self._first is None:
             return []
-        present, positions = np.flatnonzero(self._present), self._first.mask.across.unpacked()
-        tile_slices, tiles = self.layout.tile_slices(len(positions), self.owner), []
+        present = np.flatnonzero(self._present)
+        positions = self._first.mask.across.unpacked()
+        tile_slices = self.layout.tile_slices(len(positions), self.owner)
+        tiles = []
         for space, own_slice in zip(self._spaces, tile_slices, strict=True):
             if len(present) < self.layout.n_lines:  # some lines have no data at all
                 values = space.read()
@@ -150,10 +156,12 @@ class Target:
 
 
 class Exchange:
-    """The graph of one exchange. ``targets`` has one for each place."""
+    """Builds the graph of one exchange. ``targets`` has the held ``Target`` of each process."""
 
     def __init__(self, form: TileForm, targets: dict[Address, Held]) -> None:
-        self._form, self._targets, self._addresses = form, targets, list(targets)
+        self._form = form
+        self._targets = targets
+        self._addresses = list(targets)
         self._calls: dict[Key, Call] = {}
         self._reads: dict[Address, list[Key]] = defaultdict(list)
         self._names = {
@@ -167,12 +175,14 @@ class Exchange:
         upstream: Upstream,
         bundles_each: int,
     ) -> tuple[Graph, list[Key]]:
-        """The graph, and the keys of its bundles."""
+        """Return the graph, and the keys of its bundles."""
         ends: list[Key] = []
         for number, some in enumerate(self._rounds(assignments, slots)):
             # A round waits for an earlier one, or parcels would pile up behind a slow worker.
-            waits = len(self._addresses) > 1 and number >= _ROUNDS_UNDER_WAY
-            ends.append(self._round(some, (ends[number - _ROUNDS_UNDER_WAY],) if waits else ()))
+            after: tuple[Key, ...] = ()
+            if len(self._addresses) > 1 and number >= _ROUNDS_UNDER_WAY:
+                after = (ends[number - _ROUNDS_UNDER_WAY],)
+            ends.append(self._round(some, after))
         done = self._add("round", Call(_nothing, tuple(ends)))
         keys = []
         for number in range(bundles_each):
@@ -186,7 +196,7 @@ class Exchange:
     def _rounds(
         self, assignments: list[Assignment], slots: list[Address]
     ) -> list[list[Assignment]]:
-        """A hand for each thread in each round."""
+        """Divide the assignments into rounds, each of which has one for each thread."""
         queues = defaultdict(list)
         for assignment, slot in zip(assignments, itertools.cycle(slots)):
             address = assignment.address if assignment.address in self._targets else slot
@@ -198,8 +208,9 @@ class Exchange:
         return [rounds[number] for number in range(len(rounds))]
 
     def _round(self, assignments: list[Assignment], after: tuple[Key, ...]) -> Key:
-        """Add the calls of a round, and return the one that ends it."""
-        parcels, ends = defaultdict(list), []
+        """Add the calls of a round, and return the key of the one that ends it."""
+        parcels = defaultdict(list)
+        ends = []
         for assignment in assignments:
             call = assignment.call(
                 _deliver, self._form, self._targets[assignment.address], len(self._calls)
@@ -222,13 +233,14 @@ class Exchange:
         return self._add("round", Call(_nothing, tuple(ends)))
 
     def _turn_of(self, assignment: Assignment) -> tuple[Key, ...]:
-        """What a hand waits for, so that Dask runs the hands in the order that a relay expects."""
-        if assignment.leg is None or assignment.leg.number < assignment.leg.threads:
+        """Return what an assignment waits for, so that Dask runs them in their relay's order."""
+        if assignment.turn is None or assignment.turn.number < assignment.turn.threads:
             return ()
-        earlier = self._reads[assignment.address][assignment.leg.number - assignment.leg.threads]
+        earlier = self._reads[assignment.address][assignment.turn.number - assignment.turn.threads]
         return (self._add("round", Call(_nothing, (earlier,), assignment.address, pinned=True)),)
 
     def _picked(self, read: Key, source: Address, destination: Address) -> Key:
+        """Add a call that picks one destination's parcels from a read, and return its key."""
         function = functools.partial(_pick, read, self._addresses.index(destination))
         return self._add("parcel", Call(function, (read,), source, pinned=True))
 
@@ -239,17 +251,18 @@ class Exchange:
 
 
 Parcels = dict[int, list[Parcel]]
-"""By the numbers of their owners."""
+"""Lists of parcels, by the numbers of their owners."""
 
 
 def _deliver(
-    form: TileForm, held: Held, number: int, lines: StripReader, inputs: Inputs
+    form: TileForm, held: Held, number: int, reader: StripReader, inputs: Inputs
 ) -> Parcels:
     """Read some strips, write this process's share, and return the parcels for the others."""
-    target, tally = held.of(inputs), Tally()
+    target = held.of(inputs)
+    tally = Tally()
     parcels: Parcels = {owner: [] for owner in set(target.layout.owners) - {target.owner}}
     with buffers.reusing(target.pools[threading.get_ident()]):
-        for block in form.tiles(lines.tiles(inputs, tally)):
+        for block in form.tiles(reader.tiles(inputs, tally)):
             whole = _as_parcel(block)
             slices_of = functools.partial(target.layout.tile_slices, len(block.columns))
             target.add(whole._replace(tile_slices=slices_of(target.owner)))

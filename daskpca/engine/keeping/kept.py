@@ -13,9 +13,9 @@ from daskpca.engine.executors import Executor, Graph, Held, Inputs, stop_if_canc
 from daskpca.engine.keeping.bundles import (
     Bundle,
     Change,
+    NotKept,
     Receipt,
     TileForm,
-    Unkept,
     bundle_of,
     changed,
 )
@@ -44,7 +44,7 @@ _BUNDLES_OF_A_THREAD = 4
 
 
 class Keeping(NamedTuple):
-    """How a matrix is kept."""
+    """The way in which a matrix is kept."""
 
     by_feature: bool
     """The direction of the kept tiles."""
@@ -53,9 +53,9 @@ class Keeping(NamedTuple):
     complete: bool
     """Whether masked rows and columns are dropped, and any other gap is an error."""
     room: Room
-    """In all processes together."""
+    """The room in all processes together."""
     working_memory: float = 0.0
-    """What each process needs beside it."""
+    """The bytes that each process needs to work in, beside what it keeps."""
     verify: bool = False
     """Whether to take a checksum of each chunk."""
     witness: bool = False
@@ -63,15 +63,15 @@ class Keeping(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    """Some of the matrix: a bundle, or else the strips of the source that there was no room for."""
+    """One task's share of the matrix: a bundle or, if it had no room, strips of the source."""
 
     bundle: Held | None
     receipt: Receipt | None
     assignment: Assignment | None = None
 
 
-Choice = Callable[[int, tuple[int, int]], bool]
-"""Whether a pass wants a tile, given its number among all, and its lowest and highest line."""
+TileFilter = Callable[[int, tuple[int, int]], bool]
+"""Says whether a pass takes a tile, from its number among all, and its lowest and highest line."""
 
 
 class Kept:
@@ -79,7 +79,7 @@ class Kept:
 
     def __init__(
         self,
-        source: StripBuilder,
+        builder: StripBuilder,
         how: Keeping,
         machine: Machine,
         executor: Executor,
@@ -87,23 +87,29 @@ class Kept:
         log: PassLog,
     ) -> None:
         self.by_feature = how.by_feature
-        self._first_checksum: Checksum | None = None
         self.change: Held | None = None
         """What has been applied to the tiles, and must be to any that is made again."""
-        self._source, self._how, self._machine = source, how, machine
-        self._executor, self._progress, self._log = executor, progress, log
         self.checksum = NO_CHECKSUM
-        """Of the chunks of the source that were kept."""
+        """The checksum of the source's chunks that were kept."""
+        self._builder = builder
+        self._how = how
+        self._machine = machine
+        self._executor = executor
+        self._progress = progress
+        self._log = log
+        self._first_checksum: Checksum | None = None
         self._entries: list[_Entry] = []
         self._of_source = Strips([], 0)
         self._cannot_turn = False
 
     @property
     def is_whole(self) -> bool:
+        """Whether there was room for all of the matrix."""
         return bool(self._entries) and all(entry.bundle for entry in self._entries)
 
     @property
     def used(self) -> Room:
+        """The memory and the disk that the bundles take."""
         return sum((entry.receipt.room for entry in self._entries if entry.receipt), Room())
 
     @property
@@ -113,7 +119,7 @@ class Kept:
     @property
     def can_change(self) -> bool:
         """Whether all tiles are kept, dense and complete, and in the type of the results."""
-        matrix = self._source.matrix
+        matrix = self._builder.matrix
         types = set().union(*(entry.receipt.types for entry in self._entries if entry.receipt))
         is_dense = not any(is_sparse(source.meta) for source in matrix.sources)
         return self.is_whole and self._how.complete and is_dense and types == {matrix.dtype}
@@ -126,14 +132,15 @@ class Kept:
         """Read the source, and keep as much of it as there is room for."""
         self.release()
         how = self._how
-        strips = self._source.strips(
+        strips = self._builder.strips(
             ReadOptions(how.read_by_feature, how.verify, witness=how.witness)
         )
         if how.read_by_feature == self.by_feature:
             self._entries, was_read = self._keep_as_read(strips)
         else:
-            self._entries, was_read = self._keep_by_exchange(strips, how.room, "reading"), True
-        if was_read and not self._source.matrix.is_kept:
+            self._entries = self._keep_by_exchange(strips, how.room, "reading")
+            was_read = True
+        if was_read and not self._builder.matrix.is_kept:
             self._log.reads += 1
         self.checksum = sum_of(entry.receipt.checksum for entry in self._entries if entry.receipt)
         if self.is_whole:
@@ -142,10 +149,11 @@ class Kept:
             self._first_checksum = self.checksum
 
     def turn(self, by_feature: bool) -> None:
-        """Lay the tiles out in this direction, if there is room for both at once."""
+        """Exchange the tiles for those of this direction, if there is room for both at once."""
         if by_feature == self.by_feature or not self.is_whole or self._cannot_turn:
             return
-        strips, room = self.strips(), self._how.room.without(self.used)
+        strips = self.strips()
+        room = self._how.room.without(self.used)
         self.by_feature = not self.by_feature
         entries = []
         try:
@@ -165,6 +173,7 @@ class Kept:
             self.fill()
 
     def release(self) -> None:
+        """Let the workers drop all bundles."""
         for entry in self._entries:
             if entry.bundle:
                 entry.bundle.release()
@@ -174,36 +183,39 @@ class Kept:
         """Change every tile in place, and return the notes."""
         self.change = Held(change)
         function = functools.partial(_change_all, self.change, self.by_feature)
-        bundles, bar = [entry.bundle for entry in self._entries], self._progress("preparing", 0)
+        bundles = [entry.bundle for entry in self._entries]
+        bar = self._progress("preparing", 0)
         notes = of_each(self._executor, bundles, function, bar, self.change)
         return list(itertools.chain.from_iterable(notes))
 
-    def strips(self, choice: Choice | None = None) -> Strips:
-        """A strip for each bundle with a tile that is wanted, and for what was not kept."""
-        strips, numbers = [], itertools.count()
+    def strips(self, takes_tile: TileFilter | None = None) -> Strips:
+        """Return a strip for each bundle with a wanted tile, and the source's for the rest."""
+        strips = []
+        numbers = itertools.count()
         for bundle, receipt, assignment in self._entries:
             if bundle is None or receipt is None:
-                strips += self._changed(assignment.strips if assignment else [])
+                assert assignment is not None
+                strips += self._changed(assignment.strips)
                 continue
-            extents = enumerate(receipt.extents)
-            wanted = [i for i, extent in extents if not choice or choice(next(numbers), extent)]
-            if wanted or not choice:
-                read = _FromBundle(
-                    bundle, wanted, receipt.checksum.total, self.change, self.by_feature
-                )
-                needs = (bundle, self.change) if self.change else (bundle,)
-                strips.append(Strip(read, needs, bundle.future))
-        size = self._source.matrix.nbytes / max(len(strips), 1)
+            wanted = list(range(len(receipt.extents)))
+            if takes_tile:
+                wanted = [i for i in wanted if takes_tile(next(numbers), receipt.extents[i])]
+                if not wanted:
+                    continue
+            read = _FromBundle(bundle, wanted, receipt.checksum.total, self.change, self.by_feature)
+            needs = (bundle, self.change) if self.change else (bundle,)
+            strips.append(Strip(read, needs, bundle.future))
         if self.is_whole:
-            return Strips(strips, size, at_hand=True)
+            return Strips(strips, self._builder.matrix.nbytes / max(len(strips), 1), at_hand=True)
         return self._of_source._replace(strips=strips)
 
     def with_change(self, strips: Strips) -> Strips:
-        """Strips of the source, as they would be had they been kept."""
+        """Return strips of the source that get the change which the kept tiles have had."""
         return strips._replace(strips=self._changed(strips.strips))
 
     def _changed(self, strips: Sequence[Strip]) -> list[Strip]:
-        if (change := self.change) is None:
+        change = self.change
+        if change is None:
             return list(strips)
         return [
             Strip(_Changed(read, self._form, change), (*needs, change), future, fetches)
@@ -212,20 +224,26 @@ class Kept:
 
     @property
     def _form(self) -> TileForm:
-        """Of tiles that are kept as they come. They are tall enough that no pass joins them."""
-        matrix = self._source.matrix
+        """The form of tiles that are kept without an exchange: so tall that no pass joins them."""
+        matrix = self._builder.matrix
         length = matrix.nominal_n if self.by_feature else matrix.p
         size = max(thresholds.strip_bytes, cached_height(length) * length * matrix.itemsize)
         return TileForm(self.by_feature, self._how.complete, size)
 
     def _keep_as_read(self, strips: Strips) -> tuple[list[_Entry], bool]:
-        """The parts, and whether that took a read which no later pass saves."""
+        """Keep strips in their own direction.
+
+        Return the entries, and whether that counts as a read: not if the tasks without room gave up
+        before they read anything.
+        """
         slots = self._executor.slots()
         assignments = assign(strips, self._executor, slots, self._bundle_bytes(len(slots)))
         form = self._form
-        allowance, calls = self._allowance(self._how.room), []
+        allowance = self._allowance(self._how.room)
+        calls = []
         for assignment in in_relay(assignments, self._executor):
-            # A masked strip may be far smaller. What Dask has made already is worth a try anyway.
+            # A task tries if it has room for half, since a mask may drop that much. It always
+            # tries if Dask has computed its chunks, since that work is spent already.
             size = len(assignment.strips) * strips.strip_bytes
             least = 0 if strips.upstream.computes else size / 2
             calls.append(assignment.call(bundle_of, form, allowance, least))
@@ -235,25 +253,26 @@ class Kept:
 
         self._of_source = strips._replace(strips=[])
         receipts = self._receipts(bundles)
-        unkept = [receipt for receipt in receipts if isinstance(receipt, Unkept)]
+        unkept = [receipt for receipt in receipts if isinstance(receipt, NotKept)]
         entries = [
             _Entry(None, None, assignment)
-            if isinstance(receipt, Unkept)
+            if isinstance(receipt, NotKept)
             else _Entry(bundle, receipt)
             for bundle, receipt, assignment in zip(bundles, receipts, assignments, strict=True)
         ]
         return entries, not unkept or any(one.was_read for one in unkept)
 
     def _keep_by_exchange(self, strips: Strips, room: Room, label: str) -> list[_Entry]:
-        """The parts after an exchange; none if there is no room for all of them."""
-        matrix, executor = self._source.matrix, self._executor
+        """Keep strips in the other direction. Return no entries unless there is room for all."""
+        matrix, executor = self._builder.matrix, self._executor
         slots = executor.slots()
         addresses = list(dict.fromkeys(slots))
         n_lines = matrix.nominal_n if self.by_feature else matrix.p
         layout = TileLayout(n_lines, tuple(map(addresses.index, slots)))
-        allowance, block = self._allowance(room), self._machine.block_bytes(matrix.nbytes / n_lines)
+        allowance = self._allowance(room)
+        block = self._machine.block_bytes(matrix.nbytes / n_lines)
         form = TileForm(not self.by_feature, self._how.complete, block)
-        # Parcels leave only when their task ends. Without any, a task may be as long as it likes.
+        # Parcels leave only when their task ends, so tasks are short where there are parcels.
         assignments = assign(strips, executor, slots, block if len(addresses) > 1 else 4 * block)
         count = math.ceil(matrix.nbytes / self._bundle_bytes(len(slots)) / len(addresses))
 
@@ -275,16 +294,16 @@ class Kept:
         return list(map(_Entry, bundles, self._receipts(bundles)))
 
     def _allowance(self, room: Room) -> Allowance:
-        size = self._source.matrix.nbytes
+        size = self._builder.matrix.nbytes
         return Allowance.of(room, size, self._machine, self._how.working_memory)
 
     def _bundle_bytes(self, threads: int) -> float:
-        """Few enough to move in one piece, and that each thread has several."""
-        several = self._source.matrix.nbytes / (_BUNDLES_OF_A_THREAD * threads)
+        """Return a bundle's size: small enough to move at once, and for several on each thread."""
+        several = self._builder.matrix.nbytes / (_BUNDLES_OF_A_THREAD * threads)
         return max(min(self._machine.movable_bytes, several), 1)
 
     def _receipts(self, bundles: list[Held]) -> list[Any]:
-        """Of each bundle. This refuses bundles whose masks differ."""
+        """Return the receipt of each bundle. Bundles whose masks differ are refused."""
         receipts = of_each(self._executor, bundles, _receipt, Progress("counting", False))
         masks = [own.mask for own in receipts if isinstance(own, Receipt) and own.mask]
         for mask in masks[1:]:
@@ -295,7 +314,7 @@ class Kept:
 def of_each(
     executor: Executor, bundles: Sequence[Any], function: Callable, bar: Progress, *needs: Held
 ) -> list:
-    """``function(bundle, inputs)`` of each held bundle, from one task for each thread."""
+    """Return ``function(bundle, inputs)`` of each held bundle, computed where that lies."""
     strips = [
         Strip(
             functools.partial(_applied, function, number, bundle), (bundle, *needs), bundle.future
@@ -315,28 +334,28 @@ def _applied(function: Callable, number: int, bundle: Held, inputs: Inputs) -> I
     yield number, function(bundle.of(inputs), inputs)
 
 
-def _all_of(lines: StripReader, inputs: Inputs) -> list:
+def _all_of(reader: StripReader, inputs: Inputs) -> list:
     with buffers.reusing():
-        return list(lines.results(inputs))
+        return list(reader.results(inputs))
 
 
-def _receipt(bundle: Bundle | Unkept, inputs: Inputs) -> Receipt | Unkept:
-    return bundle if isinstance(bundle, Unkept) else bundle.receipt()
+def _receipt(bundle: Bundle | NotKept, inputs: Inputs) -> Receipt | NotKept:
+    return bundle if isinstance(bundle, NotKept) else bundle.receipt()
 
 
-def _change_all(change: Held, by_feature: bool, bundle: Bundle | Unkept, inputs: Inputs) -> list:
+def _change_all(change: Held, by_feature: bool, bundle: Bundle | NotKept, inputs: Inputs) -> list:
     notes = []
-    for tile in _whole(bundle).tiles:
+    for tile in _require_kept(bundle).tiles:
         stop_if_cancelled()
         note = tile.change(change.of(inputs), by_feature)
-        if note is None:  # an earlier run of this task has changed it, and its note was lost
+        if not note:  # an earlier run of this task has changed it, and its note was lost
             raise SpoiltDataError
         notes += note
     return notes
 
 
-def _whole(bundle: Bundle | Unkept) -> Bundle:
-    if isinstance(bundle, Unkept):  # Dask made it again, on a worker that had no room for it
+def _require_kept(bundle: Bundle | NotKept) -> Bundle:
+    if isinstance(bundle, NotKept):  # Dask made it again, on a worker that had no room for it
         raise SpoiltDataError
     return bundle
 
@@ -356,7 +375,7 @@ class _FromBundle:
     by_feature: bool
 
     def __call__(self, inputs: Inputs) -> Iterator[ReadResult]:
-        bundle = _whole(self.bundle.of(inputs))
+        bundle = _require_kept(self.bundle.of(inputs))
         if bundle.checksum.total != self.checksum:  # Dask made it again, from other values
             raise InputChangedError
         n_lines = bundle.n_lines
@@ -383,6 +402,5 @@ class _Changed:
         for lines, checksum, n_lines in self.read(inputs):
             yield ReadResult(None, checksum, n_lines)
             for tile in self.form.tiles([lines] if lines else []):
-                yield ReadResult(
-                    changed(tile, self.change.of(inputs), self.form.by_feature)[0], NO_CHECKSUM, 0
-                )
+                new, _ = changed(tile, self.change.of(inputs), self.form.by_feature)
+                yield ReadResult(new, NO_CHECKSUM, 0)

@@ -1,4 +1,4 @@
-"""What a function makes of each row of kept data, held so that using it reads nothing again."""
+"""Applies a function to each row of kept data, and holds the results, so nothing is read again."""
 
 import functools
 import math
@@ -27,28 +27,31 @@ from daskpca.numerics.tiles import Tile, require_same
 
 
 def of_each_row(reader: Reader, function: RowFunction) -> Array:
-    """As ``rowwise.project``, but computed now, in the direction in which the data is kept.
+    """Compute the function of each sample now, in the direction in which the data is kept.
 
-    The reader's stages play no part. A row that was not kept, for having no data, is NaN.
+    The result has the shape that ``row_maps.project`` gives. The reader's stages are not applied. A
+    row that was not kept, for having no data, is NaN.
     """
     assert reader.kept is not None
     if not reader.kept.by_feature:
         return reader.despite_losses(functools.partial(_by_rows, reader, function))
     rows, sums = row_sums(reader.without_stages().uncapped(), function)
-    return over_samples(
-        Tile(function.finish(sums, rows), rows, np.arange(function.width)), reader.matrix
-    )
+    results = Tile(function.finish(sums, rows), rows, np.arange(function.width))
+    return over_samples(results, reader.matrix)
 
 
 def row_sums(reader: Reader, function: Any) -> tuple[np.ndarray, Any]:
-    """The rows with data, and the sums of a function's ``partial`` for them, from whole columns."""
+    """Make a pass by feature, and return the rows with data and a row function's sums for them."""
     found = reader.read(RowSumsFold, function)
     assert found is not None
     return found
 
 
 def over_samples(found: Tile, matrix: Matrix) -> Array:
-    """Values for some rows of a matrix over its sample axes, and in its chunks if it is lazy."""
+    """Return the values of some rows as an array over a matrix's sample axes, NaN in other rows.
+
+    If the matrix is lazy, so is the array, and it has the same chunks.
+    """
     values = np.full((matrix.nominal_n, len(found.columns)), np.nan, found.values.dtype)
     values[found.rows] = found.values
     shape = *matrix.sources[0].shape[: matrix.sample_ndim], len(found.columns)
@@ -62,12 +65,14 @@ def _chunks(matrix: Matrix, width: int) -> tuple:
 
 
 class RowSumsFold(Fold[tuple]):
-    """The rows with data, and a row function's sums for them over all the columns."""
+    """A fold that finds the rows with data, and a row function's sums over all their columns."""
 
-    name, by_feature = "scores", True
+    name = "scores"
+    by_feature = True
 
     def __init__(self, previous: tuple | None, function: RowFunction) -> None:
-        self.summary, self._function = previous, function
+        self.summary = previous
+        self._function = function
 
     def add(self, tile: Tile) -> None:
         self.absorb((tile.rows, self._function.partial(tile)))
@@ -78,9 +83,11 @@ class RowSumsFold(Fold[tuple]):
 
 
 def _by_rows(reader: Reader, function: RowFunction) -> da.Array:
+    """Apply the function in a pass by rows, keep the results, and return them as a Dask array."""
     matrix, machine = reader.matrix, reader.machine
     executor = machine.executor()  # its own, as the result outlives the reader
-    strips, held = reader.strips(ReadOptions(verify=reader.log.verify)), Held(function)
+    strips = reader.strips(ReadOptions(verify=reader.log.verify))
+    held = Held(function)
     size = matrix.nominal_n * function.width * function.dtype.itemsize
     room = machine.modest_room(share=1 / 4)
     if 2 * room.memory < size <= room.disk:  # most would go to disk anyway
@@ -105,11 +112,14 @@ def _by_rows(reader: Reader, function: RowFunction) -> da.Array:
     return _lazy_rows(matrix, function, bundles, extents)
 
 
-def _kept_rows(held: Held, allowance: Allowance, lines: StripReader, inputs: Inputs) -> Bundle:
-    function, store = held.of(inputs), Store.of(allowance)
-    columns, tiles = np.arange(function.width), []
+def _kept_rows(held: Held, allowance: Allowance, reader: StripReader, inputs: Inputs) -> Bundle:
+    """Read some strips, and keep the function of their rows as a bundle."""
+    function = held.of(inputs)
+    store = Store.of(allowance)
+    columns = np.arange(function.width)
+    tiles = []
     with buffers.reusing():
-        for tile in lines.tiles(inputs, Tally()):
+        for tile in reader.tiles(inputs, Tally()):
             if len(tile.rows):
                 values = KeptArray.of(to_host(function.whole(tile)), store, at_any_cost=True)
                 tiles.append(KeptTile(values, tile.rows, columns, complete=False))
@@ -123,19 +133,21 @@ def _extents(bundle: Bundle, inputs: Inputs) -> list[tuple[int, int]]:
 def _lazy_rows(
     matrix: Matrix, function: RowFunction, bundles: list[Held], extents: list
 ) -> da.Array:
-    """Each chunk takes its rows from the tiles that have any of them."""
+    """Return a Dask array in which each chunk takes its rows from the kept tiles that have them."""
     tiles = [
         (bundle, number)
         for bundle, own in zip(bundles, extents, strict=True)
         for number in range(len(own))
     ]
     lowest, highest = np.array([pair for own in extents for pair in own]).reshape(-1, 2).T
-    name, calls = new_name("scores"), dict[Any, Call]()
+    name = new_name("scores")
+    calls: dict[Any, Call] = {}
     for position in matrix.row_chunks:
         first, last = position.ends
         near = [tiles[i] for i in np.flatnonzero((highest >= first) & (lowest <= last))]
         gather = functools.partial(_gathered, position, function.width, function.dtype, near)
-        calls[name, *position.index, 0] = Call(gather, tuple({bundle: None for bundle, _ in near}))
+        needs = tuple(dict.fromkeys(bundle for bundle, _ in near))
+        calls[name, *position.index, 0] = Call(gather, needs)
     meta = np.empty((0,) * (matrix.sample_ndim + 1), function.dtype)
     return da.Array(Graph(calls).tasks(), name, _chunks(matrix, function.width), meta=meta)
 
@@ -143,11 +155,12 @@ def _lazy_rows(
 def _gathered(
     position: ChunkPosition, width: int, dtype: Any, tiles: list[tuple[Held, int]], inputs: Inputs
 ) -> np.ndarray:
+    """Return one chunk of the results, from tiles that are given by their bundles and numbers."""
     out = np.full((math.prod(position.extent), width), np.nan, dtype)
     rows = position.line_numbers()
     for bundle, number in tiles:
         kept = bundle.of(inputs).tiles[number]
-        if not kept.has_any(rows):  # as those beside it in an image, whose rows interleave
+        if not kept.has_any(rows):  # in an image, the rows of neighbouring chunks interleave
             continue
         tile = kept.read()
         places = np.searchsorted(rows, tile.rows).clip(max=len(rows) - 1)

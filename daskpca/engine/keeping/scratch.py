@@ -1,4 +1,4 @@
-"""Arrays that wait in private files. Those have no names, so they go when the process does."""
+"""Arrays that are kept in private files. The files have no names, so they end with the process."""
 
 import math
 import os
@@ -15,7 +15,7 @@ _FILES = 8
 
 
 class ScratchFile:
-    """Any number of threads can write to it and read from it."""
+    """A file without a name, which any number of threads can write to and read from."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -24,12 +24,14 @@ class ScratchFile:
         self._size = 0
 
     def write(self, array: np.ndarray, offset: int) -> None:
-        content, done = _bytes_of(np.ascontiguousarray(array)), 0
+        content = _bytes_of(np.ascontiguousarray(array))
+        done = 0
         while done < len(content):
             done += os.pwrite(self._file.fileno(), content[done:], offset + done)
 
     def read_into(self, out: np.ndarray, offset: int) -> None:
-        content, done = _bytes_of(out), 0
+        content = _bytes_of(out)
+        done = 0
         while done < len(content):
             count = os.preadv(self._file.fileno(), [content[done:]], offset + done)
             if not count:
@@ -37,7 +39,7 @@ class ScratchFile:
             done += count
 
     def reserve(self, size: int) -> int:
-        """Add so many bytes at its end, and return their offset."""
+        """Add ``size`` bytes at the end of the file, and return their offset."""
         os.ftruncate(self._file.fileno(), self._size + size)
         self._size += size
         return self._size - size
@@ -48,7 +50,7 @@ def _bytes_of(array: np.ndarray) -> memoryview:
 
 
 class OnDisk:
-    """The place of one array in a scratch file."""
+    """The space for one array in a scratch file."""
 
     def __init__(self, file: ScratchFile, offset: int, shape: tuple, dtype: np.dtype) -> None:
         self.shape, self.dtype = shape, dtype
@@ -65,11 +67,12 @@ class OnDisk:
         self._file.write(rows.astype(self.dtype, copy=False), self._offset + top * row_bytes)
 
     def shorten(self, height: int) -> None:
+        """Forget all but the first ``height`` rows."""
         self.shape = (height, *self.shape[1:])
 
 
 class ScratchFiles:
-    """Deals arrays to a few files in turn, since only one thread at a time can write to each."""
+    """Puts arrays into a few files in turn, since only one thread at a time can write to each."""
 
     def __init__(self, folder: Callable[[], Path]) -> None:
         self._folder = folder

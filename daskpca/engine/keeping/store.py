@@ -1,6 +1,5 @@
 """Where a process puts what it keeps: in memory first, and then in a scratch file."""
 
-import itertools
 import math
 import threading
 import uuid
@@ -20,23 +19,24 @@ from daskpca.engine.machine import Machine, Room
 from daskpca.numerics.arrays import Array, namespace
 from daskpca.thresholds import thresholds
 
-# Of a worker's memory, what Dask is told that all the data in its scratch file takes.
+# Dask is told that the data in a worker's scratch files takes this share of that worker's memory.
 _DECLARED_SHARE = 0.1
 
 
 class NoRoomError(Exception):
-    """Memory and disk are full. That costs speed, and never the fit."""
+    """Memory and disk are full. The fit then goes on more slowly, without keeping that data."""
 
 
 class Allowance(NamedTuple):
     """How much each process may keep for one purpose."""
 
     token: str
+    """Names the purpose, so that the tasks in one process find the same ``Store``."""
     room: Room
     reserve: float
     """The bytes of memory that must stay free."""
     disk_weight: float
-    """What a byte on disk counts for with Dask.
+    """The size that is declared to Dask for each byte on disk.
 
     At full weight Dask would spill it again. At none, it would move all that a retiring worker
     has in one message.
@@ -44,7 +44,7 @@ class Allowance(NamedTuple):
 
     @classmethod
     def of(cls, room: Room, size: float, machine: Machine, reserve: float = 0.0) -> "Allowance":
-        """For data of this size, given the room in all processes together."""
+        """Return each process's share of the ``room`` of all processes, for data of this size."""
         on_disk = max(room.filled_by(size).disk, 1) / machine.processes
         weight = min(_DECLARED_SHARE * machine.memory / on_disk, _DECLARED_SHARE)
         own = Room(room.memory / machine.processes, room.disk / machine.processes)
@@ -52,7 +52,7 @@ class Allowance(NamedTuple):
 
 
 class InMemory:
-    """The place of one array in memory."""
+    """The space for one array in memory."""
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -65,6 +65,7 @@ class InMemory:
         self._array[top : top + len(rows)] = rows
 
     def shorten(self, height: int) -> None:
+        """Forget all but the first ``height`` rows."""
         self._array = self._array[:height]
 
     @property
@@ -83,11 +84,12 @@ _stores_lock = threading.Lock()
 
 
 class Store:
-    """Hands out the room of one allowance in this process. It lives as long as what it holds."""
+    """Gives out the room of one allowance in this process. It lives as long as what it holds."""
 
     def __init__(self, allowance: Allowance) -> None:
         self.allowance = allowance
-        self._room, self._used = allowance.room, Room()
+        self._room = allowance.room
+        self._used = Room()
         # Other fits may start beside this one, and each must find memory to work in.
         share = thresholds.reserved_share * psutil.virtual_memory().total
         self._reserve = allowance.reserve + share
@@ -96,6 +98,7 @@ class Store:
 
     @staticmethod
     def of(allowance: Allowance) -> "Store":
+        """Return this process's store for an allowance, and make it if there is none yet."""
         with _stores_lock:
             store = _stores.get(allowance.token)
             if store is None:
@@ -108,7 +111,7 @@ class Store:
     def allocate(
         self, shapes: Sequence[tuple[int, ...]], dtype: np.dtype, xp: ModuleType = np
     ) -> list[Space]:
-        """Places for arrays of these shapes. The first are in memory, as far as that goes."""
+        """Return spaces for arrays of these shapes: in memory while that lasts, then on disk."""
         ends = np.cumsum([0, *map(math.prod, shapes)]) * dtype.itemsize
         with self._lock:
             count = int(np.searchsorted(ends, self._memory_left(), side="right")) - 1
@@ -120,8 +123,10 @@ class Store:
             self._used = used
         # One allocation, which the system can back with huge pages as it is filled.
         memory = xp.empty(int(ends[count]), np.uint8)
-        places = zip(itertools.pairwise(ends.tolist()), shapes[:count], strict=False)
-        in_memory = [InMemory(memory[a:b].view(dtype).reshape(shape)) for (a, b), shape in places]
+        in_memory = [
+            InMemory(memory[ends[i] : ends[i + 1]].view(dtype).reshape(shapes[i]))
+            for i in range(count)
+        ]
         return [*in_memory, *on_disk]
 
     @contextmanager
@@ -139,7 +144,7 @@ class Store:
 
 
 class KeptArray:
-    """A dense or CSR matrix in a store. Another process gets its values, and keeps them again."""
+    """A dense or CSR matrix in a store. Unpickled in another process, it is kept there."""
 
     def __init__(
         self, store: Store, spaces: list[Space], sparse_shape: tuple | None, is_transposed: bool
@@ -149,16 +154,18 @@ class KeptArray:
 
     @classmethod
     def of(cls, values: Array, store: Store, at_any_cost: bool = False) -> "KeptArray":
-        """A copy of the values. ``at_any_cost``, they stay in memory if there is no room."""
+        """Copy values into a store.
+
+        If there is no room this raises ``NoRoomError`` or, ``at_any_cost``, leaves them in memory.
+        """
         if sparse.issparse(values):
-            arrays, shape, transposed = (
-                [values.data, values.indices, values.indptr],
-                values.shape,
-                False,
-            )
+            shape = values.shape
+            transposed = False
+            arrays = [values.data, values.indices, values.indptr]
         else:
+            shape = None
             transposed = values.strides[0] < values.strides[1]
-            arrays, shape = [values.T if transposed else values], None
+            arrays = [values.T if transposed else values]
         try:
             return cls(store, [_copied(array, store) for array in arrays], shape, transposed)
         except NoRoomError:
@@ -178,7 +185,7 @@ class KeptArray:
 
     @property
     def room(self) -> Room:
-        """How much it takes."""
+        """The memory and the disk that the matrix takes."""
         sizes = {InMemory: 0, OnDisk: 0}
         for space in self._spaces:
             sizes[type(space)] += math.prod(space.shape) * space.dtype.itemsize
@@ -200,7 +207,7 @@ class KeptArray:
 
 
 def kept_again(values: Array, allowance: Allowance) -> KeptArray:
-    """Values that have come from another process, in this one's store."""
+    """Keep values that have come from another process in this process's store."""
     return KeptArray.of(values, Store.of(allowance), at_any_cost=True)
 
 

@@ -1,4 +1,4 @@
-"""A lazy table that is computed once and kept, so that no row can part from its label.
+"""A lazy table that is computed once and kept, so that every row stays with its label.
 
 A join or a shuffle orders its rows anew each time that it is computed.
 """
@@ -26,12 +26,15 @@ Part = Delayed | Callable[[], Iterable[Any]]
 """A partition of a Dask DataFrame, or a function that gives a part of a table batch by batch."""
 
 ValuesOf = Callable[[Any], np.ndarray]
+"""A function that returns the matrix of a batch's numbers."""
 
 
 class _Batch(NamedTuple):
+    """One batch of a table, as it is kept."""
+
     labels: Any
     values: KeptArray | None
-    """None if there was no room."""
+    """The batch's numbers, or None if there was no room."""
     checksum: int
 
 
@@ -42,14 +45,15 @@ class _Batches:
         self.batches = batches
 
     def __sizeof__(self) -> int:
-        sizes = (
-            own.labels.nbytes + (own.values.__sizeof__() if own.values else 0)
-            for own in self.batches
-        )
-        return sum(sizes)
+        size = 0
+        for batch in self.batches:
+            size += batch.labels.nbytes
+            if batch.values is not None:
+                size += batch.values.__sizeof__()
+        return size
 
 
-class _Known(NamedTuple):
+class _Receipt(NamedTuple):
     """What the client knows of a batch."""
 
     part: int
@@ -63,10 +67,11 @@ class KeptTable:
     """The labels of all rows and, as far as there was room, their values."""
 
     def __init__(self, parts: Sequence[Part], values_of: ValuesOf, like: np.ndarray) -> None:
-        """This reads the table. ``like`` has the width and the type of its values."""
+        """Read the table and keep it. ``like`` has the width and the type of its values."""
         self._parts, self._values_of, self._like = parts, values_of, like
         machine = Machine.detect()
-        self._executor = executor = machine.executor()
+        executor = machine.executor()
+        self._executor = executor
         room = machine.modest_room()
         allowance = Allowance.of(room, room.memory + room.disk, machine)
         graph = Graph.of(
@@ -75,55 +80,61 @@ class KeptTable:
         with Progress("reading", None) as bar:
             self._held = executor.hold(graph, list(graph.calls), bar)
         described = of_each(executor, self._held, _described, Progress("counting", False))
-        self._known = [
-            _Known(part, number, *facts)
+        self._receipts = [
+            _Receipt(part, number, *facts)
             for part, own in enumerate(described)
             for number, facts in enumerate(own)
         ]
 
     @property
     def is_whole(self) -> bool:
-        return bool(self._known) and all(batch.is_kept for batch in self._known)
+        """Whether there was room for the values of all rows."""
+        return bool(self._receipts) and all(batch.is_kept for batch in self._receipts)
 
     def values(self) -> da.Array:
-        """A chunk for each batch or, if not all were kept, for each part, computed again."""
-        if not self._known:
+        """Return the values as a Dask array, with a chunk for each batch.
+
+        If not all were kept, each part is a chunk instead, which is computed again and checked.
+        """
+        if not self._receipts:
             return da.from_array(self._like)
         if not self.is_whole:
             return da.concatenate([self._again(part) for part in range(len(self._parts))])
         name = new_name("values")
         calls: dict[Any, Call] = {
-            (name, i, 0): self._call(_values, batch) for i, batch in enumerate(self._known)
+            (name, i, 0): self._call(_values, batch) for i, batch in enumerate(self._receipts)
         }
-        chunks = tuple(batch.length for batch in self._known), self._like.shape[1:]
+        chunks = tuple(batch.length for batch in self._receipts), self._like.shape[1:]
         return da.Array(Graph(calls).tasks(), name, chunks, meta=self._like)
 
     def mapped(self, function: Callable[[Any, np.ndarray], Any]) -> list[Delayed]:
-        """``function(labels, values)`` of each batch, lazily. All must have been kept."""
+        """Return a lazy ``function(labels, values)`` of each batch. All must have been kept."""
         shared = Held(function)
         self._executor.send(shared)
-        calls = [self._call(_mapped, batch, shared) for batch in self._known]
+        calls = [self._call(_mapped, batch, shared) for batch in self._receipts]
         graph = Graph.of("project", calls)
         return [Graph({key: call}).delayed([key])[0] for key, call in graph.calls.items()]
 
     def labels(self) -> list:
-        """Those of each batch, in this process."""
+        """Bring the labels of each batch to this process, and return them."""
         found = of_each(self._executor, self._held, _all_labels, Progress("labels", False))
         batches = [batch for own in found for batch in own]
-        if [checksum for _, checksum in batches] != [batch.checksum for batch in self._known]:
+        if [checksum for _, checksum in batches] != [batch.checksum for batch in self._receipts]:
             raise InputChangedError
         return [labels for labels, _ in batches]
 
-    def _call(self, function: Callable, batch: _Known, *more: Held) -> Call:
+    def _call(self, function: Callable, batch: _Receipt, *more: Held) -> Call:
         held = self._held[batch.part]
         return Call(functools.partial(function, held, batch, *more), (held, *more))
 
     def _again(self, number: int) -> da.Array:
-        known = [batch for batch in self._known if batch.part == number]
-        part, checksums = self._parts[number], [batch.checksum for batch in known]
+        """Return a part's values as a lazy array that computes the part again, and checks it."""
+        receipts = [batch for batch in self._receipts if batch.part == number]
+        part = self._parts[number]
+        checksums = [batch.checksum for batch in receipts]
         read = _partition_again if isinstance(part, Delayed) else _batches_again
         values = dask.delayed(read, pure=False)(part, self._values_of, checksums)
-        shape = sum(batch.length for batch in known), self._like.shape[1]
+        shape = sum(batch.length for batch in receipts), self._like.shape[1]
         return da.from_delayed(values, shape, meta=self._like)
 
 
@@ -134,6 +145,7 @@ def _upstream(parts: Sequence[Part]) -> Upstream:
 
 
 def _keeping(part: Part, values_of: ValuesOf, allowance: Allowance) -> Call:
+    """Return the call that reads a part and keeps its batches."""
     if isinstance(part, Delayed):
         return Call(functools.partial(_keep_partition, part.key, values_of, allowance), (part.key,))
     return Call(functools.partial(_keep_batches, part, values_of, allowance))
@@ -161,6 +173,7 @@ def _kept(table: Any, values_of: ValuesOf, store: Store) -> _Batch:
 
 
 def _described(own: _Batches, inputs: Inputs) -> list[tuple[int, bool, int]]:
+    """Return each batch's length, whether its values were kept, and its checksum."""
     return [(len(labels), values is not None, checksum) for labels, values, checksum in own.batches]
 
 
@@ -168,21 +181,24 @@ def _all_labels(own: _Batches, inputs: Inputs) -> list[tuple[Any, int]]:
     return [(batch.labels, batch.checksum) for batch in own.batches]
 
 
-def _same_batch(held: Held, known: _Known, inputs: Inputs) -> _Batch:
-    """A part that Dask made again, after the loss of its worker, may be in another order."""
-    batch = held.of(inputs).batches[known.number]
-    if batch.checksum != known.checksum or batch.values is None:
+def _same_batch(held: Held, receipt: _Receipt, inputs: Inputs) -> _Batch:
+    """Return a kept batch, after checking that it is the one that was first read.
+
+    A part that Dask made again, after the loss of its worker, may be in another order.
+    """
+    batch = held.of(inputs).batches[receipt.number]
+    if batch.checksum != receipt.checksum or batch.values is None:
         raise InputChangedError
     return batch
 
 
-def _values(held: Held, known: _Known, inputs: Inputs) -> np.ndarray:
-    return _same_batch(held, known, inputs).values.read()  # type: ignore[union-attr]
+def _values(held: Held, receipt: _Receipt, inputs: Inputs) -> np.ndarray:
+    return _same_batch(held, receipt, inputs).values.read()  # type: ignore[union-attr]
 
 
-def _mapped(held: Held, known: _Known, function: Held, inputs: Inputs) -> Any:
-    labels = _same_batch(held, known, inputs).labels
-    return function.of(inputs)(labels, _values(held, known, inputs))
+def _mapped(held: Held, receipt: _Receipt, function: Held, inputs: Inputs) -> Any:
+    labels = _same_batch(held, receipt, inputs).labels
+    return function.of(inputs)(labels, _values(held, receipt, inputs))
 
 
 def _partition_again(partition: Any, values_of: ValuesOf, checksums: list[int]) -> np.ndarray:
@@ -190,6 +206,7 @@ def _partition_again(partition: Any, values_of: ValuesOf, checksums: list[int]) 
 
 
 def _batches_again(part: Callable, values_of: ValuesOf, checksums: list[int]) -> np.ndarray:
+    """Read a part again, and return its values if they have the checksums that they had."""
     batches = [values_of(batch) for batch in part()]
     if [checksum_of(values, ()) for values in batches] != checksums:
         raise InputChangedError

@@ -1,4 +1,4 @@
-"""The strips of a pass, and how they are dealt to tasks."""
+"""The strips of a pass, and their assignment to tasks."""
 
 import functools
 import itertools
@@ -19,69 +19,72 @@ from daskpca.engine.fetching.requests import Request
 from daskpca.numerics.tiles import Tile
 from daskpca.thresholds import thresholds
 
-_FEW_TASKS = 32
+_FEW_TASKS = 32  # computing this many tasks twice is not worth avoiding
 
 
 class ReadResult(NamedTuple):
-    """Some whole lines of the matrix."""
+    """What reading a strip gives: some whole lines of the matrix, and their checksum."""
 
     lines: Tile | None
-    """As rows, so transposed if they are columns. None if there is only something to count."""
+    """The lines as rows, so transposed if they are columns. None if there are only counts."""
     checksum: Checksum
     n_lines: int
-    """With those that were left out for having no data."""
+    """How many lines were read, with those that were left out for having no data."""
 
 
 class Fetches(NamedTuple):
-    """What a strip asks of a network."""
+    """The requests that a strip makes over a network, and the way in which they are fetched."""
 
     requests: Callable[[], Iterable[Request]]
     how: Fetching
 
 
 class Strip(NamedTuple):
-    """How a task gets some whole lines: all at once, or batch by batch if they are many."""
+    """The way in which a task gets some whole lines: all at once, or batch by batch."""
 
     read: Callable[[Inputs], Iterator[ReadResult]]
     needs: tuple[Key | Held, ...] = ()
+    """The keys and the held values that ``read`` needs in its inputs."""
     future: Any = None
-    """That of the value which it is made from, if it is on a worker already."""
+    """The future of the value that the strip is made from, if that is on a worker already."""
     fetches: Fetches | None = None
 
 
 class Strips(NamedTuple):
-    """All that one pass reads."""
+    """All the strips that one pass reads."""
 
     strips: Sequence[Strip]
     strip_bytes: float
+    """The size of one strip."""
     chunks_each: int = 1
+    """How many chunks each strip has."""
     upstream: Upstream = Upstream()
     most_waiting: float = math.inf
-    """How many bytes of them a task may take, where Dask holds them all before it starts."""
+    """How many bytes of strips one task may take, if Dask holds them all before it starts."""
     at_hand: bool = False
-    """Whether they are in memory or were kept, so that reading them takes a steady time."""
+    """Whether the strips are in memory or were kept, so that reading them takes a steady time."""
 
-    def stretch(self, start: int, count: int) -> "Strips":
+    def take(self, start: int, count: int) -> "Strips":
         """Take ``count`` strips, and more where that avoids recomputing shared tasks."""
         total = len(self.strips)
-        usual = self.upstream.computes and 1.1 * self._work(self.strips) / total
-        while usual and start + count < total:
-            if self._work(self.strips[start : start + count]) <= usual * count + _FEW_TASKS:
-                break
-            count *= 2
+        if self.upstream.computes:
+            usual = 1.1 * self._work(self.strips) / total
+            while start + count < total:
+                if self._work(self.strips[start : start + count]) <= usual * count + _FEW_TASKS:
+                    break
+                count *= 2
         return self._replace(strips=self.strips[start : start + count])
 
     def _work(self, strips: Sequence[Strip]) -> int:
-        """How many chunks and tasks they take."""
+        """Return how many chunks and Dask tasks it takes to read some of the strips."""
         keys = [need for strip in strips for need in strip.needs if not isinstance(need, Held)]
         needs_of = functools.partial(dask_internals.dependencies, self.upstream.tasks)
-        return len(strips) * self.chunks_each + sum(
-            1 for _ in dask_internals.reachable(keys, needs_of)
-        )
+        n_tasks = sum(1 for _ in dask_internals.reachable(keys, needs_of))
+        return len(strips) * self.chunks_each + n_tasks
 
 
 class RelayTurn(NamedTuple):
-    """A task's place in a ``Relay``."""
+    """A task's turn in a ``Relay``, in which each task starts the requests of the next."""
 
     relay: Held
     number: int
@@ -90,24 +93,27 @@ class RelayTurn(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """The strips that one task is dealt, and where it should run."""
+    """The strips that one task reads, and the address at which it should run."""
 
     strips: Sequence[Strip]
     address: Address
-    leg: RelayTurn | None = None
+    turn: RelayTurn | None = None
 
     @property
     def fetches(self) -> list[Fetches]:
         return [strip.fetches for strip in self.strips if strip.fetches]
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Call:
-        """The call of ``function(*arguments, lines, inputs)``. It needs each held argument."""
-        lines = StripReader([strip.read for strip in self.strips], self.fetches, self.leg)
+        """Return the call of ``function(*arguments, reader, inputs)``, with a reader of the strips.
+
+        The call needs each argument that is held.
+        """
+        reader = StripReader([strip.read for strip in self.strips], self.fetches, self.turn)
         held = [argument for argument in arguments if isinstance(argument, Held)]
-        if self.leg:
-            held.append(self.leg.relay)
+        if self.turn:
+            held.append(self.turn.relay)
         needs = dict.fromkeys([*held, *(need for strip in self.strips for need in strip.needs)])
-        return Call(functools.partial(function, *arguments, lines), tuple(needs), self.address)
+        return Call(functools.partial(function, *arguments, reader), tuple(needs), self.address)
 
 
 class StripReader:
@@ -117,14 +123,14 @@ class StripReader:
         self,
         reads: list[Callable[[Inputs], Iterator[ReadResult]]],
         fetches: Sequence[Fetches] = (),
-        leg: RelayTurn | None = None,
+        turn: RelayTurn | None = None,
     ) -> None:
         self._reads = reads
-        self._wants = fetches
-        self._leg = leg
+        self._fetches = fetches
+        self._turn = turn
 
     def tiles(self, inputs: Inputs, tally: "Tally") -> Iterator[Tile]:
-        """Their lines, as rows."""
+        """Yield the lines of each strip as rows, and count them in the ``tally``."""
         with self._lookahead(inputs) as lookahead:
             for read in self._reads:
                 for lines, checksum, count in served(lookahead, read(inputs)):
@@ -136,13 +142,13 @@ class StripReader:
                 step_done()
 
     def _lookahead(self, inputs: Inputs) -> AbstractContextManager[Lookahead]:
-        if self._leg:
-            return self._leg.relay.of(inputs).leg(self._leg.number)
-        how = self._wants[0].how if self._wants else Fetching(0)
-        return closing(Lookahead(_requests(self._wants), how))
+        if self._turn:
+            return self._turn.relay.of(inputs).leg(self._turn.number)
+        how = self._fetches[0].how if self._fetches else Fetching(0)
+        return closing(Lookahead(_requests(self._fetches), how))
 
     def results(self, inputs: Inputs) -> Iterator[Any]:
-        """What they give, for strips that stand for other work than reading."""
+        """Yield what each ``read`` gives, for strips that stand for other work than reading."""
         for read in self._reads:
             yield from read(inputs)
 
@@ -153,7 +159,7 @@ def _requests(fetches: Sequence[Fetches]) -> Iterator[Request]:
 
 
 class Tally:
-    """What has been read so far."""
+    """The checksum and the number of the lines that a task has read so far."""
 
     checksum = NO_CHECKSUM
     n_lines = 0
@@ -162,7 +168,7 @@ class Tally:
 def assign(
     strips: Strips, executor: Executor, slots: list[Address], most_bytes: float = math.inf
 ) -> list[Assignment]:
-    """Deal strips to as few tasks as keep all threads busy, with at most so many bytes for each.
+    """Assign strips to as few tasks as keep all threads busy, with at most ``most_bytes`` each.
 
     A strip that lies on a worker goes to a task there.
     """
@@ -173,15 +179,20 @@ def assign(
 
     assignments: list[Assignment] = []
     for address, own in by_address.items():
-        threads: list[Address] = [address] * max(slots.count(address), 1) if address else slots
+        threads = slots
+        if address:
+            threads = [address] * max(slots.count(address), 1)
         count = _task_count(strips, len(own), most_bytes)
         if address is None:
             count = max(count, executor.task_count(len(own) * strips.strip_bytes, len(threads)))
         count = min(len(threads) * math.ceil(count / len(threads)), len(own))
         if address is None and strips.most_waiting < math.inf:
             threads = [None]  # Dask knows best where their chunks will be
-        # Kept strips lie in memory first and then on disk, so each task takes some of both.
-        groups = [own[i::count] for i in range(count)] if strips.at_hand else _runs(own, count)
+        if strips.at_hand:
+            # Kept strips lie in memory first and then on disk, so each task takes some of both.
+            groups = [own[i::count] for i in range(count)]
+        else:
+            groups = _neighbours(own, count)
         assignments += map(Assignment, groups, itertools.cycle(threads))
     return assignments
 
@@ -189,14 +200,15 @@ def assign(
 def in_relay(
     assignments: list[Assignment], executor: Executor, are_pinned: bool = False
 ) -> list[Assignment]:
-    """Let each task start the first requests of the next in its place, which then need not wait.
+    """Link the tasks at each address, so that each starts the first requests of the next.
 
-    That is in vain where Dask may run the next one on another worker.
+    They stay unlinked where Dask may run the next one on another worker.
     """
     how = next((one.how for assignment in assignments for one in assignment.fetches), None)
     if how is None or (executor.may_lose and not are_pinned):
         return assignments
-    slots, linked = executor.slots(), list(assignments)
+    slots = executor.slots()
+    linked = list(assignments)
     for address in {assignment.address for assignment in assignments}:
         own = [
             number for number, assignment in enumerate(assignments) if assignment.address == address
@@ -205,19 +217,19 @@ def in_relay(
         threads = max(slots.count(address), 1)
         relay = executor.put(Relay(plans, how, threads), address)
         for turn, number in enumerate(own):
-            linked[number] = assignments[number]._replace(leg=RelayTurn(relay, turn, threads))
+            linked[number] = assignments[number]._replace(turn=RelayTurn(relay, turn, threads))
     return linked
 
 
 def _task_count(strips: Strips, n_strips: int, most_bytes: float) -> int:
-    """The fewest tasks that have room for so many strips."""
+    """Return the fewest tasks that have room for this many strips."""
     each = min(most_bytes, strips.most_waiting) / max(strips.strip_bytes, 1)
     if strips.most_waiting < math.inf:
         each = min(each, thresholds.task_chunks / strips.chunks_each)
     return math.ceil(n_strips / max(1, int(min(each, n_strips))))
 
 
-def _runs(strips: list[Strip], count: int) -> list[list[Strip]]:
-    """So many runs of neighbours, of nearly equal length."""
+def _neighbours(strips: list[Strip], count: int) -> list[list[Strip]]:
+    """Divide strips into ``count`` groups of neighbours, of nearly equal length."""
     ends = [len(strips) * i // count for i in range(count + 1)]
     return [strips[start:stop] for start, stop in itertools.pairwise(ends)]

@@ -1,7 +1,6 @@
 """A pass as calls: each reads strips, cuts them into tiles and summarises those with a fold."""
 
 import functools
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -29,10 +28,14 @@ class Work(NamedTuple):
 
     @property
     def held(self) -> tuple[Held, ...]:
+        """The operands and the stages that are held."""
         return tuple(one for one in (*self.operands, *self.stages) if isinstance(one, Held))
 
     def with_values(self, inputs: Inputs | None = None) -> "Work":
-        """With the values of what is held: those of a call's inputs, or else this process's."""
+        """Return the work with each ``Held`` replaced by its value.
+
+        The values are those of a call's ``inputs``, or else this process's own.
+        """
 
         def value(one: Any) -> Any:
             if not isinstance(one, Held):
@@ -45,18 +48,19 @@ class Work(NamedTuple):
 
 
 class Partial(NamedTuple):
-    """The outcome of some of a pass. All but the summary simply add up."""
+    """The outcome of some or all of a pass. When two merge, all but the summaries are added."""
 
     summary: Any = None
     checksum: Checksum = NO_CHECKSUM
     n_lines: int = 0
     copied: tuple[Tile, ...] = ()
+    """The copies of the ``wanted_rows``."""
 
 
 def pass_graph(
     work: Held, previous: Held | None, assignments: list[Assignment], upstream: Upstream
 ) -> Graph:
-    """A call for each hand of strips. The first goes on from the ``previous`` summary."""
+    """Return a graph with a call for each assignment. The first goes on from ``previous``."""
     calls = []
     for number, assignment in enumerate(assignments):
         call = assignment.call(_summarise, work, previous if number == 0 else None)
@@ -65,7 +69,7 @@ def pass_graph(
 
 
 def merge_call(work: Held) -> Call:
-    """The call that gives the function which merges two outcomes."""
+    """Return the call that gives the function which merges two outcomes."""
     operands = [one for one in work.value.operands if isinstance(one, Held)]
     return Call(functools.partial(_merger, work), (work, *operands))
 
@@ -74,17 +78,20 @@ def _merger(held: Held, inputs: Inputs) -> Callable[[Partial, Partial], Partial]
     return functools.partial(merge, held.of(inputs)._replace(stages=()).with_values(inputs))
 
 
-def _summarise(held: Held, previous: Held | None, lines: StripReader, inputs: Inputs) -> Partial:
-    work, tally = held.of(inputs).with_values(inputs), Tally()
+def _summarise(held: Held, previous: Held | None, reader: StripReader, inputs: Inputs) -> Partial:
+    work = held.of(inputs).with_values(inputs)
+    start = None if previous is None else previous.of(inputs)
+    tally = Tally()
     with buffers.reusing():
-        return summarise(work, previous and previous.of(inputs), lines.tiles(inputs, tally), tally)
+        return summarise(work, start, reader.tiles(inputs, tally), tally)
 
 
 # Overflow and infinity are looked for in the results, and explained there.
 @np.errstate(over="ignore", invalid="ignore")
 def summarise(work: Work, previous: Any, strips: Iterable[Tile], tally: Tally) -> Partial:
-    """The outcome of some strips, whose reading is entered in the ``tally``."""
-    fold, copied = work.fold(previous, *work.operands), list[Tile]()
+    """Fold some strips, and return the outcome. Their reader fills the ``tally`` meanwhile."""
+    fold = work.fold(previous, *work.operands)
+    copied: list[Tile] = []
     for tile in retile(strips, height_in_cache if fold.in_cache else None):
         tile = tile.transposed() if fold.by_feature else tile
         copied += _copies(tile, work.wanted_rows)
@@ -96,13 +103,19 @@ def summarise(work: Work, previous: Any, strips: Iterable[Tile], tally: Tally) -
 
 @np.errstate(over="ignore", invalid="ignore")
 def merge(work: Work, first: Partial, second: Partial) -> Partial:
+    """Return the outcome of the strips of both outcomes together."""
     if first.summary is None:
         summary = second.summary
     elif second.summary is None:
         summary = first.summary
     else:
         summary = work.fold(None, *work.operands).merge(first.summary, second.summary)
-    return Partial(summary, *map(operator.add, first[1:], second[1:]))
+    return Partial(
+        summary,
+        first.checksum + second.checksum,
+        first.n_lines + second.n_lines,
+        first.copied + second.copied,
+    )
 
 
 def feed(take: Callable[[Tile], Any], stages: tuple[Stage, ...], tile: Tile) -> None:
@@ -115,6 +128,10 @@ def feed(take: Callable[[Tile], Any], stages: tuple[Stage, ...], tile: Tile) -> 
 
 
 def _copies(tile: Tile, wanted: np.ndarray) -> Iterator[Tile]:
-    if len(wanted) and (found := np.isin(tile.rows, wanted)).any():
-        part = tile.take(found)
-        yield part.with_values(to_host(densify(part.values)))
+    """Yield a dense copy, on the host, of the wanted rows that a tile has."""
+    if not len(wanted):
+        return
+    found = np.isin(tile.rows, wanted)
+    if found.any():
+        rows = tile.take(found)
+        yield rows.with_values(to_host(densify(rows.values)))

@@ -20,7 +20,7 @@ from daskpca.thresholds import thresholds
 
 
 def suits(matrix: Matrix, machine: Machine) -> bool:
-    """Whether daskpca fetches all of the matrix by itself, and its strips of rows fit in memory."""
+    """Whether daskpca itself fetches all of a matrix, and its strips of rows fit in memory."""
     if matrix.stream or any(isinstance(source, DaskSource) for source in matrix.sources):
         return False
     return matrix.is_remote and matrix.n_slices(False, machine.strip_limit) == 1
@@ -29,56 +29,58 @@ def suits(matrix: Matrix, machine: Machine) -> bool:
 def map_strips(
     matrix: Matrix, function: Callable[[Tile], np.ndarray], width: int, dtype: Any, machine: Machine
 ) -> da.Array:
-    """A function that makes ``width`` numbers of each row, lazily and in the matrix's chunks."""
+    """Lazily apply a function that makes ``width`` numbers of each row.
+
+    Each task takes neighbouring chunks along one sample axis. The result has the matrix's chunks.
+    """
     rows = matrix.chunks[0][: matrix.sample_ndim]
     axis = max(range(len(rows)), key=lambda axis: len(rows[axis]))
     count = _task_count(matrix, machine, len(rows[axis]))
     edges = [len(rows[axis]) * i // count for i in range(count + 1)]
-    runs = [range(*ends) for ends in itertools.pairwise(edges)]
-    long_rows = list(rows)
-    long_rows[axis] = tuple(sum(rows[axis][run.start : run.stop]) for run in runs)
+    ranges = [range(*ends) for ends in itertools.pairwise(edges)]
+    rows_of_tasks = list(rows)
+    rows_of_tasks[axis] = tuple(sum(rows[axis][own.start : own.stop]) for own in ranges)
 
-    ahead = machine.ahead_bytes(matrix.decoded_bytes)
-    source = StripBuilder(dataclasses.replace(matrix), 1, ahead)  # without what it has cached
-    shared = machine.share(_Runs(source, axis, runs, function))
+    bare_matrix = dataclasses.replace(matrix)  # a copy, without what the matrix has cached
+    builder = StripBuilder(bare_matrix, 1, machine.ahead_bytes(matrix.decoded_bytes))
+    shared = machine.share(_Shared(builder, axis, ranges, function))
     meta = np.empty((0,) * (len(rows) + 1), dtype)
-    chunks = (*long_rows, (width,))
-    result = da.map_blocks(_of_run, shared, chunks=chunks, meta=meta, token="daskpca-project")
+    chunks = (*rows_of_tasks, (width,))
+    result = da.map_blocks(_map_range, shared, chunks=chunks, meta=meta, token="daskpca-project")
     return result.rechunk((*rows, (width,)), method="tasks")
 
 
 def _task_count(matrix: Matrix, machine: Machine, n_chunks: int) -> int:
-    """Along one axis that has so many chunks: a few tasks in all for each thread."""
+    """Return how many tasks share an axis of ``n_chunks``, to give each thread a few in all."""
     rounds = math.ceil(matrix.nbytes / thresholds.task_bytes / machine.threads)
     others = matrix.n_strips(by_feature=False) // n_chunks
     return min(math.ceil(max(rounds, 1) * machine.threads / others), n_chunks)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Runs:
-    """All that the tasks share. Each takes a run of the chunks along one axis."""
+class _Shared:
+    """All that the tasks of one result share."""
 
-    source: StripBuilder
+    builder: StripBuilder
     axis: int
-    runs: list[range]
+    ranges: list[range]
+    """The numbers of the chunks along ``axis`` that each task takes."""
     function: Callable[[Tile], np.ndarray]
 
     def __sizeof__(self) -> int:
         return self.function.__sizeof__()
 
 
-def _of_run(shared: _Runs, block_id: tuple[int, ...]) -> np.ndarray:
-    matrix, axis = shared.source.matrix, shared.axis
+def _map_range(shared: _Shared, block_id: tuple[int, ...]) -> np.ndarray:
+    """Read one task's strips, and return the function of all their rows."""
+    matrix, axis = shared.builder.matrix, shared.axis
     grid = [len(lengths) for lengths in matrix.chunks[0][: matrix.sample_ndim]]
     index: list[Any] = list(block_id[:-1])
-    index[axis] = np.array(shared.runs[block_id[axis]])
-    chunk_positions = [matrix.row_chunks[number] for number in np.ravel_multi_index(index, grid)]
-    assignment = Assignment(shared.source.of_rows(chunk_positions), None)
-    lines = StripReader([strip.read for strip in assignment.strips], assignment.fetches)
+    index[axis] = np.array(shared.ranges[block_id[axis]])
+    positions = [matrix.row_chunks[number] for number in np.ravel_multi_index(index, grid)]
+    assignment = Assignment(shared.builder.of_rows(positions), None)
+    reader = StripReader([strip.read for strip in assignment.strips], assignment.fetches)
     with buffers.reusing():
-        results = list(map(shared.function, lines.tiles({}, Tally())))
-    blocks = [
-        own.reshape(*position.extent, -1)
-        for own, position in zip(results, chunk_positions, strict=True)
-    ]
-    return np.concatenate(blocks, axis)
+        results = list(map(shared.function, reader.tiles({}, Tally())))
+    pairs = zip(results, positions, strict=True)
+    return np.concatenate([own.reshape(*position.extent, -1) for own, position in pairs], axis)

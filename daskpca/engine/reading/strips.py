@@ -33,19 +33,21 @@ from daskpca.thresholds import thresholds
 
 
 class ReadOptions(NamedTuple):
-    """Which lines a pass reads: of each strip of rows or columns, slice ``cut`` of ``cuts``."""
+    """The way in which one pass reads the source."""
 
     by_feature: bool = False
+    """Whether the strips are of whole columns, rather than of whole rows."""
     verify: bool = False
     """Whether to take a checksum of each chunk."""
     slice_number: int = 0
     n_slices: int = 1
+    """In how many slices each strip is read. The pass takes the one of ``slice_number``."""
     witness: bool = False
     """Whether each checksum comes with its witness, for a checkpoint."""
 
 
 class StripBuilder:
-    """A matrix as strips. The graph of a Dask array is taken apart once, for all passes."""
+    """Makes the strips of a matrix for each pass. A Dask graph is taken apart only once."""
 
     def __init__(self, matrix: Matrix, threads: int, ahead_bytes: float = 0.0) -> None:
         """``ahead_bytes`` is how much each task may fetch before it needs it."""
@@ -59,35 +61,43 @@ class StripBuilder:
         return ChunkGraph(self.matrix) if has_graph else None
 
     def waits_for_itself(self) -> bool:
+        """Whether the matrix's chunks need a reduction of their own source."""
         return self._graph is not None and self._graph.waits_for_itself()
 
     def strips(self, options: ReadOptions) -> Strips:
-        matrix, graph = self.matrix.split(options.by_feature, self._threads), self._graph
+        """Return all the strips of one pass."""
+        matrix = self.matrix.split(options.by_feature, self._threads)
+        graph = self._graph
         how = Fetching(self._ahead_bytes, options.witness)
         if matrix.stream and not options.by_feature:
             streamed = [
-                Strip(_Streamed(part, position, options), fetches=_wants_of_part(part, how))
+                Strip(_Streamed(part, position, options), fetches=_fetches_of_part(part, how))
                 for part, position in zip(matrix.stream.parts, matrix.row_chunks, strict=True)
             ]
             return Strips(streamed, matrix.nbytes / len(streamed))
 
-        chunks = _ChunkReads(matrix, graph, options)
+        reads = _ChunkReads(matrix, graph, options)
         lines, length = matrix.strip_shape(options.by_feature)
         across = whole_length(length)
-        strips = [_strip(own, across, matrix.dtype, how) for own in chunks.of_each_strip()]
+        strips = [_strip(own, across, matrix.dtype, how) for own in reads.of_each_strip()]
         size = lines * length * matrix.value_bytes / options.n_slices
         chunks_each = matrix.n_strips(not options.by_feature)
         if graph is None:
             return Strips(strips, size, chunks_each)
-        upstream = Upstream(chunks.tasks, graph.shares_work, graph.annotated)
+        upstream = Upstream(reads.tasks, graph.shares_work, graph.annotated)
         return Strips(strips, size, chunks_each, upstream, _most_waiting(graph, strips))
 
     def of_rows(self, rows: list[ChunkPosition]) -> list[Strip]:
-        """Some strips of whole rows, of a matrix that has no Dask graph."""
-        matrix, how = self.matrix, Fetching(self._ahead_bytes)
-        chunks, across = _ChunkReads(matrix, None, ReadOptions()), whole_length(matrix.p)
-        each = ([chunks.chunk(row, column) for column in matrix.column_chunks] for row in rows)
-        return [_strip(own, across, matrix.dtype, how) for own in each]
+        """Return the strips of whole rows at these positions. The matrix has no Dask graph."""
+        matrix = self.matrix
+        how = Fetching(self._ahead_bytes)
+        reads = _ChunkReads(matrix, None, ReadOptions())
+        across = whole_length(matrix.p)
+        strips = []
+        for row in rows:
+            chunks = [reads.chunk(row, column) for column in matrix.column_chunks]
+            strips.append(_strip(chunks, across, matrix.dtype, how))
+        return strips
 
     def witnessing(self, chunks: list[tuple[int, int]]) -> Strips:
         """Return strips that each read one of these chunks, and give its witness."""
@@ -109,7 +119,7 @@ class StripBuilder:
 
 
 def _most_waiting(graph: ChunkGraph, strips: list[Strip]) -> float:
-    """How many bytes of chunks one task may need at once. Dask holds them all before it starts."""
+    """Return how many bytes of chunks one task may need. Dask holds them all before it starts."""
     if not graph.independent:
         return thresholds.waiting_bytes
     is_persisted = any(strip.future is not None for strip in strips)
@@ -117,32 +127,35 @@ def _most_waiting(graph: ChunkGraph, strips: list[Strip]) -> float:
 
 
 class _ChunkRead(NamedTuple):
-    """One chunk's share of a strip."""
+    """The way in which a strip gets one of its chunks."""
 
     read: Callable[[Inputs], ReadResult]
     across: ChunkPosition
+    """Where the chunk lies along the strip's lines."""
     needs: tuple[Key, ...] = ()
     future: Any = None
     remote: tuple[Source, Region] | None = None
-    """What it takes from a source that is read over a network."""
+    """The source and the region that are read, if that is over a network."""
 
 
 class _ChunkReads:
-    """Makes the piece of each chunk, and any Dask tasks that those need."""
+    """Makes the ``_ChunkRead`` of each chunk, and collects the Dask tasks that those need."""
 
     def __init__(self, matrix: Matrix, graph: ChunkGraph | None, options: ReadOptions) -> None:
-        self._matrix, self._graph, self._sweep = matrix, graph, options
+        self._matrix, self._graph, self._options = matrix, graph, options
         self.tasks = dict(graph.tasks) if graph else {}
         self._name = new_name("read") if graph else ""
 
     def of_each_strip(self) -> Iterator[list[_ChunkRead]]:
         rows, columns = self._matrix.row_chunks, self._matrix.column_chunks
-        if self._sweep.by_feature:
+        if self._options.by_feature:
             return ([self.chunk(row, column) for row in rows] for column in columns)
         return ([self.chunk(row, column) for column in columns] for row in rows)
 
     def chunk(self, rows: ChunkPosition, columns: ChunkPosition) -> _ChunkRead:
-        graph, across = self._graph, rows if self._sweep.by_feature else columns
+        """Return the way to read the chunk at this position."""
+        graph = self._graph
+        across = rows if self._options.by_feature else columns
         if graph is None:
             source, region = (
                 self._matrix.sources[columns.source_number],
@@ -151,25 +164,28 @@ class _ChunkReads:
             if len(source.origins) > 1:  # so that a task does not carry all the other files
                 source = source.selected(places_of(region, source.shape))
                 region = tuple(slice(0, size) for size in source.shape)
-            load = functools.partial(retried, RETRIES, _region, source, region)
-            read = functools.partial(_read_chunk, load, rows, columns, self._sweep)
+            load = functools.partial(retried, RETRIES, _read_region, source, region)
+            read = functools.partial(_read_chunk, load, rows, columns, self._options)
             return _ChunkRead(read, across, remote=(source, region) if source.is_remote else None)
 
-        recipe = graph.recipe(columns.source_number, rows.index + columns.index)
-        load = functools.partial(retried, graph.retries, recipe.load)
-        read = functools.partial(_read_chunk, load, rows, columns, self._sweep)
+        tasks = graph.tasks_of(columns.source_number, rows.index + columns.index)
+        load = functools.partial(retried, graph.retries, tasks.load)
+        read = functools.partial(_read_chunk, load, rows, columns, self._options)
         if graph.independent:
-            future = recipe.origin and dask_internals.future_of(graph.tasks, recipe.origin)
-            return _ChunkRead(read, across, recipe.shared, future)
+            future = None
+            if tasks.origin is not None:
+                future = dask_internals.future_of(graph.tasks, tasks.origin)
+            return _ChunkRead(read, across, tasks.shared, future)
 
         key: Key = (self._name, columns.source_number, *rows.index, *columns.index)
-        self.tasks[key] = dask_internals.task_with_inputs(key, read, recipe.shared)
-        return _ChunkRead(functools.partial(_given, key), across, (key,))
+        self.tasks[key] = dask_internals.task_with_inputs(key, read, tasks.shared)
+        return _ChunkRead(functools.partial(_from_inputs, key), across, (key,))
 
 
 def _strip(
     chunks: list[_ChunkRead], across: ChunkPosition, dtype: np.dtype, how: Fetching
 ) -> Strip:
+    """Return the strip that reads these chunks and joins them."""
     needs = tuple(key for chunk in chunks for key in chunk.needs)
     reads = tuple((chunk.read, chunk.across) for chunk in chunks)
     remote = [chunk.remote for chunk in chunks if chunk.remote]
@@ -182,13 +198,13 @@ def _requests(regions: list[tuple[Source, Region]]) -> Iterator[Request]:
         yield from source.requests(places_of(region, source.shape))
 
 
-def _wants_of_part(part: Part, how: Fetching) -> Fetches | None:
+def _fetches_of_part(part: Part, how: Fetching) -> Fetches | None:
     return Fetches(part.requests, how) if isinstance(part, RemotePart) else None
 
 
 @dataclass(frozen=True)
 class _Streamed:
-    """One part of a ``BatchSource``."""
+    """Reads one part of a ``BatchSource``, batch by batch."""
 
     batches: Callable[[], Iterator[np.ndarray]]
     position: ChunkPosition
@@ -196,7 +212,8 @@ class _Streamed:
 
     def __call__(self, inputs: Inputs) -> Iterator[ReadResult]:
         top = self.position.slices[0].start if self.position.shape else self.position.offset
-        total, files = 0, set[FileVersion]()
+        total = 0
+        files: set[FileVersion] = set()
         batches = resumed(self.batches)
         while True:
             stop_if_cancelled()
@@ -205,10 +222,11 @@ class _Streamed:
             files |= seen
             if batch is None:
                 break
-            values, rows = as_matrix(batch, batch.shape), np.arange(top, top + len(batch))
+            values = as_matrix(batch, batch.shape)
+            rows = np.arange(top, top + len(batch))
             top += len(batch)
             if self.options.verify:
-                # A reader may cut its batches anew each time, which a plain sum does not notice.
+                # A plain sum, because a reader may divide the rows into other batches next time.
                 total += int(np.ravel(values, "K").view(np.uint32).sum(dtype=np.uint64))
             yield ReadResult(Tile(values, rows, np.arange(values.shape[1])), NO_CHECKSUM, len(rows))
         if self.position.shape and top != self.position.slices[0].stop:
@@ -218,14 +236,15 @@ class _Streamed:
 
 
 def _noting(options: ReadOptions) -> AbstractContextManager[set[FileVersion]]:
+    """Collect the versions of the files that are read in the block, if witnesses are wanted."""
     return noting_versions() if options.witness else nullcontext(set())
 
 
-def _region(source: Source, region: tuple[slice, ...], _inputs: Inputs) -> Array:
+def _read_region(source: Source, region: tuple[slice, ...], _inputs: Inputs) -> Array:
     return source[region]
 
 
-def _given(key: Key, inputs: Inputs) -> ReadResult:
+def _from_inputs(key: Key, inputs: Inputs) -> ReadResult:
     return inputs[key]
 
 
@@ -236,6 +255,7 @@ def _read_chunk(
     options: ReadOptions,
     inputs: Inputs,
 ) -> ReadResult:
+    """Load a chunk, take its checksum, and return the pass's slice of its lines."""
     stop_if_cancelled()
     try:
         with _noting(options) as files:
@@ -268,7 +288,7 @@ def _read_chunk(
 def as_tile(
     chunk: Array, rows: ChunkPosition, columns: ChunkPosition, by_feature: bool = False
 ) -> Tile:
-    """A chunk as a tile. It shares the positions across its lines with all other strips."""
+    """Return a chunk as a tile. The numbers along its lines are shared with other strips."""
     height = math.prod(chunk.shape[: len(rows.index)])
     values = as_matrix(chunk, (height, math.prod(columns.extent)))
     if by_feature:
@@ -285,29 +305,38 @@ class _Joined:
     float_type: np.dtype
 
     def __call__(self, inputs: Inputs) -> Iterator[ReadResult]:
-        yield self.chunks[0][0](inputs) if len(self.chunks) == 1 else self._joined(inputs)
+        if len(self.chunks) == 1:
+            read, _ = self.chunks[0]
+            yield read(inputs)
+        else:
+            yield self._joined(inputs)
 
     def _joined(self, inputs: Inputs) -> ReadResult:
-        dense, scattered, checksums = None, [], NO_CHECKSUM
+        dense = None
+        sparse_tiles = []
+        checksums = NO_CHECKSUM
         for read, position in self.chunks:  # each is put in its place and dropped at once
             found, checksum, _ = read(inputs)
             assert found is not None
             tile = found
             checksums += checksum
             if sparse.issparse(tile.values):
-                scattered.append(tile)
+                sparse_tiles.append(tile)
                 continue
             dense = self._wide_enough(dense, tile.values)
-            part = dense[:, position.offset : position.offset + math.prod(position.shape)]
+            of_source = dense[:, position.offset : position.offset + math.prod(position.shape)]
             values = tile.values.reshape(len(dense), *position.extent)
-            part.reshape(len(dense), *position.shape)[:, *position.slices] = values
+            of_source.reshape(len(dense), *position.shape)[:, *position.slices] = values
         lines = Tile(
-            self._with_sparse(dense, scattered), tile.rows, self.across.shared_line_numbers
+            self._with_sparse(dense, sparse_tiles), tile.rows, self.across.shared_line_numbers
         )
         return ReadResult(lines, checksums, len(tile.rows))
 
     def _wide_enough(self, dense: Array, values: Array) -> Array:
-        """The strip so far, in a type that holds these values too. Narrow integers stay so."""
+        """Return the strip so far, in a type that holds these values too.
+
+        Narrow integers stay so.
+        """
         if dense is None:
             return empty_like(values, (len(values), *self.across.shape), values.dtype)
         if np.can_cast(values.dtype, dense.dtype):
@@ -316,9 +345,10 @@ class _Joined:
             return dense.astype(self.float_type)
 
     def _with_sparse(self, dense: Array, tiles: list[Tile]) -> Array:
+        """Return the strip with its sparse chunks in it. It is sparse only if all chunks are."""
         if dense is None:
-            parts = [tile.values for tile in tiles]
-            joined = sparse.hstack(parts, format="csr", dtype=self.float_type)
+            chunks = [tile.values for tile in tiles]
+            joined = sparse.hstack(chunks, format="csr", dtype=self.float_type)
             return joined[:, np.argsort(np.concatenate([tile.columns for tile in tiles]))]
         for tile in tiles:
             dense = self._wide_enough(dense, tile.values)

@@ -25,7 +25,7 @@ Chunks = tuple[tuple[int, ...], ...]
 StoredChunk = Sequence[Lengths]
 """For each axis the length of the stored chunks or, where they differ, the length of each."""
 Axes = Sequence[int | None]
-"""For each axis of a new array, which of the source's it is; None adds one of length 1."""
+"""For each axis of a new array, its number in the source. None adds an axis of length 1."""
 
 
 class Marked(NamedTuple):
@@ -43,20 +43,20 @@ class Source(abc.ABC):
     stored_chunk: StoredChunk | None = None
     """The shape of what must be decoded at once; None if any region can be read by itself."""
     in_memory = False
-    """Whether a region costs nothing, so that any chunking will do."""
+    """Whether a region costs nothing to read, so that any chunking will do."""
     is_plain = False
-    """Whether reading it again is as quick as reading a copy from a scratch file."""
+    """Whether reading the source again is as quick as reading a copy from a scratch file."""
     is_remote = False
     """Whether its bytes come over a network, so that it has ``requests``."""
     decoded_bytes: int = 0
-    """The size of its largest stored chunk, all of which is decoded for any part of it."""
+    """The size of the largest stored chunk, all of which is decoded for any of its values."""
     chunks_per_file: float = math.inf
     """How many stored chunks share a file, where there are many files for one array."""
 
     origins: Sequence[Origin] = ()
     """Where its values are stored, as far as that is known."""
     density: float | None = None
-    """Of a sparse source, the share of its values that are stored, if that is known."""
+    """The share of a sparse source's values that are stored, if that is known."""
 
     @abc.abstractmethod
     def __getitem__(self, region: Region) -> Array: ...
@@ -72,54 +72,59 @@ class Source(abc.ABC):
 
     @property
     def value_bytes(self) -> float:
-        """Memory for each entry. One that is stored in a sparse array has its index too."""
+        """The bytes of memory for each entry. A sparse array's stored values have indices too."""
         if self.density is None:
             return self.dtype.itemsize
         return max(self.density * (self.dtype.itemsize + 4), 1e-6)
 
     def take(self, places: Places) -> Array:
-        """The values at any places. Scattered ones are read a chunk at a time."""
+        """Return the values at any places. Scattered ones are read a chunk at a time."""
         if all(isinstance(indices, range) for indices in places):
-            return self[tuple(slice(indices.start, indices.stop) for indices in places)]  # type: ignore[union-attr]
+            return self[tuple(map(arithmetic.as_index, places))]  # type: ignore[arg-type]
         out = np.empty(tuple(map(len, places)), self.dtype)
         chunk = self._joined_chunk([0])
-        for parts in itertools.product(*map(arithmetic.overlaps, places, chunk)):
-            box, within = [], []
-            for part, lengths in zip(parts, chunk, strict=True):
-                extent = arithmetic.extent_of(part.in_chunk)
-                box.append(arithmetic.shifted(extent, arithmetic.start_of(part.chunk, lengths)))
-                within.append(arithmetic.shifted(part.in_chunk, -extent.start))
+        for overlaps in itertools.product(*map(arithmetic.overlaps, places, chunk)):
+            box = []  # the smallest region that has all that is wanted of this chunk
+            within = []
+            for overlap, lengths in zip(overlaps, chunk, strict=True):
+                extent = arithmetic.extent_of(overlap.in_chunk)
+                box.append(arithmetic.shifted(extent, arithmetic.start_of(overlap.chunk, lengths)))
+                within.append(arithmetic.shifted(overlap.in_chunk, -extent.start))
             values = np.ma.filled(self.take(tuple(box)), np.nan)
-            wanted = tuple(part.in_wanted for part in parts)
+            wanted = tuple(overlap.in_wanted for overlap in overlaps)
             arithmetic.put_places(out, wanted, arithmetic.take_places(values, tuple(within)))
         return out
 
     def requests(self, places: Places) -> Iterator[Request]:
-        """What taking these places asks of a network, in the order in which it needs that."""
+        """Yield the network requests that ``take(places)`` needs, in the order of their use."""
         return iter(())
 
     def derivation(self) -> object:
-        """How its values come from those of its origins, for Dask's ``tokenize``."""
+        """Describe how the values come from those of the origins, for Dask's ``tokenize``."""
         return None
 
     def smallest_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
-        """The smallest chunks in which nothing is read twice."""
+        """Return the shape of the smallest chunks in which nothing is read twice."""
         one_sample = [1 if axis in sample_axes else size for axis, size in enumerate(self.shape)]
         return self.stored_chunk or one_sample
 
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
-        """Whole stored chunks, joined along the samples, because each read has its overhead."""
+        """Return the chunks in which to read the source.
+
+        They are whole stored chunks, joined along the samples, because each read has an overhead.
+        """
         chunk = self._joined_chunk(sample_axes)
         require_within_limit(count_chunks(self.shape, chunk), "chunks")
         return tuple(map(lengths_along, self.shape, chunk))
 
     def count_stored(self, sample_axes: Sequence[int]) -> int:
-        """How many stored chunks it touches. Small ones that are fetched together count as one."""
+        """Return how many stored chunks are read. Small ones that share a request count as one."""
         return (
             count_chunks(self.shape, self.smallest_chunk(sample_axes)) if self.decoded_bytes else 0
         )
 
     def _joined_chunk(self, sample_axes: Sequence[int]) -> StoredChunk:
+        """Return the shape of the smallest chunks, joined until a strip has ``strip_bytes``."""
         chunk = list(self.smallest_chunk(sample_axes))
         strip = list(self.shape)
         for axis in sample_axes:
@@ -134,32 +139,33 @@ class Source(abc.ABC):
         return chunk
 
     def selected(self, places: Places) -> "Source":
-        """The source with only these places. Nothing is read."""
+        """Return the source with only these places. Nothing is read."""
         return View(self, places, range(self.ndim))
 
     def arranged(self, axes: Axes) -> "Source":
-        """The source with its axes in another order. One of length 1 may be left out."""
+        """Return the source with its axes in another order. One of length 1 may be left out."""
         if list(axes) == list(range(self.ndim)):
             return self
         return View(self, everywhere(self.shape), axes)
 
     def marked(self) -> Marked | None:
-        """The same values in one byte each, if only their gaps make them floats."""
+        """Return the same values in one byte each, if only gaps make them floats; else None."""
         return None
 
     def with_columns(self, columns: np.ndarray) -> "Source":
-        """Only these columns of a matrix, which are in ascending order."""
+        """Return a source of two axes with only these columns, which are in ascending order."""
         if np.array_equal(columns, np.arange(self.shape[1])):
             return self
         return _Columns(self, columns)
 
     def lazy(self, chunks: Chunks) -> da.Array:
-        """The source as a Dask array."""
-        options = {"name": False, "asarray": False, "fancy": False, "meta": self.meta}
-        return da.from_array(self, chunks, getitem=_read, **options)
+        """Return the source as a Dask array."""
+        return da.from_array(
+            self, chunks, name=False, asarray=False, fancy=False, getitem=_read, meta=self.meta
+        )
 
     def _read_like(self, *sources: "Source") -> None:
-        """Take over how these sources are stored, for one that reads from them."""
+        """Copy the facts of their storage from the sources that this one reads."""
         self.is_plain = all(source.is_plain for source in sources)
         self.is_remote = any(source.is_remote for source in sources)
         self.chunks_per_file = min(source.chunks_per_file for source in sources)
@@ -183,13 +189,19 @@ def _read(source: Source, region: Region, **_: Any) -> Array:
 
 
 def all_marked(sources: Sequence[Source]) -> list[Marked] | None:
-    """Each source as ``marked`` gives it, if all of them have the same type and mark."""
-    found = [marked for source in sources if (marked := source.marked()) is not None]
+    """Return each source as ``marked`` gives it; None unless all have the same type and mark."""
+    found = []
+    for source in sources:
+        marked = source.marked()
+        if marked is None:
+            return None
+        found.append(marked)
     are_alike = len({(marked.source.dtype, marked.mark) for marked in found}) == 1
-    return found if are_alike and len(found) == len(sources) else None
+    return found if are_alike else None
 
 
 def count_chunks(shape: Sequence[int], chunk: StoredChunk) -> int:
+    """Return how many chunks an array of this shape has."""
     count = 1
     for size, length in zip(shape, chunk, strict=True):
         count *= len(length) if isinstance(length, tuple) else -(-size // max(length, 1))
@@ -197,23 +209,24 @@ def count_chunks(shape: Sequence[int], chunk: StoredChunk) -> int:
 
 
 def even_chunks(size: int, chunk: int) -> tuple[int, ...]:
-    """The lengths of an axis's chunks, of which the last may be shorter. There is at least one."""
+    """Return the lengths of an axis's chunks: at least one, and only the last may be shorter."""
     whole, rest = divmod(size, max(chunk, 1))
     lengths = (chunk,) * whole
     return (*lengths, rest) if rest or not size else lengths
 
 
 def lengths_along(size: int, lengths: Lengths) -> tuple[int, ...]:
-    """The length of each of an axis's chunks."""
+    """Return the length of each chunk of an axis of this size."""
     return lengths if isinstance(lengths, tuple) else even_chunks(size, lengths)
 
 
 def longest(lengths: Lengths) -> int:
+    """Return the length of an axis's longest chunk."""
     return max(lengths) if isinstance(lengths, tuple) else lengths
 
 
 def _joined(lengths: Lengths, count: int) -> Lengths:
-    """Of chunks that join an axis's, until they are ``count`` times as long as its longest."""
+    """Return an axis's chunks, joined up to ``count`` times the length of the longest."""
     if isinstance(lengths, int):
         return lengths * count
     most = count * max(lengths)
@@ -226,7 +239,7 @@ def _joined(lengths: Lengths, count: int) -> Lengths:
 
 
 def arrange(array: Array, axes: Axes) -> Array:
-    """The array with its axes in another order, and without those of length 1 that are left out."""
+    """Return an array with its axes as ``axes`` lists them. Any left out must have length 1."""
     if list(axes) == list(range(array.ndim)):
         return array
     kept = [axis for axis in axes if axis is not None]
@@ -234,11 +247,12 @@ def arrange(array: Array, axes: Axes) -> Array:
     moved = array.transpose([*kept, *dropped])
     if not dropped and None not in axes:
         return moved
-    return moved[*(None if axis is None else slice(None) for axis in axes), *(0 for _ in dropped)]
+    index = [None if axis is None else slice(None) for axis in axes]
+    return moved[*index, *(0 for _ in dropped)]
 
 
 class View(ScatteredSource):
-    """Some places of a source, with the axes in any order. It costs nothing for the others."""
+    """Some places of a source, with the axes in any order. The other places cost nothing."""
 
     def __init__(self, source: Source, places: Places, axes: Axes) -> None:
         self.source = source
@@ -290,9 +304,12 @@ class View(ScatteredSource):
 
     def marked(self) -> Marked | None:
         inner = self.source.marked()
-        return inner and Marked(View(inner.source, self.places, self.axes), inner.mark)
+        if inner is None:
+            return None
+        return Marked(View(inner.source, self.places, self.axes), inner.mark)
 
     def _in_source(self, places: Places) -> Places:
+        """Return the places in the underlying source of some places in this view."""
         inner = list(self.places)
         for axis, indices in zip(self.axes, places, strict=True):
             if axis is not None:
@@ -301,6 +318,8 @@ class View(ScatteredSource):
 
 
 class _Columns(Source):
+    """Some columns of a source of two axes."""
+
     def __init__(self, source: Source, columns: np.ndarray) -> None:
         self._source = source
         self._columns = columns
@@ -328,7 +347,7 @@ class _Columns(Source):
         return self._source.meta
 
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
-        """The source's own chunks, each with those of its columns that were chosen."""
+        """Return the source's own chunks, each with those of its columns that were chosen."""
         if self._source.in_memory:
             return Source.chunks(self._source, sample_axes)[0], self.shape[1:]
         rows, across = self._source.chunks(sample_axes)

@@ -18,6 +18,7 @@ from daskpca.engine.sources.origins import Origin
 from daskpca.engine.sources.places import Places
 
 Part = Callable[[], Iterator[np.ndarray]]
+"""A part of a table: a function that gives its batches, any number of times."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,18 @@ class RemotePart:
 
 @dataclass(eq=False)
 class BatchSource(Source):
-    """Each part is a chunk, and a pass by rows holds only one batch of it at a time."""
+    """The numbers of a table, in parts.
+
+    Each part counts as a chunk, and a pass by rows holds only one batch of it at a time.
+    """
 
     parts: Sequence[Part]
     lengths: Sequence[Any]
-    """NaN where they are unknown."""
+    """The number of rows of each part; NaN where that is unknown."""
     width: int
     dtype: np.dtype
     likely_rows: int = 0
+    """A guess of the number of all rows, or 0 if there is none."""
     origins: Sequence[Origin] = ()
 
     def __post_init__(self) -> None:
@@ -48,13 +53,14 @@ class BatchSource(Source):
         self.is_remote = any(isinstance(part, RemotePart) for part in self.parts)
 
     def requests(self, places: Places) -> Iterator[Request]:
-        """Those of all its parts, which are never read but as a whole."""
+        """Yield the requests of all parts, whatever the places: the table is read as a whole."""
         for part in self.parts:
             if isinstance(part, RemotePart):
                 yield from part.requests()
 
     def __getitem__(self, region: Region) -> np.ndarray:
-        starts, found = [0, *itertools.accumulate(self.lengths)], []
+        starts = [0, *itertools.accumulate(self.lengths)]
+        found = []
         top, bottom, _ = region[0].indices(self.shape[0])
         for part, (start, stop) in zip(self.parts, itertools.pairwise(starts), strict=True):
             if start < bottom and top < stop:
@@ -65,20 +71,21 @@ class BatchSource(Source):
         return tuple(self.lengths), (self.width,)
 
     def lazy(self, chunks: Chunks) -> da.Array:
-        like = dataclasses.replace(self, parts=(), lengths=())
-        wholes = (dask.delayed(like._whole, pure=False)(part) for part in self.parts)
-        shapes = ((length, self.width) for length in self.lengths)
-        return da.concatenate(
-            [da.from_delayed(*pair, self.dtype) for pair in zip(wholes, shapes, strict=True)]
-        )
+        empty = dataclasses.replace(self, parts=(), lengths=())  # so that no task has all parts
+        arrays = []
+        for part, length in zip(self.parts, self.lengths, strict=True):
+            values = dask.delayed(empty._whole, pure=False)(part)
+            arrays.append(da.from_delayed(values, (length, self.width), self.dtype))
+        return da.concatenate(arrays)
 
     def counted(self, machine: Machine) -> "BatchSource":
-        """This reads the parts of unknown length."""
+        """Read the parts of unknown length, and return the source with all its lengths."""
         known = zip(self.parts, self.lengths, strict=True)
         counts = [dask.delayed(_count, pure=False)(p) if math.isnan(n) else n for p, n in known]
         return dataclasses.replace(self, lengths=machine.compute(counts, "counting rows", None))
 
     def _whole(self, part: Part) -> np.ndarray:
+        """Read a part, and return all its batches as one array."""
         return np.concatenate([np.empty((0, self.width), self.dtype), *part()], dtype=self.dtype)
 
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from daskpca.numerics import buffers
 
-_SENTINEL = 0xA5  # a byte in which few numbers end, and no customary fill value
+_SENTINEL = 0xA5  # a rare last byte for a number, and that of no customary fill value
 
 
 class Coding(Protocol):
+    """The way in which a stored chunk's bytes are decoded."""
+
     @property
     def dtype(self) -> np.dtype:
-        """With the byte order in which it decodes."""
+        """The type of the decoded values, with their byte order."""
 
     @property
     def is_plain(self) -> bool:
@@ -25,10 +27,10 @@ class Coding(Protocol):
 
 @dataclass(frozen=True)
 class ChunkCoding:
-    """Values in C order that were perhaps shuffled, and then perhaps compressed."""
+    """The coding of values in C order that were perhaps shuffled, and then perhaps compressed."""
 
     dtype: np.dtype
-    """With the byte order of the file."""
+    """The type of the values, with the byte order of the file."""
     codec: Any = None
     """A compressor of numcodecs."""
     shuffled: bool = False

@@ -16,7 +16,7 @@ class Decoder(Protocol):
 
     @property
     def dtype(self) -> np.dtype:
-        """Of those numbers."""
+        """The type of the decoded numbers."""
 
     def __call__(self, chunk: np.ndarray, places: Places) -> np.ndarray: ...
 
@@ -26,11 +26,14 @@ class MarkDecoder(Protocol):
     """A decoder that may have nothing else to do than to turn one mark into NaN."""
 
     def only_mark(self, stored: np.dtype) -> int | None:
-        """That mark, if this holds for values of this type, and they have one byte."""
+        """Return the mark, if the stored type has one byte and needs no other decoding."""
 
 
 class Decoded(ScatteredSource):
-    """``describe`` puts some places into words, for the error of a read that fails."""
+    """A source whose values go through a decoder, if it has one.
+
+    ``describe`` puts some places into words, for the error of a read that fails.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,9 @@ class Decoded(ScatteredSource):
     def marked(self) -> Marked | None:
         if self._decode is None:
             inner = self._source.marked()
-            return inner and Marked(Decoded(inner.source, None, self._describe), inner.mark)
+            if inner is None:
+                return None
+            return Marked(Decoded(inner.source, None, self._describe), inner.mark)
         if not isinstance(self._decode, MarkDecoder):
             return None
         mark = self._decode.only_mark(self._source.dtype)
@@ -76,7 +81,7 @@ class Decoded(ScatteredSource):
 
 @dataclass(frozen=True)
 class Elementwise:
-    """A function of each value by itself. Without one, the values only get another type."""
+    """A decoder that applies a function to each value or, without one, only changes the type."""
 
     dtype: np.dtype
     function: Callable[[np.ndarray], np.ndarray] | None = None
@@ -88,7 +93,7 @@ class Elementwise:
 
 @dataclass(frozen=True, eq=False)
 class Masking:
-    """NaN wherever a mask is false. The mask has length 1 along the axes that it ignores."""
+    """A decoder that gives NaN where a mask is false. The mask has length 1 on axes it ignores."""
 
     dtype: np.dtype
     keep: np.ndarray

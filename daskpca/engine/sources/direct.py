@@ -29,7 +29,7 @@ ChunkIndex = tuple[int, ...]
 """A stored chunk's place in the grid of chunks."""
 
 
-class _Part(NamedTuple):
+class _Wanted(NamedTuple):
     """What is wanted of one chunk."""
 
     chunk: ChunkIndex
@@ -37,16 +37,16 @@ class _Part(NamedTuple):
     in_wanted: Places
 
 
-class _Batch(NamedTuple):
-    """Some chunks of one of the origin's files."""
+class _Group(NamedTuple):
+    """Some chunks of one of the origin's files, and the one request for them."""
 
     key: str
     request: Request
-    parts: list[_Part]
+    chunks: list[_Wanted]
 
 
 class DirectSource(ScatteredSource):
-    """Puts any places together from whole stored chunks. A subclass says where each one lies."""
+    """A source that decodes whole stored chunks itself. A subclass says where each one lies."""
 
     def __init__(
         self,
@@ -69,79 +69,84 @@ class DirectSource(ScatteredSource):
 
     @abc.abstractmethod
     def file_of(self, index: ChunkIndex) -> str:
-        """The key, within the origin, of the file that holds a chunk."""
+        """Return the key, within the origin, of the file that holds a chunk."""
 
     @abc.abstractmethod
     def request(self, key: str, indexes: Sequence[ChunkIndex]) -> Request:
-        """The request for some chunks of one file."""
+        """Return the request for some chunks of one file."""
 
     @abc.abstractmethod
     def fill_value(self, index: ChunkIndex) -> Any:
-        """What the format's library gives throughout a chunk that was never written."""
+        """Return what the format's library gives throughout a chunk that was never written."""
 
     def shape_of(self, index: ChunkIndex) -> tuple[int, ...]:
-        """Of a chunk as it is stored. As a rule, one at the edge is padded."""
+        """Return the shape of a chunk as it is stored. As a rule, one at the edge is padded."""
         return self.chunk_shape
 
     def requests(self, places: Places) -> Iterator[Request]:
         if self.is_remote:
-            yield from (batch.request for batch in self._batches(places))
+            yield from (group.request for group in self._groups(places))
 
     def take(self, places: Places) -> np.ndarray:
         out = buffers.empty(tuple(map(len, places)), self.coding.dtype)
         with lookahead_for(self.requests(places), is_noting()) as lookahead:
-            for batch in self._batches(places):
+            for group in self._groups(places):
                 if self.is_remote:  # a reply that came short may show only when it is decoded
-                    retried(RETRIES, self._take_batch, batch, lookahead, out)
+                    retried(RETRIES, self._take_group, group, lookahead, out)
                 else:
-                    self._take_batch(batch, lookahead, out)
+                    self._take_group(group, lookahead, out)
         return out.astype(self.dtype, copy=False)
 
-    def _batches(self, places: Places) -> Iterator[_Batch]:
-        by_file: dict[str, list[_Part]] = defaultdict(list)
+    def _groups(self, places: Places) -> Iterator[_Group]:
+        """Yield the chunks that hold these places, in groups that share a request."""
+        by_file: dict[str, list[_Wanted]] = defaultdict(list)
         for overlaps in itertools.product(*map(arithmetic.overlaps, places, self.chunk_shape)):
-            part = _Part(*zip(*overlaps, strict=True))
-            by_file[self.file_of(part.chunk)].append(part)
+            wanted = _Wanted(*zip(*overlaps, strict=True))
+            by_file[self.file_of(wanted.chunk)].append(wanted)
         most = max(thresholds.request_bytes // max(self.decoded_bytes, 1), 1)
-        for key, parts in by_file.items():
-            for top in range(0, len(parts), most):
-                some = parts[top : top + most]
-                yield _Batch(key, self.request(key, [part.chunk for part in some]), some)
+        for key, chunks in by_file.items():
+            for top in range(0, len(chunks), most):
+                some = chunks[top : top + most]
+                yield _Group(key, self.request(key, [wanted.chunk for wanted in some]), some)
 
-    def _take_batch(self, batch: _Batch, lookahead: Lookahead, out: np.ndarray) -> None:
-        for part, content in zip(batch.parts, self._read(batch, lookahead), strict=True):
+    def _take_group(self, group: _Group, lookahead: Lookahead, out: np.ndarray) -> None:
+        for wanted, content in zip(group.chunks, self._read(group, lookahead), strict=True):
             try:
-                self._place(part, content, out)
+                self._decode_into(wanted, content, out)
             except Exception as error:
-                error.add_note(f"while decoding chunk {part.chunk} of {self.origin.name}")
+                error.add_note(f"while decoding chunk {wanted.chunk} of {self.origin.name}")
                 raise
 
-    def _read(self, batch: _Batch, lookahead: Lookahead) -> Iterable[Content]:
+    def _read(self, group: _Group, lookahead: Lookahead) -> Iterable[Content]:
+        """Read or fetch a group, and return the bytes of each of its chunks."""
         if not self.is_remote:
-            self.origin.will_read(batch.key)
-            return batch.request.read()
-        contents, version = lookahead.take(batch.request)
+            self.origin.will_read(group.key)
+            return group.request.read()
+        contents, version = lookahead.take(group.request)
         if version is not None:
-            self.origin.has_read(batch.key, version)
+            self.origin.has_read(group.key, version)
         return contents
 
-    def _place(self, part: _Part, content: Content, out: np.ndarray) -> None:
+    def _decode_into(self, wanted: _Wanted, content: Content, out: np.ndarray) -> None:
         """Decode a chunk, and put what is wanted of it into ``out``."""
         if content is None:
-            arithmetic.put_places(out, part.in_wanted, self.fill_value(part.chunk))
+            arithmetic.put_places(out, wanted.in_wanted, self.fill_value(wanted.chunk))
             return
-        shape = self.shape_of(part.chunk)
-        if all(isinstance(indices, range) for indices in (*part.in_chunk, *part.in_wanted)):
-            target = arithmetic.take_places(out, part.in_wanted)
+        shape = self.shape_of(wanted.chunk)
+        if all(isinstance(indices, range) for indices in (*wanted.in_chunk, *wanted.in_wanted)):
+            target = arithmetic.take_places(out, wanted.in_wanted)
             if target.shape == shape and target.flags.c_contiguous:
                 self.coding.decode(content, target)
                 return
         chunk = buffers.empty(shape, self.coding.dtype)
         self.coding.decode(content, chunk)
-        arithmetic.put_places(out, part.in_wanted, arithmetic.take_places(chunk, part.in_chunk))
+        arithmetic.put_places(out, wanted.in_wanted, arithmetic.take_places(chunk, wanted.in_chunk))
 
     def _worth_a_request(self, file_shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape of a file's small chunks, joined along its last axes, where they are near."""
+        """Return the shape of a file's small chunks, joined until they are worth a request.
+
+        They are joined along the last axes, where their bytes lie near each other.
+        """
         joined = list(self.chunk_shape)
         for axis in reversed(range(1, len(joined))):
             wider = [*joined[:axis], *file_shape[axis:]]

@@ -16,7 +16,7 @@ _CALLS_AT_ONCE = 2**16  # so that the several steps stay in the processor's cach
 
 
 class Dosages(ScatteredSource):
-    """Variants by samples, from calls whose last axis has the number of each allele.
+    """The dosages of variants by samples, from calls whose last axis has each allele's number.
 
     0 is the reference. -2 pads the calls of a sample that has fewer alleles, and does not count.
     """
@@ -50,7 +50,7 @@ class Dosages(ScatteredSource):
 
 
 def _dosages_of(calls: np.ndarray) -> np.ndarray:
-    """A call is missing if any of its alleles is, or if it has none."""
+    """Return the dosage of each call. It is missing if any allele is, or if the call has none."""
     is_missing = _count(calls == MISSING) > 0
     if calls.min(initial=0) < MISSING:
         is_missing |= _count(calls >= 0) == 0
@@ -58,7 +58,7 @@ def _dosages_of(calls: np.ndarray) -> np.ndarray:
 
 
 def _count(alleles: np.ndarray) -> np.ndarray:
-    """How many are true along the last axis. NumPy sums so short an axis slowly."""
+    """Return how many values are true along the last axis. NumPy sums so short an axis slowly."""
     if alleles.shape[2] != 2:
         return alleles.sum(axis=2, dtype=np.int8)
     pairs = np.ascontiguousarray(alleles).view(np.uint16)[..., 0]

@@ -21,18 +21,18 @@ _DEFLATE = 1
 _SHUFFLE = 2
 _KNOWN_FILTERS: list[list[int]] = [[], [_DEFLATE], [_SHUFFLE, _DEFLATE]]
 
-_SLAB_BYTES = 2**18  # of the pieces in which a contiguous dataset is read
+_CONTIGUOUS_CHUNK_BYTES = 2**18  # a contiguous dataset is read as if it had chunks of this size
 
 # A chunk's entry in the table of a dataset's chunks. One that was never written has size 0.
 _ENTRY = np.dtype([("offset", np.int64), ("size", np.int64), ("skipped_filters", np.uint32)])
 
 
 class Hdf5Source(DirectSource):
-    """A chunked dataset. It holds the table of its chunks, and nothing of the library's."""
+    """A chunked HDF5 dataset. It holds the table of its chunks, and no object of h5py's."""
 
     @staticmethod
     def of(dataset: Any, origin: StoredOrigin | None = None) -> "Hdf5Source | None":
-        """The direct route to an h5py dataset; None if the library's is needed, or is as quick.
+        """Return the direct source of an h5py dataset; None if h5py is needed, or is as quick.
 
         ``origin`` is that of a dataset in a remote file.
         """
@@ -44,7 +44,9 @@ class Hdf5Source(DirectSource):
             return None
         origin = origin or LocalOrigin(dataset.file.filename, dataset.name)
         if dataset.chunks is None:
-            return None if dataset.id.get_offset() is None else _Contiguous(dataset, origin, coding)
+            if dataset.id.get_offset() is None:  # it was never written, or lies elsewhere
+                return None
+            return _Contiguous(dataset, origin, coding)
         if not _chunks_can_be_listed(dataset):
             return None
         table = _chunk_table(dataset)
@@ -71,7 +73,7 @@ class Hdf5Source(DirectSource):
 
     def request(self, key: str, indexes: Sequence[ChunkIndex]) -> Request:
         ranges = tuple(map(self._locate, indexes))
-        size = sum(part.size for part in ranges if part)
+        size = sum(own.size for own in ranges if own)
         return Ranges(self.origin.client, self.origin.address(key), size, ranges)
 
     def fill_value(self, index: ChunkIndex) -> Any:
@@ -83,16 +85,16 @@ class Hdf5Source(DirectSource):
 
 
 class _Contiguous(Hdf5Source):
-    """A dataset in one piece, whose slabs of whole rows stand in for chunks."""
+    """A dataset that is stored without chunks. Ranges of whole rows stand in for them."""
 
     def __init__(self, dataset: Any, origin: StoredOrigin, coding: ChunkCoding) -> None:
-        slab = [1] * dataset.ndim
+        chunk = [1] * dataset.ndim
         for axis in reversed(range(dataset.ndim)):
-            room = _SLAB_BYTES // (math.prod(slab) * dataset.dtype.itemsize)
-            slab[axis] = min(room, dataset.shape[axis])
+            room = _CONTIGUOUS_CHUNK_BYTES // (math.prod(chunk) * dataset.dtype.itemsize)
+            chunk[axis] = min(room, dataset.shape[axis])
             if room < dataset.shape[axis]:
                 break
-        super().__init__(dataset, origin, coding, tuple(slab), np.zeros(0, _ENTRY))
+        super().__init__(dataset, origin, coding, tuple(chunk), np.zeros(0, _ENTRY))
         self._offset = dataset.id.get_offset()
 
     def shape_of(self, index: ChunkIndex) -> tuple[int, ...]:
@@ -108,7 +110,7 @@ class _Contiguous(Hdf5Source):
 
 
 def fill_value_of(dataset: Any) -> Any:
-    """What h5py gives for a dataset's values that were never written."""
+    """Return what h5py gives for a dataset's values that were never written."""
     h5d = require("h5py", "netcdf").h5d
     properties = dataset.id.get_create_plist()
     is_undefined = properties.fill_value_defined() == h5d.FILL_VALUE_UNDEFINED
@@ -118,7 +120,7 @@ def fill_value_of(dataset: Any) -> Any:
 
 
 def _coding(dataset: Any) -> ChunkCoding | None:
-    """None unless the dataset holds NumPy's numbers: plain, or deflated after any shuffle."""
+    """Return the coding of NumPy's numbers, plain or deflated after any shuffle; else None."""
     # HDF5 also has numbers of any count of bits, which it converts when they are read.
     numpy_type = require("h5py", "netcdf").h5t.py_create(dataset.dtype)
     if dataset.dtype.kind not in "iuf" or dataset.id.get_type() != numpy_type:
@@ -140,7 +142,7 @@ def _chunks_can_be_listed(dataset: Any) -> bool:
 
 
 def _chunk_table(dataset: Any) -> np.ndarray:
-    """An entry for each place in the grid of chunks."""
+    """Return an ``_ENTRY`` for each place in a dataset's grid of chunks."""
     chunk_shape = dataset.chunks
     grid = [math.ceil(size / step) for size, step in zip(dataset.shape, chunk_shape, strict=True)]
     table = np.zeros(grid, _ENTRY)

@@ -1,4 +1,4 @@
-"""A Dask array as a source: with the chunks of its own graph, or straight from what that slices."""
+"""Dask arrays as sources. A graph is run as it is, or bypassed if it only slices other sources."""
 
 import itertools
 import math
@@ -20,32 +20,39 @@ from daskpca.engine.sources.zarr_files import ZarrSource
 from daskpca.numerics.arrays import Array
 
 Finder = Callable[[str, Any], Source | None]
-"""Gives the source for what ``da.from_array`` has wrapped, from its name and itself, or None."""
+"""A function of the name and the object that ``da.from_array`` wrapped: its source, or None."""
 
 
 def known_source(name: str, wrapped: Any) -> Source | None:
-    """The ``Finder`` of sources and of Zarr arrays."""
+    """Return the source for a wrapped ``Source`` or Zarr array. This is the default ``Finder``."""
     if isinstance(wrapped, zarr.Array) and name.startswith("from-zarr-"):
         return ZarrSource.of(wrapped)
     return wrapped if isinstance(wrapped, Source) else None
 
 
 def source_of(array: da.Array, find: Finder = known_source) -> Source:
-    """A Dask array as a source. A graph that only slices, turns or joins sources is bypassed."""
+    """Return a Dask array's source. A graph that only rearranges sources is bypassed."""
     wrapped = dask_internals.wrapped_array(array)
     source = _traced(array, find) if wrapped is None else find(array.name, wrapped)
     return DaskSource(array) if source is None else in_chunks(source, array.chunks)
 
 
 def in_chunks(source: Source, chunks: Chunks) -> Source:
-    """The source in the user's chunks, unless those may be too small for a request or cut one."""
+    """Return a source in the user's chunks.
+
+    It keeps its own if it is remote, where the user's may be too small for a request, or if those
+    would cut its stored chunks.
+    """
     if source.is_remote or _cuts_stored_chunks(chunks, source):
         return source
     return _InChunks(source, chunks)
 
 
 def _traced(array: da.Array, find: Finder) -> Source | None:
-    """What the array's tasks make of stand-ins for its sources; None if Dask does better."""
+    """Run an array's tasks on stand-ins for its sources, and return the source that results.
+
+    Return None if the tasks need values, or if Dask would read less.
+    """
     if math.isnan(array.size) or not array.size or not array.ndim:
         return None
     stand_ins = {}
@@ -64,6 +71,7 @@ def _traced(array: da.Array, find: Finder) -> Source | None:
 
 
 def _from_blocks(blocks: Any, axis: int) -> Source:
+    """Join nested lists of stand-ins into one source."""
     if isinstance(blocks, list):
         return join([_from_blocks(inner, axis + 1) for inner in blocks], axis)
     if not isinstance(blocks, SourceArray):
@@ -85,11 +93,13 @@ def _cuts_stored_chunks(chunks: Chunks, source: Source) -> bool:
 
 
 def source_of_values(values: Array) -> Source:
-    """Of a Dask array or an array in memory."""
+    """Return the source of a Dask array, or of an array in memory."""
     return source_of(values) if isinstance(values, da.Array) else MemorySource(values)
 
 
 class DaskSource(Source):
+    """A Dask array whose chunks are computed by its own graph."""
+
     def __init__(self, array: da.Array) -> None:
         self.array = array
         self.shape = array.shape
@@ -101,7 +111,7 @@ class DaskSource(Source):
 
     @property
     def origins(self) -> Sequence[Origin]:  # type: ignore[override]
-        """Those of the sources that its graph slices."""
+        """The origins of the sources that the graph slices."""
         inner = dask_internals.wrapped_arrays(self.array)
         found = [origin for one in inner if isinstance(one, Source) for origin in one.origins]
         return sorted(found, key=lambda origin: origin.name)
@@ -157,7 +167,9 @@ class _InChunks(Source):
 
     def marked(self) -> Marked | None:
         inner = self._source.marked()
-        return inner and Marked(_InChunks(inner.source, self._chunks), inner.mark)
+        if inner is None:
+            return None
+        return Marked(_InChunks(inner.source, self._chunks), inner.mark)
 
     def selected(self, places: Places) -> Source:
         return self._source.selected(places)

@@ -8,7 +8,10 @@ from daskpca.numerics.arrays import Array, is_sparse
 
 
 class MemorySource(Source):
-    in_memory = is_plain = True
+    """An array that is in memory already."""
+
+    in_memory = True
+    is_plain = True
 
     def __init__(self, array: Array) -> None:
         self._array = array

@@ -27,11 +27,11 @@ class Origin(abc.ABC):
     """The files of one stored array or table."""
 
     name: str
-    """Tells it from all others, in any process. It holds no credential."""
+    """A name that tells this origin from all others, in any process. It holds no credential."""
 
     @abc.abstractmethod
     def version(self, key: str) -> str:
-        """What changes when one of its files is written anew: size and time, or an ETag."""
+        """Return text that changes when a file is written anew: its size and time, or an ETag."""
 
     def will_read(self, key: str = "") -> None:
         """Note a file's version, if a checkpoint wants it. A source calls this before it reads."""
@@ -48,38 +48,38 @@ class StoredOrigin(Origin):
     """An origin whose files daskpca reads by itself."""
 
     client: Client | None
-    """None if they are local."""
+    """The client that fetches the files; None if they are local."""
 
     @abc.abstractmethod
     def address(self, key: str) -> str:
-        """The path of one of its files or, if it is remote, its client's key for that."""
+        """Return the path of one of the files or, if that is remote, the client's key for it."""
 
 
 class RemoteOrigin(StoredOrigin):
-    """A file, or a folder of chunks, behind a client. ``part`` names an array within the file."""
+    """A file, or a folder of chunks, behind a client. ``array`` names an array within the file."""
 
     client: Client
 
-    def __init__(self, client: Client, root: str, part: object = None) -> None:
+    def __init__(self, client: Client, root: str, array: object = None) -> None:
         self.client = client
         self._root = root
-        self.name = f"{client.name_of(root)}:{part}" if part else client.name_of(root)
+        self.name = f"{client.name_of(root)}:{array}" if array else client.name_of(root)
 
     def address(self, key: str) -> str:
-        return "/".join(filter(None, [self._root, key]))
+        return joined_key(self._root, key)
 
     def version(self, key: str) -> str:
         return self.client.start(self.client.version(self.address(key))).result()
 
 
 class LocalOrigin(StoredOrigin):
-    """A file, or a folder of chunks. ``part`` names an array within the file."""
+    """A local file, or a folder of chunks. ``array`` names an array within the file."""
 
     client = None
 
-    def __init__(self, path: str | Path, part: object = None) -> None:
+    def __init__(self, path: str | Path, array: object = None) -> None:
         self._path = Path(path).absolute()
-        self.name = f"{self._path}:{part}" if part else str(self._path)
+        self.name = f"{self._path}:{array}" if array else str(self._path)
 
     def address(self, key: str) -> str:
         return str(self._path / key)
@@ -92,13 +92,21 @@ class LocalOrigin(StoredOrigin):
         return f"{status.st_size} {status.st_mtime_ns}"
 
 
+def joined_key(folder: str, key: str) -> str:
+    """Return the key of a file in a folder of a remote store. Either name may be empty."""
+    if folder and key:
+        return f"{folder}/{key}"
+    return folder or key
+
+
 def is_noting() -> bool:
+    """Whether this thread is inside ``noting_versions``."""
     return getattr(_this_thread, "versions", None) is not None
 
 
 @contextmanager
 def noting_versions() -> Iterator[set[FileVersion]]:
-    """The versions of the files that this thread reads in the block, even deep in a Dask graph."""
+    """Collect the versions of the files that this thread reads, even deep inside a Dask graph."""
     outer = getattr(_this_thread, "versions", None)
     _this_thread.versions = set()
     try:

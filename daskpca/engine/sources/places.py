@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 Region = tuple[slice, ...]
+"""A slice for each axis."""
 Indices = range | np.ndarray
-"""Places along one axis: a range of neighbours, or any others in an array."""
+"""The places along one axis: a range of neighbours, or any others in an array."""
 Places = tuple[Indices, ...]
 """For each axis, the places along it. All their combinations are meant."""
 Lengths = int | tuple[int, ...]
@@ -16,16 +17,18 @@ Lengths = int | tuple[int, ...]
 
 
 def places_of(region: Region, shape: Sequence[int]) -> Places:
-    ranges = (range(*part.indices(size)) for part, size in zip(region, shape, strict=True))
+    """Return the places of a region of an array of this shape."""
+    ranges = (range(*own.indices(size)) for own, size in zip(region, shape, strict=True))
     return tuple(map(compact_indices, ranges))
 
 
 def everywhere(shape: Sequence[int]) -> Places:
+    """Return all the places of an array of this shape."""
     return tuple(map(range, shape))
 
 
 def compact_indices(places: Indices) -> Indices:
-    """A range if the places are neighbours in rising order, and otherwise an array."""
+    """Return indices as a range if they are neighbours in rising order, and otherwise an array."""
     if not len(places):
         return range(0)
     if isinstance(places, range):
@@ -44,24 +47,26 @@ def as_array(indices: Indices) -> np.ndarray:
 
 
 def as_index(indices: Indices) -> slice | np.ndarray:
-    """What NumPy takes these places by, without a copy if it can."""
+    """Return indices in a form that NumPy takes: a slice if possible, since that copies nothing."""
     return slice(indices.start, indices.stop) if isinstance(indices, range) else indices
 
 
 def picked(indices: Indices, some: Indices) -> Indices:
-    """Some of a line's places, by their numbers within it."""
+    """Return ``indices[some]``."""
     if isinstance(indices, range):
         return shifted(some, indices.start)
     return compact_indices(indices[as_index(some)])
 
 
 def shifted(indices: Indices, by: int) -> Indices:
+    """Return ``indices + by``."""
     return (
         range(indices.start + by, indices.stop + by) if isinstance(indices, range) else indices + by
     )
 
 
 def one_after_another(several: Sequence[Indices]) -> Indices:
+    """Return the concatenation of several sets of indices."""
     return compact_indices(np.concatenate([as_array(indices) for indices in several]))
 
 
@@ -72,14 +77,14 @@ def are_same(first: Indices, second: Indices) -> bool:
 
 
 def extent_of(indices: Indices) -> range:
-    """The shortest range that holds all of a line."""
+    """Return the shortest range that holds all the indices."""
     return (
         indices if isinstance(indices, range) else range(int(indices.min()), int(indices.max()) + 1)
     )
 
 
 def take_places(values: np.ndarray, places: Places) -> np.ndarray:
-    """These places of an array in memory. The axes that a slice cuts go first, as that is free."""
+    """Return these places of an array in memory. Slices are taken first, as they copy nothing."""
     values = values[tuple(as_index(at) if isinstance(at, range) else slice(None) for at in places)]
     for axis, indices in enumerate(places):
         if not isinstance(indices, range):
@@ -104,7 +109,7 @@ class Overlap(NamedTuple):
 
 
 def overlaps(wanted: Indices, lengths: Lengths) -> list[Overlap]:
-    """One for each chunk that holds any of the places, in the order of the chunks."""
+    """Return the overlap with each chunk that holds a wanted place, in the order of the chunks."""
     if not len(wanted):
         return []
     if isinstance(wanted, range) and isinstance(lengths, int):
@@ -129,7 +134,7 @@ def _overlaps_of_range(wanted: range, length: int) -> list[Overlap]:
 
 
 def _chunks_of(places: np.ndarray, lengths: Lengths) -> tuple[np.ndarray, np.ndarray]:
-    """For each place, its chunk and its place within that."""
+    """Return, for each place, the number of its chunk and its place within that."""
     if isinstance(lengths, int):
         return np.divmod(places, lengths)
     starts = np.cumsum([0, *lengths])
@@ -138,11 +143,12 @@ def _chunks_of(places: np.ndarray, lengths: Lengths) -> tuple[np.ndarray, np.nda
 
 
 def start_of(chunk: int, lengths: Lengths) -> int:
+    """Return the first place of the chunk of this number."""
     return chunk * lengths if isinstance(lengths, int) else sum(lengths[:chunk])
 
 
 def lengths_within(indices: Indices, lengths: Lengths) -> Lengths:
-    """The lengths of the runs of a line's places that lie in one chunk each."""
+    """Return the chunk lengths of a selection: a chunk starts wherever the stored one changes."""
     if lengths == 1 or not len(indices):
         return 1
     if isinstance(indices, range) and isinstance(lengths, int):
@@ -155,7 +161,7 @@ def lengths_within(indices: Indices, lengths: Lengths) -> Lengths:
 
 
 def count_returns(indices: Indices, lengths: Lengths) -> int:
-    """How often a line comes back to a chunk that it has left."""
+    """Return how often the indices come back to a chunk that they have left."""
     if isinstance(indices, range):
         return 0
     chunks, _ = _chunks_of(indices, lengths)

@@ -39,20 +39,20 @@ class SlicedSource(Source):
         if mapped is None:
             return values
         values = values.copy(order="K")
-        # Every page that was read would stay in this process's memory. In mode "c" it must,
-        # because it may hold changes that the file does not.
+        # Give back the pages that were read, which would otherwise stay in this process's memory.
+        # In mode "c" they must stay, because they may hold changes that the file does not.
         if mapped.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
             mapped.base.madvise(mmap.MADV_DONTNEED)
         return values
 
 
 def _native(dtype: np.dtype) -> np.dtype:
-    """The type in this machine's byte order. NumPy's text type has none."""
+    """Return a type in this machine's byte order. NumPy's text type has no byte order to set."""
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def memory_map_of(array: Any) -> Any:
-    """The ``np.memmap`` that an array is a view of, or None."""
+    """Return the ``np.memmap`` that an array is a view of, or None."""
     while isinstance(array, np.ndarray) and not isinstance(array.base, mmap.mmap):
         array = array.base
     return array if isinstance(array, np.memmap) else None

@@ -1,4 +1,4 @@
-"""A source in the guise of an array, whose slicing, turning and joining is only index arithmetic.
+"""An array-like wrapper of a source, whose slicing, transposing and joining read nothing.
 
 It follows NumPy's protocols, so xarray can hold it, and the tasks of a Dask array can run on it.
 Whatever would need its values raises ``NeedsValuesError``.
@@ -20,6 +20,8 @@ class NeedsValuesError(TypeError):
 
 
 class SourceArray:
+    """A source that can be sliced, transposed and joined as a NumPy array can."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.shape = source.shape
@@ -30,7 +32,7 @@ class SourceArray:
         return self.outer(_for_each_axis(key, self.ndim))
 
     def outer(self, indexes: Sequence[Any]) -> "SourceArray":
-        """With an index for each axis, which works on that alone. None adds an axis."""
+        """Index each axis by itself, as ``np.ix_`` does. None adds an axis."""
         places: list[Indices] = []
         axes: list[int | None] = []
         for index in indexes:
@@ -69,7 +71,7 @@ class SourceArray:
 
 
 def _for_each_axis(key: Any, ndim: int) -> list:
-    """An index of NumPy's as a list, with a plain slice for each axis that it leaves alone."""
+    """Return an index of NumPy's as a list, with a full slice for each axis that it leaves out."""
     indexes = list(key) if isinstance(key, tuple) else [key]
     arrays = [index for index in indexes if isinstance(index, np.ndarray | list)]
     if len(arrays) > 1:
@@ -83,7 +85,7 @@ def _for_each_axis(key: Any, ndim: int) -> list:
 
 
 def _of_open_mesh(arrays: list, ndim: int) -> list[np.ndarray]:
-    """The places along each axis, from what ``np.ix_`` makes of them."""
+    """Return the places along each axis, from the arrays that ``np.ix_`` makes of them."""
     for axis, array in enumerate(arrays):
         if not np.ndim(array) == len(arrays) == ndim or np.shape(array)[axis] != np.size(array):
             raise NeedsValuesError
@@ -91,6 +93,7 @@ def _of_open_mesh(arrays: list, ndim: int) -> list[np.ndarray]:
 
 
 def _indices(index: Any, size: int) -> Indices:
+    """Return the places that a slice, an integer or an array picks on an axis of this size."""
     if isinstance(index, slice):
         return compact_indices(range(size)[index])
     if isinstance(index, int | np.integer):
@@ -114,7 +117,7 @@ def _take(array: SourceArray, places: np.ndarray, axis: int) -> SourceArray:
 
 
 def _broadcast_to(array: SourceArray, shape: Sequence[int], **_: Any) -> SourceArray:
-    """Only with new axes of length 1."""
+    """Do what ``np.broadcast_to`` does, if that only adds axes of length 1."""
     longer = array[(None,) * (len(shape) - array.ndim)]
     if longer.shape != tuple(shape):
         raise NeedsValuesError
@@ -122,7 +125,7 @@ def _broadcast_to(array: SourceArray, shape: Sequence[int], **_: Any) -> SourceA
 
 
 def _where(keep: Any, array: Any, other: Any) -> SourceArray:
-    """Only with NaN in the place of the others."""
+    """Do what ``np.where`` does, if ``other`` is NaN."""
     if not (isinstance(array, SourceArray) and np.ndim(other) == 0 and np.isnan(other)):
         raise NeedsValuesError
     mask = np.array(keep, ndmin=array.ndim)

@@ -18,7 +18,7 @@ from daskpca.engine.fetching.shards import ShardIndex
 from daskpca.engine.sources.base import StoredChunk
 from daskpca.engine.sources.chunk_coding import ChunkCoding, Coding
 from daskpca.engine.sources.direct import ChunkIndex, DirectSource
-from daskpca.engine.sources.origins import LocalOrigin, RemoteOrigin, StoredOrigin
+from daskpca.engine.sources.origins import LocalOrigin, RemoteOrigin, StoredOrigin, joined_key
 
 _ZARR3_CODECS = {ZstdCodec: numcodecs.Zstd, BloscCodec: numcodecs.Blosc, GzipCodec: numcodecs.GZip}
 _ZARR2_CODECS = (*_ZARR3_CODECS.values(), numcodecs.Zlib, numcodecs.LZ4)
@@ -27,13 +27,13 @@ _CHECKED_INDEX = [*_PLAIN_INDEX, Crc32cCodec().to_dict()]
 
 
 class ZarrSource(DirectSource):
-    """An array with a file for each chunk."""
+    """A Zarr array with a file for each chunk."""
 
     chunks_per_file = 1
 
     @staticmethod
     def of(array: zarr.Array) -> "ZarrSource | None":
-        """The direct route to an array; None if its layout or its store needs zarr's route."""
+        """Return the direct source of an array; None if its layout or its store needs zarr."""
         if array.dtype.kind not in "biuf" or not _has_regular_chunks(array):
             return None
         origin = _origin(array)
@@ -46,7 +46,7 @@ class ZarrSource(DirectSource):
         if coding is None:
             if origin.client is None:
                 return None
-            coding = _ZarrsCoding(array)  # its chunks are still worth fetching ahead
+            coding = _CodingByZarr(array)  # its chunks are still worth fetching ahead
         if index is None:
             return ZarrSource(array, origin, coding)
         return _Sharded(array, origin, coding, index)
@@ -62,7 +62,10 @@ class ZarrSource(DirectSource):
         return WholeFile(self.origin.client, self.origin.address(key), self.decoded_bytes)
 
     def fill_value(self, index: ChunkIndex) -> Any:
-        """zarr is asked only if it is set to refuse absent chunks: that takes another request."""
+        """Return the value of a chunk that was never written.
+
+        zarr is asked only if it is set to refuse absent chunks, since that takes another request.
+        """
         if getattr(self._array.config, "read_missing_chunks", True):
             fill = self._array.fill_value
             return 0 if fill is None else fill
@@ -71,7 +74,7 @@ class ZarrSource(DirectSource):
 
 
 class _Sharded(ZarrSource):
-    """An array with many chunks in each file."""
+    """A Zarr array with many chunks in each file."""
 
     def __init__(
         self, array: zarr.Array, origin: StoredOrigin, coding: Coding, index: ShardIndex
@@ -92,8 +95,8 @@ class _Sharded(ZarrSource):
         return ShardChunks(self.origin.client, self.origin.address(key), size, self._index, numbers)
 
 
-class _ZarrsCoding:
-    """Any codecs. zarr decodes a chunk as an array in memory, of which that is the only one."""
+class _CodingByZarr:
+    """A coding for any codecs: zarr decodes the bytes as the only chunk of an array in memory."""
 
     is_plain = False
 
@@ -114,7 +117,7 @@ class _ZarrsCoding:
 
 
 def stored_chunk_of(array: zarr.Array) -> StoredChunk:
-    """What zarr decodes at once, be the grid of chunks regular or rectilinear."""
+    """Return the shape of what zarr decodes at once, in a regular or a rectilinear grid."""
     try:
         return array.chunks
     except NotImplementedError:  # zarr's documented answer for a rectilinear grid
@@ -122,7 +125,7 @@ def stored_chunk_of(array: zarr.Array) -> StoredChunk:
 
 
 def file_shape_of(array: zarr.Array) -> StoredChunk:
-    """What zarr stores in one file: a shard, or else a chunk."""
+    """Return the shape of what zarr stores in one file: a shard, or else a chunk."""
     try:
         return array.shards or array.chunks
     except NotImplementedError:
@@ -139,7 +142,10 @@ def _chunks_of_a_shard(array: zarr.Array) -> tuple[int, ...]:
 
 
 def _shard_index(array: zarr.Array) -> ShardIndex | None:
-    """None unless sharding is the array's only codec, and its index is not compressed."""
+    """Return the layout of a shard's index.
+
+    Return None unless sharding is the array's only codec, and the index is not compressed.
+    """
     codecs: Any = getattr(array.metadata, "codecs", ())
     if len(codecs) != 1 or type(codecs[0]) is not ShardingCodec:
         return None
@@ -153,7 +159,7 @@ def _shard_index(array: zarr.Array) -> ShardIndex | None:
 
 
 def _coding(array: zarr.Array) -> ChunkCoding | None:
-    """None unless the array holds numbers in C order, with at most one known compressor."""
+    """Return the coding of numbers in C order with at most one known compressor; else None."""
     if array.filters or len(array.compressors) > 1:
         return None
     codec = array.compressors[0] if array.compressors else None
@@ -172,7 +178,7 @@ def _coding(array: zarr.Array) -> ChunkCoding | None:
 
 
 def _origin(array: zarr.Array) -> StoredOrigin | None:
-    """Where the array lies; None if that is in memory or in a local zip file.
+    """Return where an array is stored; None if that is in memory or in a local zip file.
 
     A subclass of a local store may read in its own way, and so is asked as a remote one is.
     """
@@ -184,4 +190,4 @@ def _origin(array: zarr.Array) -> StoredOrigin | None:
     if type(store) in (MemoryStore, ZipStore):
         return None
     client, root = client_of_store(store)
-    return RemoteOrigin(client, "/".join(filter(None, [root, path])))
+    return RemoteOrigin(client, joined_key(root, path))

@@ -219,7 +219,7 @@ def hdf5_is_read_rightly(seed, url=None):
 
 
 def test_drawn_hdf5_layouts(server, monkeypatch):
-    monkeypatch.setattr("daskpca.engine.sources.hdf5_files._SLAB_BYTES", 100)
+    monkeypatch.setattr("daskpca.engine.sources.hdf5_files._CONTIGUOUS_CHUNK_BYTES", 100)
     assert sum(map(hdf5_is_read_rightly, range(360))) >= 100
     assert sum(hdf5_is_read_rightly(seed, server.url) for seed in range(400, 500)) >= 45
 
