@@ -62,6 +62,10 @@ class TooLargeError(MemoryError, ValueError):
     """A job does not fit in the available memory."""
 
 
+class ConflictError(ValueError):
+    """Two arguments exclude each other. The command reports this as a mistake of usage."""
+
+
 class InputChangedError(ValueError):
     """Two passes over the input saw different values."""
 

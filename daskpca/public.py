@@ -1,6 +1,6 @@
 """The names that ``import daskpca`` gives."""
 
-from daskpca import pp
+from daskpca import jobs, pp
 from daskpca.api import accessor as _accessor  # noqa: F401  (registers .pca on xarray's objects)
 from daskpca.api.gpu import to_gpu
 from daskpca.api.lags import lagged
@@ -19,6 +19,7 @@ __all__ = [
     "Plan",
     "ToleranceError",
     "TooLargeError",
+    "jobs",
     "lagged",
     "old_pickles",
     "open",

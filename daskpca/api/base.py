@@ -43,22 +43,26 @@ _STATE = ("_fitted", "_layout", "_applied")
 
 
 def detached(value: T) -> T:
-    """A copy of an array, which a caller may edit, as HyperSpy does, without harm to the model."""
+    """Return a copy of an array, which a caller may edit without harm to the model."""
     return value.copy() if isinstance(value, np.ndarray) else value  # type: ignore[return-value]
 
 
-def weighed(data: Input, sample_weight: Any, unit: float = 0.0) -> tuple[Input, Samples]:
-    """The input, with its rows known if they need weights. ``unit`` is that of earlier batches."""
+def with_sample_weights(
+    data: Input, sample_weight: Any, unit: float = 0.0
+) -> tuple[Input, Samples]:
+    """Return the input and the weights of its samples. With weights, its rows are counted.
+
+    ``unit`` is the weight that counted as 1 in earlier batches, or 0 if there were none.
+    """
     if sample_weight is None and unit in (0, 1):
         return data, EQUAL
     data = data.with_known_rows()
-    return data, Samples.of(
-        sample_weights.resolve(1 if sample_weight is None else sample_weight, data), unit
-    )
+    resolved = sample_weights.resolve(1 if sample_weight is None else sample_weight, data)
+    return data, Samples.of(resolved, unit)
 
 
 def _for_new_data(layout: Layout, fitted: Fitted) -> Layout:
-    """The layout, which says whether new data may lack some features."""
+    """Return the layout, with the features that new data may lack if the model fills gaps."""
     if fitted.decomposition is None or not fitted.request.fills_gaps:
         return layout
     used = np.zeros(layout.size, dtype=bool)
@@ -68,6 +72,7 @@ def _for_new_data(layout: Layout, fitted: Fitted) -> Layout:
 
 @contextmanager
 def explaining_gaps(data: Input, progress: bool | None) -> Iterator[None]:
+    """Turn an error about a gap or an infinity into one with its labels, and with advice."""
     try:
         yield
     except BadValueError as error:
@@ -76,9 +81,10 @@ def explaining_gaps(data: Input, progress: bool | None) -> Iterator[None]:
 
 
 class Estimator(Saved):
-    """A subclass names its parameters in ``__init__``, and hands what it fits to ``_adopt``.
+    """The base of the estimators of one field.
 
-    Those of PCA's parameters that it lacks have their defaults.
+    A subclass names its parameters in ``__init__``, and hands what it fits to ``_adopt``. Any of
+    PCA's parameters that it lacks has its default.
     """
 
     _fitted: Fitted
@@ -174,12 +180,11 @@ class Estimator(Saved):
     def _restored(cls, root: xr.Dataset, groups: schema.Groups) -> Self:
         fitted, layout, stored = schema.from_datasets(root, groups)
         own = parameters.restored(stored, fitted.request, layout)
-        return cls(**{name: own[name] for name in cls().get_params() if name in own})._adopt(
-            fitted, layout
-        )
+        model = cls(**{name: own[name] for name in cls().get_params() if name in own})
+        return model._adopt(fitted, layout)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The Datasets of a store, so that a pickle names no class of daskpca's but this one."""
+        """Return the Datasets of a store, so that a pickle names no class of ours but this one."""
         state = {
             FORMAT_ATTRIBUTE: FORMAT,
             "attributes": {k: v for k, v in vars(self).items() if k not in _STATE},
@@ -209,44 +214,64 @@ class Estimator(Saved):
     def _problem(
         self, data: Input, with_scores: bool, samples: Samples = EQUAL
     ) -> tuple[Problem, Layout]:
+        """Return the problem that a fit of this data poses, and the layout of its model."""
         require_room_for_features(data.matrix)
-        own, dated = self._parameters, None
+        own = self._parameters
         layout, timing = self._timed(data.layout, lambda: data.samples)
-        if (runs := data.runs) is not None and runs.size and not own["anomalies"]:
-            dated = Grouping.required(data.samples).in_years(
-                serial_correlation.scattered_rows(data.matrix.nominal_n)
-            )
-        how = own["solver"], own["progress"], runs, timing, with_scores, dated, samples
+        runs = data.runs
+        dated = None
+        if runs is not None and runs.size and not own["anomalies"]:
+            # The times of some rows, from which the summary tells a seasonal cycle.
+            rows = serial_correlation.scattered_rows(data.matrix.nominal_n)
+            dated = Grouping.required(data.samples).in_years(rows)
         # Anomalies are floats, and are best kept as such.
         matrix = data.matrix.marked() if timing is None else data.matrix
-        return Problem(matrix, self._request(data), *how), layout
+        request = self._request(data)
+        problem = Problem(
+            matrix,
+            request,
+            own["solver"],
+            own["progress"],
+            runs,
+            timing,
+            with_scores,
+            dated,
+            samples,
+        )
+        return problem, layout
 
     def _timed(
         self, layout: Layout, samples: Callable[[], SampleAxis | None]
     ) -> tuple[Layout, Timing | None]:
-        """With the grouping of the samples, if anomalies are wanted."""
+        """Return the layout with the grouping for anomalies, and each sample's group and time.
+
+        Without anomalies the layout is unchanged, and ``samples`` is not called.
+        """
         if not parameters.wants_anomalies(self._parameters):
             return layout, None
-        grouping = Grouping.of(labels := Grouping.required(samples()), self._parameters)
+        labels = Grouping.required(samples())
+        grouping = Grouping.of(labels, self._parameters)
         return dataclasses.replace(layout, grouping=grouping), grouping.timing_of_fit(labels)
 
-    def _fit(
-        self,
-        X: Any,
-        sample_weight: Any = None,
-        with_scores: bool = False,
-        then: Callable[[Callable[[], Any]], Any] = lambda scores: scores(),
-    ) -> Any:
-        """Returns the scores, if they are wanted.
-
-        ``then`` is given what makes those. It runs before a checkpoint is removed.
-        """
-        fitting = self._fitting(X, self._parameters, sample_weight, with_scores)
-        with fitting as (scores, machine), machine.as_default():
-            return then(scores)
+    def _fit(self, X: Any, sample_weight: Any = None, with_scores: bool = False) -> Any:
+        """Fit the model. Return the scores if they are wanted, and otherwise None."""
+        with self._fitting(X, sample_weight, with_scores) as make_scores:
+            return make_scores()
 
     @contextmanager
     def _fitting(
+        self, X: Any, sample_weight: Any = None, with_scores: bool = False
+    ) -> Iterator[Callable[[], Any]]:
+        """Fit the model, and yield a function that makes the scores.
+
+        Inside the block the fit's limits on memory still hold, and its checkpoint still exists.
+        """
+        fitting = self._checkpointed_fit(X, self._parameters, sample_weight, with_scores)
+        with fitting as (make_scores, machine), machine.as_default():
+            yield make_scores
+
+    @contextmanager
+    def _checkpointed_fit(
         self,
         X: Any,
         checkpointing: Mapping[str, Any],
@@ -254,30 +279,28 @@ class Estimator(Saved):
         with_scores: bool = False,
         step: str = "",
     ) -> Iterator[tuple[Callable[[], Any], Machine]]:
-        """Fit, and give what makes the scores. The checkpoint lasts until the block has ended.
+        """Fit the model, and yield a function that makes the scores, and the fit's machine.
 
-        ``checkpointing`` has the parameters that name it, which for a ``step`` are another fit's.
+        The checkpoint lasts until the block has ended. ``checkpointing`` has the parameters that
+        name it, which for a ``step`` are those of a larger fit.
         """
-        own = self._parameters
-        parameters.check(own)
-        X = kind_of(X).held(X) if with_scores else X
-        data = self._read(X)
-        data = data.with_known_rows() if parameters.wants_anomalies(own) else data
-        data, samples = weighed(data, sample_weight)
-        if samples.weights is not None and not samples.unit:
-            raise ValueError("Every sample_weight is zero. Give some samples a weight above zero.")
-        problem, layout = self._problem(
-            data, with_scores and self._scores_from_kept(X, data), samples
-        )
+        parameters.check(self._parameters)
+        if with_scores:
+            X = kind_of(X).held(X)
+        data, samples = self._read_weighted(X, sample_weight)
+        from_kept = with_scores and self._scores_from_kept(X, data)
+        problem, layout = self._problem(data, from_kept, samples)
         with resuming(checkpointing, [problem], step) as ((problem,), journal), ExitStack() as kept:
             with explaining_gaps(data, problem.progress):
+                # In a list, so that emptying it frees what the fit has kept.
                 outcomes = [kept.enter_context(one_field.fit(problem, journal))]
-            fitted, machine = outcomes[0].fitted, outcomes[0].run.strategy.machine
+            fitted = outcomes[0].fitted
+            machine = outcomes[0].run.strategy.machine
             assert fitted.decomposition is not None
             data.require_no_fill_left(fitted.decomposition.leading_spreads)
             self._adopt(fitted, layout)
 
-            def scores() -> Any:
+            def make_scores() -> Any:
                 # What the fit has kept serves once, and is freed before the scores are written.
                 # A second call is for a lost worker.
                 found = None
@@ -295,10 +318,21 @@ class Estimator(Saved):
                 kept.close()
             if journal and step:
                 journal.flush()
-            yield scores, machine
+            yield make_scores, machine
+
+    def _read_weighted(self, X: Any, sample_weight: Any) -> tuple[Input, Samples]:
+        """Return the input of a fit, and the weights of its samples."""
+        data = self._read(X)
+        if parameters.wants_anomalies(self._parameters):
+            data = data.with_known_rows()
+        data, samples = with_sample_weights(data, sample_weight)
+        if samples.weights is not None and not samples.unit:
+            raise ValueError("Every sample_weight is zero. Give some samples a weight above zero.")
+        return data, samples
 
     @staticmethod
     def _scores_from_kept(X: Any, data: Input) -> bool:
+        """Return whether the scores can come from what the fit keeps, without another read."""
         return data.matrix.n is not None and kind_of(X).maps_at_once
 
     def _scores_of(self, X: Any) -> Any:
@@ -310,6 +344,7 @@ class Estimator(Saved):
         return schema.to_root(model.fitted, self._layout, self._plain_parameters, labelled)
 
     def _save_with(self, output: Output, X: Any) -> None:
+        """Write the model, with the scores of X unless that is None."""
         with self._model.within_memory(X, with_model=True):
             self._save(output, lambda: self._scores_of(X))
 
@@ -318,16 +353,18 @@ class Estimator(Saved):
 
     @property
     def _parameters(self) -> dict[str, Any]:
+        """All of PCA's parameters, with defaults for those that this estimator lacks."""
         return {name: getattr(self, name, default) for name, default in parameters.DEFAULTS.items()}
 
     @property
     def _plain_parameters(self) -> dict[str, Any]:
+        """The parameters as a result stores them."""
         own = self._parameters | self.get_params()
         return parameters.plain(own | {"weights": self._fitted_weights})
 
     @property
     def _decomposed(self) -> Fitted:
-        """With its components, which a stream finds only now."""
+        """The fitted record with its components. After ``partial_fit`` they are found only now."""
         name = type(self).__name__
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {name} is not fitted yet. Call fit first.")
@@ -345,19 +382,24 @@ class Estimator(Saved):
 
     @property
     def _model(self) -> Model:
-        """The same one for as long as it holds, because it remembers what it has prepared."""
+        """The object that applies the fit to data. It is reused, since it caches its matrices."""
         options = getattr(self, "whiten", False), getattr(self, "progress", None)
         key = self._decomposed, self._layout, *options
-        if (model := self._applied.get(key)) is None:
-            model = self._applied[key] = Model(*key)
-        return model
+        if key not in self._applied:
+            self._applied[key] = Model(*key)
+        return self._applied[key]
 
     def _read(self, X: Any, is_batch: bool = False) -> Input:
-        parameters.check(own := self._parameters)
+        """Return X as a matrix with its labels. None of its values is read yet."""
+        own = self._parameters
+        parameters.check(own)
         return kind_of(X).read(X, own["sample_dims"], is_batch)
 
     def _request(self, data: Input, before: Fitted | None = None) -> Request:
-        """A model that goes on keeps its weights, unless it has been given others."""
+        """Return the parameters as plain numbers for this data.
+
+        A model that continues ``before`` keeps its weights, unless it has been given others.
+        """
         own = self._parameters
         has_no_units = own["standardize"] and not isinstance(own["standardize"], str)
         if before and own["weights"] is self._fitted_weights:
@@ -369,6 +411,7 @@ class Estimator(Saved):
         return parameters.request_for(own, weights.resolve(own["weights"], layout, data.areas))
 
     def _adopt(self, fitted: Fitted, layout: Layout) -> Self:
+        """Make this estimator the holder of a fit, and set its fitted attributes."""
         given = getattr(self, "weights", None)
         if layout.weighting is None or given is not getattr(self, "_fitted_weights", given):
             layout = dataclasses.replace(layout, weighting=weights.in_words(given))
@@ -379,7 +422,8 @@ class Estimator(Saved):
         self.solver_ = fitted.solver
         self.n_passes_ = fitted.n_passes
         self.n_samples_ = fitted.n_samples
-        self.n_features_in_, self.variables_ = layout.size, layout.variables
+        self.n_features_in_ = layout.size
+        self.variables_ = layout.variables
         if layout.has_feature_names:
             self.feature_names_in_ = np.array(layout.variables, dtype=object)
         elif hasattr(self, "feature_names_in_"):

@@ -43,15 +43,17 @@ _COMMON = ("n_components", "solver", "tol", "max_passes", "random_state", "progr
 
 
 def _fact(name: str) -> Any:
+    """Make a fitted attribute of both fields together."""
     return property(lambda self: detached(self._checked._facts[name]))
 
 
 def _of_field(side: int, name: str) -> Any:
+    """Make a fitted attribute that is one of the PCA of field 0 or 1."""
     return property(lambda self: getattr(self._checked._fields[side], name))
 
 
 class TwoFields(Maps, Saved):
-    """A subclass says which problems it makes of the two fields' own, and runs those."""
+    """The base of MCA and CCA. A subclass says which problems it solves, and how."""
 
     _measure: ClassVar[str]
     """What the modes maximise."""
@@ -65,15 +67,20 @@ class TwoFields(Maps, Saved):
     fraction_error_ = _fact("fraction_error")
     correlations_ = _fact("correlations")
     error_estimate_ = _fact("error_estimate")
-    solver_, n_passes_, n_samples_ = _fact("solver"), _fact("n_passes"), _fact("n_samples")
+    solver_ = _fact("solver")
+    n_passes_ = _fact("n_passes")
+    n_samples_ = _fact("n_samples")
     n_components_ = _of_field(0, "n_components_")
-    x_components_, y_components_ = _of_field(0, "components_"), _of_field(1, "components_")
+    x_components_ = _of_field(0, "components_")
+    y_components_ = _of_field(1, "components_")
 
     @abc.abstractmethod
-    def _problems(self, of_fields: Sequence[Problem]) -> list[Problem]: ...
+    def _problems(self, of_fields: Sequence[Problem]) -> list[Problem]:
+        """Return the problems to solve, given the problem of each field by itself."""
 
     @abc.abstractmethod
-    def _run(self, problems: Sequence[Problem], journal: Journal | None) -> Coupled: ...
+    def _run(self, problems: Sequence[Problem], journal: Journal | None) -> Coupled:
+        """Solve those problems, and return the modes."""
 
     def fit(self, X: Any, Y: Any) -> Self:
         """Find the modes.
@@ -89,12 +96,15 @@ class TwoFields(Maps, Saved):
         """
         X, Y = _as_table(X), _as_table(Y)
         fields = self._blank_fields(X, Y)
-        fillers = list(map(_blank_filler, fields))
+        fillers = [_blank_filler(field) for field in fields]
         with ExitStack() as checkpoints:
             for filler, data, step in zip(fillers, (X, Y), "xy", strict=True):
                 if filler:
-                    checkpoints.enter_context(filler._fitting(data, self.get_params(), step=step))
-            shared, layouts, problems = self._prepared(fields, *map(_filled, fillers, (X, Y)))
+                    checkpoints.enter_context(
+                        filler._checkpointed_fit(data, self.get_params(), step=step)
+                    )
+            X, Y = _filled(fillers[0], X), _filled(fillers[1], Y)
+            shared, layouts, problems = self._prepared(fields, X, Y)
             try:
                 found = self._resumed(problems)
             except BadValueError as error:
@@ -106,6 +116,7 @@ class TwoFields(Maps, Saved):
         return self
 
     def _resumed(self, problems: list[Problem]) -> Coupled:
+        """Solve the problems, going on from the checkpoint if there is one."""
         asked = {
             "the options of a field": [problem.sides for problem in problems],
             "the method": type(self),
@@ -155,8 +166,10 @@ class TwoFields(Maps, Saved):
         """
         if X is None and Y is None:
             raise ValueError("There is nothing to transform. Give X, Y, or both.")
-        if X is None or Y is None:
-            return self._scores(0, X) if Y is None else self._scores(1, Y)
+        if Y is None:
+            return self._scores(0, X)
+        if X is None:
+            return self._scores(1, Y)
         X, Y = self._on_shared_samples(_as_table(X), _as_table(Y))
         return self._scores(0, X), self._scores(1, Y)
 
@@ -188,7 +201,8 @@ class TwoFields(Maps, Saved):
         """
         fields, fillers = [], []
         for field, filler, data in zip(self._checked._fields, self._fillers, (X, Y), strict=True):
-            filler = filler and filler.with_baseline(_as_table(data))
+            if filler is not None:
+                filler = filler.with_baseline(_as_table(data))
             filled = None if data is None else _filled(filler, _as_table(data))
             fields.append(field.with_baseline(filled))
             fillers.append(filler)
@@ -275,11 +289,13 @@ class TwoFields(Maps, Saved):
 
     @property
     def _checked(self) -> Self:
+        """This model, if it is fitted."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self
 
     def _blank_fields(self, X: Any, Y: Any) -> list[PCA]:
+        """Check the parameters, and return an unfitted PCA with those of each field."""
         own = self.get_params()
         if not isinstance(parameters.component_count(own["n_components"]), int):
             raise ValueError(
@@ -294,13 +310,16 @@ class TwoFields(Maps, Saved):
     def _prepared(
         self, fields: list[PCA], X: Any, Y: Any
     ) -> tuple[list[Shared], list[Layout], list[Problem]]:
-        shared, layouts, problems = paired(fields[0]._read(X), fields[1]._read(Y)), [], []
+        """Return both fields on their shared samples, their layouts, and the problems to solve."""
+        shared = paired(fields[0]._read(X), fields[1]._read(Y))
+        layouts, problems = [], []
         for field, own in zip(fields, shared, strict=True):
             require_room_for_features(own.data.matrix)
             layout, timing = field._timed(own.data.layout, lambda own=own: own.samples)  # type: ignore[misc]
             _require_base_period(field, own)
             request = field._request(own.data)
-            request = request._replace(missing="mask") if request.impute else request
+            if request.impute:  # the field's filler has closed its gaps
+                request = request._replace(missing="mask")
             layouts.append(layout)
             problems.append(
                 Problem(own.matrix, request, field.solver, field.progress, timing=timing)
@@ -312,12 +331,13 @@ class TwoFields(Maps, Saved):
         return field.transform(_filled(self._fillers[side], _as_table(data)))
 
     def _on_shared_samples(self, X: Any, Y: Any) -> list[Any]:
-        """Both fields without the other samples, whose baseline the fit may never have seen."""
+        """Return both fields, cut down to the samples that they share and that have a baseline."""
         if not all(isinstance(data, Labelled | pd.DataFrame) for data in (X, Y)):
             return [X, Y]
         x, y = self._checked._fields
         inputs = [kind_of(X).match(X, x._layout)[0], kind_of(Y).match(Y, y._layout)[0]]
-        if (places := shared_places(*inputs)) is None:
+        places = shared_places(*inputs)
+        if places is None:
             return [X, Y]
         # Where one field was empty, as in every summer, the other has no baseline either.
         usable = _have_baseline(x, inputs[0], places[0]) & _have_baseline(y, inputs[1], places[1])
@@ -379,8 +399,11 @@ class TwoFields(Maps, Saved):
         return model
 
     def _maps(self, X: Any, scores: Any, statistics: Sequence[Statistic]) -> list[Any]:
-        """Data that is neither of the two fields loses its seasons and trend as X did."""
-        sides = [i for i, field in enumerate(self._checked._fields) if _is_of(field, X)]
+        """Return a map for each statistic.
+
+        Data that is neither of the two fields loses its seasons and trend as X did.
+        """
+        sides = [i for i, field in enumerate(self._checked._fields) if _is_field_of(field, X)]
         if scores is not None:
             return self._fields[sides[0] if sides else 0]._maps(X, scores, statistics)
         if len(sides) != 1:
@@ -393,13 +416,13 @@ class TwoFields(Maps, Saved):
 
 
 def _of_both(fields: Sequence[PCA], fillers: Sequence[PCA | None]) -> dict[str, Any]:
-    """The parameters that each field has of its own, as a model of both takes them."""
+    """Return the parameters of the two fields as the pairs that a model of both takes."""
     x, y = ((filler or field).get_params() for field, filler in zip(fields, fillers, strict=True))
     return {name: pairs.as_one(x[name], y[name]) for name in pairs.EACH}
 
 
 def _blank_filler(field: PCA) -> PCA | None:
-    """The model that is to fill a field's gaps, if they are to be filled."""
+    """Return an unfitted model to fill a field's gaps, or None if they are not to be filled."""
     if field.missing != "impute":
         return None
     own = {"n_components": "cv", "solver": "auto", "max_passes": None}
@@ -411,7 +434,7 @@ def _filled(filler: PCA | None, data: Any) -> Any:
 
 
 def _have_baseline(field: PCA, data: Input, places: Indexers) -> np.ndarray:
-    """Over the sample dimensions: whether the model has a mean for each of these samples."""
+    """Return a mask of the samples at these places for which the model has a baseline."""
     shape = [len(along) for along in places.values()]
     baseline, grouping = field._fitted.baseline, field._layout.grouping
     if baseline is None or grouping is None or data.samples is None:
@@ -430,11 +453,12 @@ def _require_base_period(field: PCA, own: Shared) -> None:
 
 
 def _as_table(data: Any) -> Any:
-    """An index, such as El Niño's, is a field of one feature."""
+    """Turn a pandas Series, such as an index of El Niño, into a table of one feature."""
     return data.to_frame() if isinstance(data, pd.Series) else data
 
 
-def _is_of(field: PCA, data: Any) -> bool:
+def _is_field_of(field: PCA, data: Any) -> bool:
+    """Return whether the data has the variables and the grid that this field was fitted on."""
     try:
         kind_of(data).require_fitted_variable(data, field._layout)
         kind_of(data).match(data, field._layout)
@@ -444,8 +468,10 @@ def _is_of(field: PCA, data: Any) -> bool:
 
 
 def _explained(error: BadValueError, shared: list[Shared], progress: bool | None) -> ValueError:
+    """Return the error for a bad value, which names its field and its labels."""
     side = int(error.column >= shared[0].matrix.p)
-    own, column = shared[side], error.column - side * shared[0].matrix.p
+    own = shared[side]
+    column = error.column - shared[0].matrix.p if side == 1 else error.column
     advice = None if error.infinite else advice_on_gaps(own.matrix, progress)
     found = own.data.explained(
         BadValueError(error.infinite, own.own_row(error.row), column), advice
@@ -454,6 +480,7 @@ def _explained(error: BadValueError, shared: list[Shared], progress: bool | None
 
 
 def _facts_of(found: Coupled) -> dict[str, Any]:
+    """Return the fitted attributes that belong to neither field alone."""
     x, y = (field.decomposition for field in found.fields)
     assert x and y
     return {

@@ -36,7 +36,10 @@ def to_gpu(data: Any) -> Any:
 
 
 def moved(data: Any, to_workers: bool) -> Any:
-    """Where the GPUs are the workers', this process needs neither one nor CuPy."""
+    """Return the data with its chunks bound for a GPU.
+
+    With ``to_workers`` the GPUs are a cluster's, and this process needs neither one nor CuPy.
+    """
     if not to_workers:
         require("cupy", "gpu")
     if DaskTableInput.accepts(data):

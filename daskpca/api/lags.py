@@ -34,8 +34,10 @@ def lagged(X: Any, lags: int | Iterable[int]) -> Any:
         Lazy, and made from one read of each chunk. It has only the times that have every lag: none
         whose lags reach beyond an end or across a gap in time, as from one winter to the next.
     """
-    steps, data = _steps(lags), _as_field(X)
-    if (time := cf.find_time(data)) is None:
+    steps = _steps(lags)
+    data = _as_field(X)
+    time = cf.find_time(data)
+    if time is None:
         raise ValueError('Lags need a time dimension. Rename it, as in X.rename(year="time").')
     if LAG in names_in(data):
         raise ValueError(f"The data has a {LAG!r} already. Rename or drop that.")
@@ -61,6 +63,7 @@ def lagged(X: Any, lags: int | Iterable[int]) -> Any:
 
 
 def _steps(lags: Any) -> np.ndarray:
+    """Return the lags as an array of distinct whole numbers, or refuse them."""
     given = range(int(lags)) if isinstance(lags, Integral) else lags
     steps = np.array(list(given) if isinstance(given, Iterable) else given)
     if steps.dtype.kind not in "iu" or steps.ndim != 1 or not 0 < len(set(steps)) == len(steps):
@@ -69,16 +72,18 @@ def _steps(lags: Any) -> np.ndarray:
 
 
 def _as_field(X: Any) -> Labelled:
+    """Return a table or a matrix as a DataArray whose rows are the times."""
     if isinstance(X, Labelled):
         return X
-    if (table := kind_of(X).labelled(X)) is None:
+    table = kind_of(X).labelled(X)
+    if table is None:
         matrix = kind_of(X).read(X).with_known_rows().matrix
         table = labelled_matrix(matrix.arrays[0], "values")["values"]
     return table.rename({table.dims[0]: "time"})
 
 
 def _unbroken(axis: SampleAxis, span: int) -> np.ndarray:
-    """The places from which so many steps follow without a gap."""
+    """Return the indexes of the times from which ``span`` steps follow without a gap."""
     has_times = axis.time is not None and axis.time.ndim == 1
     steps = np.diff(axis.numbers if has_times else np.arange(axis.size))
     if (steps <= 0).any():
@@ -93,7 +98,9 @@ def _unbroken(axis: SampleAxis, span: int) -> np.ndarray:
 def _lagged(
     array: xr.DataArray, trimmed: xr.DataArray, time: Hashable, offsets: np.ndarray
 ) -> xr.DataArray:
-    decoded, axis = stored_arrays.lazily_decoded(array, [time]), array.dims.index(time)
+    """Return the array at each offset in time, along a new dimension, labelled as ``trimmed``."""
+    decoded = stored_arrays.lazily_decoded(array, [time])
+    axis = array.dims.index(time)
     values = windows(decoded.data, axis, offsets, trimmed.sizes[time])
     dims = (*array.dims[: axis + 1], LAG, *array.dims[axis + 1 :])
     result = xr.DataArray(values, trimmed.coords, dims, array.name, decoded.attrs)

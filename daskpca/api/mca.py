@@ -66,7 +66,8 @@ class MCA(TwoFields):
     array([1.])
     """
 
-    __module__, _measure = "daskpca", "covariance"
+    __module__ = "daskpca"
+    _measure = "covariance"
 
     def __init__(
         self,
@@ -88,12 +89,22 @@ class MCA(TwoFields):
         progress: bool | None = None,
         checkpoint: str | os.PathLike | None = None,
     ) -> None:
-        self.n_components, self.solver, self.tol = n_components, solver, tol
-        self.center, self.standardize, self.whiten = center, standardize, whiten
-        self.weights, self.sample_dims, self.missing = weights, sample_dims, missing
-        self.anomalies, self.base_period, self.detrend = anomalies, base_period, detrend
-        self.max_passes, self.random_state = max_passes, random_state
-        self.progress, self.checkpoint = progress, checkpoint
+        self.n_components = n_components
+        self.solver = solver
+        self.tol = tol
+        self.center = center
+        self.standardize = standardize
+        self.whiten = whiten
+        self.weights = weights
+        self.sample_dims = sample_dims
+        self.missing = missing
+        self.anomalies = anomalies
+        self.base_period = base_period
+        self.detrend = detrend
+        self.max_passes = max_passes
+        self.random_state = random_state
+        self.progress = progress
+        self.checkpoint = checkpoint
 
     def _problems(self, of_fields: Sequence[Problem]) -> list[Problem]:
         if self.solver not in ("auto", *CROSS_SOLVERS):
@@ -139,7 +150,8 @@ class CCA(TwoFields):
     Barnett and Preisendorfer (1987), Monthly Weather Review 115, 1825-1850.
     """
 
-    __module__, _measure = "daskpca", "correlation"
+    __module__ = "daskpca"
+    _measure = "correlation"
 
     def __init__(
         self,
@@ -163,12 +175,22 @@ class CCA(TwoFields):
         checkpoint: str | os.PathLike | None = None,
     ) -> None:
         self.n_pca = n_pca
-        self.n_components, self.solver, self.tol = n_components, solver, tol
-        self.center, self.standardize, self.whiten = center, standardize, whiten
-        self.weights, self.sample_dims, self.missing = weights, sample_dims, missing
-        self.anomalies, self.base_period, self.detrend = anomalies, base_period, detrend
-        self.max_passes, self.random_state = max_passes, random_state
-        self.progress, self.checkpoint = progress, checkpoint
+        self.n_components = n_components
+        self.solver = solver
+        self.tol = tol
+        self.center = center
+        self.standardize = standardize
+        self.whiten = whiten
+        self.weights = weights
+        self.sample_dims = sample_dims
+        self.missing = missing
+        self.anomalies = anomalies
+        self.base_period = base_period
+        self.detrend = detrend
+        self.max_passes = max_passes
+        self.random_state = random_state
+        self.progress = progress
+        self.checkpoint = checkpoint
 
     def _problems(self, of_fields: Sequence[Problem]) -> list[Problem]:
         problems = []
@@ -178,7 +200,7 @@ class CCA(TwoFields):
         return problems
 
     def _count(self, asked: Any, problem: Problem) -> int | float:
-        """A count yields to a field with fewer features or samples."""
+        """Return how many components of a field to keep. A count yields to a smaller field."""
         n, p = problem.matrix.nominal_n, problem.matrix.p
         if asked is None:
             return min(max(min(_USUAL_PCA, n // 10), int(self.n_components)), n, p)

@@ -53,13 +53,15 @@ def old_pickles() -> Iterator[None]:
 
 
 class _Record(tuple):
-    """Takes the fields of a named tuple, or the attributes of a dataclass."""
+    """A stand-in for an old record, which was a named tuple or a dataclass."""
 
     def __new__(cls, *fields: Any) -> Self:
         return super().__new__(cls, fields)
 
 
 class _OldPCA(PCA):
+    """A stand-in for the old PCA, which turns into today's as it is unpickled."""
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__class__ = PCA  # type: ignore[assignment]
         old, layout = state.pop("_fit", None), state.pop("_layout", None)
@@ -70,6 +72,7 @@ class _OldPCA(PCA):
 
 
 def _fitted(old: Any, layout: Layout) -> Fitted:
+    """Return today's record of a fit, from that of version 0.1.0."""
     k, center, standardize, weights, impute, tol, max_passes, seed = old.request
     weights = np.ones(layout.size) if weights is None else weights
     missing: Missing = "impute" if impute else "mask"
@@ -79,7 +82,12 @@ def _fitted(old: Any, layout: Layout) -> Fitted:
         (n, live, *moments), *rest = old.summary
         summary = Summary(Moments(n, np.flatnonzero(live), *moments), *rest)
     model = None if old.solved is None else _decomposition(old.solved, layout)
-    n = model.preprocessing.n_samples if model else summary.moments.n if summary else 0
+    if model:
+        n = model.preprocessing.n_samples
+    elif summary:
+        n = summary.moments.n
+    else:
+        n = 0
     filled = 1 - model.observed if model else 0.0
     return Fitted(
         request,

@@ -69,9 +69,15 @@ def open(
     given = [one for source in sources for one in _listed(source)]
     if not given:
         raise ValueError("There is nothing to open. Give at least one path or URL.")
-    names = _listed(variables), _listed(sample_dims)
     how = Opening(
-        *names, storage_options, valid_range, concat_dim, _listed(keep), csv_options, layer
+        variables=_listed(variables),
+        sample_dims=_listed(sample_dims),
+        storage_options=storage_options,
+        valid_range=valid_range,
+        concat_dim=concat_dim,
+        keep=_listed(keep),
+        csv_options=csv_options,
+        layer=layer,
     )
     return open_sources(given, how, selection=selection)
 

@@ -16,12 +16,22 @@ from daskpca.model.request import ComponentCount, Missing, Request
 from daskpca.solvers.registry import EXACT_STREAM, LEAN_STREAM, SOLVERS, STREAMS
 
 DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(
-        ["n_components", "weights", "sample_dims", "max_passes", "progress", "checkpoint"]
-    ),
-    **{"solver": "auto", "center": True, "standardize": False, "whiten": False},
-    **{"missing": "mask", "tol": 1e-6, "random_state": 0},
-    **{"anomalies": None, "base_period": None, "detrend": False},
+    "n_components": None,
+    "solver": "auto",
+    "center": True,
+    "standardize": False,
+    "whiten": False,
+    "weights": None,
+    "sample_dims": None,
+    "anomalies": None,
+    "base_period": None,
+    "detrend": False,
+    "missing": "mask",
+    "tol": 1e-6,
+    "max_passes": None,
+    "random_state": 0,
+    "progress": None,
+    "checkpoint": None,
 }
 
 
@@ -30,6 +40,7 @@ def _is_int(value: Any) -> bool:
 
 
 def component_count(value: Any) -> ComponentCount:
+    """Return ``n_components`` in plain Python types, or refuse it."""
     if value is None:
         return None
     if isinstance(value, str) and value in ("mle", "cv"):
@@ -43,7 +54,7 @@ def component_count(value: Any) -> ComponentCount:
 
 
 Rule = tuple[Callable[[Any], bool], str]
-"""Whether a value is allowed, and what is, in words."""
+"""A test of a parameter's value, and the values that pass it, in words."""
 
 
 def _one_of(*options: str) -> Rule:
@@ -92,6 +103,7 @@ _RULES: dict[str, Rule] = {
 
 
 def check(parameters: Mapping[str, Any]) -> None:
+    """Refuse a parameter that is impossible, alone or together with another."""
     count = component_count(parameters["n_components"])
     for name, (is_allowed, allowed) in _RULES.items():
         if not is_allowed(parameters[name]):
@@ -107,7 +119,8 @@ def check(parameters: Mapping[str, Any]) -> None:
         template = "{} takes each scale from the mean, and anomalies have none. Use {} for those."
         asked = Option("standardize", parameters["standardize"])
         raise ValueError(Message.filled(template, asked, Option("standardize", True)))
-    if count == "mle" and (solver := SOLVERS.get(parameters["solver"])) and solver.iterative:
+    solver = SOLVERS.get(parameters["solver"])
+    if count == "mle" and solver is not None and solver.iterative:
         template = "{} needs the whole spectrum, which {} does not find. Use {}, or give a count."
         solvers = Option("solver", solver.name), Option("solver", "auto")
         raise ValueError(Message.filled(template, Option("n_components", count), *solvers))
@@ -118,17 +131,22 @@ def wants_anomalies(parameters: Mapping[str, Any]) -> bool:
 
 
 class CannotStreamError(ValueError, AttributeError):
-    """Also an AttributeError, as scikit-learn's tools ask ``hasattr(model, "partial_fit")``."""
+    """The parameters allow no ``partial_fit``.
+
+    It is also an AttributeError, as scikit-learn's tools ask ``hasattr(model, "partial_fit")``.
+    """
 
 
 def require_streaming(parameters: Mapping[str, Any]) -> None:
+    """Refuse parameters that ``partial_fit`` cannot honour."""
     solver = parameters["solver"]
     if wants_anomalies(parameters):
         raise CannotStreamError(
             "partial_fit sees each batch once, and anomalies need all the samples first. Use fit "
             "on a lazy array of all the batches, or subtract a baseline from each batch yourself."
         )
-    if (missing := parameters["missing"]) != "mask":
+    missing = parameters["missing"]
+    if missing != "mask":
         raise CannotStreamError(
             f'partial_fit sees each batch once, and missing="{missing}" needs all the samples. '
             "Use fit on a lazy array of all the batches."
@@ -142,20 +160,25 @@ def require_streaming(parameters: Mapping[str, Any]) -> None:
 
 
 def request_for(parameters: Mapping[str, Any], flat_weights: np.ndarray) -> Request:
-    state, count = parameters["random_state"], component_count(parameters["n_components"])
+    """Return the request for these parameters, with its seed drawn."""
+    count = component_count(parameters["n_components"])
+    state = parameters["random_state"]
     seed = int(state) if _is_int(state) else int(check_random_state(state).randint(2**31))
     return Request.of({**parameters, "n_components": count}, flat_weights, seed)
 
 
 def plain(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """For a result or a report, with weights as a word. A checkpoint's URL may hold a secret."""
+    """Return the parameters for a result or a report.
+
+    Weights become a word, and the checkpoint is left out, since its URL may hold a secret.
+    """
     given = parameters["weights"]
     word = given if given is None or isinstance(given, str) else "given"
     return {name: v for name, v in parameters.items() if name != "checkpoint"} | {"weights": word}
 
 
 def restored(stored: Mapping[str, Any], request: Request, layout: Layout) -> dict[str, Any]:
-    """The parameters of a saved model, as the estimator takes them."""
+    """Return the parameters of a saved model, as the estimator takes them."""
     parameters = dict(stored)
     if stored["weights"] == "given":
         parameters["weights"] = weights.labelled(request.weights, layout)

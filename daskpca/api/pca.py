@@ -13,7 +13,7 @@ from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Tags
 
 from daskpca.api import parameters
-from daskpca.api.base import Estimator, detached, weighed
+from daskpca.api.base import Estimator, detached, with_sample_weights
 from daskpca.api.methods import bootstrap, maps, own_baseline, signs
 from daskpca.api.methods.maps import Maps
 from daskpca.engine import Machine
@@ -35,13 +35,15 @@ T = TypeVar("T")
 
 
 def _attribute(get: Callable[[Decomposition], T]) -> T:
-    """A fitted attribute, which after ``partial_fit`` is solved for on first use."""
+    """Make a fitted attribute, which after ``partial_fit`` is solved for on first use."""
     return property(lambda self: detached(get(self._decomposition)))  # type: ignore[return-value]
 
 
-def _unit_of(fitted: Fitted | None) -> float:
-    """Samples of a model that knows no unit of weight had weights of 1."""
-    return (fitted.weight_unit or 1.0) if fitted and fitted.n_samples else 0.0
+def _weight_unit_of(fitted: Fitted | None) -> float:
+    """Return the weight that counted as 1 in earlier batches, or 0 if there were none."""
+    if fitted is None or not fitted.n_samples:
+        return 0.0
+    return fitted.weight_unit or 1.0  # samples that were given no weights had weights of 1
 
 
 class _IfStreaming:
@@ -293,16 +295,18 @@ class PCA(TransformerMixin, Maps, Estimator):
             parameters.check(self._parameters)
             data, order = kind_of(X).match(X, self._layout)
             variables.require_same_level(data.layout, self._layout)
-            before, layout = self._fitted, self._layout.shared_with(data.layout)
+            before = self._fitted
+            layout = self._layout.shared_with(data.layout)
         else:
-            data, order = self._read(X, is_batch=True), None
-            before, layout = None, data.layout
+            data = self._read(X, is_batch=True)
+            order = before = None
+            layout = data.layout
         request = self._request(data, before)
-        data, samples = weighed(data, sample_weight, _unit_of(before))
-        batch = data.matrix, order, request
+        data, samples = with_sample_weights(data, sample_weight, _weight_unit_of(before))
+        is_series = data.runs is not None
         try:
             fitted = streams.extend(
-                before, *batch, self.solver, self.progress, data.runs is not None, samples
+                before, data.matrix, order, request, self.solver, self.progress, is_series, samples
             )
         except BadValueError as error:
             advice = "partial_fit cannot estimate values: replace it, or leave that sample out."
@@ -646,24 +650,31 @@ class PCA(TransformerMixin, Maps, Estimator):
         return pd.Series(dict(tried), name="rms_error").rename_axis("n_components")
 
     def _maps(self, X: Any, scores: Any, statistics: Sequence[Statistic]) -> list[Any]:
+        """Return a map for each statistic, on the given scores or else on X's own."""
         model = self._model
         if scores is None:
             return [maps.on_own_scores(model, X, statistic) for statistic in statistics]
         return maps.on_series(X, scores, statistics, model.layout.grouping, model.progress)
 
     def _as_configured(self, scores: Any) -> Any:
-        """scikit-learn's own conversion, which follows, keeps only the index of a pandas table."""
+        """Return the scores as a pandas table if ``set_output`` asks for tables.
+
+        scikit-learn's own conversion, which follows, keeps the labels of no other container.
+        """
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
         wants_table = (output or get_config()["transform_output"]) != "default"
         return kind_of(scores).to_pandas(scores) if wants_table else scores
 
     def _gaussian_with_room_for_square(self) -> Decomposition:
-        model, p = self._decomposition, self.n_features_in_
+        """Return the model for a p × p matrix, or refuse if there is no memory for one."""
+        model = self._decomposition
+        p = self.n_features_in_
         advice = "score and score_samples do without it."
         require_memory(f"A {p:,} × {p:,} matrix", 8 * p * p, Machine.detect(False).memory, advice)
         return as_if_complete(model)
 
     def _derived(self, model: Decomposition, n_components: ComponentCount) -> Self:
+        """Return a new PCA with the same parameters and labels, and these components."""
         request = self._fitted.request._replace(n_components=n_components)
         fitted = dataclasses.replace(
             self._fitted, request=request, summary=None, decomposition=model

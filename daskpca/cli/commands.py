@@ -22,7 +22,7 @@ from daskpca.cli.fit_options import CROSS_SOLVERS, SOLVERS, fit_options
 @click.option("--no-center", is_flag=True, help="Leave the means in, as a truncated SVD does.")
 @options.sign("positive")
 @options.sign("negative")
-@options.of_setting
+@options.of_reading
 def fit(**given: Any) -> None:
     """Fit a PCA, and store the model and its scores.
 
@@ -39,9 +39,9 @@ def fit(**given: Any) -> None:
       daskpca fit s3://bucket/sst.zarr s3://bucket/eof.zarr -k 20 \\
           --scheduler tcp://scheduler:8786
     """
-    from daskpca.cli import fit_command
+    from daskpca.cli import actions
 
-    fit_command.fit(**given)
+    actions.fit(given)
 
 
 @click.command()
@@ -62,7 +62,7 @@ def fit(**given: Any) -> None:
 @options.selection("--x-sel", "As --sel, for X_SOURCE alone.")
 @options.selection("--y-sel", "As --sel, for Y_SOURCE alone.")
 @fit_options(CROSS_SOLVERS)
-@options.of_setting
+@options.of_reading
 def mca(**given: Any) -> None:
     """Find the modes of most covariance between two fields, and store them with their scores.
 
@@ -73,9 +73,9 @@ def mca(**given: Any) -> None:
       daskpca mca sst.nc 'z/*.nc' coupled.nc -k 3 --anomalies month --weights area \\
           --x-sel lat=-30:30 --y-sel level=500
     """
-    from daskpca.cli import mca_command
+    from daskpca.cli import actions
 
-    mca_command.mca(**given)
+    actions.mca(given)
 
 
 @click.command()
@@ -90,7 +90,7 @@ def mca(**given: Any) -> None:
     type=click.Choice(["own", "none"]),
     help="Instead of the model's means, seasons and trend, subtract the source's own, or nothing.",
 )
-@options.of_setting
+@options.of_reading
 def transform(**given: Any) -> None:
     """Project new data on a stored model.
 
@@ -106,9 +106,9 @@ def transform(**given: Any) -> None:
       daskpca transform eof.zarr s3://bucket/sst.zarr s3://bucket/index.zarr --append
       daskpca transform eof.zarr sst.zarr smooth.zarr --denoise
     """
-    from daskpca.cli import transform_commands
+    from daskpca.cli import actions
 
-    transform_commands.transform(**given)
+    actions.transform(given)
 
 
 @click.command("map")
@@ -116,7 +116,7 @@ def transform(**given: Any) -> None:
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("output")
 @options.names("--var", "variables", "A variable or column to map.")
-@options.of_setting
+@options.of_reading
 def map_field(**given: Any) -> None:
     """Map any field on the scores in RESULT: its regression, correlation and p_value.
 
@@ -127,9 +127,9 @@ def map_field(**given: Any) -> None:
     Examples:
       daskpca map enso.nc rain/*.nc teleconnections.nc --var precip
     """
-    from daskpca.cli import transform_commands
+    from daskpca.cli import actions
 
-    transform_commands.map_field(**given)
+    actions.map_field(given)
 
 
 @click.command()
@@ -144,9 +144,9 @@ def info(**given: Any) -> None:
       daskpca info eof.zarr
       daskpca info eof.zarr --json
     """
-    from daskpca.cli import show_commands
+    from daskpca.cli import actions
 
-    show_commands.info(**given)
+    actions.info(given)
 
 
 @click.command()
@@ -163,9 +163,9 @@ def plot(**given: Any) -> None:
       daskpca plot eof.zarr eof.png
       daskpca plot eof.zarr eof.pdf
     """
-    from daskpca.cli import show_commands
+    from daskpca.cli import actions
 
-    show_commands.plot(**given)
+    actions.plot(given)
 
 
 @click.group(

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from daskpca.credentials import redact
-from daskpca.errors import Message, Option
+from daskpca.errors import ConflictError, Message, Option
 
 SECRETS = "daskpca.secrets"
 """The key in click's ``Context.meta`` of the values that no message may show."""
@@ -24,6 +24,8 @@ _FLAGS = {"n_components": "-k", "sample_dims": "--sample-dim", "variables": "--v
 
 
 class Failure(click.ClickException):
+    """An error that click prints as it is, with an exit code of our choice."""
+
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(message)
         self.exit_code = exit_code  # type: ignore[misc]
@@ -46,12 +48,13 @@ class OneLineGroup(click.Group):
 
 
 def in_command_terms(error: Exception | str) -> str:
-    """The library's message, naming options where it names Python's parameters."""
+    """Return the library's message, naming options where it names Python's parameters."""
     message = error.args[0] if isinstance(error, Exception) and error.args else error
     return message.spelled(_as_flag) if isinstance(message, Message) else str(error)
 
 
 def _as_flag(option: Option) -> str:
+    """Return a parameter and its value as they are spelled on the command line."""
     flag = _FLAGS.get(option.name, "--" + option.name.replace("_", "-"))
     if option.value is ... or option.value is True:
         return flag
@@ -74,6 +77,10 @@ def _one_line_failures(ctx: click.Context) -> Iterator[None]:
     except click.UsageError as error:
         message = f"{error.format_message()} See '{(error.ctx or ctx).command_path} --help'."
         raise Failure(_safe_line(message, ctx), error.exit_code) from None
+    except ConflictError as error:
+        raise Failure(
+            _safe_line(in_command_terms(error), ctx), click.UsageError.exit_code
+        ) from None
     except Terminated:
         raise Failure("Terminated.", _SIGNAL_STATUS + signal.SIGTERM) from None
     except KeyboardInterrupt:
@@ -114,5 +121,6 @@ def _describe(error: Exception) -> str:
 
 
 def _safe_line(message: str, ctx: click.Context) -> str:
+    """Return the message as one line, without any credential."""
     lines = redact(message, ctx.meta.get(SECRETS)).splitlines()
     return " ".join(line.strip() for line in lines if line.strip())

@@ -40,18 +40,23 @@ def _storage_options(
 
 
 def _csv_options(_: click.Context, __: click.Parameter, text: str | None) -> dict | None:
+    if text is None:
+        return None
     with suppress(ValueError):
-        if text is None or isinstance(parsed := json.loads(text), dict):
-            return None if text is None else parsed
+        if isinstance(parsed := json.loads(text), dict):
+            return parsed
     raise click.BadParameter("""it must be one JSON object, such as '{"header": true}'.""")
 
 
 def _anomalies(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
     names = tuple(name for text in texts for name in text.split(","))
-    return names[0] if len(names) == 1 else names or None
+    if not names:
+        return None
+    return names[0] if len(names) == 1 else names
 
 
 def _ends(text: str) -> tuple[str | None, ...]:
+    """Split a range at its colon. An end that is left out is None."""
     # The colons of a time of day are followed by two digits, and then by no more of a date.
     ends = text.split(":") if text.count(":") == 1 else re.split(r":(?=\d{4}|$)|^:", text)
     return tuple(end.strip() or None for end in ends)
@@ -76,7 +81,7 @@ def _selection(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) ->
                 "level=500,850."
             )
         if len(ends) == 2:
-            labels[name] = ends
+            labels[name] = slice(*ends)
         elif "," in value:
             labels[name] = [label.strip() for label in value.split(",")]
         else:
@@ -84,14 +89,17 @@ def _selection(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) ->
     return labels
 
 
-def _months(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
-    words = [] if text is None else [word.strip() for word in text.split(",")]
+def _months(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    words = [word.strip() for word in text.split(",")]
     if not all(word.isdecimal() and 1 <= int(word) <= 12 for word in words):
         raise click.BadParameter(f"{text!r} is not months from 1 to 12, such as 12,1,2.")
     return list(map(int, words))
 
 
-def _signs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[tuple]:
+def _signs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[tuple]:
+    """Parse texts such as "1:lat=65,lon=-20" into components and places."""
     found = []
     for text in texts:
         component, _colon, place = text.partition(":")
@@ -99,10 +107,16 @@ def _signs(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) ->
             raise click.BadParameter(
                 f"{text!r} is not a component and a place, such as 1:lat=65,lon=-20."
             )
-        pairs = [pair.partition("=")[::2] for pair in place.split(",")]
-        at = dict(pairs) if "=" in place else int(place) if place.isdecimal() else place
-        found.append((int(component), option.name, at))
+        found.append((int(component), _place(place)))
     return found
+
+
+def _place(text: str) -> dict[str, str] | int | str:
+    """Parse coordinates, the number of a feature, or the name of a column."""
+    if "=" in text:
+        pairs = [pair.partition("=") for pair in text.split(",")]
+        return {name: value for name, _, value in pairs}
+    return int(text) if text.isdecimal() else text
 
 
 def sign(which: str) -> Any:
@@ -240,7 +254,7 @@ def together(*decorators: Callable) -> Callable[[Callable], Callable]:
     return add
 
 
-of_setting = together(
+of_reading = together(
     sel,
     months,
     concat_dim,
@@ -255,4 +269,4 @@ of_setting = together(
     gpu,
     as_json,
 )
-"""The options of every command that reads data. Each is a field of ``Setting``."""
+"""The options of every command that reads data."""

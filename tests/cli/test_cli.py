@@ -226,7 +226,7 @@ def test_python_m(monkeypatch, capsys):
         ("plot model.zarr model.zarr/page.png", "lies inside the input model.zarr"),
         ("plot model.zarr x.npy", "names no picture format"),
         ("fit nothing.nc out -k 2", "Found nothing at"),
-        ("fit t.json out -k 2", ".h5ad and .npy. In Python, daskpca.PCA takes any Dask array"),
+        ("fit t.json out -k 2", ".npy and GeoTIFF. In Python, daskpca.PCA takes any Dask array"),
         ("fit broken.nc out -k 2", "broken.nc"),
         ("fit x.npy ./x.npy out -k 2", "given twice"),
         ("fit x.npy t.parquet out -k 2", "Parquet cannot be combined with .npy"),
@@ -325,7 +325,7 @@ def test_no_credential_is_shown(monkeypatch):
         error.add_note("while reading with hunter2hunter2")
         raise error
 
-    monkeypatch.setattr(PCA, "_fit", fail)
+    monkeypatch.setattr(PCA, "_fitting", fail)
     line = "fit x.npy out -k 2 --storage-options"
     assert refusal(line, '{"secret": "hunter2hunter2"}') == (
         "Error: RuntimeError: *** refused at s3://***@bucket/x (while reading with ***)"

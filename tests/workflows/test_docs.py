@@ -112,6 +112,7 @@ CALLABLES = [
     *own_methods(PCAAccessor),
     *(daskpca.open, daskpca.lagged, daskpca.to_gpu, daskpca.old_pickles, daskpca.pp.pca),
     *(getattr(plotting, name) for name in plotting.__all__),
+    *(function for _, function in inspect.getmembers(daskpca.jobs, inspect.isfunction)),
 ]
 
 

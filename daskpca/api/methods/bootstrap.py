@@ -22,16 +22,21 @@ from daskpca.numerics.tiles import Tile, complete_tiles
 from daskpca.solvers.problem import Problem
 from daskpca.thresholds import thresholds
 
-_SPARE, _ALL_OF = 20, 100  # further components; and up to how many, all are taken
-_ROUGH = 0.02  # a tolerance for the last of those, which leaves the first far better
+# The resamples are drawn within the span of more components than the model has.
+_SPARE_COMPONENTS = 20
+_MOST_FOR_FULL_RANK = 100  # data of no higher rank gets all its components
+_ROUGH_TOL = 0.02  # for the last of them, which leaves the first far better
 
 
 def bootstrap(model: Estimator, X: Any, n: int, block: int | None, level: float) -> xr.Dataset:
+    """Return an interval for each share of the variance, and each pattern's congruence."""
     own, request = model._decomposition, model._fitted.request
     _check(own, n, block, level)
-    X = model._model.fill(X) if request.impute else X
+    if request.impute:
+        X = model._model.fill(X)
     data, order = kind_of(X).match(X, model._layout)
-    problem = _wider_problem(model, data := data.with_known_rows(), order)
+    data = data.with_known_rows()
+    problem = _wider_problem(model, data, order)
     k = len(own.axes)
     with explaining_gaps(data, problem.progress), one_field.fit(problem) as outcome:
         fitted, wide = outcome.fitted, outcome.fitted.decomposition
@@ -41,16 +46,15 @@ def bootstrap(model: Estimator, X: Any, n: int, block: int | None, level: float)
             raise ValueError(
                 f"block={block} is too long for {fitted.n_samples} samples. Give a shorter one."
             )
-        rows = _reduced(outcome, _some(_in_time_order(data), length), k)
+        rows = _reduced(outcome, _rows_to_resample(_in_time_order(data), length), k)
     targets = (own.components if order is None else own.components[:, order]) @ wide.components.T
     resampler = Resampler(rows, wide, targets, request.center)
     shares, congruences = resampler.members(n, length, request.seed)
     centre = resampler.shares_of_all()
     if request.impute:  # filled values vary less, which the model's own shares allow for
         shares, centre = shares * own.shares / centre, own.shares
-    lower, upper = np.quantile(shares, interval(level, fitted.n_samples / length), axis=0).clip(
-        0, 1
-    )
+    quantiles = interval(level, fitted.n_samples / length)
+    lower, upper = np.quantile(shares, quantiles, axis=0).clip(0, 1)
     columns = {
         "explained_variance_ratio": (centre, "fraction of the variance of the data"),
         "lower": (lower, "lower end of its interval"),
@@ -77,33 +81,39 @@ def _check(model: Decomposition, n: Any, block: Any, level: Any) -> None:
 
 
 def _wider_problem(model: Estimator, data: Input, order: np.ndarray | None) -> Problem:
-    own, request, grouping = model._decomposition, model._fitted.request, model._layout.grouping
-    k, rank = len(own.axes), min(own.preprocessing.n_samples, len(own.preprocessing.columns))
+    """Return the model's own problem on this data, with more components and a rough tolerance."""
+    own = model._decomposition
+    request = model._fitted.request
+    grouping = model._layout.grouping
+    k = len(own.axes)
+    rank = min(own.preprocessing.n_samples, len(own.preprocessing.columns))
     request = request._replace(
         weights=request.weights if order is None else request.weights[order],
-        n_components=rank if rank <= _ALL_OF else min(2 * k + _SPARE, rank),
+        n_components=rank if rank <= _MOST_FOR_FULL_RANK else min(2 * k + _SPARE_COMPONENTS, rank),
         missing="mask" if request.impute else request.missing,
-        tol=_ROUGH,
+        tol=_ROUGH_TOL,
         max_passes=math.inf,
     )
     timing = grouping.timing_of_fit(grouping.required(data.samples)) if grouping else None
     progress = model._model.progress
-    # The sketch and the totals of a ``Reduction``, and the components over all the features.
-    after = SKETCH + 2 * k + (request.k or 0) * (len(own.preprocessing.columns) < data.matrix.p)
+    after = SKETCH + 2 * k  # the sketch and the totals of a ``Reduction``
+    if len(own.preprocessing.columns) < data.matrix.p:
+        after += request.k or 0  # a copy of the components that includes the masked features
     return Problem(
         data.matrix, request, "auto", progress, data.runs, timing, True, vectors_after=after
     )
 
 
 def _in_time_order(data: Input) -> np.ndarray:
-    """The rows of the matrix, with each member's times in turn."""
+    """Return the rows of the matrix, with each member's times in turn."""
     samples = data.samples
     return np.arange(data.matrix.nominal_n) if samples is None else samples.rows_in_time_order()
 
 
-def _some(rows: np.ndarray, block: int) -> np.ndarray:
-    """All of them or, of very many, long runs from places that keep step with no cycle."""
-    if len(rows) <= (most := max(thresholds.resampled_rows, 50 * block)):
+def _rows_to_resample(rows: np.ndarray, block: int) -> np.ndarray:
+    """Return all the rows or, of very many, long runs from places that keep step with no cycle."""
+    most = max(thresholds.resampled_rows, 50 * block)
+    if len(rows) <= most:
         return rows
     run = 10 * block if block > 1 else 1
     starts = np.random.default_rng(0).choice(len(rows) // run, most // run, replace=False)
@@ -111,7 +121,7 @@ def _some(rows: np.ndarray, block: int) -> np.ndarray:
 
 
 def _reduced(outcome: Outcome, rows: np.ndarray, k: int) -> np.ndarray:
-    """A line for each of these rows that has data, in their order."""
+    """Return what resampling needs of each of these rows that has data, in their order."""
     problem, reader = outcome.run.problem, outcome.run.reader
     by_feature = reader.has_all and reader.kept is not None and reader.kept.by_feature
     wide, n = outcome.model_of_tiles, problem.matrix.nominal_n

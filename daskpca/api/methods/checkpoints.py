@@ -15,11 +15,13 @@ from daskpca.store.checkpoint import Checkpoint
 def resuming(
     parameters: Mapping[str, Any], problems: Sequence[Problem], step: str = "", **asked: Any
 ) -> Iterator[tuple[Sequence[Problem], Journal | None]]:
-    """The problems to run and their journal. What fails in this block leaves the checkpoint.
+    """Yield the problems to run, and the journal of their checkpoint if there is one.
 
-    ``step`` names a fit that shares the checkpoint of a larger one.
+    The checkpoint is removed when the block ends, unless it fails. ``step`` names a fit that shares
+    the checkpoint of a larger one. ``asked`` has whatever else a resumed fit must have in common.
     """
-    if (path := parameters["checkpoint"]) is None:
+    path = parameters["checkpoint"]
+    if path is None:
         yield problems, None
         return
     state = parameters["random_state"]

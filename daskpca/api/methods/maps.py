@@ -93,17 +93,20 @@ def variance_share(model: Model, data: Any) -> xr.DataArray:
     new, order = kind_of(data).match(data, model.layout)
     own = model.decomposition.preprocessing
     factor = own.full_width(own.factor, 0.0)
-    sums = map_field(_on_own_scores(model, new, order, whiten=False)).sums
+    sums = map_field(_mapping_on_own_scores(model, new, order, whiten=False)).sums
     shares = maps.variance_shares(sums, factor if order is None else factor[order])
     attrs = described("share of the variance of the data", "1")
     return xr.DataArray(shares, component_coords(len(shares)), [COMPONENT], "variance_share", attrs)
 
 
 def on_own_scores(model: Model, data: Any, statistic: maps.Statistic) -> Any:
-    """Of the fitted variable, which is projected on the way. Lazy if that takes no more."""
+    """Return a map of the fitted variable on its own scores, which are found on the way.
+
+    The map of lazy data is lazy, unless it is of significance or of a table.
+    """
     kind_of(data).require_fitted_variable(data, model.layout)
     new, order = kind_of(data).match(data, model.layout)
-    job = _on_own_scores(model, new, order, model.whiten)
+    job = _mapping_on_own_scores(model, new, order, model.whiten)
     finish = functools.partial(
         _in_model_order, statistic, maps.undefined_in(model.decomposition), order
     )
@@ -130,8 +133,12 @@ def on_series(
     like: Grouping | None,
     progress: bool | None,
 ) -> list[Any]:
-    """Each statistic, from one read. The data loses its own baseline, made ``like`` a model's."""
-    series, labelled = labelled_series(scores), kind_of(data).labelled(data)
+    """Return a map for each statistic of any data on any series, from one read.
+
+    The data loses its own baseline, which is found by the grouping ``like``.
+    """
+    series = labelled_series(scores)
+    labelled = kind_of(data).labelled(data)
     paired = pair(
         _placeholder(data) if labelled is None else labelled, series, like.period if like else None
     )
@@ -139,10 +146,11 @@ def on_series(
     new = kind_of(own).read(own, None if labelled is None else paired.samples)
     runs = _runs(new) if "significance" in statistics else None
     timing = _timing(new, paired, like) if like else None
+    columns = paired.matrix
     mapped = map_field(
         Mapping(
             new.matrix,
-            functools.partial(maps.at_rows, columns := paired.matrix),
+            functools.partial(maps.at_rows, columns),
             columns.shape[1],
             new.places,
             progress,
@@ -159,11 +167,13 @@ def on_series(
         if labelled is not None:
             attrs = _described(statistic, new.layout, series.attrs.get("units") or "1")
             values = _labelled(values, new.layout, paired, attrs)
-        found.append(values if labelled is None or labelled is data else _as_table(values, data))
+            if labelled is not data:
+                values = _as_table(values, data)
+        found.append(values)
     return found
 
 
-def _on_own_scores(model: Model, new: Input, order: Order, whiten: bool) -> Mapping:
+def _mapping_on_own_scores(model: Model, new: Input, order: Order, whiten: bool) -> Mapping:
     options: dict[str, Any] = {
         "order": order,
         "whiten": whiten,
@@ -180,13 +190,13 @@ def _on_own_scores(model: Model, new: Input, order: Order, whiten: bool) -> Mapp
         model.anomalies(new, order),
         series_values=1.5 * model.decomposition.axes.size,
     )
-    in_float32 = job.in_float32
-    return (
-        job if in_float32 else job._replace(series=Projector(model.decomposition, **options).whole)
-    )
+    if job.in_float32:
+        return job
+    return job._replace(series=Projector(model.decomposition, **options).whole)
 
 
 def _runs(new: Input) -> np.ndarray | None:
+    """Return the runs of consecutive times, which significance needs, or refuse without them."""
     if new.runs is not None and not new.runs.size:
         raise ValueError(
             "Significance allows for serial correlation, and needs the order of the times. Give "
@@ -196,12 +206,14 @@ def _runs(new: Input) -> np.ndarray | None:
 
 
 def _of_sums(finish: Any, width: int, sums: maps.MapSums | None) -> np.ndarray:
+    """Return the finished map from the sums of a lazy pass."""
     return finish(Mapped(maps.over_all(sums, width)))
 
 
 def _in_model_order(
     statistic: maps.Statistic, undefined: np.ndarray, order: Order, mapped: Mapped
 ) -> np.ndarray:
+    """Return a statistic with its columns in the model's order, and NaN where it is undefined."""
     values = mapped.statistic(statistic)
     if order is not None:
         in_order = np.full((len(values), undefined.shape[-1]), np.nan)
@@ -211,6 +223,7 @@ def _in_model_order(
 
 
 def _described(statistic: maps.Statistic, layout: Layout, per: str | None) -> list[dict]:
+    """Return the name and the units of a map, for each field. ``per`` is the scores' unit."""
     if statistic == "regression":
         return [
             described("regression on the scores", units.ratio(f.units, per)) for f in layout.fields
@@ -220,7 +233,7 @@ def _described(statistic: maps.Statistic, layout: Layout, per: str | None) -> li
 
 
 def _placeholder(data: Any) -> xr.DataArray:
-    """Stands for a matrix without labels, whose rows can only be counted."""
+    """Return a stand-in for a matrix without labels, which has only its count of rows."""
     n = kind_of(data).read(data).matrix.n
     if n is None:
         raise ValueError(
@@ -230,7 +243,7 @@ def _placeholder(data: Any) -> xr.DataArray:
 
 
 def _timing(new: Input, paired: Paired, like: Grouping) -> Timing:
-    """The data's own groups and times. It borrows from the scores the labels that it lacks."""
+    """Return the data's own groups and times. Labels that it lacks are taken from the scores."""
     samples = Grouping.required(new.samples)
     own, series = samples.labels.coords, paired.series
     lent = {name: series[name].variable for name in like.by if name in {*series.coords} - {*own}}
@@ -244,7 +257,7 @@ def _labelled(values: np.ndarray, layout: Layout, paired: Paired, attrs: list[di
 
 
 def _as_table(values: xr.DataArray, data: Any) -> pd.DataFrame | pd.Series:
-    """As the maps of a table on a model's own scores are."""
+    """Return maps of a table's columns as a pandas table, with a row for each series."""
     columns = values[values.dims[-1]].to_index().set_names(getattr(data.columns, "names", [None]))
     if values.ndim == 1:
         return pd.Series(values.to_numpy(), columns)

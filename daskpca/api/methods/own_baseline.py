@@ -21,13 +21,17 @@ _NOTHING_SUBTRACTED = {"center": False, "anomalies": None, "base_period": None, 
 
 
 def without_baseline(model: E) -> E:
+    """Return a copy of the model that subtracts nothing, and adds nothing back."""
     fitted = other_baseline.without_baseline(model._decomposed)
     layout = dataclasses.replace(model._layout, grouping=None)
     return clone(model).set_params(**_NOTHING_SUBTRACTED)._adopt(fitted, layout)
 
 
 def with_own_baseline(model: E, X: Any, with_scores: bool = False) -> tuple[E, Any]:
-    """The new model and, if they are wanted, the scores of X from the same read."""
+    """Return a copy of the model with X's own baseline, and X's scores from the same read.
+
+    The scores are None unless they are wanted.
+    """
     applied = model._model
     parameters.check(model._parameters)
     X = kind_of(X).held(X) if with_scores else X

@@ -22,6 +22,7 @@ def zarr_output(
     storage_options: Mapping[str, Any] | None,
     group: str | None,
 ) -> Output:
+    """Return the output for a Zarr store. A name of another format is refused."""
     output = Output(store, overwrite, storage_options, group=group)
     if output.format != ZARR:
         raise ValueError(
@@ -32,6 +33,7 @@ def zarr_output(
 
 
 def netcdf_output(path: str | os.PathLike, overwrite: bool) -> Output:
+    """Return the output for a NetCDF file. A name of another format is refused."""
     output = Output(path, overwrite)
     if output.format != NETCDF:
         raise ValueError(f"{output.location} is not named as a NetCDF file. End it in .nc.")
@@ -39,18 +41,23 @@ def netcdf_output(path: str | os.PathLike, overwrite: bool) -> Output:
 
 
 class Saved(BaseEstimator, abc.ABC):
+    """The base of every estimator: how it is saved, loaded and printed."""
+
     @abc.abstractmethod
     def summary(self) -> str: ...
 
     @abc.abstractmethod
-    def _to_dataset(self, scores: Any) -> xr.Dataset: ...
+    def _to_dataset(self, scores: Any) -> xr.Dataset:
+        """Return the root of the result, with these scores if there are any."""
 
     @abc.abstractmethod
-    def _to_groups(self) -> Groups: ...
+    def _to_groups(self) -> Groups:
+        """Return the subgroups of the result, which hold the rest of the model's state."""
 
     @classmethod
     @abc.abstractmethod
-    def _restored(cls, root: xr.Dataset, groups: Groups) -> Self: ...
+    def _restored(cls, root: xr.Dataset, groups: Groups) -> Self:
+        """Return the model that a result holds."""
 
     @classmethod
     def from_netcdf(cls, path: str | os.PathLike) -> Self:
@@ -96,7 +103,7 @@ class Saved(BaseEstimator, abc.ABC):
             return cls._restored(*contents)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """Keeps the credentials in a checkpoint's URL out of the ``repr`` and the pickle."""
+        """Set an attribute, hiding a checkpoint's credentials from the ``repr`` and the pickle."""
         super().__setattr__(name, guarded(value) if name == "checkpoint" else value)
 
     def __str__(self) -> str:
@@ -106,7 +113,7 @@ class Saved(BaseEstimator, abc.ABC):
             return repr(self)
 
     def _save(self, output: Output, scores: Callable[[], Any]) -> None:
-        """The scores are made anew if a worker is lost with the model that they need."""
+        """Write the model and its scores. They are made anew if a lost worker has spoiled them."""
         groups = self._to_groups()
         output = output._replace(progress=getattr(self, "progress", None))
         output.check()

@@ -17,7 +17,7 @@ _SEASONAL = 0.5  # of the first score's variance
 
 
 def summarise(title: str, fitted: Fitted, layout: Layout) -> str:
-    """The summary of a model of one field."""
+    """Return the summary of a model of one field."""
     model = fitted.decomposition
     assert model is not None
     k = len(model.axes)
@@ -47,7 +47,7 @@ def summarise_pair(
     filled: Sequence[float],
     facts: Mapping[str, Any],
 ) -> str:
-    """The summary of a model of two fields. ``filled`` has each field's share of gaps."""
+    """Return the summary of a model of two fields. ``filled`` has each field's share of gaps."""
     shares = facts["squared_covariance_fraction"]
     modes = f"{len(shares)} modes hold" if len(shares) > 1 else "1 mode holds"
     held = f"{modes} {shares.sum():.1%} of the squared {measure}"
@@ -83,6 +83,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _subject(fitted: Fitted, layout: Layout) -> str:
+    """Return what was fitted: its variables and its size."""
     assert fitted.decomposition is not None
     live = len(fitted.decomposition.preprocessing.columns)
     size = f"{fitted.n_samples:,} samples × {_counted(live, 'feature')}"
@@ -98,6 +99,7 @@ def _filled(share: float) -> str:
 
 
 def _kept(fitted: Fitted) -> Iterator[str]:
+    """Yield the line about reads and kept data, if any was kept."""
     if fitted.kept_passes:
         reads = "once" if fitted.n_passes == 1 else f"{fitted.n_passes} times"
         room = Room(*fitted.kept_bytes)
@@ -105,7 +107,7 @@ def _kept(fitted: Fitted) -> Iterator[str]:
 
 
 def _preparation(fitted: Fitted, layout: Layout) -> Iterator[str]:
-    """What was done to a field before it was decomposed."""
+    """Yield a line for each thing that was done to a field before it was decomposed."""
     yield from _dimensions(layout)
     if layout.weighting:
         yield f"weights: {layout.weighting}"
@@ -152,6 +154,7 @@ def _baseline(grouping: Grouping) -> str:
 
 
 def _seasons(fitted: Fitted) -> Iterator[str]:
+    """Yield a hint, if the first component is mostly the seasonal cycle."""
     if fitted.seasonal > _SEASONAL:
         yield (
             "the first component is mostly the seasonal cycle: to remove it, fit with "
@@ -160,6 +163,7 @@ def _seasons(fitted: Fitted) -> Iterator[str]:
 
 
 def _validation(tried: Sequence[tuple[int, float]], k: int) -> Iterator[str]:
+    """Yield the errors of cross-validation, with a star at the chosen count."""
     if tried:
         errors = [f"{count}: {error:.3g}{'*' if count == k else ''}" for count, error in tried]
         text = f"cross-validation error (RMS) for each count: {', '.join(errors)}"

@@ -13,10 +13,12 @@ from daskpca.model.decomposition import Decomposition
 def oriented(
     model: Decomposition, layout: Layout, component: int, positive_at: Any, negative_at: Any
 ) -> Decomposition:
+    """Return the model with one component flipped, if that gives it the wanted sign."""
     if (positive_at is None) == (negative_at is None):
         raise ValueError("Give one of positive_at and negative_at.")
     require_component(component, len(model.axes))
-    own, place = model.preprocessing, negative_at if positive_at is None else positive_at
+    own = model.preprocessing
+    place = negative_at if positive_at is None else positive_at
     feature = feature_at(place, layout, own.full_width(own.factor, 0.0) != 0)
     loadings = model.components[component - 1]
     if abs(loadings[feature]) <= 1e-9 * np.abs(loadings).max():

@@ -36,7 +36,10 @@ Method: TypeAlias = Callable[["Model", Any], Any]
 
 
 def _row_by_row(method: Method) -> Method:
-    """The container decides whether the method gets all of it at once, or part after part."""
+    """Decorate a method that treats each row by itself.
+
+    The container decides whether the method gets all its rows at once, or a partition at a time.
+    """
 
     @functools.wraps(method)
     def wrapper(self: "Model", data: Any) -> Any:
@@ -47,6 +50,8 @@ def _row_by_row(method: Method) -> Method:
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A fit with its labels, as it is applied to data. The estimator's methods call these."""
+
     fitted: Fitted
     layout: Layout
     whiten: bool
@@ -61,7 +66,7 @@ class Model:
 
     @property
     def units(self) -> str | None:
-        """Of the matrix that is decomposed."""
+        """The units of the matrix that is decomposed, if it has any."""
         return "1" if self.fitted.request.standardize else self.layout.common_units
 
     @property
@@ -74,7 +79,7 @@ class Model:
 
     @property
     def counts(self) -> OnlyCounts | None:
-        """What refuses values that cannot be the counts of which this is a model."""
+        """The check that new values are possible counts, if the model's scales assume that."""
         distribution = self.fitted.request.distribution
         if distribution is None or self.lenient or self.fitted.baseline_from == "nothing":
             return None
@@ -93,7 +98,7 @@ class Model:
         return new.scores(values, self.score_attrs)
 
     def scores_of_fit(self, data: Input, outcome: Outcome) -> Any:
-        """The scores of the data of a fit, from what it has kept; None if that is not enough."""
+        """Return the scores of a fit's data from what it has kept; None if that is not enough."""
         with explaining(data.places):
             values = outcome.oriented_as(self.fitted).scores(self.whiten, data.matrix.dtype)
         if values is None:
@@ -103,6 +108,7 @@ class Model:
         return data.scores(values, self.score_attrs)
 
     def labelled(self, scores: Any) -> xr.DataArray:
+        """Return scores of any container as a DataArray."""
         return kind_of(scores).to_xarray(scores, "scores")["scores"].assign_attrs(self.score_attrs)
 
     @_row_by_row
@@ -129,6 +135,7 @@ class Model:
         return self._rebuilt(data, gaps_only=True)
 
     def _rebuilt(self, data: Any, gaps_only: bool) -> Any:
+        """Return the data as the model reconstructs it: everywhere, or only in its gaps."""
         new, order = self._matched(data)
         matrix, model = new.matrix, self.decomposition
         values, machine = self._project(new, order, "scores", impute=gaps_only)
@@ -137,9 +144,11 @@ class Model:
         patterns = Patterns.of(model, model.coordinate_matrix(whiten=False), self.fitted.origin)
         values, expansion = self._with_baseline(values, patterns, lambda: new.samples)
         chunks = [own[matrix.sample_ndim :] for own in matrix.chunks]
-        expansion = expansion if order is None else expansion.select(order)
+        if order is not None:
+            expansion = expansion.select(order)
         parts = row_maps.expand(values, expansion, chunks, machine)
-        parts = row_maps.in_gaps(matrix, parts) if gaps_only else parts
+        if gaps_only:
+            parts = row_maps.in_gaps(matrix, parts)
         return new.like(parts if matrix.lazy else dask_arrays.loaded(parts, machine))
 
     def inverse_transform(self, data: Any) -> Any:
@@ -152,7 +161,8 @@ class Model:
         given = kind_of(data).read_scores(data, self.layout, len(self.decomposition.axes))
         patterns = self._patterns._replace(matrix=self._patterns.matrix[given.components])
         values, expansion = self._with_baseline(given.values, patterns, given.samples)
-        machine = Machine.detect(lazy := isinstance(values, da.Array))
+        lazy = isinstance(values, da.Array)
+        machine = Machine.detect(lazy)
         if lazy:
             values = dask_arrays.for_expansion(values, self.layout.size)
         chunks = [tuple((size,) for size in shape) for shape in given.shapes]
@@ -162,13 +172,18 @@ class Model:
     def within_memory(
         self, data: Any, expands: bool = False, with_model: bool = False
     ) -> AbstractContextManager:
-        """While lazy results of this data are written, only the threads that fit will run.
+        """Return a context in which only as many threads run as fit in memory.
 
-        They may be data that ``expands`` from scores, or be written ``with_model``.
+        It is for writing lazy results of this data. With ``expands`` they are as wide as the data,
+        and with ``with_model`` the model is written beside them.
         """
-        if data is None or not (matrix := self._matched(data)[0].matrix).lazy:
+        if data is None:
             return nullcontext()
-        k, (rows, columns) = len(self.decomposition.axes), matrix.chunk_shape
+        matrix = self._matched(data)[0].matrix
+        if not matrix.lazy:
+            return nullcontext()
+        k = len(self.decomposition.axes)
+        rows, columns = matrix.chunk_shape
         per_task: float = 2 * k * (rows + columns)
         if self.fitted.request.impute:
             per_task += values_for_gaps(k, rows, columns)
@@ -189,7 +204,8 @@ class Model:
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         sizes = north.effective_sizes(self.decomposition, n_effective)
         errors, separable = north.north_test(self.decomposition, sizes)
-        variances, squared = self.decomposition.variances.copy(), units.squared(self.units)
+        variances = self.decomposition.variances.copy()
+        squared = units.squared(self.units)
         columns = {
             "explained_variance": (variances, described("explained variance", squared)),
             "error": (errors, described("sampling error of the explained variance", squared)),
@@ -200,6 +216,7 @@ class Model:
         return xr.Dataset(variables, component_coords(len(errors)))
 
     def _matched(self, data: Any) -> tuple[Input, Order]:
+        """Return the data as a matrix, and which of the model's features each column is."""
         return kind_of(data).match(data, self.layout)
 
     @cached_property
@@ -212,7 +229,7 @@ class Model:
         return AffineScores(self.decomposition, self.whiten)
 
     def _is_plain(self, data: Any, width: int) -> bool:
-        """Whether this is a small matrix of floats that needs no matching, chunks or baseline."""
+        """Return whether this is a small matrix of floats that needs no matching or chunks."""
         is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.shape[1] == width
         return (
             is_matrix
@@ -223,6 +240,7 @@ class Model:
         )
 
     def anomalies(self, new: Input, order: Order) -> Anomalies | None:
+        """Return the stage that subtracts the model's baseline from new data, if it has one."""
         baseline, grouping = self.fitted.baseline, self.layout.grouping
         if baseline is None or grouping is None:
             return None
@@ -234,7 +252,10 @@ class Model:
     def _with_baseline(
         self, scores: Array, patterns: Patterns, samples: Callable[[], SampleAxis | None]
     ) -> tuple[Array, row_maps.Expansion]:
-        """What makes the data from these scores, and the scores in the form that it takes."""
+        """Return the scores and the function that expands them into data.
+
+        If the model has a baseline to add back, each row of scores gets its group, time and phase.
+        """
         baseline, grouping = self.fitted.baseline, self.layout.grouping
         if baseline is None or grouping is None:
             return scores, patterns
@@ -246,14 +267,19 @@ class Model:
     def projector(
         self, new: Input, order: Order, quantity: Quantity, whiten: bool, impute: bool = False
     ) -> Projector:
-        options: dict[str, Any] = {"order": order, "whiten": whiten, "dtype": new.matrix.dtype}
-        options |= {
-            "missing": "impute" if impute else self.fitted.request.missing,
-            "stage": self.anomalies(new, order),
-            "lenient": self.lenient,
-            "counts": self.counts,
-        }
-        return Projector(self.decomposition, quantity, origin=self.fitted.origin, **options)
+        """Return the function that gives a quantity for tiles of this data."""
+        return Projector(
+            self.decomposition,
+            quantity,
+            origin=self.fitted.origin,
+            order=order,
+            whiten=whiten,
+            dtype=new.matrix.dtype,
+            missing="impute" if impute else self.fitted.request.missing,
+            stage=self.anomalies(new, order),
+            lenient=self.lenient,
+            counts=self.counts,
+        )
 
     def _project(
         self,
@@ -263,12 +289,14 @@ class Model:
         whiten: bool = False,
         impute: bool = False,
     ) -> tuple[Array, Machine]:
-        matrix, projector = new.matrix, self.projector(new, order, quantity, whiten, impute)
+        """Return a quantity for each sample, lazily, and the machine that is to compute it."""
+        matrix = new.matrix
+        projector = self.projector(new, order, quantity, whiten, impute)
         machine = matrix.machine()
         return row_maps.project(matrix, projector, new.places, machine, alone=not impute), machine
 
     def _computed(self, data: Any, quantity: Quantity) -> tuple[Input, Array]:
-        """The quantity for each sample, lazy only if the data is."""
+        """Return the matched input and a quantity for each sample, lazy only if the data is."""
         new, order = self._matched(data)
         values, machine = self._project(new, order, quantity, self.whiten)
         return new, values if new.matrix.lazy else dask_arrays.loaded([values], machine)[0]

@@ -11,18 +11,20 @@ from daskpca.engine.resources import scratch_folder
 
 @contextmanager
 def rescuing(model: Any) -> Iterator[None]:
-    """On failure the model goes to a private folder, without scores, and the error says where."""
+    """If the block fails, save the model alone in a private folder, and name that in the error."""
     try:
         yield
     except Exception as error:
         for parent in (scratch_folder(), Path.cwd()):
-            if path := _saved_under(parent, model):
+            path = _saved_under(parent, model)
+            if path is not None:
                 error.add_note(f"The fit is not lost: its model is in {path}")
                 break
         raise
 
 
 def _saved_under(parent: Path, model: Any) -> Path | None:
+    """Save the model in a new folder. Return None if that fails too."""
     with suppress(Exception), ExitStack() as on_failure:  # the first error says more
         folder = Path(tempfile.mkdtemp(prefix="daskpca-rescued-", dir=parent))
         on_failure.callback(folder.rmdir)

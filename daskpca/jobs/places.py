@@ -1,4 +1,4 @@
-"""The paths and URLs on a command line, and which of them may be written."""
+"""The paths and URLs of a job, and which of them may be written."""
 
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -6,6 +6,21 @@ from pathlib import Path, PurePosixPath
 from daskpca.credentials import StorageOptions
 from daskpca.inputs.files.location import Location, locate
 from daskpca.inputs.files.patterns import matches
+from daskpca.store.outputs import Output
+
+
+def checked_output(
+    path: str,
+    inputs: Iterable[str],
+    overwrite: bool,
+    options: StorageOptions,
+    only_scores: bool = False,
+) -> Output:
+    """Return the output at a path, or refuse it now if it may not be written."""
+    check_apart(path, inputs, options)
+    output = Output(path, overwrite, options)
+    output.check(only_scores)
+    return output
 
 
 def check_apart(
@@ -14,16 +29,16 @@ def check_apart(
     """Refuse an output whose writing would change one of the inputs."""
     target = locate(output, options)
     for path in inputs:
-        relations = (_relation(target, source) for source in matches(path, options))
-        relation = next(filter(None, relations), None)
-        if relation is None:
-            continue
-        if role != "output":
-            raise ValueError(f"The {role} {output} {relation} {path}. Give it its own path.")
-        raise ValueError(
-            f"The output {output} {relation} the input {path}. Choose another path: the last one "
-            "on the command line is the one that is written."
-        )
+        for source in matches(path, options):
+            relation = _relation(target, source)
+            if relation is None:
+                continue
+            if role != "output":
+                raise ValueError(f"The {role} {output} {relation} {path}. Give it its own path.")
+            raise ValueError(
+                f"The output {output} {relation} the input {path}. Choose another path: the last "
+                "one on the command line is the one that is written."
+            )
 
 
 def is_same_place(first: str, second: str, options: StorageOptions) -> bool:
@@ -31,7 +46,7 @@ def is_same_place(first: str, second: str, options: StorageOptions) -> bool:
 
 
 def _relation(target: Location, source: Location) -> str | None:
-    """In words, how the target overlaps the source; None if it does not."""
+    """Return in words how the target overlaps the source; None if it does not."""
     target, source = target.uncached(), source.uncached()
     if _within(target, source):
         return "is" if _within(source, target) else "lies inside"
