@@ -22,25 +22,25 @@ _UNTHREADED_PRODUCT = 2**18  # multiplications, up to which OpenBLAS starts no t
 
 
 def namespace(values: Array) -> ModuleType:
-    """The library whose dense arrays go with these values."""
+    """Return the array library for these values: CuPy for a CuPy array, or else NumPy."""
     if array_api_compat.is_cupy_array(values):
         return array_api_compat.array_namespace(values, use_compat=False)
     return np
 
 
 def to_device_of(values: Array, host: np.ndarray, dtype: DTypeLike | None = None) -> Array:
-    """A NumPy array, on the device where ``values`` lie."""
+    """Return the NumPy array ``host`` on the device where ``values`` lie."""
     return namespace(values).asarray(host, dtype=dtype)
 
 
 def empty_like(values: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """A new array on the device where ``values`` lie."""
+    """Return an uninitialised array on the device where ``values`` lie."""
     xp = namespace(values)
     return buffers.empty(shape, dtype) if xp is np else xp.empty(shape, dtype)
 
 
 def converted(values: Array, dtype: DTypeLike) -> Array:
-    """A copy of a dense matrix in this type, which lies in memory as the matrix does."""
+    """Return a copy of a dense matrix in this type, in the same memory order."""
     if values.strides[0] < values.strides[1]:
         copy = empty_like(values, values.shape[::-1], dtype).T
     else:
@@ -50,6 +50,7 @@ def converted(values: Array, dtype: DTypeLike) -> Array:
 
 
 def to_host(values: Array) -> Array:
+    """Return a CuPy array as a NumPy array, and anything else unchanged."""
     return values.get() if array_api_compat.is_cupy_array(values) else values
 
 
@@ -58,21 +59,23 @@ class OnWorkersGpu(np.ndarray):
 
 
 def is_for_gpu(meta: Array) -> bool:
+    """Return whether a Dask array with this ``meta`` has its chunks on a GPU."""
     return isinstance(meta, OnWorkersGpu) or namespace(meta) is not np
 
 
 def is_sparse(values: Array) -> bool:
+    """Return whether this is a sparse array of SciPy or of the ``sparse`` package."""
     return sparse.issparse(values) or array_api_compat.is_pydata_sparse_array(values)
 
 
 def float_type(*dtypes: DTypeLike) -> np.dtype:
-    """float32 where it holds these types exactly, else float64."""
+    """Return float32 if it holds all of these types exactly, or else float64."""
     exact = all(np.can_cast(dtype, np.float32) for dtype in dtypes)
     return np.dtype(np.float32 if exact else np.float64)
 
 
 def as_matrix(chunk: Array, shape: tuple[int, int]) -> Array:
-    """A chunk of any kind as a 2-D dense or CSR array, with NaN for masked values."""
+    """Return a chunk of any kind as a 2-D dense or CSR array, with NaN for masked values."""
     if is_sparse(chunk):
         return _as_csr(chunk, shape)
     if isinstance(chunk, np.ma.MaskedArray):
@@ -83,7 +86,10 @@ def as_matrix(chunk: Array, shape: tuple[int, int]) -> Array:
 
 
 def _without_netcdf_fill(values: Array) -> Array:
-    """It outlives the attributes that would tell of it, so any array may hold it."""
+    """Return the values with netCDF's default fill value replaced by NaN.
+
+    The fill value outlives the attributes that describe it, so any array may hold it.
+    """
     floats = isinstance(values, np.ndarray) and values.dtype.kind == "f"
     if floats and np.fmax.reduce(values, axis=None, initial=0) >= NETCDF_FILL:
         return np.where(values == NETCDF_FILL, np.nan, values)
@@ -103,29 +109,30 @@ def _as_csr(chunk: Array, shape: tuple[int, int]) -> Array:
 
 
 def densify(values: Array) -> Array:
+    """Return SciPy's sparse values as a dense array, and dense values unchanged."""
     if not sparse.issparse(values):
         return values
     return values.toarray(out=buffers.empty(values.shape, values.dtype))  # which it zeroes first
 
 
 def stack_rows(parts: list[Array]) -> Array:
+    """Return the matrices on top of each other. The result is sparse if any of them is."""
     if any(sparse.issparse(part) for part in parts):
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
-    shape, dtype = (
-        (sum(map(len, parts)), parts[0].shape[1]),
-        np.result_type(*{p.dtype for p in parts}),
-    )
+    shape = (sum(map(len, parts)), parts[0].shape[1])
+    dtype = np.result_type(*{part.dtype for part in parts})
     return namespace(parts[0]).concatenate(parts, out=empty_like(parts[0], shape, dtype))
 
 
 def as_slice(places: np.ndarray) -> np.ndarray | slice:
-    """Places as a slice if each follows the last, since that takes no copy."""
+    """Return consecutive indices as a slice, which indexes without a copy; others unchanged."""
     if len(places) and places[-1] - places[0] == len(places) - 1 and (np.diff(places) == 1).all():
         return slice(int(places[0]), int(places[-1]) + 1)
     return places
 
 
 def take_columns(values: Array, columns: np.ndarray | slice) -> Array:
+    """Return ``values[:, columns]``, in reused memory where a copy is needed."""
     if sparse.issparse(values) or isinstance(columns, slice):
         return values[:, columns]
     if not isinstance(values, np.ndarray):
@@ -138,7 +145,10 @@ def take_columns(values: Array, columns: np.ndarray | slice) -> Array:
 def spread_columns(
     values: np.ndarray, columns: np.ndarray, width: int, fill: float = 0.0
 ) -> np.ndarray:
-    """The last axis put at ascending places, or where a mask is true, in one of this width."""
+    """Return the values with their last axis widened to ``width``, and ``fill`` in the rest.
+
+    ``columns`` says where the values go, as ascending indices or as a mask.
+    """
     if values.shape[-1] == width:
         return values
     wide = np.full((*values.shape[:-1], width), fill)
@@ -147,7 +157,10 @@ def spread_columns(
 
 
 def all_finite(values: Array) -> bool:
-    """Whether there is no NaN or infinity, mostly without looking at each value."""
+    """Return whether the matrix has no NaN or infinity.
+
+    Finite row sums prove that, and BLAS finds them faster than each value can be tested.
+    """
     if values.dtype.kind != "f":
         return True
     xp = namespace(values)
@@ -159,13 +172,13 @@ def all_finite(values: Array) -> bool:
 
 
 def column_sums(values: Array) -> np.ndarray:
-    """Summed in the type of the values."""
+    """Return each column's sum as float64 on the host. It is summed in the values' own type."""
     ones = namespace(values).ones(values.shape[0], dtype=values.dtype)
     return to_host(ones @ values).astype(np.float64)
 
 
 def column_squares(values: Array, dtype: DTypeLike = np.float64) -> np.ndarray:
-    """Each column's sum of squares. A dense one is summed in this type."""
+    """Return each column's sum of squares. Dense values are summed in ``dtype``."""
     if sparse.issparse(values):
         squares = np.square(values.data, dtype=np.float64)
         return np.bincount(values.indices, squares, minlength=values.shape[1])
@@ -173,13 +186,14 @@ def column_squares(values: Array, dtype: DTypeLike = np.float64) -> np.ndarray:
 
 
 def row_squares(values: Array) -> Array:
+    """Return each row's sum of squares."""
     if sparse.issparse(values):
         return values.multiply(values).sum(axis=1)
     return namespace(values).einsum("ij,ij->i", values, values, dtype=np.float64)
 
 
 def thin_product(left: Array, right: Array) -> Array:
-    """``left @ right``, in products so small that BLAS keeps them on the calling thread.
+    """Return ``left @ right``, from products so small that BLAS starts no threads.
 
     This is for lazy results. The user computes those, so BLAS cannot be limited around them,
     and its threads would fight Dask's.
@@ -197,5 +211,5 @@ def thin_product(left: Array, right: Array) -> Array:
 
 
 def gram(values: Array) -> Array:
-    """The matrix ``values.T @ values``, for which NumPy takes BLAS's symmetric kernel."""
+    """Return ``values.T @ values``, for which NumPy takes BLAS's symmetric kernel."""
     return values.T @ values

@@ -20,7 +20,7 @@ _thread = threading.local()
 
 
 def new_pool() -> deque:
-    """A place for memory that is not in use."""
+    """Return an empty pool for blocks of memory that are not in use."""
     return deque(maxlen=_MOST_IDLE)
 
 
@@ -46,8 +46,9 @@ def reusing(pool: deque | None = None) -> Iterator[None]:
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """As ``np.empty``."""
-    size, idle = math.prod(shape) * np.dtype(dtype).itemsize, getattr(_thread, "idle", None)
+    """Return an array as ``np.empty`` does, in reused memory if this thread has a pool."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    idle = getattr(_thread, "idle", None)
     if idle is None or size < _LEAST_BYTES:
         return np.empty(shape, dtype)
     memory = _take(idle, size)
@@ -58,6 +59,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def _take(idle: deque, size: int) -> np.ndarray:
+    """Return a block of at least ``size`` bytes: an idle one of about that size, or a new one."""
     for _ in range(len(idle)):
         memory = idle.popleft()
         if size <= len(memory) <= 1.1 * size:

@@ -19,7 +19,10 @@ from daskpca.numerics.tiles import Tile
 
 
 class CoMoments(NamedTuple):
-    """Over the samples in which each feature is present. All broadcast to series × features."""
+    """The joint moments of each feature and each series, over the samples that the feature has.
+
+    All the arrays broadcast to series × features.
+    """
 
     n: np.ndarray
     feature_mean: np.ndarray
@@ -27,11 +30,14 @@ class CoMoments(NamedTuple):
     feature_squares: np.ndarray
     series_squares: np.ndarray
     products: np.ndarray
-    """Like the squares, about the means."""
+    """The sums of cross products. They are about the means, as the sums of squares are."""
 
     @classmethod
     def of(cls, tile: Tile, series: Array, scratch: Scratch, dtype: DTypeLike) -> "CoMoments":
-        """``series`` has a column for each. The mean of a constant feature is exact."""
+        """Return the moments of one tile. The mean of a constant feature is exact.
+
+        ``series`` has the tile's rows, and a column for each series.
+        """
         series_shift = series.mean(axis=0, dtype=np.float64)
         series = series - series_shift
         present, shift, shifted = _shifted(tile, scratch, dtype)
@@ -49,7 +55,7 @@ class CoMoments(NamedTuple):
         )
 
     def merge(self, other: "CoMoments") -> "CoMoments":
-        """By the update of Chan, Golub and LeVeque (1979)."""
+        """Return the moments of both sets of samples (Chan, Golub and LeVeque, 1979)."""
         n = self.n + other.n
         share = other.n / nonzero(n)
         features = other.feature_mean - self.feature_mean
@@ -66,12 +72,15 @@ class CoMoments(NamedTuple):
 
 
 def nonzero(counts: np.ndarray) -> np.ndarray:
-    """To divide sums by. Where a count is 0, so is the sum."""
+    """Return the counts with 1 in place of 0, so that sums can be divided by them."""
     return np.where(counts > 0, counts, 1)
 
 
 def _shifted(tile: Tile, scratch: Scratch, dtype: DTypeLike) -> tuple[Array, np.ndarray, Array]:
-    """1 where a value is present, a typical row, and the values less that, with gaps as 0."""
+    """Return 1 where a value is present, a typical row, and the values less that row.
+
+    Gaps are 0 in the shifted values.
+    """
     values, xp = tile.values, namespace(tile.values)
     if tile.complete or all_finite(values):
         shift = approximate_mean(values).astype(dtype)

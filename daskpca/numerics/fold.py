@@ -10,7 +10,7 @@ S = TypeVar("S")
 
 
 class Stage(Protocol):
-    """A step on every tile, on its way to any fold. It leaves the tile's own values alone."""
+    """A step that every tile goes through before a fold. It never changes the tile's values."""
 
     def __call__(self, tile: Tile) -> Iterable[Tile]: ...
 
@@ -27,7 +27,7 @@ class ColumnRange(NamedTuple):
 
 
 class Fold(abc.ABC, Generic[S]):
-    """Summarises the tiles of one task, going on from ``previous`` if there is one.
+    """A summary of the tiles of one task, which goes on from ``previous`` if there is one.
 
     The engine deals tiles to tasks as it likes, and may run a task twice. So two laws hold:
 
@@ -37,7 +37,7 @@ class Fold(abc.ABC, Generic[S]):
     """
 
     name: ClassVar[str]
-    """Shown on the progress bar and the dashboard."""
+    """The label on the progress bar and the dashboard."""
     by_feature: ClassVar[bool] = False
     """Whether it wants tiles of whole columns, rather than of whole rows."""
 
@@ -53,27 +53,30 @@ class Fold(abc.ABC, Generic[S]):
         self.summary = previous
 
     @abc.abstractmethod
-    def add(self, tile: Tile) -> None: ...
+    def add(self, tile: Tile) -> None:
+        """Take one tile into the summary."""
 
     @abc.abstractmethod
-    def merge(self, first: S, second: S) -> S: ...
+    def merge(self, first: S, second: S) -> S:
+        """Return the summary of the tiles of both summaries."""
 
     def result(self) -> S | None:
-        """The summary, or None if no tile had data."""
+        """Return the summary, or None if no tile had data."""
         return self.summary
 
     def absorb(self, part: S) -> None:
-        """For folds that summarise each tile by itself."""
+        """Merge one tile's summary into the running one."""
         self.summary = part if self.summary is None else self.merge(self.summary, part)
 
 
 class Collect(Fold[tuple]):
-    """Gathers what a function makes of each tile, which must be far smaller than the tile."""
+    """A fold that gathers a function's results, which must be far smaller than the tiles."""
 
     name, joins = "collect", True
 
     def __init__(self, previous: tuple | None, function: Stage) -> None:
-        self.summary, self._function = previous, function
+        self.summary = previous
+        self._function = function
 
     def add(self, tile: Tile) -> None:
         self.absorb(tuple(self._function(tile)))
@@ -83,4 +86,6 @@ class Collect(Fold[tuple]):
 
 
 class CollectColumns(Collect):
+    """A ``Collect`` over tiles of whole columns."""
+
     by_feature = in_cache = True

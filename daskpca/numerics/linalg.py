@@ -14,7 +14,7 @@ _VERY_WIDE = 1000  # columns for each row
 
 
 def top_eigenpairs(matrix: np.ndarray, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The largest eigenvalues of a symmetric matrix, descending, and their vectors."""
+    """Return the largest eigenvalues of a symmetric matrix, descending, and their vectors."""
     size = len(matrix)
     if count is None or 4 * count > size:
         values, vectors = np.linalg.eigh(matrix)
@@ -26,9 +26,12 @@ def top_eigenpairs(matrix: np.ndarray, count: int | None = None) -> tuple[np.nda
 
 
 def singular_pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Singular values, descending, and right singular vectors."""
-    if rows.shape[1] > _VERY_WIDE * len(rows) > 0 and (found := svd_by_cholesky(rows)):
-        return found[0], found[1] @ rows
+    """Return the singular values, descending, and the right singular vectors."""
+    if rows.shape[1] > _VERY_WIDE * len(rows) > 0:
+        found = svd_by_cholesky(rows)
+        if found is not None:
+            values, mixing = found
+            return values, mixing @ rows
     # LAPACK is several times faster on a tall matrix than on its transpose.
     if rows.shape[0] < rows.shape[1]:
         vectors, values, _ = np.linalg.svd(rows.T, full_matrices=False)
@@ -38,10 +41,10 @@ def singular_pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def svd_by_cholesky(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Singular values, and the matrix that takes the rows to the right singular vectors.
+    """Return the singular values, and the matrix that takes the rows to the singular vectors.
 
-    It is many times quicker than LAPACK on long rows. It is None unless the rows, whatever their
-    lengths, point in such different directions that squaring them loses little.
+    This is many times quicker than LAPACK on long rows. The result is None unless the rows,
+    whatever their lengths, point in such different directions that squaring them loses little.
     """
     squares = rows @ rows.T
     lengths = np.sqrt(squares.diagonal())
@@ -56,7 +59,7 @@ def svd_by_cholesky(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def triangular_factor(parts: list[Array]) -> Array:
-    """R of the QR decomposition of the parts stacked, which must be taller than wide."""
+    """Return R of the QR decomposition of the stacked matrices, which must be tall together."""
     xp, width = namespace(parts[0]), parts[0].shape[1]
     if xp is not np:
         return xp.linalg.qr(xp.concatenate(parts), mode="r")
@@ -68,7 +71,7 @@ def triangular_factor(parts: list[Array]) -> Array:
 
 
 def panels(width: int) -> Iterator[slice]:
-    """Ranges of columns, for work on wide arrays that makes no wide temporaries."""
+    """Return slices of columns, so that work on a wide array makes no wide temporaries."""
     return (slice(left, left + _PANEL) for left in range(0, width, _PANEL))
 
 
@@ -81,20 +84,27 @@ def combine_in_place(rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
 
 
 def accumulate(total: Array, left: Array, right: Array) -> None:
-    """``total += left @ right``, in panels that stay in cache."""
-    for columns in panels(right.shape[1]) if namespace(right) is np else [slice(None)]:
+    """Do ``total += left @ right``, in panels that stay in cache."""
+    slices = panels(right.shape[1]) if namespace(right) is np else [slice(None)]
+    for columns in slices:
         total[:, columns] += left @ right[:, columns]
 
 
 def compact(parts: list[Array], slack: int = 1) -> Array:
-    """Rows with the same Gram matrix as the parts: at most ``slack`` times as many as columns."""
+    """Return rows with the same Gram matrix as the stacked matrices.
+
+    There are at most ``slack`` times as many rows as columns.
+    """
     if sum(map(len, parts)) > slack * parts[0].shape[1]:
         return triangular_factor(parts)
     return parts[0] if len(parts) == 1 else stack_rows(parts)
 
 
 def project_out(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Remove from ``rows``, in place, their part along orthonormal rows; return that part."""
+    """Remove from ``rows``, in place, their projection on an orthonormal basis.
+
+    Return the coefficients of that projection.
+    """
     along = rows @ basis.T
     if len(basis):
         for columns in panels(rows.shape[1]):
@@ -103,7 +113,7 @@ def project_out(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 
 class Directions:
-    """Makes orthonormal sets of vectors that are zero outside the ``active`` coordinates."""
+    """A maker of orthonormal sets of vectors that are zero outside the ``active`` coordinates."""
 
     def __init__(self, active: np.ndarray, seed: int) -> None:
         self.active = active
@@ -111,20 +121,21 @@ class Directions:
         self._random = np.random.default_rng(seed)
 
     def random(self, count: int) -> np.ndarray:
+        """Return Gaussian rows, which are not yet orthonormal."""
         rows = self._random.standard_normal((count, len(self.active)))
         rows *= self.active
         return rows
 
     def padded(self, rows: np.ndarray, count: int) -> np.ndarray:
-        """The first ``count`` rows, with random ones if there are too few."""
-        return (
-            rows[:count]
-            if len(rows) >= count
-            else np.concatenate([rows, self.random(count - len(rows))])
-        )
+        """Return the first ``count`` rows, with random ones added if there are too few."""
+        if len(rows) >= count:
+            return rows[:count]
+        return np.concatenate([rows, self.random(count - len(rows))])
 
     def orthonormalise(self, rows: np.ndarray, *bases: np.ndarray) -> np.ndarray:
-        """Orthonormal rows that span, with the bases, all that ``rows`` do. Overwrites ``rows``.
+        """Return orthonormal rows that span, with the bases, all that ``rows`` do.
+
+        The argument ``rows`` is overwritten.
 
         Rows that add nothing are replaced by random ones, so fewer come back only when the
         space is full. Each round goes through the small Gram matrix (the SVQB of Stathopoulos
@@ -134,25 +145,28 @@ class Directions:
         if len(rows) > room:
             rows = self.random(room)
         rounds = 0
-        while len(rows) and not self._improve(rows, bases, give_up=rounds >= 2):
+        while len(rows) and not self._svqb_round(rows, bases, replace_dependent=rounds >= 2):
             rounds += 1
         return rows
 
-    def _improve(self, rows: np.ndarray, bases: tuple[np.ndarray, ...], give_up: bool) -> bool:
+    def _svqb_round(
+        self, rows: np.ndarray, bases: tuple[np.ndarray, ...], replace_dependent: bool
+    ) -> bool:
+        """Orthonormalise the rows once, in place. Return whether they needed little correction."""
         lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
         for basis in bases:
             project_out(rows, basis)
         scale = 1 / np.maximum(lengths, 1e-140)
         values, vectors = np.linalg.eigh(rows @ rows.T * scale * scale[:, None])
         combine_in_place(rows, vectors.T * scale / np.sqrt(np.maximum(values, 1e-14))[:, None])
-        if give_up:
+        if replace_dependent:
             dependent = values < 1e-13
             rows[dependent] = self.random(int(dependent.sum()))
         return bool(values[0] > 0.25)
 
 
 def signs(rows: np.ndarray) -> np.ndarray:
-    """±1 for each row, to make its largest entry positive; near ties go to the first."""
+    """Return ±1 for each row, to make its largest entry positive. Near ties go to the first."""
     chosen = np.ones(len(rows))
     for i, row in enumerate(rows):
         size = np.abs(row)

@@ -10,12 +10,12 @@ from daskpca.numerics.tiles import Tile
 
 
 def gaps_in(values: Array, mark: int | None) -> Array:
-    """Where dense values are gaps: at the mark or, if there is none, at NaN."""
+    """Return a mask of the gaps in dense values: at the mark or, if there is none, at NaN."""
     return namespace(values).isnan(values) if mark is None else values == mark
 
 
 class MarksAsNan(NamedTuple):
-    """A stage that gives floats with NaN for the gaps, as all other stages take them."""
+    """A stage that turns marked gaps into NaN in float32, which all other stages expect."""
 
     mark: int
 

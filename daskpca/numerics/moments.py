@@ -25,8 +25,9 @@ class Moments(NamedTuple):
     squares: np.ndarray
     """Sum of squared distances from the mean."""
     row: int = 0
-    """One of the rows, to point at when another set of rows has data in other columns."""
+    """The index of one of the rows, for an error to name if other rows have other columns."""
     weighed: Mass | None = None
+    """The sums of the rows' weights, or None if the rows have no weights."""
 
     @property
     def mass(self) -> Mass:
@@ -34,6 +35,7 @@ class Moments(NamedTuple):
 
     @property
     def weight(self) -> float:
+        """The sum of the rows' weights, which without weights is their number."""
         return self.mass.total
 
     @property
@@ -41,7 +43,7 @@ class Moments(NamedTuple):
         return self.origin + self.offset
 
     def merge(self, other: "Moments") -> tuple["Moments", np.ndarray]:
-        """The moments of both, and the row b = √(n₁n₂/n) (μ₂ - μ₁).
+        """Return the moments of both sets of rows, and the row b = √(n₁n₂/n) (μ₂ - μ₁).
 
         Their joint scatter is S₁ + S₂ + bᵀb (Chan, Golub and LeVeque, 1979).
         """
@@ -52,11 +54,17 @@ class Moments(NamedTuple):
         offset = self.offset + step * (other.weight / mass.total)
         squares = self.squares + other.squares + between**2
         both = self._replace(n=self.n + other.n, offset=offset, squares=squares)
-        return both._replace(weighed=mass) if self.weighed or other.weighed else both, between
+        if self.weighed or other.weighed:
+            both = both._replace(weighed=mass)
+        return both, between
 
 
 def extend(moments: Moments | None, other: Moments) -> tuple[Moments, np.ndarray]:
-    """``merge``, for a running total that starts as None; it gains no rows or one."""
+    """Merge ``other`` into running moments that start as None.
+
+    Return the new moments, and the row b of ``Moments.merge`` in a matrix, which has no rows the
+    first time.
+    """
     if moments is None:
         return other, np.empty((0, len(other.origin)))
     merged, between = moments.merge(other)
@@ -64,7 +72,7 @@ def extend(moments: Moments | None, other: Moments) -> tuple[Moments, np.ndarray
 
 
 def moments_about(tile: Tile, shift: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> Moments:
-    """Moments of a tile, given the sums and the sums of squares of its values less ``shift``."""
+    """Return a tile's moments, from the sums and sums of squares of its values less ``shift``."""
     n = len(tile.rows)
     offset = sums / n
     squares = np.maximum(squares - n * offset**2, 0)
@@ -74,7 +82,7 @@ def moments_about(tile: Tile, shift: np.ndarray, sums: np.ndarray, squares: np.n
 
 
 def measure(tile: Tile, scratch: Scratch, shift: np.ndarray | None = None) -> tuple[Moments, Array]:
-    """Moments of a complete tile, and its values less their ``origin``, in float64."""
+    """Return the moments of a complete tile, and its values less their ``origin``, in float64."""
     if shift is None:
         shift = approximate_mean(tile.values)
     shifted = scratch.subtract(tile.values, shift)

@@ -11,6 +11,8 @@ from daskpca.numerics.tiles import Tile, dense_tiles
 
 
 class Observed(NamedTuple):
+    """Each feature's number of observed values, their mean, and their squares about the mean."""
+
     n: int
     """How many rows have any data."""
     counts: np.ndarray
@@ -25,6 +27,7 @@ class Observed(NamedTuple):
 
     @property
     def varies(self) -> np.ndarray:
+        """A mask of the features whose spread is more than the rounding of their mean."""
         return self.squares > self.counts * (4 * EPS * self.means) ** 2
 
     @property
@@ -34,6 +37,8 @@ class Observed(NamedTuple):
 
 
 class ObservedFold(Fold[Observed]):
+    """A fold that finds the moments of each feature's observed values."""
+
     name = "gaps"
 
     def add(self, tile: Tile) -> None:
@@ -44,18 +49,20 @@ class ObservedFold(Fold[Observed]):
             counts = present.sum(axis=0)
             means = xp.nansum(values, axis=0, dtype=np.float64) / xp.maximum(counts, 1)
             squares = xp.nansum((values - means) ** 2, axis=0)
-            self.absorb(
-                Observed(int(present.any(axis=1).sum()), *map(to_host, (counts, means, squares)))
-            )
+            n = int(present.any(axis=1).sum())
+            self.absorb(Observed(n, to_host(counts), to_host(means), to_host(squares)))
 
     def merge(self, first: Observed, second: Observed) -> Observed:
-        counts, step = first.counts + second.counts, second.means - first.means
+        counts = first.counts + second.counts
+        step = second.means - first.means
         share = second.counts / np.maximum(counts, 1)
         squares = first.squares + second.squares + first.counts * share * step**2
         return Observed(first.n + second.n, counts, first.means + share * step, squares)
 
 
 class Counts(NamedTuple):
+    """How many values each feature has, and how many the fullest rows have."""
+
     n: int
     """How many rows have any data."""
     counts: np.ndarray
@@ -65,6 +72,7 @@ class Counts(NamedTuple):
 
     @property
     def gappy(self) -> np.ndarray:
+        """A mask of the features that have values in some of the rows with data, but not in all."""
         return (self.counts > 0) & (self.counts < self.n)
 
     @property
@@ -74,6 +82,8 @@ class Counts(NamedTuple):
 
 
 class CountFold(Fold[Counts]):
+    """A fold that counts the values that are not gaps."""
+
     name = "gaps"
 
     def add(self, tile: Tile) -> None:
@@ -84,7 +94,8 @@ class CountFold(Fold[Counts]):
         for part in dense_tiles(tile):
             present = ~namespace(part.values).isnan(part.values)
             in_rows, in_columns = to_host(present.sum(axis=1)), to_host(present.sum(axis=0))
-            n, most = int(np.count_nonzero(in_rows)), int(in_rows.max())
+            n = int(np.count_nonzero(in_rows))
+            most = int(in_rows.max())
             self.absorb(Counts(n, in_columns, most, int(np.count_nonzero(in_rows == most))))
 
     def merge(self, first: Counts, second: Counts) -> Counts:

@@ -21,33 +21,38 @@ class OnlyRows(NamedTuple):
     present: np.ndarray
 
     def __call__(self, tile: Tile) -> Iterator[Tile]:
-        if (present := self.present[tile.rows]).any():
+        present = self.present[tile.rows]
+        if present.any():
             yield tile if present.all() else tile.take(present)
 
 
 class Weighing(NamedTuple):
-    """The last stage. Its weights are about 1 on average, so that the rows keep their digits."""
+    """A stage, always the last, that applies the samples' weights.
+
+    The weights are about 1 on average, so that the rows keep their digits.
+    """
 
     weights: np.ndarray
     by_feature: bool = False
 
     def __call__(self, tile: Tile) -> Iterator[Tile]:
-        for part in complete_tiles(tile, True, self.by_feature):
+        for part in complete_tiles(tile, dense=True, by_feature=self.by_feature):
             weights = self.weights[part.rows]
-            if self.by_feature:  # there is only one set of rows, so it can weigh what it counts
+            if self.by_feature:  # the tile has all the rows, so its weight can equal their number
                 weights = weights / weights.mean()
             mass = Mass(float(weights.sum()), float(weights @ weights))
-            yield part._replace(values=_stand_ins(part.values, weights), mass=mass)
+            yield part._replace(values=_equivalent_rows(part.values, weights), mass=mass)
 
 
-def _stand_ins(values: Array, weights: np.ndarray) -> Array:
-    """The mean m, plus H √w (x - m).
+def _equivalent_rows(values: Array, weights: np.ndarray) -> Array:
+    """Return rows whose plain mean and scatter are the weighted ones: m + H √w (x - m).
 
     The rows √w (x - m) have the weighted scatter, and are orthogonal to the unit vector u along
     √w. The reflection H takes u to -e, where e is the unit vector along the ones. So it keeps the
     scatter, and makes the rows sum to 0.
     """
-    n, first = len(weights), values[int(weights.argmax())].astype(np.float64)
+    n = len(weights)
+    first = values[int(weights.argmax())].astype(np.float64)
     rows = values - first  # exact in a constant column
     offset = to_device_of(rows, weights / weights.sum()) @ rows
     rows -= offset

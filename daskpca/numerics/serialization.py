@@ -16,14 +16,14 @@ from daskpca.numerics.arrays import namespace, to_host
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same nest of tuples, named or not, with the function of everything else in it."""
+    """Return the same nest of tuples, named or not, with the function applied to each leaf."""
     if not isinstance(tree, tuple):
         return function(tree)
     return tuple.__new__(type(tree), (map_leaves(function, item) for item in tree))
 
 
 def pack(tree: Any) -> bytes:
-    """A nest of tuples, arrays and numbers as an .npz file, with its structure as JSON."""
+    """Return a nest of tuples, arrays and numbers as an .npz file, with its structure as JSON."""
     arrays: list[Any] = []
 
     def described(node: Any) -> Any:
@@ -35,13 +35,14 @@ def pack(tree: Any) -> bytes:
             return {"kind": kind, "items": list(map(described, node))}
         return node
 
-    structure, file = json.dumps(described(tree)).encode(), io.BytesIO()
+    structure = json.dumps(described(tree)).encode()
+    file = io.BytesIO()
     np.savez(file, *arrays, structure=np.frombuffer(structure, np.uint8), allow_pickle=False)
     return file.getvalue()
 
 
 def unpack(content: bytes) -> Any:
-    """What ``pack`` was given. It builds only arrays and tuples, and imports nothing."""
+    """Return what ``pack`` was given. This builds only arrays and tuples, and imports nothing."""
 
     def built(node: dict) -> Any:
         if "array" in node:
@@ -54,28 +55,32 @@ def unpack(content: bytes) -> Any:
 
 
 def digest(value: Any) -> str:
-    """Equal for equal values in any process, whatever their objects have cached."""
+    """Return a hash that is equal for equal values in any process, whatever they have cached."""
     total = hashlib.sha1(usedforsecurity=False)
-    for piece in _pieces(value):
-        total.update(piece.encode() if isinstance(piece, str) else piece)
+    for token in _tokens(value):
+        total.update(token.encode() if isinstance(token, str) else token)
     return total.hexdigest()
 
 
-def _pieces(value: Any) -> Iterator[Any]:
+def _tokens(value: Any) -> Iterator[Any]:
+    """Yield the strings and byte arrays that identify a value."""
     if isinstance(value, np.ndarray) or namespace(value) is not np:
         yield f"{value.dtype}{value.shape}"
         yield np.ascontiguousarray(to_host(value)).reshape(-1).view(np.uint8)
     elif inspect.isclass(value) or inspect.isfunction(value):
         yield value.__qualname__
-    elif (parts := _parts(value)) is None:
-        yield f"{value},"
     else:
-        yield f"{type(value).__name__}{len(parts)}:"
-        for part in parts:
-            yield from _pieces(part)
+        members = _members(value)
+        if members is None:
+            yield f"{value},"
+            return
+        yield f"{type(value).__name__}{len(members)}:"
+        for member in members:
+            yield from _tokens(member)
 
 
-def _parts(value: Any) -> list | None:
+def _members(value: Any) -> list | None:
+    """Return the values that a container or an object is made of, or None for a plain value."""
     if isinstance(value, tuple | list):
         return list(value)
     if isinstance(value, functools.partial):

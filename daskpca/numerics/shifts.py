@@ -1,4 +1,4 @@
-"""Moves tiles near to zero before any product, so that their means cancel no digits."""
+"""Shifts that move tiles near to zero before any product, so that means cancel no digits."""
 
 from collections.abc import Iterator
 
@@ -19,17 +19,19 @@ from daskpca.numerics.arrays import (
 from daskpca.numerics.sparse import products
 
 _SHIFT_SAMPLE = 32
-_PANEL_VALUES, _WHOLE_VALUES = 2**18, 6 * 2**20
+_PANEL_VALUES = 2**18
+_WHOLE_VALUES = 6 * 2**20  # a larger tile is shifted a panel at a time
 
 
 def approximate_mean(values: Array) -> np.ndarray:
-    """A point near the mean that is exact in a constant column, from a few of the rows.
+    """Return a point near the mean, from a few of the rows. It is exact in a constant column.
 
     Of a sparse tile only the columns that are mostly filled are centred: in the others the
     mean is below the spread, so it cancels no digits and subtracting it would fill them.
     """
     if sparse.issparse(values):
-        centre, filled = np.zeros(values.shape[1]), np.flatnonzero(mostly_filled(values))
+        centre = np.zeros(values.shape[1])
+        filled = np.flatnonzero(mostly_filled(values))
         centre[filled] = approximate_mean(densify(_some_rows(values)[:, filled]))
         return centre
     sample = _some_rows(values)
@@ -38,7 +40,7 @@ def approximate_mean(values: Array) -> np.ndarray:
 
 
 def needed_shift(values: Array) -> np.ndarray:
-    """As ``approximate_mean``, but 0 if every column has values on both sides of 0, or only 0.
+    """Return ``approximate_mean``, or 0 if the range of every column includes 0.
 
     The mean of such a column is within its range, so leaving it in cancels next to nothing.
     """
@@ -50,22 +52,24 @@ def needed_shift(values: Array) -> np.ndarray:
 
 
 def _some_rows(values: Array) -> Array:
+    """Return an evenly spaced sample of the rows."""
     height = values.shape[0]
     return values[:: max(1, height // _SHIFT_SAMPLE, min(height // 4, 8))]
 
 
 def mostly_filled(values: sparse.csr_array) -> np.ndarray:
+    """Return a mask of the columns in which more than half of the entries are stored."""
     return 2 * np.bincount(values.indices, minlength=values.shape[1]) > values.shape[0]
 
 
 class Scratch:
-    """Subtracts a row from tile after tile into one buffer, which saves the page faults."""
+    """One buffer for the shifted values of tile after tile, which saves the page faults."""
 
     def __init__(self) -> None:
         self._buffer: Array = None
 
     def subtract(self, values: Array, shift: np.ndarray) -> Array:
-        """``values - shift`` in the type of ``shift``, valid until the next call."""
+        """Return ``values - shift`` in the type of ``shift``, valid until the next call."""
         if sparse.issparse(values):
             return _subtract_sparse(values, shift)
         out = self._like(values, shift.dtype)
@@ -78,11 +82,12 @@ class Scratch:
         return out
 
     def shifted(self, values: Array, shift: np.ndarray) -> Array:
-        """As ``subtract``, for a caller that only reads it: it may be the values themselves."""
+        """Return ``values - shift`` for reading only: the result may be ``values`` itself."""
         is_needless = values.dtype == shift.dtype and not shift.any()
         return values if is_needless else self.subtract(values, shift)
 
     def _like(self, values: Array, dtype: DTypeLike) -> Array:
+        """Return a view of the buffer with the shape and the memory order of the values."""
         size = values.size * np.dtype(dtype).itemsize
         if self._buffer is None or self._buffer.size < size:
             self._buffer = None  # freed before its successor is made
@@ -100,7 +105,10 @@ def _subtract_sparse(values: sparse.csr_array, shift: np.ndarray) -> sparse.csr_
 
 
 def sums_and_squares(values: Array, shift: np.ndarray, scratch: Scratch) -> np.ndarray:
-    """Two rows, for the columns of ``values - shift``. It goes a few rows at a time, in cache."""
+    """Return two rows: the column sums of ``values - shift``, and the sums of its squares.
+
+    Dense values are taken a few rows at a time, which stay in cache.
+    """
     height = values.shape[0]
     step = max(8, _PANEL_VALUES // values.shape[1]) if isinstance(values, np.ndarray) else height
     totals = np.zeros((2, values.shape[1]))
@@ -119,19 +127,21 @@ class Shifted:
     """
 
     def __init__(self, values: Array, shift: np.ndarray, scratch: Scratch) -> None:
-        self._values, self._shift, self._scratch = values, shift, scratch
+        self._values = values
+        self._shift = shift
+        self._scratch = scratch
         self._step = max(512, _PANEL_VALUES // values.shape[0])
         wide = isinstance(values, np.ndarray) and values.size > _WHOLE_VALUES
         self._whole = None if wide and shift.any() else scratch.shifted(values, shift)
 
     def along(self, vectors: Array) -> Array:
-        """Each row's products with the vectors."""
+        """Return each row's products with the vectors, ``self @ vectors.T``."""
         if sparse.issparse(self._whole):
             return products.times(self._whole, vectors.T)
         return sum(panel @ vectors[:, columns].T for columns, panel in self._panels())
 
     def add_combined(self, total: Array, weights: Array) -> None:
-        """``total += weights.T @ self``."""
+        """Do ``total += weights.T @ self``."""
         if self._whole is not None and sparse.issparse(self._whole):
             total += products.times(self._whole.T, weights).T
             return
@@ -139,6 +149,7 @@ class Shifted:
             total[:, columns] += weights.T @ panel
 
     def _panels(self) -> Iterator[tuple[slice, Array]]:
+        """Yield the columns of each panel, and its shifted values."""
         if self._whole is not None:
             yield slice(None), self._whole
             return

@@ -21,13 +21,16 @@ class Rounding(NamedTuple):
 
     @classmethod
     def shown_by(cls, rows: np.ndarray, products: np.ndarray, energy: np.ndarray) -> "Rounding":
-        """From the difference between two ways to compute QAQᵀ. ``energy`` is the other."""
+        """Return the rounding that the difference of two ways to compute QAQᵀ reveals.
+
+        Q is ``rows``. One way is from the ``products`` QA, and ``energy`` is the other's result.
+        """
         difference = 2 * (products @ rows.T - energy)
         return cls(float(np.linalg.norm(difference, 2)), np.linalg.norm(difference, axis=1))
 
 
 Product = Callable[[np.ndarray], tuple[np.ndarray, Rounding]]
-"""Takes rows to their products with a symmetric matrix, and the rounding in those."""
+"""A function that returns rows' products with a symmetric matrix, and the rounding in those."""
 
 
 class Ritz(NamedTuple):
@@ -41,10 +44,11 @@ class Ritz(NamedTuple):
 
     @property
     def residuals(self) -> np.ndarray:
+        """The length of each Ritz pair's residual."""
         return np.sqrt(np.maximum(self.residual_gram.diagonal(), 0))
 
     def error_bounds(self) -> np.ndarray:
-        """How far below the true eigenvalues the values can be.
+        """Return how far below the true eigenvalues the values can be.
 
         In a basis that starts with the Ritz vectors, the matrix is [[Θ, R], [Rᵀ, C]], with the
         values Θ, the residuals R and an unknown C. Replacing C by a ceiling c I can only raise
@@ -61,9 +65,9 @@ class Ritz(NamedTuple):
         return np.maximum(np.linalg.eigvalsh(bordered)[::-1][:width] - self.values, 0)
 
     def steps_to_gain(self, factor: float, k: int) -> float:
-        """About how many more steps of Lanczos lower the error of value k by this factor.
+        """Estimate how many more Lanczos steps lower the error of value k by this factor.
 
-        By the bound of Kaniel, Paige and Saad, which depends on the gap to the block's last value.
+        The bound of Kaniel, Paige and Saad gives the rate, from the gap to the block's last value.
         """
         if self.exact or self.values[-1] <= 0:
             return 0.0
@@ -76,34 +80,40 @@ _NO_RITZ = Ritz(np.empty(0), np.empty((0, 0)), Rounding(), False)
 
 
 class Subspace(Protocol):
-    """The state of a method. It stays orthogonal to the ``locked`` vectors."""
+    """The state of an iterative eigensolver. It stays orthogonal to the ``locked`` vectors."""
 
     @classmethod
     def start(cls, block: np.ndarray, room: int) -> Self:
-        """From orthonormal rows, in a space of ``room`` dimensions."""
+        """Return the first state, from orthonormal rows in a space of ``room`` dimensions."""
 
     @property
     def ritz(self) -> Ritz: ...
 
     def vectors(self) -> np.ndarray:
-        """The Ritz vectors."""
+        """Return the Ritz vectors."""
 
     def step(self, product: Product, directions: Directions, locked: np.ndarray) -> Self:
-        """The state after one more product. It takes over this state's arrays."""
+        """Return the state after one more product. It takes over this state's arrays."""
 
 
 def block_width(k: int) -> int:
-    """Spare vectors widen the gap that sets the rate of convergence, and so save passes."""
+    """Return how many vectors to iterate on, to find k eigenpairs.
+
+    Spare vectors widen the gap that sets the rate of convergence, and so save passes.
+    """
     return max(2 * k + 8, k + 16)
 
 
 def narrow_width(k: int) -> int:
-    """Where passes are cheap. BLAS multiplies eight vectors at a time."""
+    """Return a smaller block width than ``block_width``, for when passes are cheap.
+
+    It is a multiple of eight, because BLAS multiplies eight vectors at a time.
+    """
     return 8 * math.ceil(max(1.5 * k, k + 12) / 8)
 
 
 def basis_blocks(width: int, size: int) -> int:
-    """How many blocks Lanczos keeps before it restarts."""
+    """Return how many blocks Lanczos keeps before it restarts."""
     return int(np.clip(min(thresholds.basis_bytes // (8 * width * size), 640 // width), 4, 16))
 
 
@@ -117,12 +127,12 @@ class Lanczos(NamedTuple):
     projected: np.ndarray
     values: np.ndarray
     mixing: np.ndarray
-    """The eigenpairs of ``projected``, for as much of the basis as is in use."""
+    """With ``values``, the eigenpairs of ``projected`` for as much of the basis as is in use."""
     block: np.ndarray
     """What is multiplied next, once it is orthonormal."""
     ritz: Ritz
     squared_rounding: np.ndarray
-    """In the product of each vector of the basis."""
+    """The square of the rounding in the product of each vector of the basis."""
 
     @classmethod
     def start(cls, block: np.ndarray, room: int) -> "Lanczos":
@@ -137,16 +147,19 @@ class Lanczos(NamedTuple):
         return self.mixing[: len(self.ritz.values)] @ self.basis[: len(self.values)]
 
     def step(self, product: Product, directions: Directions, locked: np.ndarray) -> "Lanczos":
-        basis, projected, block, used = self.basis, self.projected, self.block, len(self.values)
-        width, squares = len(self.ritz.values) or len(block), self.squared_rounding
+        basis, projected, block = self.basis, self.projected, self.block
+        squares = self.squared_rounding
+        used = len(self.values)
+        width = len(self.ritz.values) or len(block)
         if used:
             block = directions.orthonormalise(block, locked, basis[:used])
-        if used + len(block) > len(basis):
+        if used + len(block) > len(basis):  # the basis is full: restart from its better half
             best = self.mixing[: len(basis) // 2]
             squares[: len(best)] = best**2 @ squares[:used]
             used = len(combine_in_place(basis, best))
             projected[:used, :used] = np.diag(self.values[:used])
-        new, used = slice(used, used + len(block)), used + len(block)
+        new = slice(used, used + len(block))
+        used = new.stop
         basis[new] = block
         block, rounding = product(basis[new])
         projected[new, :used] = project_out(block, basis[:used])  # the lower triangle is enough

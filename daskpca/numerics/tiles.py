@@ -22,7 +22,7 @@ from daskpca.thresholds import thresholds
 
 _SPARSE_HEIGHT = 16384
 _CACHED_VALUES = 2**20
-_LEAST_HEIGHT = 256  # below it, adding up the tiles' products costs more than the cache saves
+_MIN_HEIGHT = 256  # below it, adding up the tiles' products costs more than the cache saves
 
 
 class Mass(NamedTuple):
@@ -46,17 +46,19 @@ class Tile(NamedTuple):
     complete: bool = False
     """Whether the rows and columns without data have been left out, and all the rest is finite."""
     mass: Mass | None = None
-    """If its rows stand for weighted ones. Such a tile must not be cut."""
+    """The weights' sums, if the rows stand for weighted samples. Such a tile must not be cut."""
 
     def take(self, rows: slice | np.ndarray) -> "Tile":
+        """Return the tile of these rows, which are counted within this tile."""
         return Tile(self.values[rows], self.rows[rows], self.columns, self.complete)
 
     def take_columns(self, columns: slice | np.ndarray) -> "Tile":
+        """Return the tile of these columns, which are counted within this tile."""
         values = take_columns(self.values, columns)
         return Tile(values, self.rows, self.columns[columns], self.complete)
 
     def within(self, columns: range) -> "Tile":
-        """With those of its columns that lie in a range, which may be none."""
+        """Return the tile of the columns that lie in a range of the matrix, which may be none."""
         places = np.flatnonzero((self.columns >= columns.start) & (self.columns < columns.stop))
         return self if len(places) == len(self.columns) else self.take_columns(as_slice(places))
 
@@ -64,11 +66,12 @@ class Tile(NamedTuple):
         return Tile(values, self.rows, self.columns, self.complete, self.mass)
 
     def transposed(self) -> "Tile":
-        """So that what cuts and joins rows can do the same to columns."""
+        """Return the transposed tile, so that code that cuts and joins rows serves columns too."""
         values = sparse.csr_array(self.values.T) if sparse.issparse(self.values) else self.values.T
         return Tile(values, self.columns, self.rows, self.complete)
 
     def first_bad_value(self, bad: Array) -> BadValueError:
+        """Return the error that names the first value at which the mask ``bad`` is true."""
         row, column = divmod(int(bad.argmax()), bad.shape[1])
         infinite = math.isinf(self.values[row, column])
         return BadValueError(infinite, int(self.rows[row]), int(self.columns[column]))
@@ -83,21 +86,27 @@ class Tile(NamedTuple):
 
 
 def tile_height(width: int) -> int:
-    """Rows enough for BLAS to run at full speed, and few enough to stay in cache if they can."""
+    """Return how many rows a tile of this width should have.
+
+    They are enough for BLAS to run at full speed, and few enough to stay in cache if they can.
+    """
     width = max(width, 1)
-    rows = 2**19 // width if width <= 256 else min(2048, max(2**23 // width, 64), 2**25 // width)
+    if width <= 256:
+        rows = 2**19 // width
+    else:
+        rows = min(2048, max(2**23 // width, 64), 2**25 // width)
     return max(1, min(rows, thresholds.most_tile_rows))
 
 
 def cached_height(width: int) -> int:
-    """For work that does so little with each value that the cache matters more."""
-    return min(tile_height(width), max(_CACHED_VALUES // max(width, 1), _LEAST_HEIGHT))
+    """Return a lower tile height, for work so light that the cache matters more than BLAS."""
+    return min(tile_height(width), max(_CACHED_VALUES // max(width, 1), _MIN_HEIGHT))
 
 
 def retile(
     strips: Iterable[Tile], height_for: Callable[[Tile], int] | None = None
 ) -> Iterator[Tile]:
-    """The same rows in tiles of a good height: tall strips are cut and short ones joined."""
+    """Yield the same rows in tiles of a good height: tall strips are cut and short ones joined."""
     waiting: list[Tile] = []
     rows_waiting = 0
     for strip in strips:
@@ -124,10 +133,12 @@ def _can_join(first: Tile, second: Tile) -> bool:
 
 
 def usual_height(strip: Tile) -> int:
+    """Return the height of the tiles that a strip is cut or joined into."""
     return _height_for(strip.values)
 
 
 def height_in_cache(strip: Tile) -> int:
+    """Return the height of a strip's tiles for a fold that wants them to stay in cache."""
     if isinstance(strip.values, np.ndarray):
         return cached_height(len(strip.columns))
     return usual_height(strip)
@@ -142,7 +153,7 @@ def _height_for(values: Array) -> int:
 
 
 def join(waiting: list[Tile]) -> Tile:
-    """Tiles of the same columns as one. The list is emptied, so that they can be freed."""
+    """Return tiles of the same columns as one. The list is emptied, so that they can be freed."""
     tiles = waiting.copy()
     waiting.clear()
     if len(tiles) == 1:
@@ -160,7 +171,7 @@ def split(strip: Tile, height: int | None = None) -> Iterator[Tile]:
 
 
 def dense_tiles(tile: Tile, by_feature: bool = False) -> Iterator[Tile]:
-    """The tile itself or, if it is sparse, a few dense rows or columns of it at a time."""
+    """Yield the tile itself or, if it is sparse, a few dense rows or columns of it at a time."""
     if not sparse.issparse(tile.values):
         yield tile
     elif by_feature:
@@ -171,16 +182,23 @@ def dense_tiles(tile: Tile, by_feature: bool = False) -> Iterator[Tile]:
 
 
 def complete_tiles(tile: Tile, dense: bool = False, by_feature: bool = False) -> Iterator[Tile]:
-    """Leave out rows and columns that are all NaN, and refuse any other NaN or infinity."""
+    """Yield the tile without rows and columns that are all NaN; refuse other NaN or infinity.
+
+    A sparse tile comes as several dense ones if ``dense`` is true, or if it holds a NaN.
+    """
     finite = tile.complete or (not _starts_with_nan(tile.values) and all_finite(tile.values))
-    for part in [tile] if finite and not dense else dense_tiles(tile, by_feature):
+    parts = [tile] if finite and not dense else dense_tiles(tile, by_feature)
+    for part in parts:
         complete = part._replace(complete=True) if finite else _drop_missing(part)
         if len(complete.rows) and len(complete.columns):
             yield complete
 
 
 def without_empty_columns(tile: Tile) -> Tile:
-    """Without the columns that are all NaN. Only those that start with one are looked at."""
+    """Return the tile without its columns that are all NaN.
+
+    Only the columns that start with a NaN are looked at.
+    """
     if tile.complete or not _starts_with_nan(tile.values):
         return tile
     suspects = np.flatnonzero(np.isnan(tile.values[0]))
@@ -193,22 +211,32 @@ def _starts_with_nan(values: Array) -> bool:
 
 
 def _drop_missing(tile: Tile) -> Tile:
-    if (masked := _without_mask(tile)) is not None:
+    """Return a dense tile without its empty rows and columns, and refuse any other gap."""
+    masked = _without_mask(tile)
+    if masked is not None:
         return masked
     xp = namespace(tile.values)
     missing = xp.isnan(tile.values)
     present, live = ~to_host(missing.all(axis=1)), ~to_host(missing.all(axis=0))
-    tile = tile if present.all() else tile.take(present)
-    tile = tile if live.all() else tile.take_columns(np.flatnonzero(live))
+    if not present.all():
+        tile = tile.take(present)
+    if not live.all():
+        tile = tile.take_columns(np.flatnonzero(live))
     if not all_finite(tile.values):
         raise tile.first_bad_value(~xp.isfinite(tile.values))
     return tile._replace(complete=True)
 
 
 def _without_mask(tile: Tile) -> Tile | None:
-    """The complete tile if every row lacks just what the first one does, as under a land mask."""
+    """Return the complete tile if every row lacks just what the first does, or else None.
+
+    This is a quick path for data under a fixed mask, such as land in a field of the ocean.
+    """
     values = tile.values
-    if not isinstance(values, np.ndarray) or not (live := ~np.isnan(values[0])).any():
+    if not isinstance(values, np.ndarray):
+        return None
+    live = ~np.isnan(values[0])
+    if not live.any():
         return None
     step = max(1, _CACHED_VALUES // 4 // len(live))
     gaps = sum(
@@ -223,7 +251,9 @@ def _without_mask(tile: Tile) -> Tile | None:
 def require_same(
     first: np.ndarray, second: np.ndarray, lines: tuple[int, int], by_feature: bool = False
 ) -> None:
-    """Two tiles of whole rows must have data in the same columns, or the other way round.
+    """Refuse two tiles of whole rows unless they have data in the same columns.
+
+    ``first`` and ``second`` are those columns. With ``by_feature``, rows and columns swap roles.
 
     ``lines`` holds a row of each, or a column of each, for the error to point at.
     """
@@ -231,4 +261,5 @@ def require_same(
         return
     odd = int(np.setxor1d(first, second)[0])
     lacking = lines[1] if odd in first else lines[0]
-    raise BadValueError(False, *((odd, lacking) if by_feature else (lacking, odd)))
+    row, column = (odd, lacking) if by_feature else (lacking, odd)
+    raise BadValueError(False, row, column)

@@ -15,6 +15,7 @@ _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
 
 def _compiled(function: Callable[..., None]) -> Any:
+    """Return the function compiled by numba, with a cache on disk where one can be written."""
     options: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}}
     try:
         return numba.njit(function, cache=True, **options)
@@ -40,7 +41,8 @@ def add_upper_gram(
         starts = np.cumsum(starts)
 
         # For each value, in the order of the columns: its place, and the end of its row.
-        listed, free = np.empty((starts[-1], 2), indptr.dtype), starts[:-1].copy()
+        listed = np.empty((starts[-1], 2), indptr.dtype)
+        free = starts[:-1].copy()
         for row in range(top, bottom):
             for place in range(indptr[row], indptr[row + 1]):
                 slot = free[indices[place]]
@@ -60,7 +62,7 @@ def add_upper_gram(
 def add_product(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, right: np.ndarray, total: np.ndarray
 ) -> None:
-    """``total += A @ right``. Four values at a time save three in four trips to the total."""
+    """Do ``total += A @ right``. Four values at a time save three in four trips to the total."""
     for row in range(len(indptr) - 1):
         sums, place, end = total[row], np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         while place + _FOUR <= end:
@@ -81,7 +83,7 @@ def add_product(
 def add_transposed_product(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, right: np.ndarray, total: np.ndarray
 ) -> None:
-    """``total += A.T @ right``."""
+    """Do ``total += A.T @ right``."""
     for row in range(len(indptr) - 1):
         own = right[row]
         for place in range(indptr[row], indptr[row + 1]):

@@ -14,7 +14,7 @@ _MIRRORED_ROWS = 256
 
 
 def times(values: sparse.sparray, right: np.ndarray) -> np.ndarray:
-    """``values @ right``."""
+    """Return ``values @ right``, for a CSR or CSC matrix and a dense one."""
     if values.nnz * right.shape[1] < thresholds.compiled_multiplications:
         return values @ right
     dtype = np.result_type(values.dtype, right.dtype)
@@ -27,13 +27,16 @@ def times(values: sparse.sparray, right: np.ndarray) -> np.ndarray:
 
 
 def pairs_in_rows(values: sparse.csr_array) -> float:
-    """How many multiplications its Gram matrix takes: one for each pair of values in a row."""
+    """Return how many multiplications the Gram matrix takes: one for each pair in a row."""
     lengths = np.diff(values.indptr).astype(np.float64)
     return float(lengths @ lengths) / 2
 
 
 def is_quicker_than_dense(values: sparse.csr_array, precision: float = 1.0) -> bool:
-    """Whether its Gram matrix is best found as it is. In float32, ``precision`` is a half."""
+    """Return whether the Gram matrix is found faster from the sparse values than from dense.
+
+    ``precision`` is the relative cost of a dense product: a half in float32.
+    """
     height, width = values.shape
     return SLOWNESS_OF_GRAM * pairs_in_rows(values) < precision * height * width**2 / 2
 
@@ -60,11 +63,13 @@ def mirror_upper(matrix: np.ndarray) -> None:
 
 
 def _arrays(values: sparse.sparray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a matrix's data, indices and index pointers, the last two viewed as unsigned."""
     indices, indptr = (own.view(f"u{own.itemsize}") for own in (values.indices, values.indptr))
     return values.data, indices, indptr
 
 
 def _kernels() -> ModuleType:
+    """Return the compiled loops. They are imported only now, because numba is slow to load."""
     from daskpca.numerics.sparse import kernels
 
     return kernels
