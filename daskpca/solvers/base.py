@@ -21,16 +21,18 @@ class Cost(NamedTuple):
     """What a solver needs. Memory is counted in float64 values."""
 
     passes: int
-    """How many it usually takes."""
+    """The usual number of passes."""
     least_passes: int
     flops: float
-    """Of float64 products; one in float32 counts as half."""
+    """The arithmetic, in float64 operations. One in float32 counts as half."""
     per_task: float
+    """The memory of each task that runs."""
     held: float
-    """In the calling process, while a pass runs."""
+    """The memory of the calling process while a pass runs."""
     solving: float
-    """Between passes, and after them."""
+    """The memory of the calling process between passes, and after them."""
     assumptions: tuple[str, ...] = ()
+    """What must hold for these figures, in words for the plan."""
     traffic: float = 0.0
     """What each worker is sent and sends back, in all passes together."""
     coverage: float = 1.0
@@ -43,7 +45,7 @@ class Strategy:
 
     solver: "Solver"
     machine: Machine
-    """With as many threads as are to be used."""
+    """The machine, with as many threads as are to be used."""
     by_feature: bool = False
     """Whether the solver's passes go through whole columns, rather than whole rows."""
     keeps: Keeps = "nothing"
@@ -51,23 +53,29 @@ class Strategy:
     kept_bytes: float = 0.0
     """What each process holds of the data already."""
     reason: str = ""
+    """Why the solver was chosen, in words for the plan."""
     patience: float = math.inf
     """How many steps of an iteration cost as much as a direct solver, which could take over."""
     require_room_for: Callable[[int], None] = lambda count: None
-    """Refuses a fraction of the variance that turns out to take too many components."""
+    """A check of memory, called with the number of components that a fraction turns out to take."""
 
 
 class Solution(NamedTuple):
+    """What a solver returns for one field."""
+
     moments: Moments
     spectrum: Spectrum
     summary: Summary | None = None
+    """The summary from which later batches can go on, if the solver makes one."""
     converged: bool = True
     """False only if ``max_passes`` ended an iteration."""
     coordinates: Tile | None = None
-    """Of the samples with data along the axes, if the solver came by them on its way."""
+    """The scores of the samples that have data, if the solver found them on its way."""
 
 
 class Solver(abc.ABC):
+    """A way to find the leading components, with an estimate of what that costs."""
+
     name: ClassVar[str]
     iterative: ClassVar[bool] = False
     """Whether it refines a few components pass by pass, and so never has the whole spectrum."""
@@ -76,23 +84,24 @@ class Solver(abc.ABC):
     """Whether all of its folds take tiles that stay in the processor's cache."""
 
     def preferred(self, problem: Problem) -> str | None:
-        """Why it suits this problem better than any cheaper solver, if it does."""
+        """Return why this solver suits the problem better than any cheaper one, or None."""
         return None
 
     def suits(self, problem: Problem) -> bool:
-        """Whether its cost is worth weighing against the others'."""
+        """Return whether this solver's cost is worth comparing with the others'."""
         return not (self.iterative and problem.request.whole_spectrum)
 
     def directions(self, problem: Problem) -> list[bool]:
-        """How it can read: by whole rows (False), by whole columns (True), or either way."""
+        """Return the possible values of ``by_feature``: False for rows, True for columns."""
         return [False]
 
     @abc.abstractmethod
-    def cost(self, problem: Problem, strategy: Strategy) -> Cost: ...
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
+        """Estimate the passes, arithmetic and memory of ``solve``, without reading any data."""
 
     @abc.abstractmethod
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Any:
-        """A ``Solution``, or of two fields a ``Coupling``, within ``tol``; or an error."""
+        """Return a ``Solution``, or for two fields a ``Coupling``, within ``tol``; or raise."""
 
 
 class StreamingSolver(Solver):
@@ -100,23 +109,24 @@ class StreamingSolver(Solver):
 
     @abc.abstractmethod
     def extend(self, reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
-        """One pass: the summary of the earlier samples and the reader's."""
+        """Return the summary of the earlier samples and the reader's, from one pass."""
 
     @abc.abstractmethod
-    def spectrum(self, summary: Summary, request: Request) -> Spectrum: ...
+    def spectrum(self, summary: Summary, request: Request) -> Spectrum:
+        """Return the leading eigenpairs of the samples that a summary stands for."""
 
     def as_factor(self, summary: Summary) -> Summary | None:
-        """The summary as rows whose Gram matrix is the whole scatter, if it holds all of that."""
+        """Return the summary as rows whose Gram matrix is the scatter; None if it lacks some."""
         return None
 
     def take_over(self, summary: Summary, maker: "StreamingSolver") -> Summary | None:
-        """A summary to go on from, given another's or its own; None if it cannot."""
+        """Return ``maker``'s summary in a form that this solver can extend, or None."""
         return summary if maker is self else None
 
     def fixed_by_summary(self, old: Request, new: Request) -> str | None:
-        """The parameter that a summary made for ``old`` cannot follow to ``new``, if any."""
+        """Return a parameter that the summary forbids changing from ``old`` to ``new``, or None."""
         return None
 
     def without_samples(self, summary: Summary) -> Summary:
-        """The summary in a form that tells only the samples' mean and scatter, for saving."""
+        """Return the summary in a form that tells only the mean and the scatter, for saving."""
         return summary.about_mean()

@@ -14,12 +14,14 @@ from daskpca.numerics.moments import Moments
 
 
 def float32_pays(matrix: Matrix, request: Request) -> bool:
-    """Whether products in float32, at twice the speed, are worth a try."""
+    """Return whether products in float32, at twice the speed, are worth a try."""
     return precision.is_worth_trying(matrix.dtype, matrix.nominal_n * matrix.p, request.tol)
 
 
 @dataclass(frozen=True, eq=False)
 class Centring:
+    """The moments from a first pass, and what follows from them for the later passes."""
+
     matrix: Matrix
     request: Request
     moments: Moments
@@ -30,17 +32,23 @@ class Centring:
 
     @cached_property
     def float32_pays(self) -> bool:
+        """Whether float32 is worth a try, and the data's scales lie within its range."""
         scaling = self.scaling
         factors = scaling.to_unit_trace * math.sqrt(scaling.mass.degrees_of_freedom)
         sizes = np.stack([factors, np.sqrt(self.moments.squares)])[:, scaling.active]
         return float32_pays(self.matrix, self.request) and precision.is_in_range(sizes)
 
     def shift_and_offset(self, float32: bool) -> tuple[np.ndarray, np.ndarray]:
-        """What tiles subtract, and the rest of the mean, which is taken off the products."""
-        moments, dtype = self.moments, np.float32 if float32 else np.float64
+        """Return the row that tiles subtract, and the rest of the mean.
+
+        That rest, the offset, is taken off the products.
+        """
+        moments = self.moments
+        dtype = np.float32 if float32 else np.float64
         if not self.request.center:
             return np.zeros(len(moments.origin), dtype), np.zeros(len(moments.origin))
-        shift, spread = moments.mean.astype(dtype), np.sqrt(moments.squares / moments.weight)
+        shift = moments.mean.astype(dtype)
+        spread = np.sqrt(moments.squares / moments.weight)
         if self.matrix.sparse:
             # Only a column that is mostly filled can have a mean above its spread.
             shift[np.abs(moments.mean) <= spread] = 0

@@ -35,28 +35,28 @@ from daskpca.solvers.problem import Problem
 
 
 class ScaledColumns(NamedTuple):
-    """Whole columns of Z, over the root of n - 1: ``(shifted - offset) * factor``."""
+    """Whole columns of Z / √(n - 1), held as ``(shifted - offset) * factor``."""
 
     shifted: Array
     offset: Array
     factor: Array
 
     def dense(self) -> Array:
-        """This uses up ``shifted``."""
+        """Return the scaled columns as one array. This may overwrite ``shifted``."""
         values = densify(self.shifted)
         values -= self.offset
         values *= self.factor
         return values
 
     def loadings(self, vectors: Array, totals: Array) -> Array:
-        """The products of vectors over the samples, whose sums are ``totals``, with the columns."""
+        """Return the columns' products with vectors over the samples, whose sums are ``totals``."""
         loadings = vectors @ self.shifted
         loadings -= totals[:, None] * self.offset
         loadings *= self.factor
         return loadings
 
     def scores(self, loadings: Array, out: Array) -> Array:
-        """The products of vectors over these columns with the samples, as a view of ``out``."""
+        """Return the samples' products with vectors over these columns, as a view of ``out``."""
         weighted = loadings * self.factor
         if sparse.issparse(self.shifted):
             out[...] = self.shifted @ weighted.T
@@ -67,17 +67,20 @@ class ScaledColumns(NamedTuple):
 
 
 class ColumnSums(NamedTuple):
+    """The summary of a pass over whole columns."""
+
     samples: np.ndarray
     """The rows that have data."""
     column: int
-    """One of the columns, to point at when another has data in other rows."""
+    """The index of one of the columns, for an error to name if another has other rows."""
     total: Array
     moments: tuple[Moments, ...] = ()
-    """Of each tile, if the pass measured them."""
+    """The moments of each tile, if the pass measured them."""
     loadings: tuple[Tile, ...] = ()
-    """Of each tile, if the pass was for those."""
+    """The loadings of each tile, if the pass computed them."""
 
     def joined_moments(self) -> Moments:
+        """Return the tiles' moments as one record, in the order of the columns."""
         parts = [(m.columns, m.origin, m.offset, m.squares) for m in self.moments]
         joined = [np.concatenate(each) for each in zip(*parts, strict=True)]
         order = np.argsort(joined[0], kind="stable")
@@ -87,7 +90,7 @@ class ColumnSums(NamedTuple):
         )
 
     def joined_loadings(self) -> np.ndarray:
-        """In float64, over the columns that have data."""
+        """Return the tiles' loadings as one float64 matrix, over the columns that have data."""
         columns = np.sort(np.concatenate([tile.columns for tile in self.loadings]), kind="stable")
         joined = np.empty((len(self.loadings[0].values), len(columns)))
         for tile in self.loadings:
@@ -96,26 +99,32 @@ class ColumnSums(NamedTuple):
 
 
 class KnownColumns(NamedTuple):
-    """What the first pass has found, so that later ones need not measure it again.
+    """Each column's shift and scale from the first pass, so that later ones need not measure.
 
     Every worker gets all of it, so an array whose values are all equal is cut to one.
     """
 
     columns: np.ndarray | range
     shift: np.ndarray
-    """In the type in which to multiply."""
+    """What to subtract from each column. Its type is the one in which to multiply."""
     offset: np.ndarray
     factor: np.ndarray
 
     @classmethod
     def of(cls, centring: Centring, float32: bool) -> "KnownColumns":
         shift, offset = centring.shift_and_offset(float32)
-        rows = (row.astype(shift.dtype) for row in (shift, offset, centring.scaling.to_unit_trace))
+        rows = []
+        for row in (shift, offset, centring.scaling.to_unit_trace):
+            row = row.astype(shift.dtype)
+            is_constant = (row == row[0]).all()
+            rows.append(row[:1].copy() if is_constant else row)
         columns = as_slice(centring.moments.columns)
-        own = range(columns.start, columns.stop) if isinstance(columns, slice) else columns
-        return cls(own, *(row[:1].copy() if (row == row[0]).all() else row for row in rows))
+        if isinstance(columns, slice):
+            return cls(range(columns.start, columns.stop), *rows)
+        return cls(columns, *rows)
 
     def places(self, tile: Tile) -> np.ndarray | slice:
+        """Return the positions of a tile's columns among the known ones."""
         if isinstance(self.columns, range):
             places = tile.columns - self.columns.start
         else:
@@ -123,22 +132,26 @@ class KnownColumns(NamedTuple):
         return as_slice(places.clip(0, len(self.columns) - 1))
 
     def scaled(self, tile: Tile, scratch: Scratch) -> ScaledColumns:
+        """Return a tile's columns, centred and scaled, valid until ``scratch`` is used again."""
         places = self.places(tile)
         shift, offset, factor = (
-            np.broadcast_to(row, len(self.columns))[places] for row in self[1:]
+            np.broadcast_to(row, len(self.columns))[places]
+            for row in (self.shift, self.offset, self.factor)
         )
         shifted = scratch.shifted(tile.values, shift)
         return ScaledColumns(shifted, to_device_of(shifted, offset), to_device_of(shifted, factor))
 
 
 class ColumnFold(Fold[ColumnSums]):
-    """Scales each tile of columns, and adds what a subclass makes of it to a total.
+    """A fold that scales each tile of columns, and sums what a subclass makes of it.
 
     ``scales`` is the request in a first pass, which measures each column, and later what that
     found. ``vectors`` are over all samples, with data or not.
     """
 
-    by_feature, dense = True, False
+    by_feature = True
+    dense = False
+    """Whether sparse tiles must be made dense first."""
 
     def __init__(
         self,
@@ -146,7 +159,9 @@ class ColumnFold(Fold[ColumnSums]):
         scales: Request | KnownColumns,
         vectors: np.ndarray | None = None,
     ) -> None:
-        self.summary, self._scales, self._vectors = previous, scales, vectors
+        self.summary = previous
+        self._scales = scales
+        self._vectors = vectors
         self._scratch = Scratch()
         self._first: Tile | None = None
         self._own_vectors: Array = None
@@ -166,6 +181,7 @@ class ColumnFold(Fold[ColumnSums]):
             self._summarise(self._scaled(part), self._vectors_for(part))
 
     def _scaled(self, tile: Tile) -> ScaledColumns:
+        """Return a tile's columns, centred and scaled. In a first pass, also note their moments."""
         if isinstance(self._scales, KnownColumns):
             return self._scales.scaled(tile, self._scratch)
         moments, shifted = measure(tile, self._scratch, needed_shift(tile.values))
@@ -175,6 +191,7 @@ class ColumnFold(Fold[ColumnSums]):
         return ScaledColumns(shifted, to_device_of(shifted, offset), to_device_of(shifted, factor))
 
     def _vectors_for(self, tile: Tile) -> Array:
+        """Return the vectors over the rows that have data, on the tile's device."""
         if self._own_vectors is None and self._vectors is not None:
             own = np.ascontiguousarray(self._vectors[:, as_slice(tile.rows)])
             self._own_vectors = to_device_of(tile.values, own)
@@ -182,7 +199,8 @@ class ColumnFold(Fold[ColumnSums]):
         return self._own_vectors
 
     @abc.abstractmethod
-    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None: ...
+    def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
+        """Take one tile's scaled columns into the summary."""
 
     def _add_to_total(self, part: Array) -> None:
         if self._total is None:
@@ -191,6 +209,7 @@ class ColumnFold(Fold[ColumnSums]):
             self._total += part
 
     def _add_scores(self, columns: ScaledColumns, loadings: Array) -> None:
+        """Add to the total what these columns contribute to the scores on the loadings."""
         if self._scores is None:  # one buffer serves every tile
             shape = columns.shifted.shape[0], len(loadings)
             dtype = np.result_type(loadings.dtype, columns.factor.dtype)
@@ -198,16 +217,23 @@ class ColumnFold(Fold[ColumnSums]):
         self._add_to_total(columns.scores(loadings, self._scores))
 
     def _whole_total(self) -> Array:
+        """Return the total as it goes into the summary."""
         return self._total
 
     def _combine(self, first: Array, second: Array) -> Array:
+        """Return the merger of two totals, or None for a fold that keeps no total."""
         return None if first is None else first + second
 
     def result(self) -> ColumnSums | None:
         if self._first is None:
             return self.summary
-        where = self._first.rows, int(self._first.columns[0])
-        own = ColumnSums(*where, self._whole_total(), tuple(self._moments), tuple(self._loadings))
+        own = ColumnSums(
+            samples=self._first.rows,
+            column=int(self._first.columns[0]),
+            total=self._whole_total(),
+            moments=tuple(self._moments),
+            loadings=tuple(self._loadings),
+        )
         return self.merge(self.summary, own) if self.summary else own
 
     def merge(self, first: ColumnSums, second: ColumnSums) -> ColumnSums:
@@ -220,7 +246,7 @@ class ColumnFold(Fold[ColumnSums]):
 
 
 class GramProductFold(ColumnFold):
-    """U Z Zᵀ and, in the last columns, U Z Zᵀ Uᵀ computed from U Z."""
+    """A fold whose total is U Z Zᵀ and, in its last columns, U Z Zᵀ Uᵀ computed from U Z."""
 
     name, in_cache = "product", True
     _energy: Array = 0.0
@@ -236,7 +262,7 @@ class GramProductFold(ColumnFold):
 
 
 class LoadingsFold(ColumnFold):
-    """U Z, tile by tile."""
+    """A fold that collects the loadings U Z, tile by tile."""
 
     name, in_cache = "loadings", True
 
@@ -250,21 +276,24 @@ class LoadingsFold(ColumnFold):
 
 
 class LoadingsAndScoresFold(LoadingsFold):
-    """U Z, and the total U Z Zᵀ, which are the samples' scores on those."""
+    """A fold that collects the loadings U Z, and sums the samples' scores on them, U Z Zᵀ."""
 
     def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
         self._add_scores(columns, self._loadings_of(columns, vectors))
 
 
 def wants_coordinates(problem: Problem) -> bool:
-    """Whether the pass for the loadings should find the scores too, which saves a pass."""
+    """Return whether the pass for the loadings should find the scores too, which saves a pass."""
     return problem.is_plain and (problem.with_scores or problem.runs is not None)
 
 
 def first_pass(
     reader: Reader, request: Request, fold: type[ColumnFold], vectors: np.ndarray | None = None
 ) -> tuple[Moments, np.ndarray, np.ndarray]:
-    """The moments, the rows that have data, and the fold's total for a matrix of trace 1."""
+    """Make a first pass by columns, which measures them as it goes.
+
+    Return the moments, the rows that have data, and the fold's total for a matrix of trace 1.
+    """
     sums = reader.read(fold, request, vectors)
     moments = sums.joined_moments() if sums else None
     scaling = request.checked(moments)
@@ -274,7 +303,7 @@ def first_pass(
 
 @dataclass(frozen=True)
 class ImplicitGram:
-    """ZZᵀ over the samples that have data, scaled to trace 1."""
+    """ZZᵀ, scaled to trace 1, as an operator over the samples that have data."""
 
     reader: Reader
     centring: Centring
@@ -286,6 +315,7 @@ class ImplicitGram:
         return self.centring.float32_pays
 
     def can_multiply(self) -> bool:
+        """Return whether ``max_passes`` allows a product, and then the pass for the loadings."""
         return self.reader.can_read(True, spare=self.reader.passes_per_read(True))
 
     def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, Rounding]:
@@ -294,12 +324,13 @@ class ImplicitGram:
         return product.copy(), Rounding.shown_by(rows, product, energy)
 
     def known(self, float32: bool) -> Held:
-        """The shifts and scales of the columns, which go to each worker once."""
+        """Return the shifts and scales of the columns, which go to each worker once."""
         if float32 not in self._known:
             self._known[float32] = Held(KnownColumns.of(self.centring, float32))
         return self._known[float32]
 
     def read(self, fold: type[ColumnFold], rows: np.ndarray, float32: bool) -> ColumnSums:
+        """Return the sums from one pass of a fold, given vectors over the samples with data."""
         vectors = spread_columns(rows, self.samples, self.reader.matrix.nominal_n)
         vectors = vectors.astype(np.float32 if float32 else np.float64)
         sums = self.reader.in_float32(float32).read(fold, self.known(float32), vectors)
@@ -311,7 +342,8 @@ class ImplicitGram:
     ) -> tuple[Spectrum, Tile | None]:
         """Replace the sample-side vectors of the kept components by axes, in one pass.
 
-        The samples' coordinates along those come in the type in which they were multiplied.
+        Return that spectrum and, if asked, the samples' coordinates along the axes. The coordinates
+        are in the type in which they were multiplied.
         """
         request, scaling = self.centring.request, self.centring.scaling
         wanted = request.choose(found.nonzero(scaling), scaling)
@@ -333,12 +365,14 @@ class ImplicitGram:
 
 
 def _orthonormalised(loadings: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Singular values, the mixing of the rows that gives the singular vectors, and those vectors.
+    """Return the loadings' singular values, a mixing of their rows, and the axes that it gives.
 
-    It uses up the loadings. They are 0 outside the ``active`` columns, and so are the vectors.
+    The loadings may be overwritten. They are 0 outside the ``active`` columns, as the axes are.
     """
-    if svd := svd_by_cholesky(loadings):
-        return *svd, combine_in_place(loadings, svd[1])
+    svd = svd_by_cholesky(loadings)
+    if svd is not None:
+        deviations, mixing = svd
+        return deviations, mixing, combine_in_place(loadings, mixing)
     deviations, axes = singular_pairs(loadings.compress(active, axis=1))
     axes = spread_columns(axes, active, len(active))
     squares = np.where(deviations > FLOOR * deviations[0], deviations**2, np.inf)

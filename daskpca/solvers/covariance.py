@@ -41,11 +41,13 @@ _TRIAL_ROWS = 1000
 _FEW_FEATURES = 512
 _QUICK_FLOPS = 2e10
 _SYMMETRIC = 0.65  # what BLAS's kernel for AᵀA takes for each pair of features and each sample
-_SHIFTING = 60  # in flops, for each dense value
-_LISTING = 1000  # for each stored value of a sparse matrix: its moments, and its place by column
+_SHIFTING = 60  # flops to shift each dense value
+_LISTING = 1000  # flops for each stored sparse value: its moments, and its place by column
 
 
 class Covariance(StreamingSolver):
+    """A solver for tall data, which forms the whole covariance of the features."""
+
     name = "covariance"
 
     def preferred(self, problem: Problem) -> str | None:
@@ -61,7 +63,16 @@ class Covariance(StreamingSolver):
         note = "no kept variance is lost in the rounding of the largest; otherwise one more pass"
         flops = _scatter_flops(problem) + problem.eigen_flops(problem.p)
         solving = problem.eigen_copies * square + problem.result_values
-        return Cost(1, 1, flops, 3.5 * square, 0, solving, (note,), traffic=square)
+        return Cost(
+            passes=1,
+            least_passes=1,
+            flops=flops,
+            per_task=3.5 * square,
+            held=0,
+            solving=solving,
+            assumptions=(note,),
+            traffic=square,
+        )
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         request, matrix = problem.request, reader.matrix
@@ -92,7 +103,7 @@ class Covariance(StreamingSolver):
         return _within_tolerance(_spectrum(summary, request, scaling), request, scaling)
 
     def as_factor(self, summary: Summary) -> Summary:
-        """It keeps the rounding that squaring has left."""
+        """Return a square root of the scatter, with a record of what squaring has rounded."""
         lengths = np.sqrt(summary.moments.squares)
         unit = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
         values, vectors = top_eigenpairs(summary.matrix * unit * unit[:, None], summary.moments.n)
@@ -102,7 +113,7 @@ class Covariance(StreamingSolver):
 
 
 def _is_cheap(problem: Problem) -> bool:
-    """Whether no iteration could gain much, or its cost cannot be foreseen."""
+    """Return whether to prefer the covariance: an iteration gains little, or is unpredictable."""
     if problem.matrix.on_gpu:
         return problem.p <= thresholds.few_features_on_gpu
     if problem.p > thresholds.few_features:
@@ -112,16 +123,18 @@ def _is_cheap(problem: Problem) -> bool:
 
 
 def _scatter_flops(problem: Problem) -> float:
+    """Return the cost of the scatter matrix; for sparse data, by the cheaper of two routes."""
     n, p = problem.n, problem.p
     dense = n * p * (_SYMMETRIC * p * problem.precision + _SHIFTING)
     if not problem.matrix.sparse:
         return dense
     in_a_row = problem.values / n
-    as_it_is = problem.values * (products.SLOWNESS_OF_GRAM * in_a_row * _SYMMETRIC + _LISTING)
-    return min(dense, as_it_is)
+    as_sparse = problem.values * (products.SLOWNESS_OF_GRAM * in_a_row * _SYMMETRIC + _LISTING)
+    return min(dense, as_sparse)
 
 
 def _read(reader: Reader, request: Request, fold: type["ScatterFold"], *more: float) -> Summary:
+    """Return the summary from one pass of the fold, and refuse data that cannot be fitted."""
     summary = reader.read(fold, request, *more)
     request.checked(summary.moments if summary else None)
     assert summary is not None
@@ -129,6 +142,7 @@ def _read(reader: Reader, request: Request, fold: type["ScatterFold"], *more: fl
 
 
 def _spectrum(summary: Summary, request: Request, scaling: Scaling) -> Spectrum:
+    """Return the leading eigenpairs of a summary's covariance, with bounds on their errors."""
     count = None if request.k is None else request.k + 1
     shares, axes = leading_eigenpairs(_covariance(summary, scaling), count)
     variances = shares * scaling.total
@@ -137,23 +151,31 @@ def _spectrum(summary: Summary, request: Request, scaling: Scaling) -> Spectrum:
 
 
 def _within_tolerance(found: Spectrum, request: Request, scaling: Scaling) -> Spectrum:
+    """Return the spectrum if it meets ``tol``, or else raise ``ToleranceError``."""
     if found.meets(request, scaling):
         return found
     template = (
         "{} cannot meet {}: the smallest variance asked for is lost in the rounding of the "
         "largest. Fit with {}, which {} does by itself, or keep fewer components, or use {}."
     )
-    own, *others = (Option("solver", name) for name in (Covariance.name, "tsqr", "auto"))
-    options = own, Option("tol", request.tol), *others, Option("standardize", True)
+    options = (
+        Option("solver", Covariance.name),
+        Option("tol", request.tol),
+        Option("solver", "tsqr"),
+        Option("solver", "auto"),
+        Option("standardize", True),
+    )
     raise ToleranceError(Message.filled(template, *options))
 
 
 def _covariance(summary: Summary, scaling: Scaling) -> np.ndarray:
-    """The covariance of the active columns of Z, scaled to trace 1."""
+    """Return the covariance of the active columns of Z, scaled to trace 1."""
     active = np.flatnonzero(scaling.active)
     unit = scaling.to_unit_trace[active]
-    everything = len(active) == len(summary.matrix)
-    matrix = (summary.matrix if everything else summary.matrix[np.ix_(active, active)]) * unit
+    if len(active) == len(summary.matrix):
+        matrix = summary.matrix * unit
+    else:
+        matrix = summary.matrix[np.ix_(active, active)] * unit
     matrix *= unit[:, None]
     if not scaling.centred:
         mean = summary.moments.mean[active] * unit
@@ -162,7 +184,7 @@ def _covariance(summary: Summary, scaling: Scaling) -> np.ndarray:
 
 
 class ScatterFold(Fold[Summary]):
-    """Sums each tile's scatter about a point near its own mean, and centres all at the end.
+    """A fold that sums each tile's scatter about a point near its mean, and centres at the end.
 
     About a point a, n rows with mean μ have the scatter S + n (μ - a)ᵀ(μ - a). Those terms are
     taken off, and the terms between the tiles' means are added, in one product.
@@ -173,10 +195,12 @@ class ScatterFold(Fold[Summary]):
     """The cost of its dense products, beside those in float64."""
 
     def __init__(self, previous: Summary | None, request: Request) -> None:
-        self._request, self._scratch = request, Scratch()
+        self._request = request
+        self._scratch = Scratch()
         self._moments = previous.moments if previous else None
         self._scatter: Array = previous.matrix.copy() if previous else None
         self._rounding = previous.rounding if previous else np.zeros(1)
+        # Rows whose outer products are added to the scatter, and taken off it, at the end.
         self._gained: list[np.ndarray] = []
         self._lost: list[np.ndarray] = []
         self._had_gaps = False
@@ -196,12 +220,12 @@ class ScatterFold(Fold[Summary]):
             moments, scatter = self._best_products(tile)
             self._had_gaps = not np.isfinite(moments.squares).all()
             if not self._had_gaps:
-                return self._take(moments, scatter)
+                self._add_scatter(moments, scatter)
+                return
         for part in complete_tiles(tile):
-            self._take(*self._best_products(part))
-        return None
+            self._add_scatter(*self._best_products(part))
 
-    def _take(self, moments: Moments, scatter: Array) -> None:
+    def _add_scatter(self, moments: Moments, scatter: Array) -> None:
         """Add a tile's scatter or, if the tile is sparse, that of its shifted rows."""
         self._moments, between = running.extend(self._moments, moments)
         self._gained.append(between)
@@ -218,10 +242,15 @@ class ScatterFold(Fold[Summary]):
             self._scatter += scatter
 
     def _best_products(self, tile: Tile) -> tuple[Moments, Array]:
+        """Return ``_products`` in the quickest precision that is safe. Here that is float64."""
         return self._products(tile, approximate_mean(tile.values))
 
     def _products(self, tile: Tile, shift: np.ndarray) -> tuple[Moments, Array]:
-        """In the type of the shift. Sparse rows are multiplied only when they are taken."""
+        """Return a tile's moments, and its scatter about ``shift`` in the type of the shift.
+
+        For a sparse tile the shifted rows stand in for the scatter. ``_add_scatter`` multiplies
+        them.
+        """
         shifted = self._scratch.subtract(tile.values, shift)
         if sparse.issparse(shifted):
             sums, squares = column_sums(shifted), column_squares(shifted)
@@ -261,7 +290,7 @@ class ScatterFold(Fold[Summary]):
 
 
 class Float32ScatterFold(ScatterFold):
-    """Multiplies in float32, at nearly twice the speed, if the first rows show that to suffice.
+    """A scatter fold that turns to float32, nearly twice as fast, if the first rows allow it.
 
     The errors of the tiles' products average out over ``n_tiles`` of them.
     """
@@ -270,19 +299,28 @@ class Float32ScatterFold(ScatterFold):
 
     def __init__(self, previous: Summary | None, request: Request, n_tiles: float) -> None:
         super().__init__(previous, request)
-        self._n_tiles, self._on_trial, self._suffices = n_tiles, True, False
+        self._n_tiles = n_tiles
+        self._on_trial = True
+        self._suffices = False
         self._least_variance = 0.0
 
     def _best_products(self, tile: Tile) -> tuple[Moments, Array]:
         seen = self._moments
         if seen is None or sparse.issparse(tile.values) or len(seen.columns) != len(tile.columns):
             return super()._best_products(tile)
-        if self._on_trial and seen.n >= _TRIAL_ROWS and (summary := self.result()):
+        if self._on_trial and seen.n >= _TRIAL_ROWS:
+            summary = self.result()
+            assert summary is not None
             self._on_trial = False
             self._suffices, self._least_variance = _trial(summary, self._request, self._n_tiles)
-        return (self._suffices and self._in_float32(tile, seen)) or super()._best_products(tile)
+        if self._suffices:
+            in_float32 = self._in_float32(tile, seen)
+            if in_float32 is not None:
+                return in_float32
+        return super()._best_products(tile)
 
     def _in_float32(self, tile: Tile, seen: Moments) -> tuple[Moments, Array] | None:
+        """Return a tile's moments and scatter from float32, or None if this tile needs float64."""
         # A random shift makes the roundings of tiles independent, even if the tiles are alike.
         random = np.random.default_rng(int(tile.rows[0]))
         jitter = np.sqrt(seen.squares / seen.weight) * random.uniform(
@@ -301,7 +339,7 @@ class Float32ScatterFold(ScatterFold):
 
 
 def _stands_out(tile: Moments, seen: Moments, request: Request, least: float) -> bool:
-    """Whether features that matter vary far more in this tile than they did before it.
+    """Return whether features that matter vary far more in this tile than they did before it.
 
     Beside an outlier, the other rows round the same way in every product. Those errors add up
     across the features, where the error estimate takes them to be independent. They are
@@ -315,7 +353,10 @@ def _stands_out(tile: Moments, seen: Moments, request: Request, least: float) ->
 
 
 def _trial(seen: Summary, request: Request, tiles: float) -> tuple[bool, float]:
-    """Whether float32 would meet ``tol``, and the least wanted variance, from the rows so far."""
+    """Judge from the rows so far whether float32 would meet ``tol``.
+
+    Return the verdict, and an estimate of the smallest variance that is wanted.
+    """
     scaling = request.scaling(seen.moments)
     assert request.k is not None
     if not (request.k <= scaling.max_rank and 0 < scaling.total < math.inf):

@@ -19,22 +19,25 @@ from daskpca.numerics.subspace import Rounding
 from daskpca.numerics.tiles import Tile, complete_tiles
 from daskpca.solvers.centring import Centring
 
-_TILES_IN_FLOAT32 = 8
+_TILES_IN_FLOAT32 = 8  # how many tiles' products are summed before the sum moves to float64
 
 
 class Survey(NamedTuple):
+    """The result of an iteration's first pass."""
+
     moments: Moments
     product: Array
-    """Of the probes and the centred scatter."""
+    """The product of the probes with the centred scatter."""
 
 
 class SurveyFold(Fold[Survey]):
-    """A first pass: the moments, and a product that does not need them beforehand."""
+    """A fold for a first pass: the moments, and a product that does not need them beforehand."""
 
     name, in_cache = "survey", True
 
     def __init__(self, previous: Survey | None, probes: np.ndarray) -> None:
-        self._probes, self._live_probes = probes, None
+        self._probes = probes
+        self._live_probes: Array = None
         self._scratch = Scratch()
         self._moments = previous.moments if previous else None
         self._product: Array = previous.product.copy() if previous else None
@@ -44,7 +47,8 @@ class SurveyFold(Fold[Survey]):
             self._add(part)
 
     def _add(self, tile: Tile) -> None:
-        values, probes = tile.values, self._probes_for(tile.columns, tile.values)
+        values = tile.values
+        probes = self._probes_for(tile.columns, values)
         shift = self._shift_for(values).astype(probes.dtype)
         # The moments are final, so they are in float64 even where the product is not.
         sums = sums_and_squares(values, shift.astype(np.float64), self._scratch)
@@ -61,7 +65,7 @@ class SurveyFold(Fold[Survey]):
         accumulate(self._product, along, rows)
 
     def _shift_for(self, values: Array) -> np.ndarray:
-        """0 once the data is seen to lie around that, which saves three subtractions."""
+        """Return a tile's shift: 0 once the data is seen to lie around 0, to save subtractions."""
         seen = self._moments
         if seen is None or len(seen.columns) != values.shape[1]:
             return approximate_mean(values)
@@ -70,12 +74,11 @@ class SurveyFold(Fold[Survey]):
         return approximate_mean(values)
 
     def _probes_for(self, columns: np.ndarray, like: Array) -> Array:
+        """Return the probes over the columns that have data, on the device of ``like``."""
         if self._live_probes is None:
-            probes = (
-                self._probes
-                if len(columns) == self._probes.shape[1]
-                else self._probes.take(columns, axis=1)
-            )
+            probes = self._probes
+            if len(columns) != probes.shape[1]:
+                probes = probes.take(columns, axis=1)
             self._live_probes = to_device_of(like, probes)
         return self._live_probes
 
@@ -91,7 +94,7 @@ class SurveyFold(Fold[Survey]):
 
 
 def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
-    """The moments, and the probes' product with the scatter about the requested centre."""
+    """Return the moments, and the probes' product with the scatter about the requested centre."""
     found = reader.read(SurveyFold, probes)
     request.checked(found.moments if found else None)
     assert found is not None
@@ -103,6 +106,8 @@ def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
 
 
 class Probes(NamedTuple):
+    """The vectors that a pass multiplies by the scatter, and how that pass centres its tiles."""
+
     vectors: np.ndarray
     shift: np.ndarray
     along_offset: np.ndarray
@@ -112,7 +117,7 @@ class Probes(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Of the scores Y on the probes and the shifted values B: ``YᵀB``, ``YᵀY`` and ``Yᵀ1``."""
+    """The sums ``YᵀB``, ``YᵀY`` and ``Yᵀ1``, for shifted values B and their scores Y."""
 
     product: Array
     energy: Array
@@ -120,37 +125,44 @@ class Sums(NamedTuple):
 
 
 class ProductFold(Fold[Sums]):
+    """A fold that multiplies the probes by the scatter, once the mean is known."""
+
     name, in_cache = "product", True
 
     def __init__(self, previous: Sums | None, probes: Probes) -> None:
-        self._probes, self._scratch = probes, Scratch()
+        self._probes = probes
+        self._scratch = Scratch()
         self._previous = previous
         self._carried: Array = None
         self._sums: Sums | None = None
         self._tiles = 0
 
     def add(self, tile: Tile) -> None:
-        for part in [tile] if self._probes.complete else complete_tiles(tile):
+        parts = [tile] if self._probes.complete else complete_tiles(tile)
+        for part in parts:
             self._add(part)
 
     def _add(self, tile: Tile) -> None:
-        (vectors, shift, along_offset, _), values = self._probes, tile.values
+        vectors, shift, along_offset, _ = self._probes
+        values = tile.values
         if values.shape[1] != len(shift):
             raise InputChangedError
-        xp, vectors, width = namespace(values), to_device_of(values, vectors), len(vectors)
+        xp = namespace(values)
+        vectors = to_device_of(values, vectors)
+        width = len(vectors)
         self._probes = self._probes._replace(vectors=vectors)
         if self._sums is None:
             self._sums = Sums(xp.zeros_like(vectors), xp.zeros((width, width)), xp.zeros(width))
         shifted = Shifted(values, shift, self._scratch)
         scores = shifted.along(vectors) - to_device_of(values, along_offset, shift.dtype)
         product, energy, total = self._sums
-        weighed = scores if tile.mass is None else _about(scores, tile.mass.total)
+        weighed = scores if tile.mass is None else _with_weighted_mean(scores, tile.mass.total)
         shifted.add_combined(product, weighed)
         energy += weighed.astype(np.float64).T @ scores.astype(np.float64)
         total += weighed.sum(axis=0, dtype=np.float64)
         self._tiles += 1
         if self._tiles % _TILES_IN_FLOAT32 == 0 and product.dtype == np.float32:
-            # It moves to a total in float64 before its rounding adds up.
+            # The sum moves to a total in float64 before its rounding adds up.
             if self._carried is None:
                 self._carried = xp.zeros(product.shape)
             self._carried += product
@@ -165,19 +177,19 @@ class ProductFold(Fold[Sums]):
         return self.merge(self._previous, self._sums) if self._previous else self._sums
 
     def merge(self, first: Sums, second: Sums) -> Sums:
-        """One task's sums may be float32, but those of many tasks are not."""
+        """Return the sums of both in float64, even if each task summed in float32."""
         add = namespace(first.product).add
         return Sums(*(add(a, b, dtype=np.float64) for a, b in zip(first, second, strict=True)))
 
 
-def _about(scores: Array, weight: float) -> Array:
-    """With the distance of their mean from the centre counted by the tile's weight."""
+def _with_weighted_mean(scores: Array, weight: float) -> Array:
+    """Return the scores with their mean scaled to count by the tile's weight, not its height."""
     return scores + (weight / len(scores) - 1) * scores.mean(axis=0)
 
 
 @dataclass(frozen=True)
 class ImplicitCovariance:
-    """The covariance of Z, scaled to trace 1."""
+    """The covariance of Z, scaled to trace 1, as an operator that takes a pass to apply."""
 
     reader: Reader
     centring: Centring

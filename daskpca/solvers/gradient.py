@@ -23,42 +23,60 @@ _SPARE_VECTORS = 4
 
 
 class Gradient(StreamingSolver):
+    """A solver that sketches the data in one pass, and refines that by LOBPCG if it must."""
+
     name, iterative = "gradient", True
 
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         block = min(sketch_width(problem.k), problem.p) * problem.p
         flops = 2 * products_flops(problem, 7, _width(problem.k), problem.p)
-        return Cost(7, 1, flops, 6 * block, 6 * block, 11 * block, assumptions(problem), 10 * block)
+        return Cost(
+            passes=7,
+            least_passes=1,
+            flops=flops,
+            per_task=6 * block,
+            held=6 * block,
+            solving=11 * block,
+            assumptions=assumptions(problem),
+            traffic=10 * block,
+        )
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         request = problem.request
         summary = self.extend(reader, request, None)
         scaling = request.checked(summary.moments if summary else None)
         assert summary is not None
-        moments, first = summary.moments, self.spectrum(summary, request)
+        moments = summary.moments
+        first = self.spectrum(summary, request)
         k = request.choose(first.nonzero(scaling), scaling)
         first = first._replace(history=(float(first.variances[:k].sum()),))
-        if (settled := first.meets(request, scaling)) or not reader.can_read():
+        settled = first.meets(request, scaling)
+        if settled or not reader.can_read():
             return Solution(moments, first, summary._replace(history=first.history), settled)
 
         operator = ImplicitCovariance(reader, Centring(reader.matrix, request, moments))
         directions = Directions(scaling.active, request.seed)
         iteration = Iteration(Ascent, _width, operator, directions, request, strategy, scaling)
         state = iteration.run(iteration.start(first.axes[: sketch_width(k)], guess=k))
-        found, converged = iteration.spectrum(state), state.converged
+        found = iteration.spectrum(state)
         found = found._replace(history=first.history + found.history)
         # The converged vectors are a better sketch for later batches than the first pass left.
         lengths = np.sqrt(np.maximum(found.variances, 0)) * math.sqrt(
             scaling.mass.degrees_of_freedom
         )
         rows = scaling.back(lengths[:, None] * found.axes)[: sketch_width(k)]
-        return Solution(moments, found, Summary(moments, rows, history=found.history), converged)
+        sketch = Summary(moments, rows, history=found.history)
+        return Solution(moments, found, sketch, state.converged)
 
     def extend(self, reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
         return reader.read(SketchFold, request, previous=previous)
 
     def spectrum(self, summary: Summary, request: Request) -> Spectrum:
-        """The sketch never holds more than the scatter, so what it has lost bounds every error."""
+        """Return the eigenpairs of the sketch.
+
+        The sketch never holds more than the scatter, so the variance that it lost bounds every
+        error.
+        """
         scaling = request.scaling(summary.moments)
         rows = (summary.matrix * scaling.to_covariance).compress(scaling.active, axis=1)
         deviations, axes = singular_pairs(rows)
@@ -69,7 +87,10 @@ class Gradient(StreamingSolver):
         )
 
     def fixed_by_summary(self, old: Request, new: Request) -> str | None:
-        """The sketch is centred or not, and has rows for only so many components."""
+        """Return "center" or "n_components" if the sketch cannot follow a change of it.
+
+        A sketch is either centred or not, and has rows for only so many components.
+        """
         if new.center != old.center:
             return "center"
         if old.whole_spectrum or new.whole_spectrum:
@@ -79,4 +100,5 @@ class Gradient(StreamingSolver):
 
 
 def _width(k: int) -> int:
+    """Return how many vectors the ascent iterates on."""
     return sketch_width(k) + _SPARE_VECTORS

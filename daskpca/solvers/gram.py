@@ -22,6 +22,8 @@ from daskpca.solvers.problem import Problem
 
 
 class Gram(Solver):
+    """A solver for wide data: one pass forms the samples' Gram matrix, and one the loadings."""
+
     name = "gram"
 
     def suits(self, problem: Problem) -> bool:
@@ -37,13 +39,13 @@ class Gram(Solver):
         solving = problem.eigen_copies * square + problem.result_values
         per_task = 3.5 * square + problem.k * problem.p / strategy.machine.threads
         return Cost(
-            2,
-            2,
-            flops + problem.eigen_flops(problem.n),
-            per_task,
-            0,
-            solving,
-            (note,),
+            passes=2,
+            least_passes=2,
+            flops=flops + problem.eigen_flops(problem.n),
+            per_task=per_task,
+            held=0,
+            solving=solving,
+            assumptions=(note,),
             traffic=square,
         )
 
@@ -67,6 +69,8 @@ class Gram(Solver):
 
 
 class GramFold(ColumnFold):
+    """A fold that sums ZZᵀ over tiles of whole columns."""
+
     name, dense = "gram", True
 
     def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
@@ -74,7 +78,7 @@ class GramFold(ColumnFold):
 
 
 class GramFactorFold(ColumnFold):
-    """Rows whose Gram matrix is ZZᵀ: slower, but nothing is squared."""
+    """A fold that keeps rows whose Gram matrix is ZZᵀ. It is slower, but squares nothing."""
 
     name, dense = "gram-qr", True
 

@@ -1,4 +1,4 @@
-"""Drives a subspace method until each wanted variance is within the tolerance."""
+"""The loop that steps a subspace method until each wanted variance is within the tolerance."""
 
 import math
 from collections.abc import Callable
@@ -19,11 +19,12 @@ from daskpca.solvers.problem import FIRST_GUESS, Problem
 from daskpca.thresholds import thresholds
 
 _SAFETY = 2  # a single vector's rounding is measured from few numbers
-_PATIENCE = 100  # passes without progress
-# Flops for each vector: of two products with a value, and of an entry against another vector.
-_PRODUCTS, _ORTHOGONALISING = 2.6, 100
-_CACHED_LENGTH, _LONG_SLOWNESS = 30_000, 2  # longer vectors leave the cache, and tiles are low
-_SPARSE_SLOWNESS = 10  # of a sparse product, for each stored value
+_MAX_STALLED = 100  # passes without progress
+_PRODUCTS = 2.6  # flops for each vector and value, in the two products of a pass
+_ORTHOGONALISING = 100  # flops for each entry of a vector, against each other vector
+_CACHED_LENGTH = 30_000  # longer vectors leave the cache, and their tiles have few rows
+_LONG_SLOWNESS = 2  # how much slower products with such vectors are
+_SPARSE_SLOWNESS = 10  # how much slower a sparse product is, for each stored value
 
 
 class TooSlowError(Exception):
@@ -31,7 +32,7 @@ class TooSlowError(Exception):
 
 
 def assumptions(problem: Problem) -> tuple[str, ...]:
-    """What the expected cost of an iteration rests on."""
+    """Return what the expected cost of an iteration rests on, in words for the plan."""
     decay = "the spectrum decays; a flat one takes more passes"
     if problem.request.fraction:
         return decay, f"about {FIRST_GUESS} components reach the fraction"
@@ -39,7 +40,10 @@ def assumptions(problem: Problem) -> tuple[str, ...]:
 
 
 def products_flops(problem: Problem, steps: float, width: int, size: int) -> float:
-    """Of so many products with blocks of vectors of this size, and of keeping those orthogonal."""
+    """Return the flops of ``steps`` products with ``width`` vectors of length ``size``.
+
+    That includes keeping the vectors orthogonal.
+    """
     each = _SPARSE_SLOWNESS if problem.matrix.sparse else problem.precision
     if size > _CACHED_LENGTH:
         each *= _LONG_SLOWNESS
@@ -54,31 +58,35 @@ class Operator(Protocol):
     def float32_pays(self) -> bool: ...
 
     def can_multiply(self) -> bool:
-        """Whether ``max_passes`` allows another product."""
+        """Return whether ``max_passes`` allows another product."""
 
     def __call__(self, rows: np.ndarray, float32: bool) -> tuple[np.ndarray, Rounding]:
-        """The product, and the rounding in it."""
+        """Return the rows' product with the matrix, and the rounding in it."""
 
 
 class State(NamedTuple):
-    """All that the next step needs. Variances are shares of the total."""
+    """The state of an iteration between two steps. Variances are shares of the total."""
 
     subspace: Subspace
     locked: Spectrum
     """Leading pairs that are exact, and are projected out of every product."""
     wanted: int
+    """How many components are sought, with the locked ones."""
     float32: bool
     errors: np.ndarray = np.empty(0)
-    """Of the subspace's Ritz values."""
+    """Bounds on the errors of the subspace's Ritz values."""
     history: tuple[float, ...] = ()
+    """The variance that the wanted components captured after each step."""
     best_excess: float = math.inf
+    """The lowest that the worst error has been, as a multiple of what is allowed."""
     stalled: int = 0
+    """How many steps have passed since ``best_excess`` fell."""
     converged: bool = False
 
 
 @dataclass(frozen=True)
 class Iteration:
-    """Runs the method, and restarts it from its best vectors when something must change.
+    """A run of a subspace method, restarted from its best vectors when something must change.
 
     There are three reasons: a fraction needs more components than are being sought; float32
     rounds too much; or the smallest wanted variance is lost in the rounding of the largest.
@@ -94,16 +102,20 @@ class Iteration:
     scaling: Scaling
 
     def start(self, block: np.ndarray, guess: int = FIRST_GUESS) -> State:
-        """``guess`` is how many components a fraction of the variance is expected to take."""
+        """Return the state before the first step, from a block of starting vectors.
+
+        ``guess`` is how many components a fraction of the variance is expected to take.
+        """
         request, most = self.request, self.scaling.max_rank
-        wanted = min(guess if request.fraction else request.k or most, most)
+        asked = guess if request.fraction else (request.k or most)
+        wanted = min(asked, most)
         locked = Spectrum(np.empty(0), np.empty((0, block.shape[1])), np.empty(0))
         return State(
             self._subspace(block, locked, wanted), locked, wanted, self.operator.float32_pays
         )
 
     def run(self, state: State) -> State:
-        """Until the tolerance is met, or ``max_passes``."""
+        """Step until the tolerance is met or ``max_passes`` is reached, and return that state."""
         state = self.step(state)
         while not state.converged and self.operator.can_multiply():
             self._require_progress(state)
@@ -111,7 +123,7 @@ class Iteration:
         return state
 
     def _require_progress(self, state: State) -> None:
-        """Give way if the steps so far, or those still to be expected, cost too much."""
+        """Raise ``TooSlowError`` if the steps so far, or those still expected, cost too much."""
         patience = self.strategy.patience
         if len(state.history) > max(2 * patience, thresholds.least_patience):
             raise TooSlowError
@@ -121,7 +133,7 @@ class Iteration:
                 raise TooSlowError
 
     def spectrum(self, state: State) -> Spectrum:
-        """The leading eigenpairs, in the data's units."""
+        """Return the leading eigenpairs, in the data's units."""
         variances, axes, errors, _ = self._with_locked(state, len(state.errors))
         # Locking does not remove the rounding that the largest components leave in the scores.
         errors = errors + 8 * EPS * np.sqrt(variances[0] * variances.clip(0))
@@ -130,7 +142,7 @@ class Iteration:
         return Spectrum(variances * total, axes, errors * total, history)
 
     def step(self, state: State) -> State:
-        """One product, the errors that it leaves, and a restart if one is due."""
+        """Return the state after one product, with its errors, and restarted if that is due."""
 
         def product(rows: np.ndarray) -> tuple[np.ndarray, Rounding]:
             images, rounding = self.operator(rows, state.float32)
@@ -138,39 +150,47 @@ class Iteration:
             return images, rounding
 
         subspace = state.subspace.step(product, self.directions, state.locked.axes)
-        ritz, bounds = subspace.ritz, subspace.ritz.error_bounds()
+        ritz = subspace.ritz
+        bounds = ritz.error_bounds()
         errors = bounds + _rounding_of_each(ritz, state.float32)
         if state.float32:  # the measure misses what its two computations share, such as the shift
             errors += EPS32 / 4 * np.abs(ritz.values)
-        k, wanted = self._count(state, ritz), self._wanted(state, ritz.values + bounds)
+        k = self._count(state, ritz)
+        wanted = self._wanted(state, ritz.values + bounds)
         excess = self._excess(state, ritz.values[:k], errors[:k])
         progressed = excess < 0.99 * state.best_excess
+        # A first step cannot show what the start left out.
+        is_trusted = ritz.exact or bool(state.history)
         after = state._replace(
             subspace=subspace,
             errors=errors,
             history=(*state.history, float(state.locked.variances.sum() + ritz.values[:k].sum())),
             best_excess=excess if progressed else state.best_excess,
             stalled=0 if progressed else state.stalled + 1,
-            # A first step cannot show what the start left out.
-            converged=excess <= 1
-            and wanted == state.wanted
-            and (ritz.exact or bool(state.history)),
+            converged=excess <= 1 and wanted == state.wanted and is_trusted,
         )
         if after.converged or not self.operator.can_multiply():
             return after
         return self._restarted_if_due(after, wanted, (ritz.values + bounds)[:k])
 
     def _restarted_if_due(self, state: State, wanted: int, upper: np.ndarray) -> State:
-        """``upper`` bounds the variances that must converge."""
+        """Return the state, restarted if it must be; raise if the iteration is stuck.
+
+        ``upper`` bounds the variances that must converge.
+        """
         ritz, k = state.subspace.ritz, len(upper)
-        drowned = self._excess(state, upper, 2 * _rounding_of_each(ritz, state.float32)[:k]) > 1
-        if state.float32 and (drowned or state.stalled > _PATIENCE // 10):
+        lost_in_rounding = (
+            self._excess(state, upper, 2 * _rounding_of_each(ritz, state.float32)[:k]) > 1
+        )
+        if state.float32 and (lost_in_rounding or state.stalled > _MAX_STALLED // 10):
             return self._restarted(state._replace(float32=False), wanted, lock=0)
         if wanted > state.wanted:
             return self._restarted(state, wanted, lock=0)
-        if drowned and (lock := self._lockable(state, k)):
-            return self._restarted(state, wanted, lock)
-        if state.stalled > _PATIENCE or ritz.exact:
+        if lost_in_rounding:
+            lock = self._lockable(state, k)
+            if lock:
+                return self._restarted(state, wanted, lock)
+        if state.stalled > _MAX_STALLED or ritz.exact:
             template = (
                 "The iteration stopped making progress short of {}. Use a solver that does not "
                 "iterate, or a larger {}."
@@ -180,11 +200,13 @@ class Iteration:
         return state
 
     def _restarted(self, state: State, wanted: int, lock: int) -> State:
+        """Return a fresh state from the Ritz vectors, with the first ``lock`` of them locked."""
         locked = self._with_locked(state, lock)
         subspace = self._subspace(state.subspace.vectors()[lock:], locked, wanted)
         return State(subspace, locked, wanted, state.float32, history=state.history)
 
     def _subspace(self, block: np.ndarray, locked: Spectrum, wanted: int) -> Subspace:
+        """Start the method from a block, cut or padded to the width that is needed."""
         width = min(self.width_for(wanted - len(locked.axes)), self.directions.size)
         if self.request.fraction:
             self.strategy.require_room_for(wanted)
@@ -192,34 +214,36 @@ class Iteration:
         return self.method.start(block, self.directions.size - len(locked.axes))
 
     def _count(self, state: State, ritz: Ritz) -> int:
-        """How many of the Ritz values must converge."""
-        k, fraction = state.wanted - len(state.locked.axes), self.request.fraction
-        return (
-            k
-            if fraction is None
-            else count_for(fraction - state.locked.variances.sum(), ritz.values[:k], 1)
-        )
+        """Return how many of the Ritz values must converge."""
+        k = state.wanted - len(state.locked.axes)
+        fraction = self.request.fraction
+        if fraction is None:
+            return k
+        return count_for(fraction - state.locked.variances.sum(), ritz.values[:k], 1)
 
     def _wanted(self, state: State, upper: np.ndarray) -> int:
-        """More than so far, if even the ``upper`` bounds of the variances miss the fraction."""
+        """Return how many components to seek from now on.
+
+        The number grows if even the ``upper`` bounds of the variances miss the fraction.
+        """
         fraction = self.request.fraction
+        if fraction is None:
+            return state.wanted
         most = upper[: state.wanted - len(state.locked.axes)]
-        if (
-            fraction is None
-            or (short := fraction - state.locked.variances.sum() - most.sum()) <= 8 * EPS
-        ):
+        short = fraction - state.locked.variances.sum() - most.sum()
+        if short <= 8 * EPS:
             return state.wanted
         at_least = state.wanted + short / max(most[-1], EPS)
         return int(min(max(2 * state.wanted, 1.5 * at_least), self.scaling.max_rank))
 
     def _excess(self, state: State, values: np.ndarray, errors: np.ndarray) -> float:
-        """The worst error, as a multiple of what is allowed."""
+        """Return the worst error, as a multiple of what is allowed."""
         largest = max(values[0], *state.locked.variances[:1], 0)
         allowed = self.request.allowed_error(values, largest)
         return float((errors / np.maximum(allowed, FLOOR**2 * largest)).max())
 
     def _lockable(self, state: State, k: int) -> int:
-        """How many leading pairs can be locked: they must be exact, or they leak into the rest."""
+        """Return how many leading pairs can be locked. Inexact ones would leak into the rest."""
         ritz, rounding = state.subspace.ritz, _rounding(state.subspace.ritz)
         count = min(int((ritz.values >= 1e-3 * ritz.values[0]).sum()), k - 1)
         while count and self._excess(state, ritz.values[:count], np.full(count, rounding)) > 1:
@@ -227,21 +251,25 @@ class Iteration:
         return count if ritz.exact or (ritz.residuals[:count] <= 4 * rounding).all() else 0
 
     def _with_locked(self, state: State, count: int) -> Spectrum:
-        found = state.subspace.ritz.values, state.subspace.vectors(), state.errors
-        variances, axes, errors = (
-            np.concatenate([old, new[:count]])
-            for old, new in zip(state.locked, found, strict=False)
+        """Return the locked pairs, followed by the first ``count`` Ritz pairs."""
+        locked, subspace = state.locked, state.subspace
+        return Spectrum(
+            np.concatenate([locked.variances, subspace.ritz.values[:count]]),
+            np.concatenate([locked.axes, subspace.vectors()[:count]]),
+            np.concatenate([locked.errors, state.errors[:count]]),
         )
-        return Spectrum(variances, axes, errors)
 
 
 def _rounding(ritz: Ritz) -> float:
-    """How much rounding may have moved any of the values."""
+    """Return how much rounding may have moved any of the Ritz values."""
     return ritz.rounding.overall + 32 * EPS * abs(ritz.values[0])
 
 
 def _rounding_of_each(ritz: Ritz, float32: bool) -> np.ndarray:
-    """In float32, each value is judged by the products of its own vector, and by second order."""
+    """Return how much rounding may have moved each Ritz value.
+
+    In float32 that is the rounding in its own vector's products, plus a term of second order.
+    """
     overall = np.full(len(ritz.values), _rounding(ritz))
     if not float32:
         return overall

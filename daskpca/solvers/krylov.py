@@ -16,18 +16,21 @@ from daskpca.solvers.covariance_products import ImplicitCovariance, survey
 from daskpca.solvers.iteration import Iteration, assumptions, products_flops
 from daskpca.solvers.problem import Problem
 
-_FAIR_DECADES = 1
+_FAIR_DECADES = 1  # if the features' scales differ by more powers of ten, the start is biased
 _VECTORS_PER_READ = 96  # products with fewer cost less than decompressing the values
 _SMALL_BLOCK = 2**22  # values
 
 # Where passes need no reading, the start comes from a few steps on a share of the data.
-_STRIDE, _STEPS_ON_SHARE = 8, 4
+_STRIDE = 8
+_STEPS_ON_SHARE = 4
 _SPARE_VECTORS = 2  # these go through all of the data, and find what the share has none of
 
 Operator = ImplicitCovariance | ImplicitGram
 
 
 class Krylov(Solver):
+    """A solver that finds a few components by block Lanczos, by rows or by columns."""
+
     name, iterative, in_cache = "krylov", True, True
 
     def directions(self, problem: Problem) -> list[bool]:
@@ -37,24 +40,33 @@ class Krylov(Solver):
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         size = _size(problem, strategy)
         width = min(_width(problem, strategy, problem.k), size)
-        block, basis = width * size, min(basis_blocks(width, size) * width, size) * size
-        solving, loadings = basis + 3 * block + problem.result_values, int(strategy.by_feature)
-        flops = products_flops(problem, 5 + loadings / 2, width, size)
-        per_task = 2 * block + loadings * problem.k * problem.p / strategy.machine.threads
-        traffic = 2 * (6 + _STEPS_ON_SHARE) * block * problem.precision
-        notes = assumptions(problem)
+        block = width * size
+        basis = min(basis_blocks(width, size) * width, size) * size
+        passes_for_loadings = 0
+        per_task: float = 2 * block
+        if strategy.by_feature:
+            passes_for_loadings = 1
+            per_task += problem.k * problem.p / strategy.machine.threads
         return Cost(
-            6 + loadings, 2 + loadings, flops, per_task, basis + block, solving, notes, traffic
+            passes=6 + passes_for_loadings,
+            least_passes=2 + passes_for_loadings,
+            flops=products_flops(problem, 5 + passes_for_loadings / 2, width, size),
+            per_task=per_task,
+            held=basis + block,
+            solving=basis + 3 * block + problem.result_values,
+            assumptions=assumptions(problem),
+            traffic=2 * (6 + _STEPS_ON_SHARE) * block * problem.precision,
         )
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
-        request, width = problem.request, functools.partial(_width, problem, strategy)
+        request = problem.request
+        width = functools.partial(_width, problem, strategy)
         capped = request.max_passes < math.inf
         share = None if capped else reader.sampled(strategy.by_feature, _STRIDE)
         count = _SPARE_VECTORS if share else width(problem.k)
         probes = _probes(_size(problem, strategy), count, request.seed)
-        surveyed = _by_feature if strategy.by_feature else _by_sample
-        operator, directions, start = surveyed(reader, problem, probes)
+        survey_pass = _survey_by_feature if strategy.by_feature else _survey_by_sample
+        operator, directions, start = survey_pass(reader, problem, probes)
         if share:
             on_share = dataclasses.replace(operator, reader=share)
             start = _with_leading(start, on_share, directions, width(problem.k))
@@ -64,7 +76,8 @@ class Krylov(Solver):
             Lanczos, width, operator, directions, request, strategy, centring.scaling
         )
         state = iteration.run(iteration.start(start))
-        found, coordinates = iteration.spectrum(state), None
+        found = iteration.spectrum(state)
+        coordinates = None
         if isinstance(operator, ImplicitGram):
             found, coordinates = operator.with_loadings(
                 found, wants_coordinates(problem), state.float32
@@ -73,12 +86,15 @@ class Krylov(Solver):
 
 
 def _size(problem: Problem, strategy: Strategy) -> int:
-    """The length of the vectors."""
+    """Return the length of the vectors that are iterated on."""
     return problem.n if strategy.by_feature else problem.p
 
 
 def _width(problem: Problem, strategy: Strategy, k: int) -> int:
-    """A wider block tends to save a pass, which pays only where a pass reads the source."""
+    """Return how many vectors to iterate on, to find k components.
+
+    A wider block tends to save a pass, which pays only where a pass reads the source.
+    """
     usual, matrix = block_width(k), problem.matrix
     if matrix.sparse:
         return usual
@@ -88,6 +104,7 @@ def _width(problem: Problem, strategy: Strategy, k: int) -> int:
 
 
 def _probes(size: int, count: int, seed: int) -> np.ndarray:
+    """Return random float32 rows of about unit length, for the first pass to multiply."""
     # Another seed than the iteration's, whose random vectors must be new ones.
     random = np.random.default_rng([seed, 1])
     probes = random.standard_normal((min(count, size), size), dtype=np.float32)
@@ -95,29 +112,34 @@ def _probes(size: int, count: int, seed: int) -> np.ndarray:
 
 
 def _in_range(product: np.ndarray) -> np.ndarray:
-    """The first product has only to point the right way, so values out of range are dropped."""
+    """Return the first product scaled to at most 1, with 0 for what is not finite.
+
+    That product only has to point the right way, so nothing is lost.
+    """
     product = np.nan_to_num(product, posinf=0, neginf=0)
     product /= max(product.max(), -product.min()) or 1
     return product
 
 
 def _add_noise(start: np.ndarray, directions: Directions) -> None:
-    """Add as much again at random, because the error bound needs a start that favours nothing.
+    """Add to each starting vector, in place, a random one of the same length.
 
-    The probes were drawn before the scales were known, so features in small units had no say.
+    The error bound needs a start that favours nothing. But the probes were drawn before the scales
+    were known, so features in small units count for little in their products.
     """
     for row in start:
         (noise,) = directions.random(1)
         row += noise * (np.linalg.norm(row) / np.linalg.norm(noise))
 
 
-def _by_sample(
+def _survey_by_sample(
     reader: Reader, problem: Problem, probes: np.ndarray
 ) -> tuple[Operator, Directions, np.ndarray]:
-    """The first pass: the matrix to iterate on, its space, and its products with the probes."""
+    """Make the first pass by rows. Return the operator, its space, and the starting vectors."""
     request = problem.request
     probes *= np.nan_to_num(request.weights) / np.nanmax(request.weights)
-    probes = probes if float32_pays(reader.matrix, request) else probes.astype(np.float64)
+    if not float32_pays(reader.matrix, request):
+        probes = probes.astype(np.float64)
     moments, product = survey(reader, request, probes)
     centring = Centring(reader.matrix, request, moments)
     scaling = centring.scaling
@@ -128,9 +150,10 @@ def _by_sample(
     return ImplicitCovariance(reader, centring), directions, start
 
 
-def _by_feature(
+def _survey_by_feature(
     reader: Reader, problem: Problem, probes: np.ndarray
 ) -> tuple[Operator, Directions, np.ndarray]:
+    """Make the first pass by columns. Return the operator, its space, and the starting vectors."""
     request = problem.request
     moments, samples, product = first_pass(reader, request, GramProductFold, probes.astype(float))
     operator = ImplicitGram(reader, Centring(reader.matrix, request, moments), samples)
@@ -141,10 +164,13 @@ def _by_feature(
 def _with_leading(
     spare: np.ndarray, on_share: Operator, directions: Directions, width: int
 ) -> np.ndarray:
-    """A block of the spare vectors, and the leading eigenvectors of a share of the data."""
+    """Return the spare vectors, followed by the leading eigenvectors of a share of the data."""
     block = directions.orthonormalise(directions.padded(spare.copy(), min(width, directions.size)))
     state = Lanczos.start(block, directions.size)
     product = functools.partial(on_share, float32=on_share.float32_pays)
+    none_locked = block[:0]
     for _ in range(_STEPS_ON_SHARE):
-        state = state if state.ritz.exact else state.step(product, directions, block[:0])
+        if state.ritz.exact:
+            break
+        state = state.step(product, directions, none_locked)
     return np.concatenate([spare, state.vectors()[: width - len(spare)]])

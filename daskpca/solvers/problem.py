@@ -20,7 +20,7 @@ class Side(NamedTuple):
     start: int
     stop: int
     request: Request
-    """With the weights of both."""
+    """The request for this field. Its weights cover the columns of both fields."""
     timing: Timing | None
 
     @property
@@ -28,6 +28,7 @@ class Side(NamedTuple):
         return range(self.start, self.stop)
 
     def mask(self, p: int) -> np.ndarray:
+        """Return a mask of this field's columns among the p columns of the matrix."""
         return np.repeat([False, True, False], [self.start, self.stop - self.start, p - self.stop])
 
 
@@ -42,16 +43,16 @@ class Problem:
     runs: np.ndarray | None = None
     """Rows that follow each other in time; None if the samples are not times."""
     timing: Timing | None = None
-    """None unless anomalies are wanted."""
+    """The samples' times for the baseline, or None unless anomalies are wanted."""
     with_scores: bool = False
     """Whether the scores of the same data are wanted next."""
     dated: tuple[np.ndarray, np.ndarray] | None = None
     """Some rows and their times in years, by which to tell a seasonal cycle."""
     samples: Samples = EQUAL
     sides: tuple[Side, ...] = ()
-    """Two, if it is the cross-covariance that is wanted."""
+    """The two fields if their cross-covariance is wanted, or else empty."""
     earlier_samples: int = 0
-    """Of a stream."""
+    """How many samples a stream has taken in before this batch."""
     vectors_after: int = 0
     """How many vectors over the features the work after the fit holds, beside the model."""
     count: int | None = None
@@ -96,17 +97,17 @@ class Problem:
         return self.sides or (Side(0, self.p, self.request, self.timing),)
 
     def uses(self, missing: Missing) -> bool:
-        """Whether any field treats its gaps in this way."""
+        """Return whether any field treats its gaps in this way."""
         return any(field.request.missing == missing for field in self.fields)
 
     def columns_using(self, missing: Missing) -> np.ndarray:
-        """Which columns treat their gaps in this way."""
+        """Return a mask of the columns whose gaps are treated in this way."""
         masks = [field.mask(self.p) for field in self.fields if field.request.missing == missing]
         return np.any(masks, axis=0)
 
     @property
     def is_complete(self) -> bool:
-        """Whether its tiles, as they are read, may have no gap beyond masked rows and columns."""
+        """Whether the tiles, as they are read, can lack nothing but whole rows and columns."""
         return not (self.request.has_gaps or self.samples.n_absent) and self.matrix.mark is None
 
     @property
@@ -123,21 +124,24 @@ class Problem:
 
     @property
     def precision(self) -> float:
-        """The cost of a product beside one in float64."""
+        """The cost of a product in the data's type, relative to one in float64."""
         return 0.5 if self.matrix.dtype == np.float32 else 1.0
 
     def eigen_flops(self, size: int) -> float:
-        """The cost of the wanted eigenpairs of a matrix. LAPACK is far slower than BLAS."""
+        """Return the cost of the wanted eigenpairs of a matrix. LAPACK is far slower than BLAS."""
         few = self.request.k is not None and size > 40 * self.k
         return 120 * size**2 * (self.k + 8) if few else 10 * size**3
 
     @property
     def result_values(self) -> float:
         """The size of the axes as a solver finds them, and as the model keeps them."""
-        copies = 3.2 if self.request.whole_spectrum else 2.1  # those without variance are added
+        copies = 3.2 if self.request.whole_spectrum else 2.1  # axes of no variance are added
         return copies * self.k * self.p
 
     @property
     def eigen_copies(self) -> int:
-        """Of a matrix whose eigenvectors are found. All of them need a workspace; a few do not."""
+        """How many copies of a matrix it takes to find its eigenvectors.
+
+        Finding all of them needs a workspace, and finding a few does not.
+        """
         return 3 if self.request.k else 6

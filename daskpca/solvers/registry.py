@@ -26,26 +26,39 @@ SOLVERS: dict[str, Solver] = {
 CROSS_SOLVERS: dict[str, Solver] = {
     solver.name: solver for solver in (CrossGram(), CrossCovariance(), CrossKrylov())
 }
-STREAMS = {name: s for name, s in SOLVERS.items() if isinstance(s, StreamingSolver)}
-EXACT_STREAM, LEAN_STREAM = STREAMS[TSQR.name], STREAMS[Gradient.name]
+STREAMS = {name: solver for name, solver in SOLVERS.items() if isinstance(solver, StreamingSolver)}
+EXACT_STREAM = STREAMS[TSQR.name]
+LEAN_STREAM = STREAMS[Gradient.name]
 
 
 def choices(problem: Problem, name: str) -> Iterator[tuple[Solver, str]]:
-    """The solvers to weigh. One that comes with a reason is taken if it fits, at any cost."""
+    """Yield the solvers to compare, each with the reason to prefer it or with "".
+
+    A solver that has a reason is taken if it fits in memory, whatever it costs.
+    """
     known = CROSS_SOLVERS if problem.sides else SOLVERS
     if name != "auto":
         yield known[name], "asked for by name"
         if known[name].iterative and problem.request.max_passes == 1 and not problem.sides:
             yield LEAN_STREAM, ""  # all that one pass can give is the streaming estimate
         return
-    preferred = [(s, why) for s in known.values() if (why := s.preferred(problem))][:1]
-    yield from preferred
-    others = [s for s in known.values() if s not in dict(preferred) and s.suits(problem)]
-    yield from ((solver, "") for solver in others)
+    preferred = None
+    for solver in known.values():
+        reason = solver.preferred(problem)
+        if reason:
+            preferred = solver
+            yield solver, reason
+            break
+    for solver in known.values():
+        if solver is not preferred and solver.suits(problem):
+            yield solver, ""
 
 
 def stabler(problem: Problem, tried: Collection[str]) -> list[str]:
-    """What to try after a miss of ``tol``: TSQR, and Krylov, which deflates the large variances."""
+    """Return the names of the solvers to try after a miss of ``tol``.
+
+    TSQR squares nothing that matters, and Krylov deflates the large variances.
+    """
     return [
         name
         for name in (TSQR.name, Krylov.name)
@@ -54,7 +67,10 @@ def stabler(problem: Problem, tried: Collection[str]) -> list[str]:
 
 
 def for_stream(name: str, earlier: str | None) -> StreamingSolver:
-    """By default TSQR, since a batch cannot be read again should the covariance lose too much."""
+    """Return the solver for a stream's next batch, given the name of the ``earlier`` one.
+
+    The default is TSQR, since a batch cannot be read again should the covariance lose too much.
+    """
     if name != "auto":
         return STREAMS[name]
     return LEAN_STREAM if earlier == LEAN_STREAM.name else EXACT_STREAM

@@ -9,29 +9,34 @@ from daskpca.numerics.sample_weights import OnlyRows, Weighing
 
 
 class Samples(NamedTuple):
+    """The weights of the samples, relative to a unit that keeps them near 1."""
+
     weights: np.ndarray | None
-    """For each row, in multiples of the ``unit``."""
+    """Each row's weight in multiples of ``unit``, or None if all count alike."""
     unit: float
 
     @classmethod
     def of(cls, weights: np.ndarray, unit: float = 0.0) -> "Samples":
-        """In the ``unit`` of earlier batches or, without one, in their own mean."""
-        if not unit and (largest := weights.max(initial=0)):
-            unit = float(largest * (weights[weights > 0] / largest).mean())
+        """Return the weights in the ``unit`` of earlier batches or else in their own mean."""
+        if not unit:
+            largest = weights.max(initial=0)
+            if largest:  # dividing by the largest keeps the sum from overflowing
+                unit = float(largest * (weights[weights > 0] / largest).mean())
         return cls(weights / (unit or 1), unit)
 
     @property
     def n_absent(self) -> int:
+        """The number of samples of weight 0."""
         return 0 if self.weights is None else int((self.weights == 0).sum())
 
     def present(self, reader: Reader) -> Reader:
-        """Before all other stages."""
+        """Return a reader that leaves out samples of weight 0. Call it before adding any stage."""
         if self.weights is None or not self.n_absent:
             return reader
         return reader.with_stage(OnlyRows(self.weights > 0))
 
     def weighed(self, reader: Reader, by_feature: bool = False) -> Reader:
-        """After all other stages."""
+        """Return a reader that applies the weights. Call it after adding all other stages."""
         if self.weights is None:
             return reader
         return reader.with_stage(Weighing(self.weights, by_feature))

@@ -25,6 +25,7 @@ _STEPS_FROM_RANDOM = 4
 
 
 def sketch_width(k: int) -> int:
+    """Return how many rows a sketch keeps for k components."""
     return max(3 * k, k + 16)
 
 
@@ -43,11 +44,12 @@ class _Rows(NamedTuple):
         return np.concatenate([self.earlier, to_host(densify(self.batch)) - self.offset])
 
     def along(self, vectors: np.ndarray) -> np.ndarray:
+        """Return each row's products with the vectors."""
         batch = to_host(self.batch @ to_device_of(self.batch, vectors).T) - vectors @ self.offset
         return np.concatenate([self.earlier @ vectors.T, batch])
 
     def combined(self, weights: np.ndarray) -> np.ndarray:
-        """One row for each column of weights."""
+        """Return the weighted sums of the rows, one for each column of weights."""
         of_earlier, of_batch = np.split(weights.T, [len(self.earlier)], axis=1)
         of_offset = -of_batch.sum(axis=1, keepdims=True)
         rows = np.hstack([of_earlier, of_offset]) @ np.concatenate(
@@ -58,18 +60,24 @@ class _Rows(NamedTuple):
 
 
 class SketchFold(Fold[Summary]):
-    """The sketch is in the data's own units, because the scale changes as samples arrive."""
+    """A fold that updates the sketch with each tile.
+
+    The sketch is in the data's own units, because the scale changes as samples arrive.
+    """
 
     name = "gradient"
 
     def __init__(self, previous: Summary | None, request: Request) -> None:
-        self.summary, self._request, self._scratch = previous, request, Scratch()
+        self.summary = previous
+        self._request = request
+        self._scratch = Scratch()
 
     def add(self, tile: Tile) -> None:
         for part in complete_tiles(tile):
             own, shifted = measure(part, self._scratch)
             before = self.summary or Summary(own, np.empty((0, len(own.origin))))
-            moments, between = running.extend(self.summary and before.moments, own)
+            seen = self.summary.moments if self.summary else None
+            moments, between = running.extend(seen, own)
             if self._request.center:
                 rows = _Rows(np.concatenate([before.matrix, between]), shifted, own.offset)
             else:
@@ -79,22 +87,26 @@ class SketchFold(Fold[Summary]):
             self.summary = self._step(rows, before, moments)
 
     def merge(self, first: Summary, second: Summary) -> Summary:
-        """The best rows for both. Directions are weighed by their variance, never averaged."""
+        """Return the best sketch of both. Directions count by their variance, never equally."""
         moments, between = first.moments.merge(second.moments)
-        earlier = np.concatenate([first.matrix, between[None][: self._request.center]])
+        earlier = first.matrix
+        if self._request.center:
+            earlier = np.concatenate([earlier, between[None]])
         rows = _Rows(earlier, second.matrix, np.zeros_like(between))
         return self._step(rows, first, moments, exactly=True)
 
     def _step(
         self, rows: _Rows, before: Summary, moments: Moments, exactly: bool = False
     ) -> Summary:
+        """Return the sketch of ``rows``, by a step of ascent or, if they are few, exactly."""
         scaling = self._request.scaling(moments)
         if not 0 < scaling.total < math.inf:  # nothing to keep yet; the end explains an overflow
             return Summary(moments, before.matrix, history=(*before.history, 0.0))
         unit = scaling.to_unit_trace
         width = self._width(len(before.matrix))
         while True:
-            if complete := exactly or rows.height <= 2 * width + 1:
+            complete = exactly or rows.height <= 2 * width + 1
+            if complete:
                 shares, weights = _solve(rows, unit)
             else:
                 directions = Directions(scaling.active, self._request.seed)
@@ -111,18 +123,20 @@ class SketchFold(Fold[Summary]):
         )
 
     def _width(self, rows_so_far: int) -> int:
+        """Return how many directions the next step works with."""
         if self._request.whole_spectrum:
             return 2**31
         return max(sketch_width(self._request.k or FIRST_GUESS), rows_so_far)
 
     def _count(self, shares: np.ndarray) -> int:
+        """Return how many components the request takes, given their shares of the variance."""
         if self._request.fraction is None:
             return self._request.k or len(shares)
         return count_for(self._request.fraction, shares, 1)
 
 
 def _solve(rows: _Rows, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Like ``_ascend``, for rows so few that all of their directions can be had."""
+    """Return what ``_ascend`` does, exactly, for rows so few that they can be decomposed."""
     scaled = rows.dense() * unit
     shares, weights = top_eigenpairs(scaled @ scaled.T)
     return shares, weights.T
@@ -131,7 +145,10 @@ def _solve(rows: _Rows, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _ascend(
     rows: _Rows, sketch: np.ndarray, unit: np.ndarray, width: int, directions: Directions
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The shares of the variance after the step, and the weights of the rows that give them."""
+    """Ascend from the sketch's directions along the gradient.
+
+    Return the shares of the variance after that, and the weights of the rows that give them.
+    """
     basis = directions.padded(sketch * unit, width)
     steps = 1 if len(sketch) >= min(width, directions.size) else _STEPS_FROM_RANDOM
     while True:
@@ -140,6 +157,7 @@ def _ascend(
         gradient = directions.orthonormalise(rows.combined(along) * unit, basis)
         along = np.hstack([along, rows.along(gradient * unit)])
         weights, values, _ = np.linalg.svd(along, full_matrices=False)
-        if not (steps := steps - 1):
+        steps -= 1
+        if steps == 0:
             return values**2, weights
         basis = rows.combined(weights[:, :width]) * unit

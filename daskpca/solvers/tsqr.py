@@ -31,6 +31,8 @@ _COPYING = 800  # what its several float64 copies cost for each value, in flops
 
 
 class TSQR(StreamingSolver):
+    """A solver that keeps a triangular factor of the data, and so its smallest variances."""
+
     name = "tsqr"
 
     def preferred(self, problem: Problem) -> str | None:
@@ -42,12 +44,21 @@ class TSQR(StreamingSolver):
 
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         n, p = problem.n, problem.p
-        rank, rows = min(n, p), min(n / strategy.machine.threads, 2.5 * p)
+        rank = min(n, p)
+        rows = min(n / strategy.machine.threads, 2.5 * p)
         # Where few components are wanted of a wide factor, it is squared and not decomposed.
         squares = not problem.is_tall and 4 * problem.k < rank
         flops = n * p * (rank * (1 if squares else 12) + _COPYING) + problem.eigen_flops(rank)
         solving = problem.eigen_copies * rank * p + 2 * rank**2 + problem.result_values
-        return Cost(1, 1, flops, 2.5 * rows * p, 0, solving, traffic=rows * p)
+        return Cost(
+            passes=1,
+            least_passes=1,
+            flops=flops,
+            per_task=2.5 * rows * p,
+            held=0,
+            solving=solving,
+            traffic=rows * p,
+        )
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         summary = self.extend(reader, problem.request, None)
@@ -61,7 +72,8 @@ class TSQR(StreamingSolver):
         return summary.on_host() if summary else None
 
     def spectrum(self, summary: Summary, request: Request) -> Spectrum:
-        scaling, rows = request.scaling(summary.moments), summary.matrix
+        scaling = request.scaling(summary.moments)
+        rows = summary.matrix
         if not request.center:
             rows = np.concatenate(
                 [rows, math.sqrt(scaling.mass.total) * summary.moments.mean[None]]
@@ -87,11 +99,13 @@ class TSQR(StreamingSolver):
         return maker.as_factor(summary)
 
     def without_samples(self, summary: Summary) -> Summary:
-        """Rows that wait to be factored are the samples themselves, and QR can leave some so.
+        """Return the summary with its rows mixed, so that no sample can be read from it.
 
-        They are mixed by the eigenvectors of their Gram matrix, which are then forgotten.
+        Rows that wait to be factored are the samples themselves, and QR can leave some so. They are
+        mixed by the eigenvectors of their Gram matrix, which are then forgotten.
         """
-        rows, squares = compact([summary.matrix]), summary.moments.squares
+        rows = compact([summary.matrix])
+        squares = summary.moments.squares
         unit = rows / np.where(squares > 0, np.sqrt(squares), 1)
         return summary.about_mean()._replace(
             matrix=np.linalg.eigh(unit @ unit.T).eigenvectors.T @ rows
@@ -99,7 +113,10 @@ class TSQR(StreamingSolver):
 
 
 def _few_singular_pairs(rows: np.ndarray, request: Request) -> tuple[np.ndarray, np.ndarray] | None:
-    """A short cut past the SVD of a large factor, when the few wanted values are all large."""
+    """Return the leading singular pairs of a large factor without its full SVD, or None.
+
+    This short cut squares the factor, so it holds only if the few wanted values are all large.
+    """
     if request.k is None or min(rows.shape) < max(256, 4 * request.k):
         return None
     is_wide = len(rows) < rows.shape[1]
@@ -113,12 +130,14 @@ def _few_singular_pairs(rows: np.ndarray, request: Request) -> tuple[np.ndarray,
 
 
 class FactorFold(Fold[Summary]):
-    """Keeps rows whose Gram matrix is the centred scatter, fewer than the samples seen."""
+    """A fold that keeps rows whose Gram matrix is the centred scatter, fewer than the samples."""
 
     name = "tsqr"
 
     def __init__(self, previous: Summary | None, tol: float) -> None:
-        self._previous, self._tol, self._scratch = previous, tol, Scratch()
+        self._previous = previous
+        self._tol = tol
+        self._scratch = Scratch()
         self._moments = previous.moments if previous else None
         self._parts = [previous.matrix] if previous else []
         self._squared: np.ndarray | None = None
@@ -141,7 +160,7 @@ class FactorFold(Fold[Summary]):
                 self._parts = [compact(self._parts)]
 
     def _square(self, rows: Array) -> bool:
-        """Take the rows by Cholesky QR, which is several times faster, if that is safe."""
+        """Take in the rows by Cholesky QR, which is faster, if that is safe. Return whether so."""
         height, width = rows.shape
         if not self._squaring or height < 2 * width or 10 * _squaring_error(width) > self._tol:
             return False
@@ -154,7 +173,8 @@ class FactorFold(Fold[Summary]):
     def result(self) -> Summary | None:
         if self._moments is None:
             return None
-        parts, error = self._parts, 0.0
+        parts = self._parts
+        error = 0.0
         if self._squared is not None:
             parts = [*parts, to_device_of(parts[0], _cholesky_rows(self._squared))]
             error = _squaring_error(len(self._squared))
@@ -169,15 +189,19 @@ class FactorFold(Fold[Summary]):
 
 
 def _squaring_error(width: int) -> float:
-    """Of every variance, relative to itself, whatever scaling or other rows come later.
+    """Return a bound on the relative error that squaring tiles leaves in every variance.
 
-    Narrow tiles are tall, so their long sums round as much as a wider tile's do.
+    It holds whatever scaling or other rows come later. Narrow tiles are tall, so their long sums
+    round as much as a wider tile's do.
     """
     return 4 * EPS * max(width, 64) / _CONDITIONING
 
 
 def _is_well_conditioned(scatter: np.ndarray, rows: Array) -> bool:
-    """Constant features aside. A sum of such matrices is well conditioned too."""
+    """Return whether the rows' scatter is well conditioned, leaving constant features aside.
+
+    A sum of such matrices is well conditioned too.
+    """
     squares = scatter.diagonal()
     out_of_range = ~((squares > 1e-250) & (squares < 1e250))
     if out_of_range.any() and rows[:, to_device_of(rows, out_of_range)].any():
@@ -190,5 +214,6 @@ def _is_well_conditioned(scatter: np.ndarray, rows: Array) -> bool:
 
 
 def _cholesky_rows(scatter: np.ndarray) -> np.ndarray:
+    """Return the Cholesky factor of a scatter matrix, without the rows of constant features."""
     constant = scatter.diagonal() == 0
     return np.linalg.cholesky(scatter + np.diag(constant)).T[~constant]

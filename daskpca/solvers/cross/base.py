@@ -18,7 +18,7 @@ class Coupling(NamedTuple):
     values: np.ndarray
     axes: Pair
     variances: Pair
-    """Of the scores."""
+    """The variances of each field's scores."""
     total: float
     """The sum of all the squared singular values."""
     error: float
@@ -29,13 +29,23 @@ class Coupling(NamedTuple):
 
 
 def scaling_of(side: Side, both: Moments | None) -> Scaling:
-    """Of one field, from the moments of both."""
-    if both is None or not (own := (both.columns >= side.start) & (both.columns < side.stop)).any():
+    """Return the scaling of one field, from the moments of both; refuse a field with no data."""
+    if both is None:
         return side.request.checked(None)
-    parts = {name: getattr(both, name)[own] for name in ("columns", "origin", "offset", "squares")}
-    return side.request.checked(both._replace(**parts))
+    own = (both.columns >= side.start) & (both.columns < side.stop)
+    if not own.any():
+        return side.request.checked(None)
+    moments = both._replace(
+        columns=both.columns[own],
+        origin=both.origin[own],
+        offset=both.offset[own],
+        squares=both.squares[own],
+    )
+    return side.request.checked(moments)
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(rows := rows.astype(np.float64, copy=False), axis=1, keepdims=True)
+    """Return the rows in float64, scaled to length 1. Rows of zeros stay so."""
+    rows = rows.astype(np.float64, copy=False)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     return rows / np.where(lengths > 0, lengths, 1)

@@ -16,34 +16,45 @@ from daskpca.thresholds import thresholds
 
 
 class CrossCovariance(Solver):
+    """A solver that forms the whole cross-covariance, and takes its SVD."""
+
     name = "covariance"
 
     def preferred(self, problem: Problem) -> str | None:
-        if _both_are_small(problem) or _least(problem) <= thresholds.few_on_one_side:
+        if _both_are_small(problem) or _smaller_width(problem) <= thresholds.few_on_one_side:
             return "one field has few features, so one pass gives the whole cross-covariance"
         return None
 
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         whole = _both_are_small(problem)
-        size = problem.p * (problem.p if whole else _least(problem))
-        flops = problem.n * size * (1 if whole else 4) + 20 * size * _least(problem)
+        size = problem.p * (problem.p if whole else _smaller_width(problem))
+        flops = problem.n * size * (1 if whole else 4) + 20 * size * _smaller_width(problem)
         passes = 1 if whole else 3
-        return Cost(passes, passes, flops, 3.5 * size, size, 6 * size + problem.result_values)
+        return Cost(
+            passes=passes,
+            least_passes=passes,
+            flops=flops,
+            per_task=3.5 * size,
+            held=size,
+            solving=6 * size + problem.result_values,
+        )
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Coupling:
-        return (_from_scatter if _both_are_small(problem) else _from_product)(reader, problem)
+        if _both_are_small(problem):
+            return _from_scatter(reader, problem)
+        return _from_product(reader, problem)
 
 
 def _both_are_small(problem: Problem) -> bool:
     return problem.p <= thresholds.few_features
 
 
-def _least(problem: Problem) -> int:
+def _smaller_width(problem: Problem) -> int:
     return min(side.stop - side.start for side in problem.sides)
 
 
 def _from_scatter(reader: Reader, problem: Problem) -> Coupling:
-    """The scatter of both fields holds the variances of the scores too."""
+    """Solve in one pass from the scatter of both fields, which holds the scores' variances too."""
     summary = reader.read(ScatterFold, problem.request)
     scalings = [scaling_of(side, summary.moments if summary else None) for side in problem.sides]
     assert summary is not None
@@ -52,7 +63,7 @@ def _from_scatter(reader: Reader, problem: Problem) -> Coupling:
     def block(i: int, j: int) -> np.ndarray:
         scatter = summary.matrix[ends[i], ends[j]]
         if not (scalings[i].centred or scalings[j].centred):
-            scatter = scatter + _of_means(summary.moments, ends[i], ends[j])
+            scatter = scatter + _scatter_of_means(summary.moments, ends[i], ends[j])
         return scalings[i].to_unit_trace[:, None] * scatter * scalings[j].to_unit_trace
 
     found = _decomposed(block(0, 1), scalings, problem.k)
@@ -60,15 +71,18 @@ def _from_scatter(reader: Reader, problem: Problem) -> Coupling:
     return found._replace(variances=(x, y))
 
 
-def _of_means(moments: Moments, rows: slice, columns: slice) -> np.ndarray:
+def _scatter_of_means(moments: Moments, rows: slice, columns: slice) -> np.ndarray:
+    """Return the block that turns a scatter about the mean into a scatter about 0."""
     return np.outer(moments.mean[rows], moments.weight * moments.mean[columns])
 
 
 def _from_product(reader: Reader, problem: Problem) -> Coupling:
-    """The product of the scatter with a unit vector for each feature of the smaller field."""
+    """Solve from the scatter's product with a unit vector for each feature of the smaller field."""
     few = int(np.argmin([side.stop - side.start for side in problem.sides]))
     start = problem.sides[few].start
-    moments, product = survey(reader, problem.request, np.eye(_least(problem), problem.p, start))
+    moments, product = survey(
+        reader, problem.request, np.eye(_smaller_width(problem), problem.p, start)
+    )
     link = ByRows(reader, problem, moments)
     small, large = link.scalings[few], link.scalings[1 - few]
     cross = product[np.ix_(small.columns - start, np.isin(moments.columns, large.columns))]
@@ -81,7 +95,7 @@ def _from_product(reader: Reader, problem: Problem) -> Coupling:
 
 
 def _decomposed(cross: np.ndarray, scalings: list[Scaling], k: int) -> Coupling:
-    """Without the variances of the scores."""
+    """Return the k leading modes of a cross-covariance. The caller must fill in ``variances``."""
     is_wide = cross.shape[0] < cross.shape[1]  # LAPACK is far quicker on a tall matrix
     long, values, short = np.linalg.svd(cross.T if is_wide else cross, full_matrices=False)
     pair = long.T[:k].copy(), short[:k].copy()

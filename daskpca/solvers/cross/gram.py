@@ -14,6 +14,8 @@ from daskpca.thresholds import thresholds
 
 
 class CrossGram(Solver):
+    """A solver that finds the coupled modes from each field's Gram matrix of the samples."""
+
     name = "gram"
 
     def preferred(self, problem: Problem) -> str | None:
@@ -30,16 +32,25 @@ class CrossGram(Solver):
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         n, square = problem.n, problem.n**2
         flops = n * problem.p * (n + 2 * problem.k + 100) + 150 * n**3
-        return Cost(4, 4, flops, 3.5 * square, square, 12 * square + 2 * problem.result_values)
+        return Cost(
+            passes=4,
+            least_passes=4,
+            flops=flops,
+            per_task=3.5 * square,
+            held=square,
+            solving=12 * square + 2 * problem.result_values,
+        )
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Coupling:
-        fields, grams = zip(*(surveyed(reader, s, GramFold) for s in problem.sides), strict=True)
-        link, k = ByColumns(fields), problem.k
+        surveys = [surveyed(reader, side, GramFold) for side in problem.sides]
+        fields, grams = zip(*surveys, strict=True)
+        link = ByColumns(fields)
+        k = problem.k
         factors = list(map(_factor, grams))
         left, values, right = np.linalg.svd(factors[0] @ factors[1].T, full_matrices=False)
         largest = np.prod([factor[0] @ factor[0] for factor in factors])
         error = EIGEN_ROUNDING * largest / max(values[k - 1], EIGEN_ROUNDING) ** 2
-        if error > problem.request.tol:  # lost in the squares, so QR must do without them
+        if error > problem.request.tol:  # squaring lost too much, so read again and factor by QR
             factors = [
                 compact([surveyed(reader, side, GramFactorFold)[1]]) * np.sqrt(own.total)
                 for side, own in zip(problem.sides, link.scalings, strict=True)
@@ -53,5 +64,6 @@ class CrossGram(Solver):
 
 
 def _factor(gram: np.ndarray) -> np.ndarray:
+    """Return rows R for which RᵀR is the Gram matrix, the longest first."""
     values, vectors = top_eigenpairs(gram)
     return np.sqrt(values.clip(0))[:, None] * vectors

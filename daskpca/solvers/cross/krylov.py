@@ -15,31 +15,42 @@ from daskpca.solvers.cross.links import ByColumns, ByRows, Link, surveyed
 from daskpca.solvers.iteration import Iteration, assumptions, products_flops
 from daskpca.solvers.problem import Problem
 
-_USUAL_STEPS, _PROBES = 5, 32
+_USUAL_STEPS = 5
+_PROBES = 32  # random vectors that estimate the total squared covariance
 
 
 class CrossKrylov(Solver):
+    """A solver that iterates on the smaller field, without forming the cross-covariance."""
+
     name, iterative, in_cache = "krylov", True, True
 
     def directions(self, problem: Problem) -> list[bool]:
         return [False] if problem.matrix.in_memory and problem.matrix.sparse else [False, True]
 
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
-        width, each = narrow_width(problem.k), _passes_across(strategy)
+        width = narrow_width(problem.k)
+        each = _passes_across(strategy)
         block = max(width, _PROBES) * problem.p
         basis = basis_blocks(width, problem.p // 2) * width * problem.p // 2
-        flops = products_flops(problem, 2 * _USUAL_STEPS / each, width, problem.p // 2)
-        passes = (each * (2 * steps + 3) for steps in (_USUAL_STEPS, 1))
-        memory = block * (2 if not strategy.by_feature else 1), basis + 4 * block, basis + 6 * block
-        # Each step sends a block to a field and gets one back, and then does so for the other.
-        traffic = 2 * (_USUAL_STEPS + 1) * block * problem.precision * 2 / each
-        notes = assumptions(problem)
-        return Cost(next(passes), next(passes), flops, *memory, notes, traffic, 1 / each)
+        return Cost(
+            # A step crosses twice. The survey and the two final crossings make three more.
+            passes=each * (2 * _USUAL_STEPS + 3),
+            least_passes=each * (2 + 3),
+            flops=products_flops(problem, 2 * _USUAL_STEPS / each, width, problem.p // 2),
+            per_task=block if strategy.by_feature else 2 * block,
+            held=basis + 4 * block,
+            solving=basis + 6 * block,
+            assumptions=assumptions(problem),
+            # Each step sends a block to a field and gets one back, and then does so for the other.
+            traffic=2 * (_USUAL_STEPS + 1) * block * problem.precision * 2 / each,
+            coverage=1 / each,
+        )
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Coupling:
         link = _surveyed(reader, problem, strategy)
         side = int(np.argmin([len(own.columns) for own in link.scalings]))
-        scaling, operator = link.scalings[side], _Squared(link, side, reader, strategy)
+        scaling = link.scalings[side]
+        operator = _Squared(link, side, reader, strategy)
         directions = Directions(scaling.active, problem.request.seed)
         # A singular value has half the relative error of its square.
         request = problem.request._replace(tol=2 * problem.request.tol)
@@ -48,19 +59,20 @@ class CrossKrylov(Solver):
         )
         state = iteration.run(iteration.start(directions.random(0)))
         squares, axes, errors, _ = iteration.spectrum(state)
-        squares, errors, k = squares / scaling.total, errors / scaling.total, problem.k
-        # Hutchinson's (1990) estimate of the trace, of what the vectors found have left of it.
-        # Its own stream, because data that was drawn from the same seed would bias it.
+        squares, errors = squares / scaling.total, errors / scaling.total
+        k = problem.k
+        # Hutchinson's (1990) estimator gives the rest of the trace, beyond the vectors found.
+        # It has its own random stream, because data drawn from the same seed would bias it.
         random = np.random.default_rng([problem.request.seed, 5])
-        project_out(probes := random.standard_normal((_PROBES, axes.shape[1])), axes)
-        images, own = link.across(np.concatenate([axes[:k], probes]), side, state.float32)
-        others, rest = (
-            unit_rows(images[: min(k, len(axes))]),
-            np.square(images[-_PROBES:]).sum(axis=1),
-        )
-        theirs = link.across(others, 1 - side, state.float32)[1]
-        both = (axes[:k], own[: len(others)]), (others, theirs)
-        (x, x_variances), (y, y_variances) = both[::-1] if side else both
+        probes = random.standard_normal((_PROBES, axes.shape[1]))
+        project_out(probes, axes)
+        images, variances = link.across(np.concatenate([axes[:k], probes]), side, state.float32)
+        rest = np.square(images[-_PROBES:]).sum(axis=1)
+        other_axes = unit_rows(images[: min(k, len(axes))])
+        _, other_variances = link.across(other_axes, 1 - side, state.float32)
+        own = axes[:k], variances[: len(other_axes)]
+        other = other_axes, other_variances
+        (x, x_variances), (y, y_variances) = (own, other) if side == 0 else (other, own)
         return Coupling(
             link.scalings,
             np.sqrt(squares[:k].clip(0)),
@@ -74,21 +86,23 @@ class CrossKrylov(Solver):
 
 
 def _passes_across(strategy: Strategy) -> int:
+    """Return how many passes it takes to carry vectors from one field to the other."""
     return 2 if strategy.by_feature else 1
 
 
 def _surveyed(reader: Reader, problem: Problem, strategy: Strategy) -> Link:
+    """Measure both fields, and return the link between them in the strategy's direction."""
+    # Only the moments are wanted, so these passes multiply a single row of zeros.
     if not strategy.by_feature:
-        return ByRows(reader, problem, survey(reader, problem.request, np.zeros((1, problem.p)))[0])
-    nothing = np.zeros((1, reader.matrix.nominal_n))
-    return ByColumns(
-        [surveyed(reader, side, GramProductFold, nothing)[0] for side in problem.sides]
-    )
+        moments, _ = survey(reader, problem.request, np.zeros((1, problem.p)))
+        return ByRows(reader, problem, moments)
+    zeros = np.zeros((1, reader.matrix.nominal_n))
+    return ByColumns([surveyed(reader, side, GramProductFold, zeros)[0] for side in problem.sides])
 
 
 @dataclass(frozen=True)
 class _Squared:
-    """To the other field and back."""
+    """The operator CᵀC, which carries vectors to the other field and back."""
 
     link: Link
     side: int
@@ -100,7 +114,7 @@ class _Squared:
         return self.link.float32_pays
 
     def can_multiply(self) -> bool:
-        """Two more crossings follow the last product."""
+        """Return whether ``max_passes`` allows a product, and the two final crossings after it."""
         by_feature = self.strategy.by_feature
         spare = (4 * _passes_across(self.strategy) - 1) * self.reader.passes_per_read(by_feature)
         return self.reader.can_read(by_feature, spare)

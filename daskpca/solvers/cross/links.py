@@ -26,17 +26,20 @@ from daskpca.solvers.problem import Problem, Side
 
 
 class Link(Protocol):
-    """``side`` is 0 for rows over X's features, and 1 for rows over Y's."""
+    """A way to multiply by the cross-covariance.
+
+    ``side`` is 0 for rows over X's features, and 1 for rows over Y's.
+    """
 
     scalings: list[Scaling]
     float32_pays: bool
 
     def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The covariances of the rows' scores with the other field, and those scores' variances."""
+        """Return the covariances of the rows' scores with the other field, and their variances."""
 
 
 class ByRows:
-    """Through the covariance of both fields, of which C is a corner. It takes one pass."""
+    """A link through the covariance of both fields, of which C is a block. It takes one pass."""
 
     def __init__(self, reader: Reader, problem: Problem, moments: Moments) -> None:
         self.scalings = [scaling_of(side, moments) for side in problem.sides]
@@ -44,7 +47,8 @@ class ByRows:
         for own in self.scalings:
             weights[own.columns] = own.to_unit_trace * math.sqrt(own.mass.degrees_of_freedom)
         centring = Centring(reader.matrix, problem.request._replace(weights=weights), moments)
-        self._both, self.float32_pays = ImplicitCovariance(reader, centring), centring.float32_pays
+        self._both = ImplicitCovariance(reader, centring)
+        self.float32_pays = centring.float32_pays
         self._places = np.split(np.arange(len(moments.columns)), [len(self.scalings[0].columns)])
 
     def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -59,12 +63,14 @@ class ByRows:
 
 
 class ByColumns:
-    """The scores from a pass over one field, and their loadings from a pass over the other."""
+    """A link that finds scores in a pass over one field, and loadings in a pass over the other."""
 
     def __init__(self, fields: Sequence[ImplicitGram]) -> None:
-        lines = (int(field.centring.moments.columns[0]) for field in fields)
-        require_same(fields[0].samples, fields[1].samples, (next(lines), next(lines)), True)
-        self._fields, self.scalings = fields, [field.centring.scaling for field in fields]
+        x, y = fields
+        lines = int(x.centring.moments.columns[0]), int(y.centring.moments.columns[0])
+        require_same(x.samples, y.samples, lines, by_feature=True)
+        self._fields = fields
+        self.scalings = [field.centring.scaling for field in fields]
         self.float32_pays = all(field.float32_pays for field in fields)
 
     def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -76,6 +82,7 @@ class ByColumns:
         return self.loadings(scores, 1 - side, float32), np.einsum("ij,ij->i", scores, scores)
 
     def loadings(self, series: np.ndarray, side: int, float32: bool = False) -> np.ndarray:
+        """Return the products of series over the samples with one field's columns, in one pass."""
         sums = self._fields[side].read(LoadingsFold, series, float32)
         return sums.joined_loadings()
 
@@ -83,14 +90,14 @@ class ByColumns:
 def surveyed(
     reader: Reader, side: Side, fold: type[ColumnFold], vectors: np.ndarray | None = None
 ) -> tuple[ImplicitGram, np.ndarray]:
-    """One field after a first pass by columns, and that fold's total."""
+    """Make a first pass over one field's columns. Return its operator, and the fold's total."""
     reader = reader.of_columns(side.columns)
     moments, samples, total = first_pass(reader, side.request, fold, vectors)
     return ImplicitGram(reader, Centring(reader.matrix, side.request, moments), samples), total
 
 
 class ScoresFold(ColumnFold):
-    """Its ``vectors`` are over the known columns, and not over the samples."""
+    """A fold that sums the samples' scores. Its ``vectors`` are over the known columns."""
 
     name, in_cache = "scores", True
 
