@@ -14,8 +14,8 @@ from daskpca.model.reconstruction import Patterns
 from daskpca.numerics.arrays import Array, as_slice, empty_like, namespace, to_device_of, to_host
 from daskpca.numerics.tiles import Tile, dense_tiles
 
-# The several steps on so many bytes stay in the fastest cache. A Dask worker would also give a
-# larger temporary back to the system at once, and pay a fault for each page of the next.
+# Several operations on this many bytes stay in the fastest cache. A Dask worker would also give
+# a larger temporary back to the system at once, and pay a fault for each page of the next.
 _STEP_BYTES = 120_000
 _ROWS_AT_ONCE = 128  # where the baseline is a product
 
@@ -24,52 +24,65 @@ class Timing(NamedTuple):
     """Where each row of a matrix falls in the year and in time."""
 
     group: np.ndarray
-    """Numbered from 0."""
+    """Each row's group, such as its month, numbered from 0."""
     time: np.ndarray
     in_base: np.ndarray
-    """Whether it counts towards its group's mean."""
+    """Whether each row lies in the base period, and so counts towards its group's mean."""
     n_groups: int
     detrend: bool
     weights: np.ndarray | None = None
     phase: np.ndarray | None = None
     """The share of its year that has passed, if harmonics are wanted."""
     basis: np.ndarray | None = None
-    """For a fit of those: the matrix that makes their waves orthonormal over the base period."""
+    """For a fit of harmonics: the matrix that makes their waves orthonormal in the base period."""
 
     @classmethod
     def of_one_group(cls, n: int) -> "Timing":
-        """For a baseline that is just each feature's mean. It takes no memory for the rows."""
+        """Return the timing of n rows whose baseline is just each feature's mean.
+
+        It takes no memory for the rows.
+        """
         group, time, in_base = (np.broadcast_to(value, n) for value in (0, 0.0, True))
         return cls(group, time, in_base, n_groups=1, detrend=False)
 
     @property
     def n_terms(self) -> int:
         """How many numbers the baseline has for each feature."""
-        each = 1 if self.phase is None else 1 + N_WAVES
-        return self.n_groups * each + 2 * self.detrend
+        per_group = 1 if self.phase is None else 1 + N_WAVES
+        return self.n_groups * per_group + self.n_trend_terms
+
+    @property
+    def n_trend_terms(self) -> int:
+        """How many of the baseline's terms are the trend's: an intercept and a slope, or none."""
+        return 2 if self.detrend else 0
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """A row's baseline is ``means[group] + trend[0] + time * trend[1]``; NaN where masked.
+    """The values that are subtracted to give anomalies. They are NaN at masked features.
+
+    A row's baseline is ``means[group] + trend[0] + time * trend[1]``.
 
     With harmonics, it also has the waves at its phase times ``harmonics[group]``.
     """
 
     means: np.ndarray
     trend: np.ndarray
-    """No rows, if there is none."""
+    """The intercepts and the slopes, or no rows if there is no trend."""
     base_mean: np.ndarray | None = None
     """The mean of the anomalies over a base period, from which the scores are then counted."""
     harmonics: np.ndarray | None = None
-    """Groups × waves × features."""
+    """The coefficients of the waves, as groups × waves × features."""
     mean: np.ndarray | None = None
     """The mean of all the anomalies, for as long as the pass that found it is at hand."""
 
     @classmethod
     def of_rows(cls, rows: np.ndarray, timing: Timing) -> "Baseline":
-        """From one table: the means, the trend, each group's harmonics, and the last two fields."""
-        ends = [timing.n_groups, timing.n_groups + 2 * timing.detrend]
+        """Return the baseline that a table holds, with a column for each feature.
+
+        Its rows are the means, the trend, each group's harmonics, the base mean and the mean.
+        """
+        ends = [timing.n_groups, timing.n_groups + timing.n_trend_terms]
         means, trend, of_waves = np.split(rows[:-2], ends)
         base_mean = None if timing.in_base.all() else rows[-2]
         harmonics = None if timing.phase is None else of_waves.reshape(len(means), N_WAVES, -1)
@@ -77,6 +90,7 @@ class Baseline:
 
     @property
     def size(self) -> int:
+        """How many numbers the means and the harmonics take."""
         return self.means.size + (0 if self.harmonics is None else self.harmonics.size)
 
     @cached_property
@@ -87,7 +101,7 @@ class Baseline:
         )
 
     def at_time_zero(self, groups: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
-        """The baseline of some groups at some columns, before the slope is added."""
+        """Return the baseline of some groups at some columns, before the slope is added."""
         if isinstance(columns, slice):
             table = self.means[groups, columns]
         else:
@@ -101,9 +115,9 @@ class Baseline:
     def in_blocks(
         self, group: np.ndarray, time: np.ndarray, phase: np.ndarray, columns: np.ndarray | slice
     ) -> Iterator[tuple[np.ndarray | slice, slice, np.ndarray]]:
-        """A baseline with harmonics at some rows and columns, in blocks that stay in the cache.
+        """Yield a baseline with harmonics at some rows and columns, in blocks that stay in cache.
 
-        Each comes after the places of its rows and its columns among those that were given.
+        Each item is the block's rows and its columns, counted among those given, and its values.
         """
         assert self.harmonics is not None
         terms = np.column_stack([waves(phase), time]) if len(self.trend) else waves(phase)
@@ -118,17 +132,18 @@ class Baseline:
                 coefficients = np.concatenate([part[:, panel] for part in parts])
                 for top in range(0, len(places), height):
                     rows = places[top : top + height]
-                    is_run = rows[-1] - rows[0] == len(rows) - 1
-                    own = slice(rows[0], rows[-1] + 1) if is_run else rows
+                    are_consecutive = rows[-1] - rows[0] == len(rows) - 1
+                    own = slice(rows[0], rows[-1] + 1) if are_consecutive else rows
                     yield own, panel, terms[own] @ coefficients
 
     def select(self, columns: np.ndarray | None) -> "Baseline":
+        """Return the baseline of some of the features, or of all if ``columns`` is None."""
         if columns is None:
             return self
         return self._with_each(lambda array: array.take(columns, axis=-1))
 
     def placed(self, columns: np.ndarray, width: int) -> "Baseline":
-        """Over so many features, of which its own are these. The others are NaN."""
+        """Return the baseline over ``width`` features: its own at ``columns``, NaN elsewhere."""
         if np.array_equal(columns, np.arange(width)):
             return self
 
@@ -140,6 +155,7 @@ class Baseline:
         return self._with_each(placed)
 
     def _with_each(self, change: Callable[[np.ndarray], np.ndarray]) -> "Baseline":
+        """Return a baseline with ``change`` applied to each array."""
         arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         changed = {name: change(array) for name, array in arrays.items() if array is not None}
         return Baseline(**changed)
@@ -160,7 +176,7 @@ class Anomalies:
     """Which of the baseline's features each column is, if they are in another order."""
 
     def in_float32(self) -> "Anomalies":
-        """The same in float32, with the rounding of each anomaly and not that of its baseline."""
+        """Return this stage in float32. It rounds each anomaly, but not the baseline."""
         return dataclasses.replace(self, dtype=np.float32)
 
     @cached_property
@@ -173,8 +189,10 @@ class Anomalies:
             yield part.with_values(self.of(part))
 
     def of(self, tile: Tile) -> Array:
-        """The anomalies of a dense tile."""
-        values, groups, xp = tile.values, self.timing.group[tile.rows], namespace(tile.values)
+        """Return the anomalies of a dense tile."""
+        values = tile.values
+        xp = namespace(values)
+        groups = self.timing.group[tile.rows]
         unknown = self._unknown[groups]
         if not self.lenient and unknown.any() and not xp.isnan(values[unknown]).all():
             raise ValueError(
@@ -205,7 +223,10 @@ class Anomalies:
         return out
 
     def _less_harmonics(self, tile: Tile, columns: np.ndarray | slice) -> Array:
-        """The baseline is made in float64, so that only the anomalies are rounded."""
+        """Return a tile's anomalies from a baseline with harmonics.
+
+        The baseline is made in float64, so that only the anomalies are rounded.
+        """
         timing, values = self.timing, tile.values
         assert timing.phase is not None
         out = empty_like(values, values.shape, self.dtype)
@@ -216,7 +237,7 @@ class Anomalies:
         return out
 
     def _terms(self, table: np.ndarray) -> list[np.ndarray]:
-        """The table or, in float32, its nearest numbers and what those leave."""
+        """Return arrays that sum to the table: itself or, in float32, its rounding and the rest."""
         if self.dtype == np.float64:
             return [table]
         nearest = table.astype(np.float32)
@@ -225,7 +246,10 @@ class Anomalies:
 
 
 class WithBaseline(NamedTuple):
-    """Makes rows from scores that are followed by three more columns: group, time and phase."""
+    """A map from scores to rows in the data's units, with their baseline added back.
+
+    The scores are followed by three more columns: group, time and phase.
+    """
 
     anomalies: Patterns
     baseline: Baseline
@@ -234,12 +258,12 @@ class WithBaseline(NamedTuple):
         return WithBaseline(self.anomalies.select(columns), self.baseline.select(columns))
 
     def __call__(self, scores: Array) -> Array:
-        out, baseline = self.anomalies(scores[:, :-3]), self.baseline
+        baseline = self.baseline
+        out = self.anomalies(scores[:, :-3])
         group, time, phase = to_host(scores[:, -3:]).T
         if baseline.harmonics is not None:
-            for rows, panel, block in baseline.in_blocks(
-                group.astype(int), time, phase, slice(None)
-            ):
+            blocks = baseline.in_blocks(group.astype(int), time, phase, slice(None))
+            for rows, panel, block in blocks:
                 out[rows, panel] += to_device_of(out, block)
             return out
         used, places = np.unique(group.astype(int), return_inverse=True)

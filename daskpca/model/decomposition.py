@@ -19,24 +19,28 @@ class Spectrum(NamedTuple):
     """Leading eigenpairs of the covariance, as a solver finds them."""
 
     variances: np.ndarray
-    """Descending. There may be more of them than are kept, and more than there are axes."""
+    """The eigenvalues, descending. There may be more than are kept, and more than axes."""
     axes: np.ndarray
     errors: np.ndarray
     """Bounds on the absolute errors of the variances."""
     history: tuple[float, ...] = ()
+    """The variance that an iteration had captured after each step."""
 
     @classmethod
     def of_svd(cls, deviations: np.ndarray, axes: np.ndarray) -> "Spectrum":
-        """From singular values σ, whose squares a backward stable SVD gives to 64 ε σ₁ σ."""
+        """Return the spectrum for singular values σ and their vectors.
+
+        A backward stable SVD gives σ² to within 64 ε σ₁ σ.
+        """
         return cls(deviations**2, axes, 64 * EPS * deviations[0] * deviations)
 
     def nonzero(self, scaling: Scaling) -> np.ndarray:
-        """The variances, without those that are zero but for rounding."""
+        """Return the variances, without those that are zero but for rounding."""
         variances = self.variances[: scaling.max_rank]
         return variances[variances > FLOOR**2 * variances[0]]
 
     def meets(self, request: Request, scaling: Scaling) -> bool:
-        """Whether every variance that will be kept is within the tolerance."""
+        """Return whether every variance that will be kept is within the tolerance."""
         kept = min(request.choose(self.nonzero(scaling), scaling), scaling.max_rank)
         allowed = request.allowed_error(self.variances[:kept], self.variances[0])
         return len(allowed) == kept and bool((self.errors[:kept] <= allowed).all())
@@ -53,26 +57,26 @@ class Decomposition:
     empty: np.ndarray
     """Which components hold nothing but the rounding of the input."""
     autocorrelation: np.ndarray
-    """Of each score from one sample to the next: 0 unless they are times, NaN if not known."""
+    """Each score's lag-1 correlation: 0 unless the samples are times, NaN if not known."""
     total_variance: float
     residual_variance: float
     next_variance: float
-    """Of the first component that was not kept."""
+    """The variance of the first component that was not kept."""
     error: float
     """A bound on the relative error of the variances."""
     history: tuple[float, ...] = ()
     rotation: np.ndarray | None = None
-    """Of a rotated model: its components are ``rotation @ axes``."""
+    """The matrix for which the components are ``rotation @ axes``, if the model is rotated."""
     observed: float = 1.0
-    """Below 1 while the variances are those of filled data, and lack what the gaps hide."""
+    """The share of values observed, while the variances still lack what gaps hide; or else 1."""
     evenness: float = 1.0
     """The share of the samples that their weights leave effective (Kish, 1965)."""
     dual: np.ndarray | None = None
-    """Of canonical weights, which are not orthonormal: the rows that take their scores back."""
+    """The rows that take scores back, if the axes are canonical weights and not orthonormal."""
 
     @cached_property
     def components(self) -> np.ndarray:
-        """Over all the features, with 0 at masked ones."""
+        """The components over all the features, with 0 at masked ones."""
         rows = self.axes if self.rotation is None else self.rotation @ self.axes
         return self.preprocessing.full_width(rows, 0.0)
 
@@ -83,20 +87,21 @@ class Decomposition:
         They are NaN at features that are masked or have weight 0.
         """
         own = self.preprocessing
-        rows = own.back(
-            self.coordinate_matrix(True) @ self.axes if self.dual is None else self.dual
-        )
+        rows = self.coordinate_matrix(whiten=True) @ self.axes if self.dual is None else self.dual
+        rows = own.back(rows)
         rows[:, own.factor == 0] = np.nan
         return own.full_width(rows)
 
     @cached_property
     def component_variances(self) -> np.ndarray:
+        """The variance of each component's scores, after any rotation."""
         if self.rotation is None:
             return self.variances
         return self.variances @ np.linalg.inv(self.rotation) ** 2
 
     @property
     def shares(self) -> np.ndarray:
+        """Each component's share of the total variance."""
         return self.component_variances / self.total_variance
 
     @property
@@ -117,12 +122,15 @@ class Decomposition:
 
     @property
     def residual_rank(self) -> int:
-        """In how many directions the samples themselves leave a residual."""
+        """The number of directions in which the samples themselves leave a residual."""
         rank = min(self.preprocessing.degrees_of_freedom, self.preprocessing.dimension)
         return rank - len(self.variances)
 
     def score_matrix(self, whiten: bool) -> np.ndarray:
-        """Takes coordinates along ``axes`` to the scores that users see, from the right."""
+        """Return M for which ``coordinates @ M`` are the scores that users see.
+
+        Coordinates are the projections on ``axes``, before any rotation or whitening.
+        """
         matrix = np.eye(len(self.axes)) if self.rotation is None else np.linalg.inv(self.rotation)
         if not whiten:
             return matrix
@@ -131,19 +139,19 @@ class Decomposition:
         return matrix * np.divide(1, spread, out=np.zeros_like(spread), where=~empty)
 
     def coordinate_matrix(self, whiten: bool) -> np.ndarray:
-        """Undoes ``score_matrix``."""
+        """Return the matrix that takes scores back to coordinates, undoing ``score_matrix``."""
         matrix = np.eye(len(self.axes)) if self.rotation is None else self.rotation
         return matrix * np.sqrt(self.component_variances)[:, None] if whiten else matrix
 
     def flipped(self, component: int) -> "Decomposition":
-        """With the other sign for one component, counted from 0."""
+        """Return the model with the other sign for one component, counted from 0."""
         signs = np.where(np.arange(len(self.axes)) == component, -1.0, 1.0)[:, None]
         if self.rotation is None:
             return dataclasses.replace(self, axes=self.axes * signs)
         return dataclasses.replace(self, rotation=self.rotation * signs)
 
     def truncated(self, n_components: ComponentCount) -> "Decomposition":
-        """With fewer components, by count or by fraction of the variance."""
+        """Return the model with fewer components, by count or by fraction of the variance."""
         k = self._count_to_keep(n_components)
         dropped = self.variances[k:]
         return dataclasses.replace(
@@ -159,7 +167,8 @@ class Decomposition:
     def _count_to_keep(self, n_components: ComponentCount) -> int:
         if self.rotation is not None:
             raise ValueError("Rotated components depend on their number. Truncate, then rotate.")
-        k, share = len(self.variances), self.shares.sum()
+        k = len(self.variances)
+        share = self.shares.sum()
         if isinstance(n_components, int) and n_components <= k:
             return n_components
         if isinstance(n_components, float) and n_components <= share * (1 + FLOOR):
@@ -180,7 +189,7 @@ def assemble(
     resolution: float = EPS,
     level: Any = 0.0,
 ) -> Decomposition:
-    """Apply the conventions that all solvers share: how many components, and their signs.
+    """Return a solver's spectrum as a model, with the number of components and the signs set.
 
     ``resolution`` is the relative rounding error of the input's own number type, and ``level``
     the size of a baseline that was subtracted from each column.
@@ -212,7 +221,10 @@ def assemble(
 
 
 def _completed(axes: np.ndarray, k: int, scaling: Scaling) -> np.ndarray:
-    """A copy with k orthonormal rows; constant features take part only when the rest run out."""
+    """Return a copy of the axes, extended to k orthonormal rows.
+
+    Constant features take part only when the other directions run out.
+    """
     axes = np.array(axes, order="C")
     if len(axes) == k:
         return axes
@@ -225,7 +237,11 @@ def _completed(axes: np.ndarray, k: int, scaling: Scaling) -> np.ndarray:
 
 
 def _residual_variance(variances: np.ndarray, kept: int, scaling: Scaling) -> float:
-    """Summed from the rest of the spectrum where that is known, as the difference cancels."""
+    """Return the variance that the kept components leave.
+
+    It is summed from the rest of the spectrum where that is known, because the difference from the
+    total cancels digits.
+    """
     difference = scaling.total - variances[:kept].sum()
     rest = np.maximum(variances[kept : scaling.max_rank], 0).sum()
     accounts_for_all = abs(difference - rest) <= FLOOR * scaling.total

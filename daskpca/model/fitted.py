@@ -37,7 +37,7 @@ class Fitted:
     kept_passes: int = 0
     """How many passes used data that was kept."""
     kept_bytes: tuple[float, float] = (0, 0)
-    """In memory, and on disk."""
+    """How much data was kept between passes: in memory, and on disk."""
     n_left_out: int = 0
     """How many more samples had no data at all."""
     weight_unit: float = 0.0
@@ -49,7 +49,7 @@ class Fitted:
     seasonal: float = 0.0
     """The share of the first score's variance that follows the time of year."""
     baseline_from: Literal["the fit", "other data", "nothing"] = "the fit"
-    """Whose means, seasons and trend it subtracts."""
+    """Where the means, seasons and trend that the model subtracts came from."""
 
     @property
     def has_enough_samples(self) -> bool:
@@ -72,7 +72,7 @@ class Fitted:
 
     @property
     def origin(self) -> np.ndarray:
-        """The coordinates of that sample along the axes, from which the scores are counted.
+        """The coordinates of ``center`` along the axes, from which the scores are counted.
 
         A base period moves only the scores. Samples are still rebuilt about the mean of them all.
         """

@@ -16,8 +16,9 @@ from daskpca.model.decomposition import Decomposition
 
 
 def as_if_complete(model: Decomposition) -> Decomposition:
-    """With the variance that the gaps hide added to the components and to the residual."""
-    k, others = len(model.variances), model.residual_rank
+    """Return the model with the variance that the gaps hide added to components and residual."""
+    k = len(model.variances)
+    others = model.residual_rank
     rows, columns = model.preprocessing.degrees_of_freedom, model.preprocessing.dimension
     if model.observed == 1 or others < 1 or model.residual_variance == 0:
         return model
@@ -25,7 +26,7 @@ def as_if_complete(model: Decomposition) -> Decomposition:
     cost = (rows + columns - k) / (max(rows, columns) - k)  # of a component's parameters
 
     def signal(noise: float) -> np.ndarray:
-        """Each component's variance above the noise, in units of it.
+        """Return each component's variance above the noise, in units of the noise.
 
         With a share f observed, a variance of t times the noise shows in the filled data as
         t² / (t + (1 - f) / f) times the noise. This solves that for t, and gives t - 1.
@@ -34,7 +35,7 @@ def as_if_complete(model: Decomposition) -> Decomposition:
         return np.maximum((ratio + np.sqrt(ratio * (ratio + 4 * unseen / seen))) / 2 - 1, 0)
 
     def excess(log_noise: float) -> float:
-        """Observed residual minus that expected at this noise variance; its root is the estimate.
+        """Return the observed residual less that expected at this noise. The root is sought.
 
         Components too weak to stand out count as noise.
         """
@@ -46,7 +47,8 @@ def as_if_complete(model: Decomposition) -> Decomposition:
     least = model.residual_variance / (others + k)
     most = 2 * model.total_variance / seen
     noise = math.exp(brentq(excess, math.log(least), math.log(most)))
-    variances, residual = noise * (1 + signal(noise)), noise * others
+    variances = noise * (1 + signal(noise))
+    residual = noise * others
     total = float(variances.sum() + residual)
     return dataclasses.replace(
         model, variances=variances, residual_variance=residual, total_variance=total, observed=1.0
@@ -54,15 +56,15 @@ def as_if_complete(model: Decomposition) -> Decomposition:
 
 
 def understatement(model: Decomposition) -> np.ndarray:
-    """By what factor filling has shrunk each variance of a model and, last, all later ones."""
-    shrunk, whole = (
-        np.append(r.variances, r.residual_variance) for r in (model, as_if_complete(model))
-    )
+    """Return the factor by which filling has shrunk each variance and, last, the residual."""
+    complete = as_if_complete(model)
+    shrunk = np.append(model.variances, model.residual_variance)
+    whole = np.append(complete.variances, complete.residual_variance)
     return np.divide(whole, shrunk, out=np.ones_like(whole), where=shrunk > 0)
 
 
 def restored(model: Decomposition, factors: np.ndarray) -> Decomposition:
-    """A decomposition of filled data, corrected by the filling model's ``understatement``."""
+    """Return a model of filled data, corrected by the filling model's ``understatement``."""
     k = len(model.variances)
     each = factors[np.minimum(np.arange(k + 1), len(factors) - 1)]
     *variances, following = np.minimum.accumulate(each * [*model.variances, model.next_variance])

@@ -6,15 +6,15 @@ import numpy as np
 
 N_HARMONICS = 3
 N_WAVES = 2 * N_HARMONICS
-"""A cosine and a sine for each."""
+"""A cosine and a sine for each harmonic."""
 
 _DAYS = 366
-_LEAST_DISTANCE = 5 / _DAYS  # of phases that count as two
+_LEAST_DISTANCE = 5 / _DAYS  # phases that are closer than this count as one
 _WORST_CONDITION = 1e6  # the days of three months are within it
 
 
 def waves(phase: np.ndarray) -> np.ndarray:
-    """A row for each phase: 1, and then the cosine and the sine of each harmonic in turn."""
+    """Return a row for each phase: 1, and then the cosine and sine of each harmonic in turn."""
     angles = np.outer(math.tau * phase.astype(np.float64), np.arange(1, N_HARMONICS + 1))
     rows = np.ones((len(phase), 1 + N_WAVES))
     rows[:, 1::2], rows[:, 2::2] = np.cos(angles), np.sin(angles)
@@ -22,19 +22,22 @@ def waves(phase: np.ndarray) -> np.ndarray:
 
 
 def are_determined(phase: np.ndarray) -> bool:
-    """Whether samples at these phases tell a mean and the harmonics apart.
+    """Return whether samples at these phases suffice to fit a mean and the harmonics.
 
     The same date of different years has slightly different phases, which tell nothing.
     """
-    distinct, count, last = np.unique(phase), 0, -math.inf
+    distinct = np.unique(phase)
+    count = 0
+    last = -math.inf
     for one in np.unique(distinct.round(4)):
         if one - last >= _LEAST_DISTANCE:
-            count, last = count + 1, one
+            count += 1
+            last = one
     return count > N_WAVES and bool(np.linalg.cond(waves(distinct)) < _WORST_CONDITION)
 
 
 def orthonormalising(phase: np.ndarray) -> np.ndarray:
-    """The matrix that makes ``waves`` orthonormal over these phases. It leaves the 1 as it is.
+    """Return the matrix that makes ``waves`` orthonormal over these phases, and keeps the 1.
 
     The waves of one season are nearly dependent, and their own products would lose half the digits.
     """
@@ -43,7 +46,7 @@ def orthonormalising(phase: np.ndarray) -> np.ndarray:
 
 
 def longest_absence(phase: np.ndarray) -> tuple[float, float]:
-    """The phase at which the longest part of the year without a sample starts, and its length."""
+    """Return the starting phase and the length of the longest part of the year with no sample."""
     distinct = np.unique(phase)
     lengths = np.diff(distinct, append=distinct[0] + 1)
     return float(distinct[lengths.argmax()]), float(lengths.max())

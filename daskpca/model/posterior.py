@@ -11,16 +11,16 @@ from daskpca.model.request import FLOOR
 from daskpca.numerics.arrays import Array, empty_like, namespace, to_device_of
 
 FEW_COMPONENTS = 16
-"""Up to so many, forming each row's G costs no more than a few steps of conjugate gradients."""
+"""Up to this many, forming each row's G costs no more than a few conjugate gradient steps."""
 
 _WORTH_A_CALL = 2**20  # multiplications
 _STEPS_FROM_A_START = 2
-_MOST_STEPS = 50
+_MAX_STEPS = 50
 _ERROR_OVER_NOISE = 1e-3  # in variance, for each coordinate
 
 
 def shrinkage(model: Decomposition) -> float:
-    """The variance that noise alone gives a component, taken off each when gaps are filled.
+    """Return the variance that noise alone gives a component, which filling takes off each.
 
     It is the mean of the sample variances that were not kept, which with fewer samples than
     features is far more than ``noise_variance``. This is what keeps the filling from overfitting.
@@ -31,12 +31,12 @@ def shrinkage(model: Decomposition) -> float:
 
 
 def signal_to_noise(variances: np.ndarray, noise: float) -> np.ndarray:
-    """Each variance above the noise, in units of it."""
+    """Return each variance above the noise, in units of the noise."""
     return np.maximum(variances / noise - 1, 0)
 
 
 def masked_grams(mask: Array, axes: Array) -> Array:
-    """For each row of the mask, the Gram matrix of the axes over the columns that it marks."""
+    """Return, for each row of the mask, the Gram matrix of the axes over its marked columns."""
     xp, k = namespace(axes), len(axes)
     if xp is np and k > FEW_COMPONENTS and k * axes.size > _WORTH_A_CALL:
         return _grams_row_by_row(mask, axes)
@@ -54,8 +54,9 @@ def masked_grams(mask: Array, axes: Array) -> Array:
 
 
 def _grams_row_by_row(mask: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    """Each from just its own columns, where products of pairs would far outnumber the rows."""
-    grams, loadings = np.empty((len(mask), len(axes), len(axes))), np.ascontiguousarray(axes.T)
+    """Return ``masked_grams`` by one product for each row, which suits many components."""
+    grams = np.empty((len(mask), len(axes), len(axes)))
+    loadings = np.ascontiguousarray(axes.T)
     for gram, marks in zip(grams, mask, strict=True):
         marked = loadings.take(np.flatnonzero(marks), axis=0)
         gram[:] = marked.T @ marked
@@ -63,17 +64,17 @@ def _grams_row_by_row(mask: np.ndarray, axes: np.ndarray) -> np.ndarray:
 
 
 def columns_at_once(k: int) -> int:
-    """For how many columns ``masked_grams`` holds the axes' products in pairs."""
+    """Return for how many columns at a time ``masked_grams`` multiplies the axes in pairs."""
     return max(64, 2**19 // max(k, 1) ** 2)
 
 
 def systems(grams: Array, signal: np.ndarray) -> Array:
-    """Each row's matrix S G + I, which also allows for a signal of 0."""
+    """Return each row's matrix S G + I, a form of the system that allows for a signal of 0."""
     return to_device_of(grams, signal)[:, None] * grams + namespace(grams).eye(len(signal))
 
 
 def exact_coordinates(along: Array, grams: Array, signal: np.ndarray) -> Array:
-    """The solution for each row's G, and its observed part ``along`` the axes."""
+    """Return each row's expected coordinates c, from its G and from V z, which is ``along``."""
     right = to_device_of(along, signal) * along
     return namespace(along).linalg.solve(systems(grams, signal), right[..., None])[..., 0]
 
@@ -81,11 +82,13 @@ def exact_coordinates(along: Array, grams: Array, signal: np.ndarray) -> Array:
 def iterated_coordinates(
     rows: Array, observed: Array, axes: Array, signal: np.ndarray, noise: float, start: Array | None
 ) -> Array:
-    """The solution by conjugate gradients, whose steps cost in proportion to k and never form G.
+    """Return each row's expected coordinates by conjugate gradients, which never form G.
+
+    A step costs in proportion to k.
 
     ``observed`` is 1 where a row has a value, and otherwise 0. From a ``start`` it takes only a
     few steps, which EM's next pass continues. Otherwise each row goes on until its error is small
-    beside the ``noise``, the variance of one value's.
+    beside the ``noise``, which is the variance of the noise in one value.
     """
     xp = namespace(rows)
     # The unknowns are c / √S, for which the matrix is √S G √S + I.
@@ -100,7 +103,7 @@ def iterated_coordinates(
     if start is None:
         solution = xp.zeros((len(rows), len(axes)), rows.dtype)
         residual = (rows @ axes.T) * roots
-        steps, enough = _MOST_STEPS, _ERROR_OVER_NOISE * noise * len(axes)
+        steps, enough = _MAX_STEPS, _ERROR_OVER_NOISE * noise * len(axes)
     else:
         solution = start / xp.where(roots > 0, roots, np.inf)
         unexplained = xp.subtract(rows, observed_part(solution), out=work)
@@ -126,5 +129,5 @@ def iterated_coordinates(
 
 
 def _dots(first: Array, second: Array) -> Array:
-    """The product of each pair of rows, as a column."""
+    """Return the dot product of each pair of rows, as a column."""
     return namespace(first).einsum("ij,ij->i", first, second)[:, None]

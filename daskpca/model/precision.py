@@ -22,23 +22,25 @@ ROUNDING_OF_VALUES = 1.5 * EPS32
 
 
 def is_worth_trying(dtype: np.dtype, values: float, tol: float = math.inf) -> bool:
-    """Whether to try float32 on so many values, whose own floating type is ``dtype``."""
+    """Return whether to try float32 on this many values, whose own floating type is ``dtype``."""
     return dtype == np.float32 and values > thresholds.float32_values and tol > 4 * EPS32
 
 
 def is_in_range(sizes: np.ndarray) -> bool:
+    """Return whether float32 holds the squares of these positive numbers, and sums of those."""
     return bool(((sizes > _LEAST) & (sizes < _MOST)).all())
 
 
 def suffices_for_scores(model: Decomposition) -> bool:
-    """Whether scores that are computed in float32 are about as good as float32 can hold them."""
-    spreads, factor = np.sqrt(model.variances), model.preprocessing.factor
+    """Return whether scores computed in float32 are about as good as float32 can hold them."""
+    spreads = np.sqrt(model.variances)
+    factor = model.preprocessing.factor
     in_range = is_in_range(spreads) and is_in_range(np.abs(factor[factor != 0]))
     return in_range and bool(spreads[0] < _WIDEST_RATIO * spreads[-1])
 
 
 def suffices_for_filling(model: Decomposition, values: float) -> bool:
-    """Whether to estimate gaps among so many values in float32, whatever their own type is.
+    """Return whether to estimate gaps among this many values in float32, whatever their type.
 
     Those estimates are only as good as the model's residual, which rounding must stay far below.
     """
@@ -47,7 +49,7 @@ def suffices_for_filling(model: Decomposition, values: float) -> bool:
 
 
 def with_rounded_values(found: Spectrum, scaling: Scaling) -> Spectrum:
-    """The spectrum, with the errors that come of having rounded each centred value to float32.
+    """Return the spectrum, with the errors added that come of centred values in float32.
 
     With errors E, a singular value moves by at most |Ev| for its axis v, and by second order.
     Different features round independently.

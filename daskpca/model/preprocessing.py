@@ -49,7 +49,10 @@ class Preprocessing:
     def select(
         self, places: np.ndarray | slice, columns: np.ndarray | None = None
     ) -> "Preprocessing":
-        """For some of its columns, which lie at ``columns`` in data of another order."""
+        """Return the preprocessing of some of its columns, counted among ``self.columns``.
+
+        ``columns`` says where those lie in the data, if that has another order.
+        """
         columns = self.columns[places] if columns is None else columns
         arrays = self.mean[places], self.scale[places], self.weights[places]
         gap_values = None if self.gap_values is None else self.gap_values[places]
@@ -65,7 +68,10 @@ class Preprocessing:
         return (self.gap_values - self.mean) * self.factor
 
     def forward(self, values: Array, dtype: np.dtype, scratch: Scratch) -> tuple[Array, Array]:
-        """Z as a matrix less a row: subtracting all of the mean would round, or fill in zeros."""
+        """Return a matrix and a row whose difference is Z for these values.
+
+        The row stays apart, because subtracting all of the mean would round, or fill in zeros.
+        """
         shift = self.mean.astype(dtype)
         if sparse.issparse(values):
             shift = shift * mostly_filled(values)
@@ -79,11 +85,14 @@ class Preprocessing:
         return scaled, to_device_of(values, (self.mean - shift) * self.factor, dtype)
 
     def back(self, rows: np.ndarray) -> np.ndarray:
-        """Rows of Z as departures from the mean. A feature that takes no part stays at its mean."""
+        """Return rows of Z in the data's units, as departures from the mean.
+
+        A feature that takes no part stays at its mean.
+        """
         return np.divide(rows, self.factor, out=np.zeros_like(rows), where=self.factor != 0)
 
     def full_width(self, values: np.ndarray, masked: float = math.nan) -> np.ndarray:
-        """Values over ``columns``, spread over all the features."""
+        """Return values over ``columns`` spread over all features, with ``masked`` elsewhere."""
         return spread_columns(values, self.columns, self.n_features, masked)
 
 
@@ -92,7 +101,7 @@ class Scaling(Preprocessing):
     """The preprocessing that some moments call for, and the variances that it leads to."""
 
     variances: np.ndarray
-    """Of each column of Z."""
+    """The variance of each column of Z."""
     centred: bool
     mass: Mass
 
@@ -100,7 +109,10 @@ class Scaling(Preprocessing):
     def of(
         cls, moments: Moments, weights: np.ndarray, center: bool, standardize: Standardize
     ) -> "Scaling":
-        """``weights`` has an entry for every feature, masked or not."""
+        """Return the scaling for data with these moments.
+
+        ``weights`` has an entry for every feature, masked or not.
+        """
         degrees = moments.mass.degrees_of_freedom
         mean = moments.mean
         variances = moments.squares / degrees
@@ -140,22 +152,25 @@ class Scaling(Preprocessing):
 
     @cached_property
     def total(self) -> float:
+        """The total variance of Z."""
         return float(self.variances.sum())
 
     @cached_property
     def max_rank(self) -> int:
-        return min(self.n_samples - self.centred, int(self.active.sum()))
+        """The most components that can have any variance."""
+        independent_rows = self.n_samples - 1 if self.centred else self.n_samples
+        return min(independent_rows, int(self.active.sum()))
 
     @cached_property
     def to_covariance(self) -> np.ndarray:
-        """Centred rows times this have the covariance as their Gram matrix."""
+        """The factors on centred columns that make their Gram matrix the covariance."""
         return np.where(self.active, self.factor, 0) / math.sqrt(self.mass.degrees_of_freedom)
 
     @cached_property
     def to_unit_trace(self) -> np.ndarray:
-        """The same for the covariance over its trace, which neither overflows nor underflows."""
+        """The factors that give the covariance over its trace, which stays within range."""
         return self.to_covariance / math.sqrt(self.total)
 
     def with_inactive(self, axes: np.ndarray) -> np.ndarray:
-        """Axes over the active columns, with zeros for the others."""
+        """Return axes over the active columns, widened with zeros for the others."""
         return spread_columns(axes, self.active, len(self.active))

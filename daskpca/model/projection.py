@@ -40,13 +40,15 @@ class RowSums(NamedTuple):
     """For each row of Z, sums over some of its columns. Gaps count as zero."""
 
     coordinates: Array
-    """Along the axes."""
+    """The products with the axes."""
     norms: Array
+    """The sums of squares."""
     gaps: Array
+    """The number of gaps."""
     gap_column: Array
-    """Of one of the gaps, for the error to point at."""
+    """The column of one of the gaps, for an error to name."""
     log_factors: Array
-    """Summed over the gaps."""
+    """The sum over the gaps of the logarithms of the features' factors."""
     unseen: Array
     """The Gram matrix of the axes over the gaps: k × k, or 0 × 0 where gaps are errors."""
 
@@ -55,10 +57,10 @@ class RowSums(NamedTuple):
 
 
 class Projector:
-    """Computes one quantity for each row, from whole rows or from sums over chunks of columns.
+    """A map from rows to one quantity each, from whole rows or from sums over their chunks.
 
     ``order`` says which of the model's features each column of the data is. Any other feature is a
-    gap in every row. The data must be such ``counts``, if they are given, and goes through the
+    gap in every row. The data is checked by ``counts``, if that is given, and goes through the
     ``stage`` first. Scores are counted from the coordinates ``origin``.
 
     ``missing`` says what a row with gaps gives: NaN for "drop_samples", what it gives with the
@@ -81,12 +83,19 @@ class Projector:
         counts: OnlyCounts | None = None,
     ) -> None:
         impute = missing == "impute"
-        self._stage, self._lenient, self._counts = stage, lenient, counts
-        self._drops, self._takes_means = missing == "drop_samples", missing == "mean"
-        self._quantity, self._impute, self._k = quantity, impute, len(model.variances)
+        self._stage = stage
+        self._lenient = lenient
+        self._counts = counts
+        self._drops = missing == "drop_samples"
+        self._takes_means = missing == "mean"
+        self._impute = impute
+        self._quantity = quantity
+        self._k = len(model.variances)
         self.dtype = np.dtype(dtype)
         self.width = self._k if quantity == "scores" else 1
-        self.sums_per_row = self._k + 4 + impute * self._k**2
+        self.sums_per_row = self._k + 4
+        if impute:
+            self.sums_per_row += self._k**2
         own = model.preprocessing
         columns = _columns_in_data(own, order)
         # A gap drops its sample even where the feature has no weight, as it did in the fit.
@@ -111,10 +120,11 @@ class Projector:
         self._density = Density.of(gaussian)
 
     def _sums_of_lacking(self, model: Decomposition, places: np.ndarray) -> RowSums | None:
-        """What the features at these places, which the data lacks, add to every row's sums."""
+        """Return what these features, which the data lacks, add to each row's sums."""
         if not len(places):
             return None
-        own, axes = model.preprocessing.select(places), model.axes[:, places]
+        own = model.preprocessing.select(places)
+        axes = model.axes[:, places]
         sums = self._zeros(np, 1)
         sums.gaps[:] = len(places)
         if self._impute:
@@ -129,7 +139,7 @@ class Projector:
         return self._axes.nbytes
 
     def whole(self, strip: Tile) -> Array:
-        """The quantity for whole rows."""
+        """Return the quantity for a strip of whole rows."""
         out = namespace(strip.values).empty((len(strip.rows), self.width), dtype=self.dtype)
         top = 0
         for tile, sums, scaled in self._tile_sums(strip):
@@ -138,22 +148,27 @@ class Projector:
         return out
 
     def partial(self, chunk: Tile) -> RowSums:
-        """Sums over some of the columns, for ``combine`` and then ``finish``."""
+        """Return the sums over one chunk's columns, for ``combine`` and then ``finish``."""
         xp = namespace(chunk.values)
         parts = [sums for _, sums, _ in self._tile_sums(chunk)] or [self._zeros(xp, 0)]
         return RowSums(*map(xp.concatenate, zip(*parts, strict=True)))
 
     @staticmethod
     def combine(parts: Sequence[RowSums]) -> RowSums:
+        """Return the total of the sums of chunks that share their rows."""
         xp = namespace(parts[0].norms)
         total = RowSums(*(sum(sums[1:], sums[0]) for sums in zip(*parts, strict=True)))
         return total._replace(gap_column=xp.stack([part.gap_column for part in parts]).max(axis=0))
 
     def finish(self, sums: RowSums, rows: np.ndarray, scaled: Array | None = None) -> Array:
-        """The quantity from sums over all columns. The rows of Z make small errors exact."""
+        """Return the quantity, from sums over all the columns.
+
+        ``scaled`` holds the rows of Z if they are at hand, which makes small errors exact.
+        """
         if self._lacking is not None:
             lacking = RowSums(*(to_device_of(sums.gaps, part) for part in self._lacking))
-            sums, scaled = RowSums(*map(operator.add, sums, lacking)), None
+            sums = RowSums(*map(operator.add, sums, lacking))
+            scaled = None
         absent = sums.gaps == self._density.dimension
         gappy = (sums.gaps > 0) & ~absent
         if self._takes_means:
@@ -173,24 +188,28 @@ class Projector:
         return out.astype(self.dtype, copy=False)
 
     def _tile_sums(self, chunk: Tile) -> Iterator[tuple[Tile, RowSums, Array | None]]:
-        """Each tile, its sums and, if they are dense, its rows of Z."""
-        preprocessing, axes, scratch = self._preprocessing, self._axes, Scratch()
+        """Yield each tile of a chunk, its sums and, if they are dense, its rows of Z."""
+        preprocessing, axes = self._preprocessing, self._axes
+        scratch = Scratch()
         taken, places = _shared(chunk.columns, preprocessing.columns)
         if not np.array_equal(places, np.arange(len(preprocessing.columns))):
             own = as_slice(places)
             preprocessing, axes = preprocessing.select(own), axes[:, own]
         for tile in self._tiles(chunk, taken):
             stays_sparse = sparse.issparse(tile.values) and all_finite(tile.values)
-            for piece in [tile] if stays_sparse else dense_tiles(tile):
-                yield piece, *self._sums(piece, preprocessing, axes, scratch)
+            parts = [tile] if stays_sparse else dense_tiles(tile)
+            for part in parts:
+                sums, scaled = self._sums(part, preprocessing, axes, scratch)
+                yield part, sums, scaled
 
     def _tiles(self, chunk: Tile, taken: np.ndarray) -> Iterator[Tile]:
+        """Yield a chunk's ``taken`` columns in small tiles, checked and through the stage."""
         tiles = split(chunk)
         if self._stage is not None and namespace(chunk.values) is np:
             rows = rows_with_a_baseline(self._k, len(chunk.columns))
-            tiles = (t for tile in tiles for t in split(tile, rows))
+            tiles = _split_each(tiles, rows)
         if self._impute:
-            tiles = (t for tile in tiles for t in split(tile, rows_with_gaps(self._k)))
+            tiles = _split_each(tiles, rows_with_gaps(self._k))
         for part in tiles:
             tile = part if len(taken) == len(part.columns) else part.take_columns(taken)
             if self._counts is not None:
@@ -201,17 +220,22 @@ class Projector:
                 yield from itertools.chain.from_iterable(map(self._stage, dense_tiles(tile)))
 
     def _zeros(self, xp: Array, rows: int) -> RowSums:
-        side, each = self._k if self._impute else 0, xp.zeros((4, rows))
-        return RowSums._make([xp.zeros((rows, self._k)), *each, xp.zeros((rows, side, side))])
+        side = self._k if self._impute else 0
+        norms, gaps, gap_column, log_factors = xp.zeros((4, rows))
+        coordinates = xp.zeros((rows, self._k))
+        unseen = xp.zeros((rows, side, side))
+        return RowSums(coordinates, norms, gaps, gap_column, log_factors, unseen)
 
     @np.errstate(invalid="ignore", over="ignore")
     def _sums(
         self, tile: Tile, preprocessing: Preprocessing, axes: Array, scratch: Scratch
     ) -> tuple[RowSums, Array | None]:
+        """Return one tile's sums and, if they are dense, its rows of Z."""
         xp = namespace(tile.values)
         sums = self._zeros(xp, len(tile.rows))
         scaled, offset = preprocessing.forward(tile.values, axes.dtype, scratch)
-        axes, is_dense = to_device_of(scaled, axes), not sparse.issparse(scaled)
+        axes = to_device_of(scaled, axes)
+        is_dense = not sparse.issparse(scaled)
         sums.coordinates[:] = thin_product(scaled, axes.T) - axes @ offset
         if is_dense and self._drops:
             self._note_dropped(tile, sums)
@@ -245,9 +269,8 @@ class Projector:
         elif bad.any():
             raise tile.first_bad_value(bad)
         sums.gaps[:] = gaps.sum(axis=1)
-        sums.gap_column[:] = to_device_of(axes, tile.columns)[gaps.argmax(axis=1)] * gaps.any(
-            axis=1
-        )
+        first_gaps = to_device_of(axes, tile.columns)[gaps.argmax(axis=1)]
+        sums.gap_column[:] = xp.where(gaps.any(axis=1), first_gaps, 0)
         if self._impute:
             sums.unseen[:] = posterior.masked_grams(gaps, axes)
         if self._impute and self._quantity == "likelihood":
@@ -255,6 +278,7 @@ class Projector:
         return gaps
 
     def _of_complete_rows(self, sums: RowSums, scaled: Array | None) -> Array:
+        """Return the quantity for each row, as if it had no gaps."""
         coordinates = sums.coordinates
         if self._quantity == "scores":
             return thin_product(coordinates, to_device_of(coordinates, self._score_matrix))
@@ -269,8 +293,9 @@ class Projector:
         return errors[:, None]
 
     def _of_gappy_rows(self, sums: RowSums) -> Array:
-        """A row is filled with its expectation, and then projected like any other."""
-        xp, observed, unseen = namespace(sums.norms), sums.coordinates, sums.unseen
+        """Return the quantity for rows with gaps: each is filled with its expectation first."""
+        xp = namespace(sums.norms)
+        observed, unseen = sums.coordinates, sums.unseen
         if self._quantity == "likelihood":
             return self._density.of_gappy(
                 observed, unseen, sums.norms, sums.gaps, sums.log_factors
@@ -283,12 +308,18 @@ class Projector:
         return errors.clip(0)[:, None]
 
     def _expected(self, sums: RowSums) -> Array:
+        """Return the coordinates that the model expects of each row, given its observed values."""
         grams = namespace(sums.unseen).eye(self._k) - sums.unseen
         return posterior.exact_coordinates(sums.coordinates, grams, self._signal)
 
 
+def _split_each(tiles: Iterator[Tile], height: int) -> Iterator[Tile]:
+    for tile in tiles:
+        yield from split(tile, height)
+
+
 def _columns_in_data(model: Preprocessing, order: np.ndarray | None) -> np.ndarray:
-    """For each of the model's columns, which of the data's it is, or -1 if the data lacks it."""
+    """Return each of the model's columns' index in the data, or -1 if the data lacks it."""
     if order is None:
         return model.columns
     places = np.full(model.n_features, -1)
@@ -297,7 +328,7 @@ def _columns_in_data(model: Preprocessing, order: np.ndarray | None) -> np.ndarr
 
 
 def _taken(axes: np.ndarray, places: np.ndarray, dtype: type) -> np.ndarray:
-    """Some columns of the axes in this type, with no copy that is not needed."""
+    """Return some columns of the axes in this type, with no copy that is not needed."""
     if np.array_equal(places, np.arange(axes.shape[1])):
         return axes.astype(dtype, copy=False)
     taken: np.ndarray = np.empty((len(axes), len(places)), dtype)
@@ -307,24 +338,28 @@ def _taken(axes: np.ndarray, places: np.ndarray, dtype: type) -> np.ndarray:
 
 
 def rows_with_a_baseline(k: int, width: int) -> int:
-    """How many rows lose their baseline at once, which takes three copies of them in float64."""
+    """Return how many rows have a baseline subtracted at once, in three float64 copies."""
     return max(_SYSTEM_VALUES // 2 // max(width, 1), min(k, 32))
 
 
 def rows_with_gaps(k: int) -> int:
-    """How many are worked on at once. Each has a k × k system of its own."""
+    """Return how many rows with gaps are worked on at once. Each has its own k × k system."""
     return max(1, _SYSTEM_VALUES // k**2)
 
 
 def values_for_gaps(k: int, rows: int, p: int) -> int:
-    """The memory for that: several copies of the systems, and the axes' products in pairs."""
+    """Return the memory for rows with gaps, in float64 values.
+
+    It holds several copies of the systems, and the axes' products in pairs.
+    """
     return 7 * min(rows, rows_with_gaps(k)) * k**2 + 2 * k**2 * min(p, posterior.columns_at_once(k))
 
 
 def _shared(columns: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the columns that are known, among each. The known ones ascend."""
+    """Return where the columns in both arrays lie: in ``columns``, and in ascending ``known``."""
     if np.array_equal(columns, known):
-        return (np.arange(len(known)),) * 2
+        everywhere = np.arange(len(known))
+        return everywhere, everywhere
     places = np.searchsorted(known, columns).clip(max=len(known) - 1)
     taken = np.flatnonzero(known[places] == columns)
     return taken, places[taken]

@@ -9,7 +9,7 @@ from daskpca.numerics.arrays import Array, thin_product, to_device_of
 
 
 class Patterns(NamedTuple):
-    """``scores @ matrix + mean``, over all the features: NaN at masked ones."""
+    """The map ``scores @ matrix + mean``, over all the features. Masked ones come out NaN."""
 
     matrix: np.ndarray
     mean: np.ndarray
@@ -21,7 +21,7 @@ class Patterns(NamedTuple):
         coordinates: np.ndarray | None = None,
         origin: np.ndarray | None = None,
     ) -> "Patterns":
-        """For scores whose coordinates along the axes are ``scores @ coordinates + origin``."""
+        """Return the map for scores whose coordinates are ``scores @ coordinates + origin``."""
         preprocessing = model.preprocessing
         rows = preprocessing.back(model.axes if coordinates is None else coordinates @ model.axes)
         mean = preprocessing.mean
@@ -30,10 +30,11 @@ class Patterns(NamedTuple):
         return cls(preprocessing.full_width(rows, 0.0), preprocessing.full_width(mean))
 
     def select(self, columns: np.ndarray) -> "Patterns":
+        """Return the map to only these features."""
         return Patterns(self.matrix.take(columns, axis=1), self.mean[columns])
 
     def __call__(self, scores: Array) -> Array:
-        """In the type of the scores."""
+        """Return the rebuilt rows, in the type of the scores."""
         out = thin_product(scores, to_device_of(scores, self.matrix, scores.dtype))
         out += to_device_of(scores, self.mean, out.dtype)
         return out

@@ -22,7 +22,10 @@ FLOOR = 100 * EPS
 
 
 class Request(NamedTuple):
-    """``weights`` has an entry for every feature, and is 1 where none were given."""
+    """The parameters of a fit that bear on its result.
+
+    ``weights`` has an entry for every feature, and is 1 where none were given.
+    """
 
     weights: np.ndarray
     n_components: ComponentCount = None
@@ -35,7 +38,7 @@ class Request(NamedTuple):
 
     @classmethod
     def of(cls, parameters: Mapping[str, Any], weights: np.ndarray, seed: int) -> "Request":
-        """From an estimator's parameters, which have been checked."""
+        """Return the request for an estimator's parameters, which have been checked."""
         standardize: Any = parameters["standardize"]
         if not isinstance(standardize, str):
             standardize = bool(standardize)
@@ -52,7 +55,7 @@ class Request(NamedTuple):
 
     @property
     def distribution(self) -> Distribution | None:
-        """That of the counts, if each feature's scale follows from its mean."""
+        """The distribution of the counts, if each feature's scale follows from its mean."""
         return None if isinstance(self.standardize, bool) else self.standardize
 
     @property
@@ -83,17 +86,18 @@ class Request(NamedTuple):
 
     @property
     def whole_spectrum(self) -> bool:
+        """Whether every variance must be found."""
         return self.n_components is None or self.n_components == "mle"
 
     def scaling(self, moments: Moments) -> Scaling:
-        """The scaling for the rows seen so far. Unlike ``checked`` it refuses nothing."""
+        """Return the scaling for the rows seen so far. Unlike ``checked``, this refuses nothing."""
         scaling = Scaling.of(moments, self.weights, self.center, self.standardize)
         if self.missing == "mean" and not self.center:
             return dataclasses.replace(scaling, gap_values=moments.mean)
         return scaling
 
     def checked(self, moments: Moments | None) -> Scaling:
-        """The scaling for all of the data, or the reason why they cannot be decomposed."""
+        """Return the scaling for all of the data, or raise if that cannot be decomposed."""
         if moments is None:
             raise ValueError(
                 "The input has no samples, or every value in it is missing or masked. "
@@ -106,7 +110,8 @@ class Request(NamedTuple):
                 'With "coslat", its latitude is missing or beyond ±90°: weight by stated "area".'
             )
         with np.errstate(all="ignore"):
-            self._check_range(moments, scaling := self.scaling(moments))
+            scaling = self.scaling(moments)
+            self._check_range(moments, scaling)
         return scaling
 
     def _check_range(self, moments: Moments, scaling: Scaling) -> None:
@@ -137,7 +142,7 @@ class Request(NamedTuple):
             raise ValueError(Message(Option("n_components", self.k), why))
 
     def choose(self, variances: np.ndarray, scaling: Scaling) -> int:
-        """How many components to keep, given the leading variances."""
+        """Return how many components to keep, given the leading variances."""
         if self.k is not None:
             return self.k
         if self.fraction is not None:
@@ -147,12 +152,12 @@ class Request(NamedTuple):
         return min(scaling.n_samples, len(scaling.mean))
 
     def allowed_error(self, variances: np.ndarray, largest: float) -> np.ndarray:
-        """How far each variance may be from the true one."""
+        """Return how far each variance may be from the true one."""
         variances = np.maximum(variances, 0)
         return np.maximum(self.tol * variances, FLOOR * math.sqrt(largest) * np.sqrt(variances))
 
 
 def count_for(fraction: float, variances: np.ndarray, total: float) -> int:
-    """The fewest leading variances that make up the fraction, or all if they do not."""
+    """Return how many leading variances make up the fraction, or all if they do not reach it."""
     reached = np.searchsorted(np.cumsum(variances), fraction * total * (1 - 8 * EPS))
     return min(int(reached) + 1, len(variances))

@@ -11,7 +11,7 @@ from daskpca.numerics.moments import Moments
 
 
 class Summary(NamedTuple):
-    """In the samples' own units, over the columns that have data."""
+    """The moments and the scatter of the samples, in their own units, over columns with data."""
 
     moments: Moments
     matrix: Array
@@ -26,24 +26,27 @@ class Summary(NamedTuple):
         return self._replace(matrix=to_host(self.matrix))
 
     def about_mean(self) -> "Summary":
-        """With the mean as its origin. That of a short first batch is one of the samples."""
+        """Return the summary with the mean as its moments' origin.
+
+        The origin from a short first batch is one of the samples, which should not be saved.
+        """
         moments = self.moments
         offset = (moments.origin - moments.mean) + moments.offset
         return self._replace(moments=moments._replace(origin=moments.mean, offset=offset))
 
     def with_errors_of(self, part: "Summary") -> "Summary":
-        """For a summary that has taken in ``part``."""
+        """Return this summary with the rounding added of ``part``, which it has taken in."""
         return self._replace(
             rounding=np.hypot(self.rounding, part.rounding),
             relative_rounding=max(self.relative_rounding, part.relative_rounding),
         )
 
     def may_miss(self, tol: float) -> bool:
-        """Whether the rounding so far can matter at this tolerance."""
+        """Return whether the rounding so far can matter at this tolerance."""
         return bool(self.rounding.any()) or self.relative_rounding > tol / 4
 
     def with_rounding(self, found: Spectrum, scaling: Scaling) -> Spectrum:
-        """The spectrum of this summary, with errors that include its ``rounding``."""
+        """Return this summary's spectrum with the summary's rounding added to its errors."""
         errors = found.errors + self.relative_rounding * found.variances
         if self.rounding.any():
             errors += found.axes**2 @ (

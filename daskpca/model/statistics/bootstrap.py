@@ -20,18 +20,23 @@ from daskpca.numerics.shifts import Scratch
 from daskpca.numerics.tiles import Tile, complete_tiles
 
 SKETCH = 32
-_LONGER = 1.5  # than the block that is best for a variance, because coverage suffers from bias
+"""How many random directions the sketch of a residual has."""
+# Blocks are this much longer than is best for a variance, because coverage suffers from bias.
+_LONGER = 1.5
 
 
 def block_length(n: int, lag_one: np.ndarray) -> int:
-    """Carlstein's (1986), for the squares of the most persistent score."""
+    """Return a block length by Carlstein's (1986) rule, for the most persistent score, squared."""
     squares = min(float(np.nanmax(lag_one**2, initial=0)), 0.9999)
     best = (1.5 * n) ** (1 / 3) * (2 * squares / (1 - squares**2)) ** (2 / 3)
     return int(np.clip(round(_LONGER * best), 1, max(n // 5, 1)))
 
 
 def interval(level: float, blocks: float) -> tuple[float, float]:
-    """The two quantiles, set wider for few blocks as Student's t is (Hesterberg, 2015)."""
+    """Return the two quantiles of a confidence interval at this level.
+
+    They are set wider for few blocks, as Student's t is (Hesterberg, 2015).
+    """
     reach = math.sqrt(blocks / (blocks - 1)) * special.stdtrit(blocks - 1, (1 + level) / 2)
     return float(special.ndtr(-reach)), float(special.ndtr(reach))
 
@@ -44,10 +49,13 @@ class Reduction:
     """
 
     def __init__(self, wide: Decomposition, k: int, standardize: bool, seed: int) -> None:
-        own, random = wide.preprocessing, np.random.default_rng([seed, 2])
+        own = wide.preprocessing
+        random = np.random.default_rng([seed, 2])
         sketch = random.standard_normal((SKETCH, len(own.columns))) / math.sqrt(SKETCH)
         project_out(sketch, wide.axes)
-        self._own, self._axes, self._sketch = own, wide.axes, sketch
+        self._own = own
+        self._axes = wide.axes
+        self._sketch = sketch
         weights = np.where(own.weights > 0, own.weights, np.inf)
         self._totals = (wide.axes[:k] / weights) ** 2 if standardize else np.ones((1, len(weights)))
 
@@ -57,7 +65,7 @@ class Reduction:
             yield Tile(rows, part.rows, np.arange(rows.shape[1]))
 
     def partial(self, tile: Tile) -> np.ndarray:
-        """The sums over the columns of a complete, dense tile."""
+        """Return each row's sums over the columns of a complete, dense tile."""
         places = as_slice(np.searchsorted(self._own.columns, tile.columns))
         values, offset = self._own.select(places).forward(tile.values, np.dtype(float), Scratch())
         values -= offset
@@ -70,22 +78,29 @@ class Reduction:
 
     @staticmethod
     def combine(parts: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the total of the sums of tiles that share their rows."""
         return np.sum(parts, axis=0)
 
 
 class Resampler(NamedTuple):
-    """``rows`` are from a ``Reduction``, in the order of time. They may be only some of all."""
+    """A maker of resamples from reduced rows.
+
+    ``rows`` are from a ``Reduction``, in the order of time. They may be only some of the samples.
+    """
 
     rows: np.ndarray
     wide: Decomposition
+    """The model with many more components than are asked about."""
     targets: np.ndarray
     """The patterns to match, in the space of ``wide``."""
     centred: bool
 
     def members(self, n: int, block: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each resample's shares of the variance, and its congruences."""
-        random, size = np.random.default_rng([seed, 3]), len(self.rows)
-        whole, found = self._moments(np.ones(size)), []
+        """Draw n resamples. Return their shares of the variance, and their congruences."""
+        random = np.random.default_rng([seed, 3])
+        size = len(self.rows)
+        whole = self._moments(np.ones(size))
+        found = []
         for _ in range(n):
             starts = random.integers(size, size=math.ceil(size / block))
             drawn = (starts[:, None] + np.arange(block)).ravel()[:size] % size
@@ -94,22 +109,30 @@ class Resampler(NamedTuple):
         return shares, congruences
 
     def shares_of_all(self) -> np.ndarray:
+        """Return the shares of the variance that the rows give without resampling."""
         whole = self._moments(np.ones(len(self.rows)))
         return self._member(whole, whole)[0]
 
     def _moments(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The covariances of the scores with themselves and the sketch, and the totals."""
-        m, size, drawn = len(self.wide.axes), len(counts), np.flatnonzero(counts)
+        """Return the scores' covariances with themselves and the sketch, and the totals.
+
+        ``counts`` says how often each row was drawn.
+        """
+        m = len(self.wide.axes)
+        size = len(counts)
+        drawn = np.flatnonzero(counts)
         rows, counts = self.rows[drawn], counts[drawn]
         means = counts @ rows / size
-        mean, squares = means[: m + SKETCH] * self.centred, means[m + SKETCH :]
-        products = (counts * rows[:, :m].T) @ rows[:, : m + SKETCH] - size * np.outer(
-            mean[:m], mean
-        )
+        mean = means[: m + SKETCH] if self.centred else np.zeros(m + SKETCH)
+        squares = means[m + SKETCH :]
+        about_zero = (counts * rows[:, :m].T) @ rows[:, : m + SKETCH]
+        products = about_zero - size * np.outer(mean[:m], mean)
         return products / (size - 1), squares * (1 - mean @ mean / self.wide.total_variance)
 
     def _member(self, own: tuple, whole: tuple) -> tuple[np.ndarray, np.ndarray]:
-        m, wide = len(self.wide.axes), self.wide
+        """Return one resample's shares and congruences, from its moments and those of all rows."""
+        wide = self.wide
+        m = len(wide.axes)
         # Resamples of some of the samples stray further than those of all would.
         damping = math.sqrt(min(len(self.rows) / wide.preprocessing.n_samples, 1))
         centre = whole[0] if damping == 1 else np.eye(m, m + SKETCH) * wide.variances[:, None]
@@ -122,6 +145,6 @@ class Resampler(NamedTuple):
         outside = np.square(vectors[matches] @ covariance[:, m:] / variances[:, None]).sum(axis=1)
         # The root of λ = λ₀ + c² / λ, for a coupling c to directions of next to no variance.
         growth = (1 + np.sqrt(1 + 4 * outside)) / 2
-        return variances * growth / totals, congruence[targets, matches] / np.sqrt(
-            1 + outside / growth**2
-        )
+        shares = variances * growth / totals
+        congruences = congruence[targets, matches] / np.sqrt(1 + outside / growth**2)
+        return shares, congruences

@@ -30,6 +30,7 @@ class Density(NamedTuple):
         return cls(variances, max(float(noise), floor), len(factor), float(np.log(factor).sum()))
 
     def of_complete(self, coordinates: Array, errors: Array) -> Array:
+        """Return the log-density of complete rows, from their coordinates and squared errors."""
         others = self.dimension - len(self.variances)
         distances = (coordinates**2 / to_device_of(coordinates, self.variances)).sum(axis=1)
         if others > 0:
@@ -40,8 +41,9 @@ class Density(NamedTuple):
     def of_gappy(
         self, observed: Array, unseen: Array, norms: Array, gaps: Array, log_factor_of_gaps: Array
     ) -> Array:
-        """The marginal density of the observed entries."""
-        xp, signal = namespace(observed), posterior.signal_to_noise(self.variances, self.noise)
+        """Return the marginal log-density of each row's observed entries, from its ``RowSums``."""
+        xp = namespace(observed)
+        signal = posterior.signal_to_noise(self.variances, self.noise)
         grams = xp.eye(len(signal)) - unseen
         expected = posterior.exact_coordinates(observed, grams, signal)
         distances = (norms - (observed * expected).sum(axis=1)).clip(0) / self.noise
@@ -51,17 +53,18 @@ class Density(NamedTuple):
 
 
 def covariance(model: Decomposition) -> np.ndarray:
-    """The model's covariance in original units; NaN for features that it leaves out."""
+    """Return the model's covariance in original units, with NaN for features that it omits."""
     return _power(model, model.variances, model.noise_variance, 1)
 
 
 def precision(model: Decomposition) -> np.ndarray:
+    """Return the inverse of the model's covariance, in original units."""
     density = Density.of(model)
     return _power(model, density.variances, density.noise, -1)
 
 
 def _power(model: Decomposition, variances: np.ndarray, noise: float, exponent: int) -> np.ndarray:
-    """(Vᵀ (Λ - σ²) V + σ² I) to the power ±1, in the data's units."""
+    """Return (Vᵀ (Λ - σ²) V + σ² I) to the power ±1, in the data's units."""
     preprocessing = model.preprocessing
     axes = preprocessing.full_width(model.axes, 0.0)
     matrix = (axes.T * (variances**exponent - noise**exponent)) @ axes

@@ -10,10 +10,11 @@ _EMPTIED = 1e-6  # of the median variance
 
 
 def most_likely_count(variances: np.ndarray, scaling: Scaling) -> int:
-    """The count with the most evidence under probabilistic PCA."""
+    """Return the number of components with the most evidence under probabilistic PCA."""
     n, p = scaling.n_samples, len(scaling.mean)
     spectrum = variances[variances > 8 * EPS * variances[0]] / variances[0]
-    if n <= p and len(spectrum) > (middle := scaling.max_rank // 2):
+    middle = scaling.max_rank // 2
+    if n <= p and len(spectrum) > middle:
         # Removing a climatology or a trend empties a few directions among the samples.
         spectrum = spectrum[spectrum > _EMPTIED * spectrum[middle]]
     elif len(spectrum) < min(n - 1, p):
@@ -25,7 +26,10 @@ def most_likely_count(variances: np.ndarray, scaling: Scaling) -> int:
 
 
 def _log_evidence(spectrum: np.ndarray, n: int) -> np.ndarray:
-    """Laplace's approximation of the evidence, for each count from 1 to d - 1, in O(d²)."""
+    """Return Laplace's approximation of the log evidence for each count from 1 to d - 1.
+
+    All of them together cost O(d²).
+    """
     d = len(spectrum)
     k = np.arange(1, d)
     noise = np.cumsum(spectrum[::-1])[::-1][1:] / (d - k)

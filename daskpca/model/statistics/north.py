@@ -8,7 +8,7 @@ from daskpca.model.decomposition import Decomposition
 
 
 def effective_sizes(model: Decomposition, n_effective: float | None) -> np.ndarray:
-    """How many independent samples each variance rests on.
+    """Return how many independent samples each variance rests on.
 
     For red noise with lag-1 correlation r, that is n (1 - r²) / (1 + r²) (Bartlett, 1935).
     """
@@ -33,7 +33,7 @@ def effective_sizes(model: Decomposition, n_effective: float | None) -> np.ndarr
 
 
 def north_test(model: Decomposition, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each variance's sampling error, and whether it is separable from both its neighbours.
+    """Return each variance's sampling error, and whether it is separable from both neighbours.
 
     Two neighbours are separable if they lie further apart than the error of either.
     """

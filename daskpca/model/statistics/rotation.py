@@ -13,14 +13,16 @@ from daskpca.numerics.linalg import signs
 Method = Literal["varimax", "promax"]
 Loadings = Literal["unit", "scaled"]
 
-_MOST_STEPS = 2000
-_MOST_SWEEPS = 1000
+_MAX_STEPS = 2000
+_MAX_SWEEPS = 1000
 
 
 def rotated(
     model: Decomposition, method: Method, loadings: Loadings, power: float
 ) -> Decomposition:
-    """Components that span the same space, each large on few features, by falling variance.
+    """Return the model rotated so that each component is large on few features.
+
+    The components span the same space as before, and are sorted by falling variance.
 
     Rotating ``"unit"`` vectors keeps them orthogonal, and correlates their scores. Rotating
     vectors ``"scaled"`` by their standard deviations does the opposite. Promax gives up both.
@@ -36,7 +38,8 @@ def rotated(
             "Some components hold no variance, and their directions are arbitrary. "
             f"Use truncate({int(model.empty.argmax())}) before rotate."
         )
-    spreads, patterns = np.ones(len(model.axes)), model.axes[:, model.preprocessing.factor != 0]
+    spreads = np.ones(len(model.axes))
+    patterns = model.axes[:, model.preprocessing.factor != 0]
     if loadings == "scaled":
         spreads = np.sqrt(model.variances / model.variances[0])
         patterns = spreads[:, None] * model.axes
@@ -53,20 +56,23 @@ def rotated(
 
 
 def _oblique(patterns: np.ndarray, power: float) -> np.ndarray:
-    """The mixtures of varimax patterns that come nearest to those raised to a power."""
+    """Return the mixtures of varimax patterns that come nearest to those raised to a power."""
     unit = patterns / np.abs(patterns).max(axis=1, keepdims=True)
     return np.linalg.lstsq(patterns.T, (np.sign(unit) * np.abs(unit) ** power).T)[0].T
 
 
 def _varimax(patterns: np.ndarray) -> np.ndarray:
-    """The orthogonal matrix that maximises the summed variance of each row's squares."""
-    return _turn_pairs(patterns, _ascend(patterns))
+    """Return the orthogonal matrix that maximises the summed variance of each row's squares."""
+    return _rotate_pairs(patterns, _ascend(patterns))
 
 
 def _ascend(patterns: np.ndarray) -> np.ndarray:
-    """Gradient steps, as other programs take: they are cheap, and pick the same local maximum."""
+    """Return the rotation that gradient steps reach.
+
+    Other programs take the same steps. They are cheap, and pick the same local maximum.
+    """
     matrix = np.eye(len(patterns))
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         rows = matrix @ patterns
         squares = rows * rows
         gradient = (rows * (squares - squares.mean(axis=1, keepdims=True))) @ patterns.T
@@ -77,19 +83,20 @@ def _ascend(patterns: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def _turn_pairs(patterns: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Each pair of rows by its best angle, until none moves.
+def _rotate_pairs(patterns: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Return the rotation that results from turning each pair of rows until none moves.
 
     This goes on where gradient steps stall, as they do for symmetric patterns.
     """
     k, p = patterns.shape
     rows = np.hstack([start @ patterns, start])
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(_MAX_SWEEPS):
         largest = 0.0
         for i, j in zip(*np.triu_indices(k, 1), strict=True):
             angle = _best_angle(rows[i, :p], rows[j, :p])
             turned = (rows[i] + 1j * rows[j]) * np.exp(-1j * angle)
-            rows[i], rows[j], largest = turned.real, turned.imag, max(largest, abs(angle))
+            rows[i], rows[j] = turned.real, turned.imag
+            largest = max(largest, abs(angle))
         if largest < 1e-9:
             return rows[:, p:].copy()
     raise ToleranceError(
@@ -98,7 +105,7 @@ def _turn_pairs(patterns: np.ndarray, start: np.ndarray) -> np.ndarray:
 
 
 def _best_angle(first: np.ndarray, second: np.ndarray) -> float:
-    """Kaiser's angle for two rows x and y: a quarter of the phase of var((x + iy)²)."""
+    """Return Kaiser's angle for two rows x and y: a quarter of the phase of var((x + iy)²)."""
     squares = (first + 1j * second) ** 2
     spread = squares @ squares - squares.sum() ** 2 / len(squares)
     indifferent = abs(spread) < 1e-12 * np.vdot(squares, squares).real

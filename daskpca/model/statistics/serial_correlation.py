@@ -23,6 +23,7 @@ _FEWEST_YEARS = 1.5
 def sampled_scores(
     model: Decomposition, sampled: Tile, missing: Missing, stage: Stage | None
 ) -> np.ndarray:
+    """Return the scores of the rows that the first pass copied; NaN if it copied nothing."""
     if not sampled.values.size:
         return np.full((len(sampled.rows), len(model.variances)), np.nan)
     projector = Projector(model, missing=missing, stage=stage, dtype=sampled.values.dtype)
@@ -32,7 +33,7 @@ def sampled_scores(
 
 
 def lag_one(values: np.ndarray, runs: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The lag-1 correlation r of each column z, or NaN if too few neighbours have data.
+    """Return the lag-1 correlation r of each column z, or NaN if too few neighbours have data.
 
     Each line of ``runs`` lists rows that follow each other. r follows from
     var(z[t+1] - z[t]) = 2 var(z) (1 - r). As ``variances`` are known from all of the data, a few
@@ -52,16 +53,19 @@ def lag_one(values: np.ndarray, runs: np.ndarray, variances: np.ndarray) -> np.n
 
 
 def scattered_rows(n: int) -> np.ndarray:
-    """A few rows, at distances that keep step with no cycle."""
+    """Return the indices of a few of n rows, at distances that keep step with no cycle."""
     return np.unique((np.arange(_SCATTERED_ROWS) * _GOLDEN % 1 * n).astype(int))
 
 
 def seasonal_share(score: np.ndarray, years: np.ndarray) -> float:
-    """The share of a score's variance that follows the time of year; 0 if chance could explain it.
+    """Return the share of a score's variance that follows the time of year.
+
+    It is 0 if chance could explain it.
 
     ``years`` are the samples' times, with a fraction. The cycle is two harmonics.
     """
-    score, years = score[np.isfinite(score + years)], years[np.isfinite(score + years)]
+    known = np.isfinite(score + years)
+    score, years = score[known], years[known]
     if len(score) < 12 or np.ptp(years) < _FEWEST_YEARS or not score.var():
         return 0.0
     angles = np.outer(2 * np.pi * (years % 1), [1, 2])
