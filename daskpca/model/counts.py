@@ -18,7 +18,10 @@ _MEANT_FOR = {"binomial": "diploid dosages, from 0 to 2", "poisson": "counts, fr
 
 
 def variance_of(distribution: Distribution, mean: np.ndarray) -> np.ndarray:
-    """The variance of counts with this mean. The binomial's is 2p(1 - p), with p half the mean."""
+    """Return the variance of counts with this mean.
+
+    The binomial's is 2p(1 - p), where p is half the mean.
+    """
     variance = mean * (1 - mean / 2) if distribution == "binomial" else mean
     return np.maximum(variance, 0)
 
@@ -36,13 +39,14 @@ class OnlyCounts(NamedTuple):
         yield tile
 
     def check(self, tile: Tile) -> None:
+        """Raise ``ValueError`` if the tile holds a value that the distribution cannot have."""
         if self.columns is not None:
             tile = tile.within(self.columns)
         values = tile.values.data if sparse.issparse(tile.values) else tile.values
         if not values.size:
             return
         if self.mark not in (None, -1):  # -1 is next to 0, so no other value can hide behind it
-            values = values * (values != self.mark)
+            values = values * (values != self.mark)  # gaps become 0, which is always allowed
         least, most = _extremes(values)
         if least < 0 and least != self.mark:
             raise self._refusal(least)
@@ -60,7 +64,7 @@ class OnlyCounts(NamedTuple):
 
 
 def _extremes(values: np.ndarray) -> tuple[float, float]:
-    """The least and the largest value that is not NaN."""
+    """Return the least and the largest value that is not NaN."""
     if isinstance(values, np.ndarray):
         return float(np.fmin.reduce(values, axis=None)), float(np.fmax.reduce(values, axis=None))
     xp = namespace(values)
