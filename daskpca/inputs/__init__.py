@@ -1,4 +1,4 @@
-"""From the user's containers and files to a matrix, and back with their labels."""
+"""Turns the user's containers and files into a matrix, and gives results their labels back."""
 
 from daskpca.inputs.kinds import kind_of
 from daskpca.inputs.kinds.base import Input

@@ -31,7 +31,7 @@ _ANCILLARY = {
     "coverage_content_type": "qualityInformation",
     "long_name": r"(?i)(estimated )?(error standard deviation|standard error|uncertainty) of .*",
 }
-# They describe the input's range or its companions, which a result lacks.
+# Attributes that describe the input's range or its companion variables, which a result lacks.
 _STALE = re.compile(
     r"(actual|unpacked_valid)_range|STATISTICS_\w+|bounds|climatology|coordinates|cell_measures"
     r"|ancillary_variables"
@@ -39,7 +39,7 @@ _STALE = re.compile(
 
 
 def find_time(data: Labelled) -> Hashable | None:
-    """The time dimension, by name, else by type, else by attributes; None unless there is one."""
+    """Return the time dimension, by name, type or attributes; None unless there is exactly one."""
 
     def has_dates(dim: Hashable) -> bool:
         index = data.indexes.get(dim)
@@ -48,10 +48,12 @@ def find_time(data: Labelled) -> Hashable | None:
         )
 
     def is_described_as_time(dim: Hashable) -> bool:
-        axis, name, units = (
-            attribute(data[dim], key) for key in ("axis", "standard_name", "units")
+        coord = data[dim]
+        return (
+            attribute(coord, "axis") == "T"
+            or attribute(coord, "standard_name") == "time"
+            or " since " in attribute(coord, "units")
         )
-        return axis == "T" or name == "time" or " since " in units
 
     tests = (
         lambda dim: str(dim).lower() == "time",
@@ -67,18 +69,19 @@ def find_time(data: Labelled) -> Hashable | None:
 
 
 def names_time(name: Hashable) -> bool:
+    """Return whether this is one of the usual names for time."""
     return str(name).lower() in _TIME_NAMES
 
 
 def is_instantaneous(data: Labelled) -> bool:
-    """Whether ``cell_methods`` says that the values are of single moments, and not of periods."""
+    """Return whether ``cell_methods`` says that the values are of moments, and not of periods."""
     arrays = [data] if isinstance(data, xr.DataArray) else [data[name] for name in features(data)]
     methods = [attribute(array, "cell_methods") for array in arrays]
     return bool(methods) and all(re.search(r"time\w*: *point", text) for text in methods)
 
 
 def is_lead(coord: xr.DataArray) -> bool:
-    """Whether this is the time from the start of a forecast to when it is valid."""
+    """Return whether a coordinate is the time from the start of a forecast to its valid time."""
     return (
         attribute(coord, "standard_name") == "forecast_period"
         or (coord.dtype.kind == "m" and coord.name == "step")
@@ -87,7 +90,7 @@ def is_lead(coord: xr.DataArray) -> bool:
 
 
 def time_of_single_map(data: Labelled) -> Hashable | None:
-    """The scalar time of data that has only the two dimensions of a map, if it is such."""
+    """Return the name of the scalar time if the data is one 2-D map, and otherwise None."""
     coords = data.coords.values()
     spanned = {dim for coord in coords if geography.is_geographic(coord) for dim in coord.dims}
     times = [c.name for c in coords if not c.dims and names_time(c.name)]
@@ -95,7 +98,7 @@ def time_of_single_map(data: Labelled) -> Hashable | None:
 
 
 def is_ensemble(coord: xr.DataArray) -> bool:
-    """Whether this counts repeats of the same field: members, models, or leads of a forecast."""
+    """Return whether a coordinate counts repeats of one field: members, models or lead times."""
     return bool(
         _ENSEMBLE.fullmatch(str(coord.name))
         or attribute(coord, "standard_name") == "realization"
@@ -106,7 +109,7 @@ def is_ensemble(coord: xr.DataArray) -> bool:
 
 
 def ensemble_dims(data: Labelled, dims: Collection[Hashable]) -> list[Hashable]:
-    """Those of these dimensions that are an ensemble's, by their name or by a coordinate's."""
+    """Return which of ``dims`` run over an ensemble, judged by their names and coordinates."""
 
     def labels(dim: Hashable) -> list[xr.DataArray]:
         along = [coord for coord in data.coords.values() if coord.dims == (dim,)]
@@ -118,7 +121,7 @@ def ensemble_dims(data: Labelled, dims: Collection[Hashable]) -> list[Hashable]:
 
 
 def other_level(own: xr.Coordinates, others: xr.Coordinates) -> Hashable | None:
-    """The scalar depth, height or pressure that tells two selections apart, if one does."""
+    """Return the name of a scalar depth, height or pressure in which the two differ, if any."""
     for name, coord in own.items():
         other = others.get(name, coord)
         both_numbers = {coord.dtype.kind, other.dtype.kind} <= set("iuf")
@@ -129,6 +132,7 @@ def other_level(own: xr.Coordinates, others: xr.Coordinates) -> Hashable | None:
 
 
 def is_vertical(coord: xr.DataArray) -> bool:
+    """Return whether a coordinate is a depth, height or pressure, by its name or attributes."""
     names = r"p?lev(el)?|(depth|height|altitude|pressure|isobaric)\w*"
     named = re.fullmatch(names, str(coord.name))
     stated = attribute(coord, "axis") == "Z" or "positive" in coord.attrs
@@ -136,44 +140,58 @@ def is_vertical(coord: xr.DataArray) -> bool:
 
 
 def with_grid(dataset: xr.Dataset, data: Collection[Hashable] = ()) -> xr.Dataset:
-    """With the data variables that are really coordinates made so, but for those in ``data``."""
+    """Return the Dataset with the variables that describe its grid set as coordinates.
+
+    The variables named in ``data`` stay data variables.
+    """
     arrays = dataset.data_vars.values()
     named = {name for array in arrays for name in mapping_names(attribute(array, "grid_mapping"))}
     named |= {name for array in arrays for name in str(array.attrs.get("coordinates", "")).split()}
-    corners, time = bounds(dataset), find_time(dataset)
-    describing = [
-        name
-        for name, array in dataset.data_vars.items()
-        if name not in {*corners, *data}
-        and (
+    exempt = {*bounds(dataset), *data}
+    time = find_time(dataset)
+    describing = []
+    for name, array in dataset.data_vars.items():
+        if name in exempt:
+            continue
+        if (
             name in named
             or (array.size == 1 and mappings.declares_mapping(array))
             or geography.is_position(array, time in array.dims, dataset)
-        )
-    ]
+        ):
+            describing.append(name)
     return mappings.with_wrf_mapping(dataset.set_coords(describing))
 
 
 def features(dataset: xr.Dataset) -> list[Hashable]:
-    """The data variables that hold data: no bounds, and nothing that only qualifies other data."""
+    """Return the names of the variables to fit: no bounds, and none that only qualify others."""
     corners = bounds(dataset)
     names = [name for name in dataset.data_vars if name not in corners]
-    companions: set[Hashable] = {
-        word
-        for name in names
-        for key in _COMPANIONS
-        for word in attribute(dataset[name], key).replace(",", " ").split()
-        if word != name
-    }
-    names = [n for n in names if n not in companions and not _ancillary_marks(dataset[n])] or names
+    companions = _companions(dataset, names)
+    primary = [n for n in names if n not in companions and not _ancillary_marks(dataset[n])]
+    if primary:
+        names = primary
     fields = [dataset[name] for name in names if dataset[name].ndim > 1]
     if not fields or any(attribute(field, "units") for field in fields):
-        return names  # among which a model's own count of time is refused, for having no units
+        # A climate model's own time counter has no units, so it is refused later beside these.
+        return names
     return [name for name in names if dataset[name].ndim > 1 or not _CLOCKS.fullmatch(str(name))]
 
 
+def _companions(dataset: xr.Dataset, names: list[Hashable]) -> set[Hashable]:
+    """Return the names that these variables list as ancillary variables or as cell measures."""
+    found: set[Hashable] = set()
+    for name in names:
+        for key in _COMPANIONS:
+            words = attribute(dataset[name], key).replace(",", " ").split()
+            found.update(word for word in words if word != name)
+    return found
+
+
 def all_features(dataset: xr.Dataset) -> xr.Dataset:
-    """Variables that were chosen by name, without the attributes that would leave one out."""
+    """Return a copy without the attributes that make ``features`` leave a variable out.
+
+    This is for variables that the user chose by name.
+    """
     dataset = dataset.copy()
     for array in dataset.data_vars.values():
         for key in (*_COMPANIONS, *_ancillary_marks(array)):
@@ -182,24 +200,26 @@ def all_features(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _ancillary_marks(array: xr.DataArray) -> list[str]:
+    """Return the names of the attributes that mark a variable as a flag, count or uncertainty."""
     return [key for key, mark in _ANCILLARY.items() if re.fullmatch(mark, attribute(array, key))]
 
 
 def bounds_name(coord: xr.DataArray) -> str:
-    """The variable that a coordinate names as its bounds; empty if it names none."""
+    """Return the name of the variable that a coordinate gives as its bounds; empty if none."""
     return attribute(coord, "bounds") or attribute(coord, "climatology")
 
 
 def usual_bounds_names(name: Hashable) -> list[str]:
-    """What the bounds of a coordinate are mostly called. Arithmetic can lose the attribute."""
+    """Return the usual names of a coordinate's bounds, for when arithmetic lost the attribute."""
     after = [f"{name}_{word}" for word in ("bnds", "bounds", "bound", "vertices")]
     return [*after, f"bounds_{name}", f"vertices_{name}"]
 
 
 def corner_dim(corners: xr.DataArray, coord: xr.DataArray, dataset: xr.Dataset) -> Hashable | None:
-    """The dimension along which some bounds list the ends or the corners of each cell.
+    """Return the dimension along which some bounds list the ends or the corners of each cell.
 
-    ``concat`` and ``where`` give bounds the dimensions of the data too.
+    It is not always the only extra one: ``concat`` and ``where`` give bounds the dimensions of the
+    data too.
     """
     described = bounds(dataset)
     data = [
@@ -209,23 +229,26 @@ def corner_dim(corners: xr.DataArray, coord: xr.DataArray, dataset: xr.Dataset) 
     ]
     others = [dim for dim in corners.dims if dim not in coord.dims]
     own = [dim for dim in others if not any(dim in array.dims for array in data)]
-    return (own or others or [None])[-1]
+    candidates = own or others
+    return candidates[-1] if candidates else None
 
 
 def bounds(dataset: xr.Dataset) -> set[Hashable]:
+    """Return the names of the data variables that hold the bounds of cells or periods."""
     named = {
         attribute(variable, key)
         for variable in dataset.variables.values()
         for key in ("bounds", "climatology")
     }
-    return {
-        name
-        for name, array in dataset.data_vars.items()
+    found = set()
+    for name, array in dataset.data_vars.items():
         # Selecting and averaging lose the attribute; the short last axis of corners remains.
-        if name in named or (_BOUNDS_NAME.fullmatch(str(name)) and 0 < sum(array.shape[-1:]) <= 8)
-    }
+        has_corners = array.ndim > 0 and 0 < array.shape[-1] <= 8
+        if name in named or (has_corners and _BOUNDS_NAME.fullmatch(str(name))):
+            found.add(name)
+    return found
 
 
 def lasting_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The attributes of a variable that are also true of its reconstruction."""
+    """Return the attributes of a variable that are also true of its reconstruction."""
     return {k: v for k, v in decoded_attrs(attrs).items() if not _STALE.fullmatch(str(k))}

@@ -34,14 +34,14 @@ from daskpca.numerics.arrays import Array
 Kind = Literal["array", "table", "dataarray", "dataset"]
 
 Order = np.ndarray | None
-"""For each feature of some data, which of the model's it is; None if it has all, in order."""
+"""The position of each of some data's features among a model's; None if it has all, in order."""
 
 _NO_COORDS = xr.Dataset()  # making one takes longer than a small fit
 
 
 @dataclass(frozen=True)
 class Field:
-    """One variable's features."""
+    """The name, dimensions, shape and attributes of one variable's features."""
 
     name: Hashable | None
     dims: tuple[Hashable, ...]
@@ -67,32 +67,37 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The matrix's columns are the fields in turn, each flattened in C order."""
+    """The fields, labels and container kind of a matrix's features.
+
+    The matrix's columns are the fields in turn, each flattened in C order.
+    """
 
     kind: Kind
     fields: tuple[Field, ...]
     coords: xr.Dataset
-    """Those that do not depend on the samples."""
+    """The coordinates that do not depend on the samples."""
     sample_dims: tuple[Hashable, ...] = (SAMPLE,)
     column_levels: tuple[Hashable, ...] = ()
     """A table's ``columns.names``, which xarray does not keep."""
     grouping: Grouping | None = None
-    """Of a model of anomalies."""
+    """How the samples are grouped for their baseline, in a model of anomalies."""
     widths: Widths = dataclasses.field(default_factory=dict)
-    """Of a table with columns of vectors: the length of those. Each value is a feature."""
+    """The length of the vectors in each such column of a table. Each value is a feature."""
     is_mapped: bool = True
     """False where a grid mapping places the samples, and not the features."""
     weighting: str | None = None
     """How a model's features were weighted, in words; empty if they were not."""
     may_lack: np.ndarray | None = None
-    """Of a model that fills gaps: the features that it uses, of which new data may lack half."""
+    """In a model that fills gaps, a mask of the features that it uses. New data may lack half."""
 
     @classmethod
     def of_array(cls, width: int) -> "Layout":
+        """Return the layout of an unlabelled matrix with ``width`` columns."""
         return cls("array", (Field(None, (FEATURE,), (width,)),), _NO_COORDS)
 
     @classmethod
     def of_table(cls, columns: pd.Index, widths: Widths = NO_VECTORS) -> "Layout":
+        """Return the layout of a table with these columns."""
         columns = feature_names(columns, widths)
         fields = (Field(None, (FEATURE,), (len(columns),)),)
         coords = xr.Dataset(coords=index_coords(columns, FEATURE))
@@ -108,20 +113,25 @@ class Layout:
 
     @property
     def sample_axes(self) -> tuple[Any, ...]:
-        """Of an array that was fitted with ``sample_dims``; otherwise none."""
+        """The sample axes of an array that was fitted with ``sample_dims``; otherwise empty."""
         return self.sample_dims if self.kind == "array" and self.sample_dims != (SAMPLE,) else ()
 
     @property
     def table_columns(self) -> pd.Index | None:
-        """As a table has them, with one for each vector."""
+        """The columns as the table has them, with one for each vector; None if it is no table."""
         if self.columns is None or not self.widths:
             return self.columns
-        return pd.Index(self._owners, tupleize_cols=False)
+        return pd.Index(self._unexpanded_columns, tupleize_cols=False)
 
     @cached_property
-    def _owners(self) -> list[Hashable]:
-        owners = {f: n for n in self.widths for f in feature_names(pd.Index([n]), self.widths)}
-        return list(dict.fromkeys(owners.get(f, f) for f in self.coords.indexes[FEATURE]))
+    def _unexpanded_columns(self) -> list[Hashable]:
+        """The names of the features, with those of each vector replaced by its column's name."""
+        column_of = {}
+        for column in self.widths:
+            for feature in feature_names(pd.Index([column]), self.widths):
+                column_of[feature] = column
+        features = self.coords.indexes[FEATURE]
+        return list(dict.fromkeys(column_of.get(feature, feature) for feature in features))
 
     @property
     def columns(self) -> pd.Index | None:
@@ -133,23 +143,25 @@ class Layout:
 
     @property
     def variables(self) -> tuple[Hashable, ...]:
+        """The names of a table's columns, or of the xarray variables that have a name."""
         if self.table_columns is not None:
             return tuple(self.table_columns)
         return tuple(field.name for field in self.fields if field.name is not None)
 
     @property
     def has_feature_names(self) -> bool:
-        """In scikit-learn's sense: columns whose names are all text."""
+        """Whether the features are columns whose names are all text, as scikit-learn means it."""
         are_plain = self.kind == "table" and not self.widths
         return are_plain and all(isinstance(name, str) for name in self.variables)
 
     @property
     def common_units(self) -> str | None:
+        """The units that all the fields state; None if they differ or any is not stated."""
         first = self.fields[0].units
         return first if all(f.units and units.same(f.units, first) for f in self.fields) else None
 
     def grid_of(self, field: Field) -> Grid:
-        """Where the features of one of its fields lie."""
+        """Return the grid on which the features of one field lie."""
         if field.name not in self._grids:
             coords = coords_within(self.coords, field.dims)
             grid = Grid(field.sizes, coords, field.attrs, field.name, self.is_mapped)
@@ -161,23 +173,27 @@ class Layout:
         return {}
 
     def with_offsets(self) -> Iterator[tuple[Field, int]]:
+        """Return each field with the number of its first column in the matrix."""
         sizes = (field.size for field in self.fields)
         return zip(self.fields, itertools.accumulate(sizes, initial=0), strict=False)
 
     def shared_with(self, data: "Layout") -> "Layout":
-        """Without scalar coordinates, such as a member's number, that other data does not share."""
+        """Return this layout without the scalar coordinates that ``data`` does not share.
+
+        A member's number is an example. Grid mappings always stay.
+        """
         own, other = self.coords.variables, data.coords.variables
-        stale = [
-            name
-            for name, coord in own.items()
-            if not coord.dims
-            and all(name not in mapping_names(field.grid_mapping) for field in self.fields)
-            and not (name in other and coord.equals(other[name]))
-        ]
+        mappings = {name for field in self.fields for name in mapping_names(field.grid_mapping)}
+        stale = []
+        for name, coord in own.items():
+            if coord.dims or name in mappings:
+                continue
+            if name not in other or not coord.equals(other[name]):
+                stale.append(name)
         return dataclasses.replace(self, coords=self.coords.drop_vars(stale)) if stale else self
 
     def making_way(self, taken: set[Hashable]) -> "Layout":
-        """With stand-ins for the coordinates and dimensions whose names are taken."""
+        """Return this layout with the coordinates and dimensions in ``taken`` renamed."""
         fields = tuple(
             dataclasses.replace(f, dims=tuple(stand_in(d) if d in taken else d for d in f.dims))
             for f in self.fields
@@ -185,7 +201,7 @@ class Layout:
         return dataclasses.replace(self, fields=fields, coords=make_way(self.coords, taken))
 
     def unflatten(self, values: Array) -> list[Array]:
-        """The last axis, which runs over all features, cut and shaped into the fields."""
+        """Split the last axis, which runs over all features, into each field's shape."""
         return [
             values[..., offset : offset + field.size].reshape((*values.shape[:-1], *field.shape))
             for field, offset in self.with_offsets()
@@ -198,17 +214,17 @@ class Layout:
         dims: Sequence[Hashable] = (),
         coords: xr.Coordinates | None = None,
     ) -> Labelled:
-        """One array for each field, over the leading ``dims`` and then the field's own."""
+        """Return an array for each field as xarray data, over ``dims`` and then its own."""
         leading = xr.Dataset(coords=coords)
         taken = {*names_in(leading), *dims}
-        # The leading coordinates are the fresher word on a scalar, such as the member.
+        # A leading coordinate replaces the model's scalar of the same name, such as the member.
         scalars = {name for name, coord in self.coords.variables.items() if not coord.dims}
         own = self.making_way(taken - scalars)
         known = own.coords.drop_vars(taken & scalars).assign_coords(leading.coords)
         arrays = {}
-        for field, part, about in zip(own.fields, parts, attrs, strict=True):
+        for field, part, own_attrs in zip(own.fields, parts, attrs, strict=True):
             over = (*dims, *field.dims)
-            about = with_grid_mapping(about, field.grid_mapping, known.coords)
-            array = xr.DataArray(part, coords_within(known, over).coords, over, attrs=about)
+            own_attrs = with_grid_mapping(own_attrs, field.grid_mapping, known.coords)
+            array = xr.DataArray(part, coords_within(known, over).coords, over, attrs=own_attrs)
             arrays[field.name] = storable(array.rename(field.name))
         return xr.Dataset(arrays) if self.kind == "dataset" else arrays[self.fields[0].name]

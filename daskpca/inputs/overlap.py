@@ -1,4 +1,4 @@
-"""New data that has only some of a model's features, for a model that takes the rest as gaps."""
+"""Matches new data that has only some of a model's features. The model takes the rest as gaps."""
 
 import dataclasses
 from collections.abc import Hashable
@@ -15,15 +15,15 @@ from daskpca.inputs.phrases import Places
 
 
 class Overlap(NamedTuple):
-    """The part of a model that some data has."""
+    """The features of a model that some new data also has, and their layout."""
 
     layout: Layout
     features: np.ndarray
-    """Which of the model's features are in it."""
+    """The position of each shared feature among the model's features."""
 
     @classmethod
     def of(cls, data: Labelled, model: Layout) -> "Overlap | None":
-        """By the names of the variables, and the labels along each dimension; None if it is all."""
+        """Return the overlap, matched by names and labels; None if it is all or nothing."""
         arrays = _arrays_by_name(data, model)
         indexers: Indexers = {}
         for field in model.fields:
@@ -32,23 +32,24 @@ class Overlap(NamedTuple):
                 indexers |= points_in(model.grid_of(field), Grid.of(array, field.dims))
         if not arrays or (len(arrays) == len(model.fields) and not indexers):
             return None
-        fields, features = [], []
+        fields = []
+        features = []
         for field, offset in model.with_offsets():
             if field.name in arrays:
-                places = _places_in(field, indexers)
-                fields.append(dataclasses.replace(field, shape=places.shape))
-                features.append(offset + places.ravel())
+                numbers = _feature_numbers(field, indexers)
+                fields.append(dataclasses.replace(field, shape=numbers.shape))
+                features.append(offset + numbers.ravel())
         coords = model.coords.isel(indexers, missing_dims="ignore")
         layout = dataclasses.replace(model, fields=tuple(fields), coords=coords)
         return cls(layout, np.concatenate(features))
 
     def in_model(self, order: Order) -> np.ndarray:
-        """Which of the model's features the data's are, given which of the overlap's they are."""
+        """Convert positions among the overlap's features to positions among the model's."""
         return self.features if order is None else self.features[order]
 
 
 def _arrays_by_name(data: Labelled, model: Layout) -> dict[Hashable, xr.DataArray]:
-    """Those of the model's variables that the data has. A model of one takes any DataArray."""
+    """Return the model's variables that the data has. A model of one takes any DataArray."""
     names = [field.name for field in model.fields]
     if isinstance(data, xr.Dataset):
         return {name: data[name] for name in names if name in data.data_vars}
@@ -57,8 +58,8 @@ def _arrays_by_name(data: Labelled, model: Layout) -> dict[Hashable, xr.DataArra
     return {data.name: data} if data.name in names else {}
 
 
-def _places_in(field: Field, indexers: Indexers) -> np.ndarray:
-    """The numbers of a field's features at these places, in the shape of those."""
+def _feature_numbers(field: Field, indexers: Indexers) -> np.ndarray:
+    """Return the flat positions of the features that the indexers select, in their shape."""
     numbers = xr.Variable(field.dims, np.arange(field.size).reshape(field.shape))
     return numbers.isel(indexers, missing_dims="ignore").to_numpy()
 
@@ -69,7 +70,8 @@ def require_half(model: Layout, order: Order) -> None:
         return
     lacking = model.may_lack.copy()
     lacking[order] = False
-    count, total = int(lacking.sum()), int(model.may_lack.sum())
+    count = int(lacking.sum())
+    total = int(model.may_lack.sum())
     if 2 * count > total:
         example = Places(None, model.fields, dict(model.coords.indexes)).feature(lacking.argmax())
         raise ValueError(

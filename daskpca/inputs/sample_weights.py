@@ -1,4 +1,4 @@
-"""The user's weights on the samples as one number for each row of the matrix."""
+"""Turns the user's weights on the samples into one number for each row of the matrix."""
 
 from typing import Any
 
@@ -16,8 +16,12 @@ _WHO = "The data and sample_weight"
 
 
 def resolve(given: Any, data: Input) -> np.ndarray:
-    """Labelled weights are matched to labelled data by label, and all others by position."""
-    given = given.compute() if hasattr(given, "compute") else given
+    """Return ``sample_weight`` as one checked number for each row of the matrix.
+
+    Labelled weights are matched to labelled data by label, and all others by position.
+    """
+    if hasattr(given, "compute"):
+        given = given.compute()
     if isinstance(given, xr.DataArray | pd.Series) and data.samples is not None:
         match = _on_rows if data.index is not None else _on_dimensions
         given = match(given, data.samples)
@@ -28,9 +32,8 @@ def resolve(given: Any, data: Input) -> np.ndarray:
     number_type(values.dtype, "sample_weight")
     if values.shape not in ((), shape, (data.matrix.n,)):
         raise ValueError(f"sample_weight has shape {values.shape}, and the samples have {shape}.")
-    flat = np.broadcast_to(
-        np.ma.filled(values.astype(np.float64), np.nan).ravel(), data.matrix.nominal_n
-    )
+    numbers = np.ma.filled(values.astype(np.float64), np.nan)
+    flat = np.broadcast_to(numbers.ravel(), data.matrix.nominal_n)
     if not (np.isfinite(flat) & (flat >= 0)).all():
         raise ValueError(
             "sample_weight must be finite and not negative. A weight of zero leaves a sample out."
@@ -39,11 +42,15 @@ def resolve(given: Any, data: Input) -> np.ndarray:
 
 
 def _on_dimensions(weights: xr.DataArray | pd.Series, samples: SampleAxis) -> np.ndarray:
-    """Weights may run along only some of the dimensions, such as the members."""
+    """Return the weights matched by label to xarray data, in the shape of its sample dimensions.
+
+    Weights may run along only some of the dimensions, such as the members.
+    """
     if isinstance(weights, pd.Series):
         names = set(weights.index.names)
         weights = xr.DataArray(weights)
-        weights = weights.unstack() if names <= set(samples.dims) else weights
+        if names <= set(samples.dims):
+            weights = weights.unstack()
     weights = named_alike(samples.labels, weights)
     if foreign := [dim for dim in weights.dims if dim not in samples.dims]:
         raise ValueError(
@@ -61,6 +68,7 @@ def _on_dimensions(weights: xr.DataArray | pd.Series, samples: SampleAxis) -> np
 
 
 def _on_rows(weights: xr.DataArray | pd.Series, samples: SampleAxis) -> Any:
+    """Return the weights in the order of a table's rows, matched by index if they have one."""
     if isinstance(weights, xr.DataArray):
         if not weights.indexes:
             return weights
@@ -76,11 +84,17 @@ def _on_rows(weights: xr.DataArray | pd.Series, samples: SampleAxis) -> Any:
 
 
 def _places(samples: Side, weights: Side) -> np.ndarray:
-    """Weights are made for the data. So if they have all its stamps, those mean the same."""
+    """Return the position of each sample among the weights along one dimension, or -1.
+
+    Weights are made for the data. So if they have all of its time stamps, equal stamps match, and
+    the periods that they stand for need no comparing.
+    """
     own, given = samples.labels, weights.labels
     if own is not None and given is not None and weights.axis.periods is None:
         if given.equals(own):
             return np.arange(len(own))
-        if given.is_unique and (places := given.get_indexer(own)).min(initial=0) >= 0:
-            return places
+        if given.is_unique:
+            places = given.get_indexer(own)
+            if (places >= 0).all():
+                return places
     return places_in(samples, weights, _WHO)

@@ -80,7 +80,7 @@ _TOKEN = re.compile(
 
 
 def same(first: str | None, second: str | None) -> bool:
-    """Whether two units may be the same: spellings of one unit, or at least one is not stated."""
+    """Return whether two texts spell the same unit, or at least one of them is not stated."""
     if not first or not second or first.split() == second.split():
         return True
     one, other = _parse(first), _parse(second)
@@ -108,12 +108,14 @@ def is_pressure(units: str) -> bool:
 
 
 def squared(units: str | None) -> str | None:
+    """Return the units of a square, such as a variance; None if the units are unknown."""
     if units is None or units == "1":
         return units
     return f"{units}^2" if re.fullmatch("[A-Za-z_]+", units) else f"({units})^2"
 
 
 def ratio(top: str | None, bottom: str | None) -> str | None:
+    """Return the units of a quotient; None if either part's units are unknown."""
     if top is None or bottom is None:
         return None
     if bottom == "1":
@@ -122,7 +124,7 @@ def ratio(top: str | None, bottom: str | None) -> str | None:
 
 
 def of_difference(units: str | None) -> dict[str, str]:
-    """The attributes of a departure in these units. Units that are not known are not guessed.
+    """Return the attributes of a difference in these units; none if the units are unknown.
 
     A converter adds 273.15 to degrees Celsius unless they are marked as a difference (CF 3.1.2).
     """
@@ -141,6 +143,7 @@ class _Product:
     powers: Counter[str] = field(default_factory=Counter)
 
     def multiply(self, other: "_Product", power: int) -> None:
+        """Multiply this product in place by ``other`` raised to ``power``."""
         self.factor *= other.factor**power
         for symbol, own_power in other.powers.items():
             self.powers[symbol] += own_power * power
@@ -157,6 +160,7 @@ class _Unit:
 
 
 def _parse(units: str) -> _Unit:
+    """Return the text in base units. Text that cannot be parsed is a base unit of its own."""
     written = _as_product(units)
     if written is None:
         return _Unit(1.0, {" ".join(units.split()): 1}, set())
@@ -172,7 +176,7 @@ def _parse(units: str) -> _Unit:
 
 
 def _as_product(units: str) -> _Product | None:
-    """The product that the text spells, or None if any part of the text is something else."""
+    """Return the product that the text spells, or None if any of the text is not understood."""
     if "since" in units:
         return None
     product = _Product()
@@ -200,14 +204,14 @@ def _as_product(units: str) -> _Product | None:
             term = _named(token["name"])
         try:
             product.multiply(term, sign * int(token["power"] or 1))
-        except ArithmeticError:  # as of "1/0"
+        except ArithmeticError:  # such as "1/0"
             return None
         sign = 1
     return None if enclosing else product
 
 
 def _standard_spelling(units: str) -> str:
-    """The text with "^" before the powers that need it, and a temperature as one word."""
+    """Return the text with "^" before the powers that need it, and a temperature as one word."""
     text = units.strip()
     if text == "k":
         return "K"
@@ -219,7 +223,7 @@ def _standard_spelling(units: str) -> str:
 
 
 def _named(word: str) -> _Product:
-    """The unit that a word such as "hPa" or "millibars" names."""
+    """Return the unit that a word such as "hPa" or "millibars" names."""
     for prefix, factor in {"": 1.0, **_PREFIXES}.items():
         symbol = _symbol(word.removeprefix(prefix))
         if symbol and word.startswith(prefix):
@@ -228,7 +232,7 @@ def _named(word: str) -> _Product:
 
 
 def _symbol(word: str) -> str | None:
-    """The symbol of a unit without a prefix; None if the word is not one."""
+    """Return the symbol of a unit without a prefix; None if the word is no such unit."""
     if word in _NAMES or word in _DERIVED:
         return word
     name = word.lower()

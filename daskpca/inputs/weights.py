@@ -1,4 +1,4 @@
-"""The user's weights as one number for each column of the matrix."""
+"""Turns the user's weights on the features into one number for each column of the matrix."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ _METHODS = {
 }
 
 Areas = Callable[[Field], xr.DataArray]
+"""A function that returns the areas of a field's cells."""
 
 
 class Sizes(NamedTuple):
@@ -36,7 +37,7 @@ class Sizes(NamedTuple):
 
 
 def in_words(weights: Any) -> str:
-    """What a summary says of the parameter ``weights``; empty if there are none."""
+    """Return what a summary says of the parameter ``weights``; empty if there are none."""
     if weights is None:
         return ""
     if isinstance(weights, str):
@@ -45,11 +46,13 @@ def in_words(weights: Any) -> str:
         return f"{weights.areas.name}, whose root multiplies the values"
     if isinstance(weights, Mapping):
         return f"as given for {listing(weights)}"
-    name = getattr(weights, "name", None) if isinstance(weights, xr.DataArray | pd.Series) else None
-    return f"{'as given' if name is None else name}, multiplying the values"
+    if isinstance(weights, xr.DataArray | pd.Series) and weights.name is not None:
+        return f"{weights.name}, multiplying the values"
+    return "as given, multiplying the values"
 
 
 def resolve(weights: Any, layout: Layout, areas_of: Areas) -> np.ndarray:
+    """Return ``weights``, in any form that a user may give, as a checked number for each column."""
     if weights is None:
         return np.ones(layout.size)
     if isinstance(weights, Mapping):
@@ -66,7 +69,10 @@ def resolve(weights: Any, layout: Layout, areas_of: Areas) -> np.ndarray:
 
 
 def require_comparable(layout: Layout, weights: Any, standardize: bool) -> None:
-    """Variances in different units cannot be added, unless the user has said how."""
+    """Refuse variables in different units, unless they are standardized or weighted by name.
+
+    Variances in different units cannot be added.
+    """
     first = layout.fields[0].units
     alike = [
         (f.units is None) == (first is None) and units.same(f.units, first) for f in layout.fields
@@ -88,7 +94,7 @@ def require_comparable(layout: Layout, weights: Any, standardize: bool) -> None:
 
 
 def labelled(flat: np.ndarray, layout: Layout) -> Any:
-    """Weights in a form that resolves to ``flat`` again."""
+    """Return flat weights with the layout's labels, in a form that resolves to ``flat`` again."""
     flat = flat.copy()
     if layout.is_xarray:
         return layout.label(layout.unflatten(flat), [{}] * len(layout.fields))
@@ -100,14 +106,14 @@ def _is_unlabelled(weights: Any) -> bool:
 
 
 def _numbers(weights: Any) -> np.ndarray:
-    """A float64 copy, with NaN for what is masked."""
+    """Return a float64 copy of the weights, with NaN where they are masked."""
     values = np.ma.asarray(weights)
     number_type(values.dtype, "weights")
     return np.asarray(np.ma.filled(values.astype(np.float64), np.nan))
 
 
 def _by_name(weights: Mapping, layout: Layout, areas_of: Areas) -> np.ndarray:
-    """A variable or column that is not named has weight 1."""
+    """Return flat weights from a mapping by variable or column. One that is not named gets 1."""
     names = layout.variables
     if unknown := sorted(weights.keys() - set(names), key=str):
         raise ValueError(f"weights names {listing(unknown)}, and the data has {listing(names)}.")
@@ -120,6 +126,7 @@ def _by_name(weights: Mapping, layout: Layout, areas_of: Areas) -> np.ndarray:
 
 
 def _of_field(weights: Any, field: Field, layout: Layout, areas_of: Areas) -> np.ndarray:
+    """Return the flat weights of one field."""
     if isinstance(weights, str) and weights == "area":
         weights = Sizes(areas_of(field))
     if isinstance(weights, Sizes):
@@ -139,7 +146,10 @@ def _of_field(weights: Any, field: Field, layout: Layout, areas_of: Areas) -> np
 
 
 def _broadcast(values: np.ndarray, field: Field) -> np.ndarray:
-    """Only with an axis for each dimension: NumPy would spread latitudes along the longitudes."""
+    """Return weights that are flat, or broadcast them from a scalar or from an axis per dimension.
+
+    Fewer axes are refused, because NumPy would spread latitudes along the longitudes.
+    """
     if values.shape == (field.size,):
         return values
     sizes = zip(values.shape, field.shape, strict=False)
@@ -152,6 +162,7 @@ def _broadcast(values: np.ndarray, field: Field) -> np.ndarray:
 
 
 def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
+    """Return labelled weights matched to the field's grid, in the field's shape."""
     weights = regions.cropped_to(weights, layout)
     if foreign := [dim for dim in weights.dims if dim not in field.dims]:
         raise ValueError(
@@ -168,19 +179,20 @@ def _aligned(weights: xr.DataArray, field: Field, layout: Layout) -> np.ndarray:
 
 
 def _coslat(name: str, grid: Grid) -> xr.DataArray:
+    """Return the root of the cosine of latitude. Any ``name`` but "coslat" is refused."""
     if name != "coslat":
         raise ValueError(
             f'weights={name!r} is not known. Use "coslat" or "area", or give an array.'
         )
     latitude = _latitude(grid)
     degrees = areas.checked_latitude(latitude).to_numpy()
-    # The sine is exactly 0 at the poles. What is no latitude is a fill value, usually over land.
+    # The sine is exactly 0 at the poles. A value beyond them is a fill value, usually over land.
     weights = np.sqrt(np.sin(np.radians(np.maximum(90 - np.abs(degrees), 0))))
     return xr.DataArray(np.where(np.abs(degrees) < areas.POLE, weights, np.nan), dims=latitude.dims)
 
 
 def _latitude(grid: Grid) -> xr.DataArray:
-    """The latitude whose cosine follows the cells' areas: on a rotated grid, the rotated one."""
+    """Return the latitude whose cosine follows the cell areas: the rotated one, if any."""
     coords = list(grid.coords.coords.values())
     listed = str(grid.attrs.get("coordinates", "")).split()
     found = geography.best(coords, geography.is_latitude, listed)
@@ -213,7 +225,7 @@ def _latitude(grid: Grid) -> xr.DataArray:
 
 
 def _has_rotated_pole(grid: Grid) -> bool:
-    """By its mapping or, where that was left behind in the Dataset, by the mapping's name."""
+    """Return whether the grid's mapping, or just its name if it is absent, says it is rotated."""
     if name := grid.mapping.get("grid_mapping_name"):
         return name == mappings.ROTATED
     return "rotated" in str(grid.attrs.get("grid_mapping", ""))

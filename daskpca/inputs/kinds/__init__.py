@@ -31,7 +31,7 @@ KINDS: list[type[Input]] = [
 
 
 def kind_of(data: Any) -> type[Input]:
-    """The first adapter that takes this container."""
+    """Return the first adapter that accepts this container."""
     for kind in KINDS:
         if kind.accepts(data):
             return kind

@@ -35,7 +35,10 @@ class Genes:
 
 @dataclass(frozen=True, eq=False)
 class CellInput(TableInput):
-    """What is made for each cell comes as pandas tables, in memory as the cells' own labels are."""
+    """An AnnData object, whose cells are the samples.
+
+    Results for each cell come as pandas tables in memory, as the cells' own labels are.
+    """
 
     adata: Any
 
@@ -79,9 +82,8 @@ class CellInput(TableInput):
         cells = pd.DataFrame(index=self.adata.obs_names)
         genes = pd.DataFrame(index=self.columns)
         layer = self.layout.fields[0].attrs.get("layer")
-        return type(self.adata)(
-            parts[0], obs=cells, var=genes, uns={LAYER: layer} if layer else None
-        )
+        uns = {LAYER: layer} if layer else None
+        return type(self.adata)(parts[0], obs=cells, var=genes, uns=uns)
 
     def _loaded(self, values: Array) -> np.ndarray:
         return dask_arrays.loaded([values], self.matrix.machine())[0]
@@ -104,7 +106,7 @@ class BackedSparseInput(ArrayInput):
 
 
 def _layout(genes: pd.Index, layer: str | None) -> Layout:
-    """The genes as columns. A model keeps the name of its layer, to take the same of new data."""
+    """Return a layout with the genes as columns. It records the layer, to take that of new data."""
     layout = Layout.of_table(genes)
     if layer in (None, "X"):
         return layout
@@ -113,7 +115,7 @@ def _layout(genes: pd.Index, layer: str | None) -> Layout:
 
 
 def _layer_for(adata: Any, model: Layout | None) -> str | None:
-    """The layer that a model was fitted on. None means ``X``, as when the user has chosen it."""
+    """Return the layer that a model was fitted on; None for ``X``, or if the user chose one."""
     layer = model.fields[0].attrs.get("layer") if model else None
     if layer is None or LAYER in adata.uns:
         return None
@@ -131,7 +133,7 @@ def _layers(adata: Any) -> str:
 
 
 def _cells(adata: Any) -> pd.DataFrame:
-    """No columns, and an index of the cells' names and of whatever is kept with them."""
+    """Return a table without columns, indexed by the cells' names and their kept ``obs``."""
     index = pd.Index(adata.obs_names)
     kept = list(adata.uns.get(KEEP, ()))
     if kept:

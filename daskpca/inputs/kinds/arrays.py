@@ -26,6 +26,8 @@ from daskpca.numerics.arrays import Array, as_matrix, densify, is_sparse, namesp
 
 
 class ArrayInput(Input):
+    """An unlabelled array in memory or in Dask, or nested lists of numbers."""
+
     @staticmethod
     def accepts(data: Any) -> bool:
         if isinstance(data, list | tuple):
@@ -43,7 +45,7 @@ class ArrayInput(Input):
 
     @classmethod
     def source(cls, data: Any) -> tuple[Source, bool]:
-        """The array as a source, and whether it counts as lazy, and so gives lazy results."""
+        """Return the array as a source, and whether it is lazy and so gives lazy results."""
         array = _as_array(data)
         if isinstance(array, da.Array):
             return stored_arrays.dask_source(array), True
@@ -68,6 +70,7 @@ class ArrayInput(Input):
 
     @classmethod
     def _of_source(cls, source: Source, lazy: bool) -> Input:
+        """Return the input for a matrix whose rows are the samples."""
         number_type(source.dtype, "The array")
         require_matrix(source.shape)
         if np.isnan(source.shape[1]):
@@ -80,7 +83,7 @@ class ArrayInput(Input):
 
     @classmethod
     def _along(cls, source: Source, lazy: bool, axes: tuple, fitted: tuple | None = None) -> Input:
-        """With these axes as the samples. The others must have the shape that was ``fitted``."""
+        """Return the input with ``axes`` as samples. The rest must have the ``fitted`` shape."""
         number_type(source.dtype, "The array")
         others = [axis for axis in range(source.ndim) if axis not in axes]
         shape = tuple(source.shape[axis] for axis in others)
@@ -98,7 +101,7 @@ class ArrayInput(Input):
         return cls(layout, matrix, Places(samples, layout.fields, {}))
 
     def like(self, parts: Sequence[Array]) -> Array:
-        return _in_place(parts[0], self.layout)
+        return _in_fitted_axis_order(parts[0], self.layout)
 
     @classmethod
     def read_scores(cls, scores: Any, layout: Layout, k: int) -> Scores:
@@ -109,16 +112,19 @@ class ArrayInput(Input):
             raise ValueError(
                 f"Scores must be samples by components, and have shape {values.shape}."
             )
-        return Scores(
-            as_floats(values),
-            all_components(values.shape[-1], k),
-            [layout.fields[0].shape if layout.sample_axes else (layout.size,)],
-            lambda parts: parts[0] if values.ndim == 1 else _in_place(parts[0], layout),
-        )
+
+        def wrap(parts: Sequence[Array]) -> Array:
+            return parts[0] if values.ndim == 1 else _in_fitted_axis_order(parts[0], layout)
+
+        shape = layout.fields[0].shape if layout.sample_axes else (layout.size,)
+        return Scores(as_floats(values), all_components(values.shape[-1], k), [shape], wrap)
 
     @classmethod
     def to_xarray(cls, result: Any, name: str) -> xr.Dataset:
-        """xarray needs every length, so data of unknown length is read once here."""
+        """Return the result as a Dataset.
+
+        xarray needs every length, so unknown ones cost a read.
+        """
         values = with_lengths(result) if isinstance(result, da.Array) else np.asarray(result)
         return labelled_matrix(values, name)
 
@@ -156,6 +162,7 @@ class StoredInput(ArrayInput):
 
     @staticmethod
     def _values(array: Any) -> Array:
+        """Return the decoded values: a Dask array of a Zarr array, and NumPy's of any other."""
         source = stored_arrays.bare_source(array)
         if isinstance(array, zarr.Array):
             return source.lazy(source.chunks([0]))
@@ -167,7 +174,7 @@ def _with_note_on_fill(read: Any, array: Any) -> Input:
 
 
 def _sample_axes(sample_dims: SampleDims, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes that ``sample_dims`` numbers, each once and counted from the front."""
+    """Return the axes that ``sample_dims`` numbers, each once and counted from the front."""
     given = np.ravel(np.array(sample_dims, dtype=object))
     ndim = len(shape)
     if all(isinstance(axis, Integral) and -ndim <= int(axis) < ndim for axis in given):
@@ -182,11 +189,13 @@ def _field_over(axes: Sequence[int], shape: tuple[int, ...]) -> Field:
     return Field(None, tuple(f"axis_{axis}" for axis in axes), tuple(shape[axis] for axis in axes))
 
 
-def _in_place(values: Array, layout: Layout) -> Array:
-    """With the sample axes, which come first, back where the fitted array had them."""
+def _in_fitted_axis_order(values: Array, layout: Layout) -> Array:
+    """Move the sample axes, which come first, back to where the fitted array had them."""
     axes = layout.sample_axes
+    if not axes:
+        return values
     order = [*axes, *(axis for axis in range(values.ndim) if axis not in axes)]
-    return values.transpose(np.argsort(order).tolist()) if axes else values
+    return values.transpose(np.argsort(order).tolist())
 
 
 def _as_array(data: Any) -> Array:
@@ -198,7 +207,7 @@ def _as_array(data: Any) -> Array:
 
 
 def _in_memory(data: Any) -> Array:
-    """The data as a NumPy or CSR array. Its faults get scikit-learn's errors, which tools know."""
+    """Return a NumPy or CSR array. Faulty data gets scikit-learn's errors, which tools know."""
     if isinstance(data, np.ndarray | list | tuple):
         # Rows that are masked arrays, as netCDF4 yields them, must not lose their masks.
         has_masks = not isinstance(data, np.ndarray) and any(map(np.ma.isMaskedArray, data))

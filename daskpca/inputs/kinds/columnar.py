@@ -14,6 +14,8 @@ from daskpca.inputs.tables import arrow
 
 
 class ArrowInput(TableInput):
+    """An Arrow table or record batch, or one Arrow array of vectors."""
+
     maps_at_once = False
 
     @staticmethod
@@ -42,6 +44,8 @@ class ArrowInput(TableInput):
 
 
 class PolarsInput(ArrowInput):
+    """A Polars DataFrame, or a Series of vectors."""
+
     @staticmethod
     def accepts(data: Any) -> bool:
         return is_instance(data, "polars", "DataFrame", "Series")
@@ -54,7 +58,7 @@ class PolarsInput(ArrowInput):
 
     @classmethod
     def to_pandas(cls, scores: Any) -> Any:
-        arrow.library()
+        arrow.library()  # Polars needs pyarrow here, and this says how to install it
         if hasattr(scores, "schema"):
             return arrow.to_pandas(scores.to_arrow())
         return arrow.to_pandas(scores.to_frame().to_arrow())[scores.name]

@@ -24,13 +24,15 @@ from daskpca.inputs.time import neighbours
 
 @dataclass(frozen=True, eq=False)
 class DaskTableInput(Input):
+    """A Dask DataFrame, or a Dask Series of vectors."""
+
     frame: Any
-    """With a column of floats for each feature."""
+    """The table with a column of floats for each feature."""
     maps_at_once = False
 
     @staticmethod
     def accepts(data: Any) -> bool:
-        """Asked without importing dask.dataframe, which needs pyarrow."""
+        """Recognise the data without importing dask.dataframe, which needs pyarrow."""
         return hasattr(type(data), "map_partitions")
 
     @classmethod
@@ -39,8 +41,10 @@ class DaskTableInput(Input):
 
     @classmethod
     def _moved(cls, data: Any, like: Layout | None, move: Callable) -> Input:
-        frame, widths = _flat(chosen_columns(data, like), like.widths if like else {})
-        layout = Layout.of_table(chosen_columns(data, like).columns, widths)
+        """Return the input, with ``move`` applied to the Dask array of its values."""
+        chosen = chosen_columns(data, like)
+        frame, widths = _flat(chosen, like.widths if like else {})
+        layout = Layout.of_table(chosen.columns, widths)
         values = move(frame.to_dask_array().astype(frame.dtypes.iloc[0]))
         places = Places(None, layout.fields, {FEATURE: frame.columns}, rows_by_chunk=True)
         return cls(layout, Matrix.of([DaskSource(values)], lazy=True), places, frame)
@@ -51,7 +55,7 @@ class DaskTableInput(Input):
 
     @classmethod
     def map(cls, function: Callable[[Any], Any], data: Any) -> Any:
-        """This keeps the index and the divisions."""
+        """Apply the function to each partition, and keep the index and the divisions."""
         return dask_frames.map_partitions(_with_fixed_columns(chosen_columns(data, None)), function)
 
     @classmethod
@@ -70,7 +74,7 @@ class DaskTableInput(Input):
 
     @property
     def runs(self) -> np.ndarray | None:
-        """The order of its dates is not known without reading them."""
+        """``UNKNOWN`` for an index of dates, whose order only a read would tell; else None."""
         return neighbours.UNKNOWN if self.frame.index.dtype.kind == "M" else None
 
     @classmethod
@@ -90,6 +94,8 @@ class MovedFrame(NamedTuple):
 
 
 class MovedTableInput(DaskTableInput):
+    """A ``MovedFrame``. Its values are moved for a fit, and its results are a Dask table's."""
+
     @staticmethod
     def accepts(data: Any) -> bool:
         return isinstance(data, MovedFrame)
@@ -108,34 +114,41 @@ class MovedTableInput(DaskTableInput):
 
 
 def _flat(frame: Any, known: Widths) -> tuple[Any, Widths]:
-    """With floats of one type, and a column for each value of a vector."""
+    """Return the table as floats with a column for each feature, and its vectors' lengths."""
     frame = _with_fixed_columns(frame)
-    example, must_look = _example(frame), any(map(vectors.may_hold_vectors, frame.dtypes))
+    example = _example(frame)
     widths = vectors.widths_of(example, known)
-    dtype, names = table_float_type(example, widths), vectors.feature_names(frame.columns, widths)
-    if not must_look:
+    dtype = table_float_type(example, widths)
+    if not _may_hold_vectors(frame):
         return frame.astype(dtype), widths
+    names = vectors.feature_names(frame.columns, widths)
     meta = _flattened(example[:0], widths, names, dtype)
-    return frame.map_partitions(
+    flat = frame.map_partitions(
         _flattened, widths, list(names), dtype, meta=meta, enforce_metadata=False
-    ), widths
+    )
+    return flat, widths
+
+
+def _may_hold_vectors(frame: Any) -> bool:
+    return any(map(vectors.may_hold_vectors, frame.dtypes))
 
 
 def _example(frame: Any) -> pd.DataFrame:
-    """No rows or, where only rows can tell the lengths of its vectors, the first."""
+    """Return an empty table of these columns, or the first rows if it may hold vectors."""
     _refuse_text(frame)
-    must_look = any(map(vectors.may_hold_vectors, frame.dtypes))
-    return dask_frames.first_rows(frame) if must_look else dask_frames.no_rows(frame)
+    if _may_hold_vectors(frame):
+        return dask_frames.first_rows(frame)
+    return dask_frames.no_rows(frame)
 
 
 def _kept(frame: Any) -> KeptFrame:
+    """Read the table once, and return it as a kept table."""
     frame = _with_fixed_columns(frame)
     example = _example(frame)
     parts = frame.to_delayed()  # fixes the partitions, which the optimiser may otherwise regroup
     is_divided = frame.known_divisions and len(parts) == frame.npartitions
-    return KeptFrame(
-        parts, example, vectors.widths_of(example, {}), frame.divisions if is_divided else None
-    )
+    divisions = frame.divisions if is_divided else None
+    return KeptFrame(parts, example, vectors.widths_of(example, {}), divisions)
 
 
 def _flattened(
@@ -154,7 +167,10 @@ def _refuse_text(frame: Any) -> None:
 
 
 def _with_fixed_columns(frame: Any) -> Any:
-    """Each partition in the frame's order of columns: those of ``read_csv`` keep their file's."""
+    """Return the table with the columns of every partition in the table's own order.
+
+    The partitions of ``read_csv`` keep the order of their files.
+    """
     return frame.map_partitions(_in_order, list(frame.columns), meta=frame, enforce_metadata=False)
 
 

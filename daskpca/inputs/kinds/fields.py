@@ -1,4 +1,4 @@
-"""DataArrays and Datasets."""
+"""The adapter for xarray's DataArrays and Datasets."""
 
 import copy
 import dataclasses
@@ -40,16 +40,17 @@ from daskpca.numerics.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class FieldInput(Input):
-    """A single map has no sample dimension, and a field may have no feature dimension.
+    """A DataArray or a Dataset, with a source in the matrix for each variable.
 
-    The matrix then has an axis of length 1 in their place.
+    A single map has no sample dimension, and a field may have no feature dimension. The matrix then
+    has an axis of length 1 in their place.
     """
 
     arrays: tuple[xr.DataArray, ...]
     dataset_attrs: dict | None
-    """None for a DataArray."""
+    """The attributes of a Dataset; None for a DataArray."""
     given: Labelled
-    """With all that came with the fields, such as the bounds and the areas of their cells."""
+    """The data as the user gave it, with such companions as the bounds and areas of its cells."""
 
     @staticmethod
     def accepts(data: Any) -> bool:
@@ -96,15 +97,13 @@ class FieldInput(Input):
         kind: Kind = "dataset" if is_dataset else "dataarray"
         layout = Layout(kind, fields, coords, samples, is_mapped=is_mapped)
         on_map = [coord.dims for coord in coords.coords.values() if geography.is_geographic(coord)]
-        places = Places(
-            field_of(arrays[0], samples), fields, dict(data.indexes), frozenset().union(*on_map)
-        )
+        map_dims = frozenset().union(*on_map)
+        places = Places(field_of(arrays[0], samples), fields, dict(data.indexes), map_dims)
         sources = [
             _source(array, samples, dims) for array, dims in zip(arrays, feature_dims, strict=True)
         ]
-        matrix = Matrix.of(
-            sources, max(1, len(samples)), lazy=any(array.chunks for array in arrays)
-        )
+        is_lazy = any(array.chunks for array in arrays)
+        matrix = Matrix.of(sources, max(1, len(samples)), lazy=is_lazy)
         attrs = dict(data.attrs) if is_dataset else None
         return cls(layout, matrix, places, tuple(arrays), attrs, given)
 
@@ -124,13 +123,12 @@ class FieldInput(Input):
                 "it."
             )
         scores = scores.transpose(..., COMPONENT)
-        labels, samples = scores.indexes.get(COMPONENT), scores.dims[:-1]
-        which = (
-            all_components(scores.shape[-1], k)
-            if labels is None
-            else named_components(labels, range(1, k + 1))
-        )
-
+        labels = scores.indexes.get(COMPONENT)
+        if labels is None:
+            components = all_components(scores.shape[-1], k)
+        else:
+            components = named_components(labels, range(1, k + 1))
+        samples = scores.dims[:-1]
         axis = SampleAxis.of(scores, samples)
 
         def wrap(parts: Sequence[Array]) -> Labelled:
@@ -139,7 +137,7 @@ class FieldInput(Input):
             return layout.label(parts, [field.attrs for field in layout.fields], samples, coords)
 
         shapes = [field.shape or (1,) for field in layout.fields]
-        return Scores(as_floats(scores.data), which, shapes, wrap, lambda: axis)
+        return Scores(as_floats(scores.data), components, shapes, wrap, lambda: axis)
 
     @classmethod
     def labelled(cls, data: Labelled) -> Labelled:
@@ -161,7 +159,7 @@ class FieldInput(Input):
         return neighbours.runs_of(self.samples, self.matrix.p)
 
     def explained(self, error: BadValueError, advice: str | None = None) -> ValueError:
-        """With advice that suits the shape of the gaps."""
+        """Return the error for a bad value, with advice that suits the shape of the gaps."""
         if not error.infinite:
             advice = self.places.emptied(error.column, self.matrix.gaps_in(error.row)) or advice
         return super().explained(error, advice)
@@ -176,7 +174,7 @@ class FieldInput(Input):
         lost_fills.require_none(array, place, spreads[column])
 
     def _array_at(self, column: int) -> tuple[xr.DataArray, dict[Hashable, int]]:
-        """The variable that holds a column of the matrix, and that feature's place in it."""
+        """Return the variable that holds a column of the matrix, and that feature's place in it."""
         for array, field in zip(self.arrays, self.layout.fields, strict=True):
             if column < field.size:
                 place = np.unravel_index(column, field.shape or (1,))
@@ -185,9 +183,9 @@ class FieldInput(Input):
         raise IndexError("The column is beyond the last variable.")
 
     def scores(self, values: Array, attrs: dict) -> xr.DataArray:
-        nameless = "daskpca_component"  # until the input's own names have made way
-        array = self._labelled(values, (nameless,), self.arrays[0], attrs)
-        array = make_way(array, [COMPONENT, "scores"]).rename({nameless: COMPONENT})
+        placeholder = "daskpca_component"  # until an input's own "component" has been renamed
+        array = self._labelled(values, (placeholder,), self.arrays[0], attrs)
+        array = make_way(array, [COMPONENT, "scores"]).rename({placeholder: COMPONENT})
         return array.assign_coords(component_coords(values.shape[-1])).rename("scores")
 
     def per_sample(self, values: Array, name: str, attrs: dict) -> xr.DataArray:
@@ -200,7 +198,9 @@ class FieldInput(Input):
         return xr.Dataset({a.name: a for a in arrays}, attrs=copy.deepcopy(self.dataset_attrs))
 
     def _like_array(self, array: xr.DataArray, field: Field, values: Array) -> xr.DataArray:
-        values = values if field.dims else values[..., 0]
+        """Return new values for one variable with its name, order of dimensions and attributes."""
+        if not field.dims:
+            values = values[..., 0]
         if array.dtype == np.float32:  # also beside a variable of float64
             values = values.astype(np.float32, copy=False)
         attrs = with_grid_mapping(cf.lasting_attrs(array.attrs), field.grid_mapping, array.coords)
@@ -210,9 +210,10 @@ class FieldInput(Input):
     def _labelled(
         self, values: Array, trailing: tuple[Hashable, ...], source: xr.DataArray, attrs: dict
     ) -> xr.DataArray:
-        """Over the sample dimensions and the ``trailing`` ones, with the source's coordinates."""
+        """Label values over the sample and ``trailing`` dimensions, as ``source`` does."""
         dims = (*self.layout.sample_dims, *trailing)
-        values = values if self.layout.sample_dims else values[0]
+        if not self.layout.sample_dims:
+            values = values[0]
         coords = self.samples.recorded(coords_within(source, dims)).coords
         if not self.layout.is_mapped:  # so it is the samples that lie on a map
             attrs = attrs | mappings.placing_attrs(source)
@@ -233,13 +234,20 @@ class FieldInput(Input):
 
 
 def _without_placement(field: Field) -> Field:
-    """Where one scene lay is not true of the next, which a model of their bands may rebuild."""
+    """Return the field without the attributes that place a scene on a map.
+
+    A model of bands may rebuild another scene, which lies elsewhere.
+    """
     attrs = {key: value for key, value in field.attrs.items() if key not in ("crs", "transform")}
     return dataclasses.replace(field, attrs=attrs)
 
 
 def _source(array: xr.DataArray, samples: Dims, features: Dims) -> Source:
-    axes: list[list[Any]] = [
-        [array.dims.index(dim) for dim in dims] or [None] for dims in (samples, features)
-    ]
-    return stored_arrays.labelled_source(array).arranged([*axes[0], *axes[1]])
+    """Return the variable as a source with its sample axes first, and then its feature axes."""
+    axes: list[Any] = []
+    for dims in (samples, features):
+        if dims:
+            axes += [array.dims.index(dim) for dim in dims]
+        else:
+            axes.append(None)  # a new axis of length 1
+    return stored_arrays.labelled_source(array).arranged(axes)

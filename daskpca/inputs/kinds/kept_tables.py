@@ -26,21 +26,23 @@ from daskpca.inputs.time import neighbours
 
 
 class KeptFrame:
-    """The kept parts of a table whose columns are those of the ``example``."""
+    """A lazy table that has been read and kept. Its columns are those of the ``example``."""
 
     def __init__(
         self, parts: Sequence[Part], example: pd.DataFrame, widths: Widths, divisions: Any = None
     ) -> None:
-        """This reads the table."""
-        self.example, self.widths, self._divisions = example[:0], widths, divisions
+        """Read the parts of the table, and keep their values and labels."""
+        self.example = example[:0]
+        self.widths = widths
+        self._divisions = divisions
         self.names = feature_names(example.columns, widths)
-        self._like = np.empty((0, len(self.names)), table_float_type(example, widths))
-        convert = functools.partial(_values, example.columns, widths, self._like.dtype)
-        self.table = KeptTable(parts, convert, self._like)
+        self._no_values = np.empty((0, len(self.names)), table_float_type(example, widths))
+        convert = functools.partial(_values, example.columns, widths, self._no_values.dtype)
+        self.table = KeptTable(parts, convert, self._no_values)
 
     @staticmethod
     def has_room(matrix: Matrix) -> bool:
-        """Whether a table of this matrix is likely to be kept whole."""
+        """Return whether a table of this matrix is likely to be kept whole."""
         return matrix.nbytes <= sum(Machine.detect().modest_room())
 
     def matrix(self) -> Matrix:
@@ -48,11 +50,11 @@ class KeptFrame:
         return Matrix.of([source(self.table.values())], lazy=True)
 
     def indexes(self) -> list[pd.Index]:
-        """The labels of each batch of rows."""
+        """Return the labels of each batch of rows."""
         return self.table.labels() or [self.example.index]
 
     def with_labels(self, layout: Layout) -> Input:
-        """As an input whose rows have their labels."""
+        """Return the kept table as an input whose rows have their labels."""
         first, *others = self.indexes()
         return TableInput.labelling(layout, self.matrix(), pd.DataFrame(index=first.append(others)))
 
@@ -62,9 +64,9 @@ class KeptFrame:
         return labelled_matrix(self.table.values(), name, index, self.names)
 
     def mapped(self, function: Callable[[pd.DataFrame], Any]) -> Any:
-        """A Dask DataFrame of the function of each batch."""
+        """Return a Dask DataFrame of the function's result for each batch."""
         of_batch = functools.partial(_of_batch, function, self.example, self.widths)
-        meta = of_batch(self.example.index, self._like)
+        meta = of_batch(self.example.index, self._no_values)
         parts = self.table.mapped(of_batch)
         frames = require("dask.dataframe", "parquet")
         return frames.from_delayed(parts, meta, self._divisions, verify_meta=False)
@@ -78,11 +80,12 @@ def _values(columns: pd.Index, widths: Widths, dtype: np.dtype, batch: pd.DataFr
 def _of_batch(
     function: Callable, example: pd.DataFrame, widths: Widths, index: pd.Index, values: np.ndarray
 ) -> Any:
+    """Rebuild a batch as a table from its kept values, and apply the function to it."""
     return function(table_like(example, values, widths, index))
 
 
 def _only_count_rows(indexes: list[pd.Index]) -> bool:
-    """Whether the labels only number the rows, from 0 in each file or partition."""
+    """Return whether the labels only number the rows, from 0 in each file or partition."""
     if not all(counts_rows(index) and index.step == 1 for index in indexes):
         return False
     stops = [0, *(index.stop for index in indexes)]
@@ -91,7 +94,7 @@ def _only_count_rows(indexes: list[pd.Index]) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class KeptFrameInput(Input):
-    """Only a fit that also gives scores makes one, and hands it to no user."""
+    """The adapter for a ``KeptFrame``, which only a fit that also gives scores makes."""
 
     frame: KeptFrame
 

@@ -27,13 +27,15 @@ from daskpca.inputs.time import neighbours
 
 @dataclass(frozen=True, eq=False)
 class StreamInput(Input):
+    """The base of the adapters for lazy tables whose rows come as ``Batches``."""
+
     batches: Batches
     maps_at_once = False
 
     @staticmethod
     @abc.abstractmethod
     def batches_of(data: Any, like: Layout | None = None) -> Batches:
-        """They need have only the columns of the model ``like``."""
+        """Return the data as batches, which need have only the columns of the model ``like``."""
 
     @classmethod
     def of(cls, data: Any, like: Layout | None = None) -> Input:
@@ -70,20 +72,19 @@ class StreamInput(Input):
     @classmethod
     def to_pandas(cls, scores: Any) -> pd.DataFrame:
         batches = cls.batches_of(scores)
-        return pd.concat(
-            [*batches] or [batches.example], ignore_index=arrow.counts_rows(batches.example.index)
-        )
+        tables = list(batches) or [batches.example]
+        return pd.concat(tables, ignore_index=arrow.counts_rows(batches.example.index))
 
 
 def _kept(batches: Batches, like: Layout | None = None) -> KeptFrame:
+    """Read the batches once, and return them as a kept table."""
     example = chosen_columns(batches.example, like)
-    return KeptFrame(
-        batches.parts, example, vectors.widths_of(example, like.widths if like else {})
-    )
+    widths = vectors.widths_of(example, like.widths if like else {})
+    return KeptFrame(batches.parts, example, widths)
 
 
 class OpenedInput(StreamInput):
-    """A Dask DataFrame of files, as long as it is untouched."""
+    """A Dask DataFrame from ``daskpca.open`` that has not been changed since."""
 
     @staticmethod
     def accepts(data: Any) -> bool:
@@ -110,6 +111,8 @@ class OpenedInput(StreamInput):
 
 
 class ArrowDatasetInput(StreamInput):
+    """A ``pyarrow.dataset.Dataset``, which is scanned batch by batch."""
+
     @staticmethod
     def accepts(data: Any) -> bool:
         return is_instance(data, "pyarrow.dataset", "Dataset")
@@ -120,14 +123,17 @@ class ArrowDatasetInput(StreamInput):
         width = len(vectors.feature_names(example.columns, vectors.widths_of(example, {})))
         unused = arrow.to_pandas(arrow.empty_table(data.schema)).columns.difference(example.columns)
         names = [name for name in data.schema.names if name not in unused]  # with any index
-        return Batches(
-            [functools.partial(_scan, data, names, batch_rows(width))], [data.count_rows()], example
-        )
+        scan = functools.partial(_scan, data, names, batch_rows(width))
+        return Batches([scan], [data.count_rows()], example)
 
     @classmethod
     def map(cls, function: Callable[[Any], Any], data: Any) -> Any:
-        """A dataset cannot be lazy. The result lies in a nameless file, mapped into memory."""
-        batches, library = cls.batches_of(data).mapped(function), arrow.library()
+        """Apply the function now, and return a dataset over a memory-mapped temporary file.
+
+        An Arrow dataset cannot be lazy.
+        """
+        library = arrow.library()
+        batches = cls.batches_of(data).mapped(function)
         schema = arrow.from_pandas(pd.DataFrame(batches.example), as_index=True).schema
         resources.scratch_folder().mkdir(parents=True, exist_ok=True)
         # Windows neither opens a temporary file twice, nor deletes a file that is mapped.
@@ -137,14 +143,14 @@ class ArrowDatasetInput(StreamInput):
             path = f"{folder}/result.arrow"
             with library.ipc.new_file(path, schema) as writer:
                 for batch in batches:
-                    writer.write_table(
-                        arrow.from_pandas(pd.DataFrame(batch), as_index=True).cast(schema)
-                    )
+                    result = arrow.from_pandas(pd.DataFrame(batch), as_index=True)
+                    writer.write_table(result.cast(schema))
             table = library.ipc.open_file(library.memory_map(path)).read_all()
         return library.dataset.dataset(table)
 
 
 def _scan(dataset: Any, names: list[str], rows: int) -> Iterator[pd.DataFrame]:
+    """Yield the named columns in batches of ``rows``, with little read ahead to spare memory."""
     options = {"batch_size": rows, "batch_readahead": 2, "fragment_readahead": 1}
     if getattr(getattr(dataset, "format", None), "default_extname", None) == "parquet":
         streamed = arrow.library().dataset.ParquetFragmentScanOptions
@@ -155,6 +161,8 @@ def _scan(dataset: Any, names: list[str], rows: int) -> Iterator[pd.DataFrame]:
 
 
 class LazyPolarsInput(StreamInput):
+    """A Polars ``LazyFrame``, which is collected batch by batch."""
+
     @staticmethod
     def accepts(data: Any) -> bool:
         return is_instance(data, "polars", "LazyFrame")
@@ -175,9 +183,12 @@ class LazyPolarsInput(StreamInput):
             return sys.modules["polars"].from_arrow(arrow.from_pandas(result))
 
         # The function needs every column, and makes other ones, so nothing may be moved past it.
-        pushdown = dict.fromkeys(["predicate_pushdown", "projection_pushdown"], False)
         return data.map_batches(
-            apply, schema=apply(data.clear().collect()).schema, streamable=True, **pushdown
+            apply,
+            schema=apply(data.clear().collect()).schema,
+            streamable=True,
+            predicate_pushdown=False,
+            projection_pushdown=False,
         )
 
 

@@ -30,6 +30,8 @@ from daskpca.numerics.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class TableInput(Input):
+    """A pandas DataFrame, or a Series of vectors."""
+
     table: pd.DataFrame
 
     @staticmethod
@@ -45,11 +47,9 @@ class TableInput(Input):
 
     @classmethod
     def labelling(cls, layout: Layout, matrix: Matrix, table: pd.DataFrame, *more: Any) -> Input:
-        """For values whose rows have the index of this table."""
-        rows, indexes = (
-            Field(None, (SAMPLE,), (len(table),)),
-            {FEATURE: layout.columns, SAMPLE: table.index},
-        )
+        """Return the input for a matrix whose rows have the index of ``table``."""
+        rows = Field(None, (SAMPLE,), (len(table),))
+        indexes = {FEATURE: layout.columns, SAMPLE: table.index}
         return cls(layout, matrix, Places(rows, layout.fields, indexes), table, *more)  # type: ignore[arg-type]
 
     @classmethod
@@ -58,12 +58,10 @@ class TableInput(Input):
             row = cls.read_scores(scores.to_frame().T, layout, k)
             return row._replace(wrap=lambda parts: row.wrap(parts).iloc[0].rename(scores.name))
         widths = vectors.widths_of(scores, {})
-        named = any(str(name).startswith("pca") for name in scores.columns)
-        which = (
-            named_components(scores.columns, score_names(k))
-            if named
-            else all_components(sum(widths.get(name, 1) for name in scores.columns), k)
-        )
+        if any(str(name).startswith("pca") for name in scores.columns):
+            components = named_components(scores.columns, score_names(k))
+        else:
+            components = all_components(sum(widths.get(name, 1) for name in scores.columns), k)
 
         def wrap(parts: Sequence[Array]) -> pd.DataFrame:
             if not layout.widths:
@@ -72,7 +70,7 @@ class TableInput(Input):
             return table_like(like, parts[0], layout.widths, scores.index)
 
         samples = functools.partial(SampleAxis.of_table, scores.index)
-        return Scores(values_of(scores, widths), which, [(layout.size,)], wrap, samples)
+        return Scores(values_of(scores, widths), components, [(layout.size,)], wrap, samples)
 
     @classmethod
     def labelled(cls, data: Any) -> xr.DataArray:
@@ -117,7 +115,10 @@ class TableInput(Input):
 
 
 def chosen_columns(table: Any, like: Layout | None) -> Any:
-    """Of a pandas or Dask table, those of a model. One column of vectors is a table too."""
+    """Return a pandas or Dask table with only the columns of the model ``like``, if given.
+
+    A Series of vectors becomes a table of one column.
+    """
     if table.ndim != 2:
         if not vectors.may_hold_vectors(table.dtype):
             require_matrix(("n",))

@@ -10,23 +10,23 @@ from daskpca.errors import require
 
 
 def library() -> ModuleType:
-    """The module ``pyarrow``, which is optional."""
+    """Return the module ``pyarrow``, which is optional."""
     return require("pyarrow", "parquet")
 
 
 def compute() -> ModuleType:
-    """The module ``pyarrow.compute``."""
+    """Return the module ``pyarrow.compute``."""
     return require("pyarrow.compute", "parquet")
 
 
 def empty_table(schema: Any) -> Any:
-    """A table without rows. Arrow's own ``empty_table`` cannot make some types of tensors."""
+    """Return a table without rows. Arrow's ``empty_table`` cannot make some types of tensors."""
     arrow = library()
     return arrow.table([arrow.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
 def to_pandas(table: Any) -> pd.DataFrame:
-    """A table or a batch as a DataFrame. Lists stay Arrow's, and decimals become floats."""
+    """Return a table or a batch as a DataFrame. Lists stay Arrow's, and decimals become floats."""
     for place, field in enumerate(table.schema):
         kind = plain_type(field.type)
         if kind != field.type:
@@ -35,7 +35,7 @@ def to_pandas(table: Any) -> pd.DataFrame:
 
 
 def plain_type(kind: Any) -> Any:
-    """The type in which values are fitted: floats for decimals and nulls, lists for tensors."""
+    """Return the type in which to fit values: floats for decimals and nulls, lists for tensors."""
     arrow = library()
     if arrow.types.is_decimal(kind) or arrow.types.is_null(kind):
         return arrow.float64()
@@ -52,7 +52,7 @@ def _pandas_type(kind: Any) -> Any:
 
 
 def index_of(columns: Mapping[str, Any], beside: pd.Index | None = None) -> pd.Index:
-    """Arrow's columns as an index, in their own types, and then the levels of ``beside``."""
+    """Return an index of Arrow's columns, in their own types, and then the levels of ``beside``."""
     levels: Sequence[pd.Index] = [
         pd.Index(pd.arrays.ArrowExtensionArray(column), name=name)
         for name, column in columns.items()
@@ -63,12 +63,15 @@ def index_of(columns: Mapping[str, Any], beside: pd.Index | None = None) -> pd.I
 
 
 def counts_rows(index: pd.Index) -> bool:
-    """Whether the index only numbers the rows, and so labels nothing."""
+    """Return whether the index only numbers the rows, and so labels nothing."""
     return isinstance(index, pd.RangeIndex) and index.name is None
 
 
 def from_pandas(frame: pd.DataFrame, as_index: bool = False) -> Any:
-    """A DataFrame as a table. Its labels become columns, marked as pandas' own ``as_index``."""
+    """Return a DataFrame as an Arrow table, with its labels as columns.
+
+    With ``as_index`` those columns are marked, so that pandas makes them an index again.
+    """
     if not counts_rows(frame.index):
         if as_index:
             return library().Table.from_pandas(frame)
@@ -79,7 +82,7 @@ def from_pandas(frame: pd.DataFrame, as_index: bool = False) -> Any:
 
 
 def numbered(frames: Iterable[pd.DataFrame], first: int = 0) -> Iterator[pd.DataFrame]:
-    """The batches, with rows that have no labels counted on from one to the next."""
+    """Yield the batches, with unlabelled rows numbered on from one batch to the next."""
     for frame in frames:
         if isinstance(frame.index, pd.RangeIndex):
             frame = frame.set_axis(pd.RangeIndex(first, first + len(frame)))

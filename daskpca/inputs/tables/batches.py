@@ -22,31 +22,36 @@ from daskpca.inputs.tables.vectors import Widths
 from daskpca.thresholds import thresholds
 
 Part = Callable[[], Iterator[pd.DataFrame]]
+"""A function that reads some of a table's rows, such as one file's, and yields them in batches."""
 
 
 def batch_rows(values_per_row: float) -> int:
+    """Return how many rows a batch should have, so that it is about as large as a strip."""
     return max(1, int(thresholds.strip_bytes / 4 / max(values_per_row, 16)))
 
 
 @dataclass(frozen=True, eq=False)
 class Batches:
+    """A lazy table as a sequence of parts, each of which yields batches of rows."""
+
     parts: Sequence[Part]
-    """Each can be read by itself, and any number of times."""
+    """Each part can be read by itself, and any number of times."""
     lengths: Sequence[float]
-    """NaN where they are unknown."""
+    """The number of rows in each part; NaN where that is unknown."""
     example: pd.DataFrame
-    """No rows or, where they tell the lengths of its vectors, the first few."""
+    """A table of the same columns: empty, or the first rows if they tell its vectors' lengths."""
     likely_rows: int = 0
     origins: Sequence[Origin] = ()
     token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex, init=False)
 
     @staticmethod
     def behind(frame: Any) -> "Batches | None":
-        """Of a Dask DataFrame that ``to_dask`` made, and that has not been changed since."""
+        """Return the batches behind an unchanged Dask DataFrame from ``to_dask``; else None."""
         found = mapped_function(frame)
         return found if isinstance(found, Batches) else None
 
     def to_dask(self) -> Any:
+        """Return a Dask DataFrame with a partition for each part."""
         from_map = require("dask.dataframe", "parquet").from_map
         with dask.config.set({"dataframe.convert-string": False}):  # vectors must stay vectors
             return from_map(
@@ -54,7 +59,7 @@ class Batches:
             )
 
     def __call__(self, number: int) -> pd.DataFrame:
-        """One part as a whole."""
+        """Read the part with this number as one DataFrame."""
         return pd.concat(list(self.parts[number]()) or [self.example[:0]])
 
     def __dask_tokenize__(self) -> str:
@@ -67,10 +72,12 @@ class Batches:
                 yield from served(lookahead, part())
 
     def mapped(self, function: Callable[[pd.DataFrame], Any]) -> "Batches":
+        """Return a lazy table of the function's result for each batch."""
         parts = [_mapped(function, part) for part in self.parts]
         return dataclasses.replace(self, parts=parts, example=function(self.example[:0]))
 
     def source(self, columns: pd.Index, widths: Widths) -> BatchSource:
+        """Return a source that gives these columns as floats."""
         dtype = table_float_type(self.example[columns], widths)
         convert = functools.partial(_values, columns, widths, dtype)
         parts = [_mapped(convert, part) for part in self.parts]
@@ -79,7 +86,7 @@ class Batches:
 
 
 def _mapped(function: Callable[[pd.DataFrame], Any], part: Part) -> Callable[[], Iterator[Any]]:
-    """The part that gives the function of each of this one's batches."""
+    """Return a part that yields the function's result for each batch of ``part``."""
     mapped = functools.partial(_each, function, part)
     return RemotePart(mapped, part.requests) if isinstance(part, RemotePart) else mapped
 

@@ -28,7 +28,7 @@ LAYER = "daskpca_layer"
 
 
 def source_of_matrix(matrix: Any) -> Source:
-    """The source for ``X`` or a layer of an AnnData object."""
+    """Return the source for ``X`` or a layer of an AnnData object."""
     if isinstance(matrix, da.Array):
         return source_of(matrix)
     if hasattr(matrix, "to_memory"):
@@ -39,7 +39,7 @@ def source_of_matrix(matrix: Any) -> Source:
 
 
 def source_of_element(element: Any) -> Source:
-    """The source for a matrix in an AnnData file or store, which workers can open too."""
+    """Return the source for a matrix in an AnnData file or store, which workers can open too."""
     if not hasattr(element, "dtype"):
         return SparseGroup(element)
     direct = ZarrSource.of(element) if isinstance(element, zarr.Array) else None
@@ -62,7 +62,7 @@ class _Element(Source):
             origin.will_read()
 
     def __reduce__(self) -> tuple:
-        """An open HDF5 file cannot be pickled, so a worker opens it anew."""
+        """Pickle an HDF5 matrix as its path, because an open HDF5 file cannot be pickled."""
         if hasattr(self._element, "file"):
             return _reopened, (type(self), self._element.file.filename, self._element.name)
         return type(self), (self._element,)
@@ -73,6 +73,8 @@ def _reopened(kind: Any, path: str, name: str) -> Source:
 
 
 class DenseArray(_Element):
+    """A dense matrix, read through h5py or Zarr."""
+
     def __init__(self, array: Any) -> None:
         self._element = array
         self.shape, self.dtype = array.shape, array.dtype
@@ -112,13 +114,14 @@ def _is_uncompressed(array: Any) -> bool:
 
 
 class JoinedCells(Source):
-    """Several matrices, one below another. It is sparse if any of them is."""
+    """Several matrices, one below another. The whole is sparse if any of them is."""
 
     def __init__(self, sources: Sequence[Source], genes: Sequence[np.ndarray]) -> None:
         """``genes`` says for each source which of its columns to take, in which order."""
-        self._sources, self._genes = sources, genes
+        self._sources = sources
+        self._genes = genes
         heights = [source.shape[0] for source in sources]
-        self._tops = list(itertools.accumulate(heights, initial=0))
+        self._first_rows = list(itertools.accumulate(heights, initial=0))
         self.shape = (sum(heights), len(genes[0]))
         self.dtype = np.result_type(*(source.dtype for source in sources))
         self._read_like(*sources)
@@ -128,54 +131,57 @@ class JoinedCells(Source):
 
     def __getitem__(self, region: Region) -> Array:
         shares = self._shares(range(self.shape[0])[region[0]])
-        pieces = [self._piece(source, rows, genes[region[1]]) for source, rows, genes in shares]
-        if len(pieces) == 1:
-            return pieces[0]
+        blocks = [self._read_rows(source, rows, genes[region[1]]) for source, rows, genes in shares]
+        if len(blocks) == 1:
+            return blocks[0]
         empty = np.empty((0, len(self._genes[0][region[1]])), self.dtype)
         if self.density is None:
-            return np.concatenate([empty, *pieces])
-        return sparse.vstack([sparse.csr_array(empty), *pieces], format="csr")
+            return np.concatenate([empty, *blocks])
+        return sparse.vstack([sparse.csr_array(empty), *blocks], format="csr")
 
     @property
     def meta(self) -> Array:
         return super().meta if self.density is None else sparse.csr_matrix((0, 0), dtype=self.dtype)
 
     def chunks(self, sample_axes: Sequence[int]) -> Chunks:
-        """Each source's own rows, so that no chunk needs two files."""
+        """Return chunks that follow each source's own rows, so that no chunk needs two files."""
         own = [
             source.with_columns(np.sort(genes)).chunks(sample_axes)
             for source, genes in zip(self._sources, self._genes, strict=True)
         ]
-        heights = tuple(height for rows, _ in own for height in rows if height) or (0,)
+        all_heights = itertools.chain.from_iterable(rows for rows, _ in own)
+        heights = tuple(height for height in all_heights if height) or (0,)
         widths = {across for _, across in own}
         are_in_order = all((np.diff(genes) > 0).all() for genes in self._genes)
-        return heights, widths.pop() if len(widths) == 1 and are_in_order else self.shape[1:]
+        if len(widths) == 1 and are_in_order:
+            return heights, widths.pop()
+        return heights, self.shape[1:]
 
     def requests(self, places: Places) -> Iterator[Request]:
         for source, rows, genes in self._shares(extent_of(places[0])):
             yield from source.requests((rows, extent_of(picked(genes, places[1]))))
 
     def selected(self, places: Places) -> Source:
-        """Neighbouring cells need only their own files, and so are small to send to a worker."""
+        """Return a selection. A range of cells holds only its own files, so it is small to send."""
         rows, columns = places
         if not isinstance(rows, range) or not rows:
             return super().selected(places)
         shares = list(self._shares(rows))
         sources = [source.selected((own, range(source.shape[1]))) for source, own, _ in shares]
-        part = JoinedCells(sources, [genes[as_index(columns)] for _, _, genes in shares])
-        part.dtype = self.dtype
-        if part.density is None:
-            part.density = self.density
-        return part
+        selection = JoinedCells(sources, [genes[as_index(columns)] for _, _, genes in shares])
+        selection.dtype = self.dtype
+        if selection.density is None:
+            selection.density = self.density
+        return selection
 
     def _shares(self, rows: range) -> Iterator[tuple[Source, range, np.ndarray]]:
-        """Each source that has any of these rows, with those and with its genes."""
-        for source, genes, top in zip(self._sources, self._genes, self._tops, strict=False):
-            own = range(max(rows.start - top, 0), min(rows.stop - top, source.shape[0]))
+        """Yield each source that has any of these rows, its numbers for them, and its genes."""
+        for source, genes, first in zip(self._sources, self._genes, self._first_rows, strict=False):
+            own = range(max(rows.start - first, 0), min(rows.stop - first, source.shape[0]))
             if own:
                 yield source, own, genes
 
-    def _piece(self, source: Source, rows: range, genes: np.ndarray) -> Array:
+    def _read_rows(self, source: Source, rows: range, genes: np.ndarray) -> Array:
         extent = extent_of(compact_indices(genes))
         values = source.take((rows, extent))
         if not isinstance(compact_indices(genes), range):

@@ -16,23 +16,25 @@ _NUMBERS = ("decimal", "boolean", "integer", "floating", "mixed-integer-float")
 
 
 def values_of(table: pd.DataFrame, widths: Widths = NO_VECTORS) -> np.ndarray:
-    """The table as floats, with NaN for any missing value and a column for each of a vector's."""
+    """Return the table as floats, with NaN for missing values and a column for each feature."""
     if not widths:
         table = _as_numbers(table)
         dtype = table_float_type(table)
         return table.astype(dtype).to_numpy(dtype)
     dtype = table_float_type(table, widths)
-    parts = []
+    blocks = []
     for is_vector, names in itertools.groupby(table.columns, widths.__contains__):
         if is_vector:
-            parts += [vectors.as_rows(table[name], widths[name]) for name in names]
+            blocks += [vectors.as_rows(table[name], widths[name]) for name in names]
         else:
-            parts.append(values_of(table[list(names)]))
-    return parts[0].astype(dtype, copy=False) if len(parts) == 1 else np.hstack(parts, dtype=dtype)
+            blocks.append(values_of(table[list(names)]))
+    return (
+        blocks[0].astype(dtype, copy=False) if len(blocks) == 1 else np.hstack(blocks, dtype=dtype)
+    )
 
 
 def table_float_type(table: pd.DataFrame, widths: Widths = NO_VECTORS) -> np.dtype:
-    """The float type that holds all the columns. One that holds no numbers is refused."""
+    """Return the float type that holds all the columns. A column of other things is refused."""
     types = {name: vectors.element_type(table[name]) for name in widths}
     scalars = _as_numbers(table.drop(columns=list(widths)) if widths else table).dtypes
     named = [*types.items(), *scalars.drop_duplicates().items()]
@@ -40,7 +42,7 @@ def table_float_type(table: pd.DataFrame, widths: Widths = NO_VECTORS) -> np.dty
 
 
 def _as_numbers(table: pd.DataFrame) -> pd.DataFrame:
-    """Decimals, and numbers and booleans among Python's objects, are numbers too."""
+    """Return the table with decimals, and objects that are numbers or booleans, as numbers."""
     if all(dtype.kind != "O" for dtype in set(table.dtypes)):
         return table
     table = table.infer_objects()
@@ -56,22 +58,20 @@ def _as_numbers(table: pd.DataFrame) -> pd.DataFrame:
 def table_like(
     table: pd.DataFrame, values: np.ndarray, widths: Widths, index: pd.Index | None = None
 ) -> pd.DataFrame:
-    """The same columns with other values, in the same rows unless others are given."""
+    """Return a table of the same columns with other values. It has the same index by default."""
     index = (table.index if index is None else index).copy()
     if not widths:
         return pd.DataFrame(values, index, table.columns.copy(), copy=False)
     ends = np.cumsum([widths.get(name, 1) for name in table.columns])
-    columns = {
-        name: vectors.as_column(part, dtype) if name in widths else part[:, 0]
-        for (name, dtype), part in zip(
-            table.dtypes.items(), np.hsplit(values, ends[:-1]), strict=True
-        )
-    }
+    blocks = np.hsplit(values, ends[:-1])
+    columns = {}
+    for (name, dtype), block in zip(table.dtypes.items(), blocks, strict=True):
+        columns[name] = vectors.as_column(block, dtype) if name in widths else block[:, 0]
     return pd.DataFrame(columns, index)
 
 
 def select_columns(table: Any, columns: pd.Index | None, may_lack: bool = False) -> Any:
-    """The table with only these columns, in its own order. None takes them all."""
+    """Return the table with only these columns, in its own order. None takes them all."""
     if columns is None or table.columns.equals(columns):
         return table
     wanted = columns[wanted_places(table.columns, columns, may_lack)]
@@ -79,7 +79,7 @@ def select_columns(table: Any, columns: pd.Index | None, may_lack: bool = False)
 
 
 def wanted_places(given: pd.Index, columns: pd.Index, may_lack: bool) -> np.ndarray:
-    """The places of the columns to look for: all or, where data may lack some, those it has."""
+    """Return the positions in ``columns`` to look for: all or, with ``may_lack``, those given."""
     if may_lack:
         present = np.flatnonzero(columns.to_flat_index().isin(given.to_flat_index()))
         if len(present):
@@ -88,7 +88,7 @@ def wanted_places(given: pd.Index, columns: pd.Index, may_lack: bool) -> np.ndar
 
 
 def column_order(given: pd.Index, columns: pd.Index, may_lack: bool = False) -> Order:
-    """For each given column, which of the model's it is; None if it has all, in order."""
+    """Return each given column's position in ``columns``; None if all are there, in order."""
     if given.equals(columns):
         return None
     wanted = wanted_places(given, columns, may_lack)
@@ -102,13 +102,16 @@ def column_order(given: pd.Index, columns: pd.Index, may_lack: bool = False) -> 
 
 
 def by_column(values: pd.Series, columns: pd.Index, who: str) -> np.ndarray:
-    """The value for each of the columns."""
+    """Return the value for each of the columns, from a Series that is indexed by their names."""
     flat = values_of(values.to_frame())[:, 0]
     return flat if values.index.equals(columns) else flat[find_columns(values.index, columns, who)]
 
 
 def find_columns(given: pd.Index, columns: pd.Index, who: str) -> np.ndarray:
-    """Where each of the columns lies among the given labels."""
+    """Return the position of each of the columns among the given labels.
+
+    Absent and repeated names are refused, in a message whose subject is ``who``.
+    """
     given, columns = given.to_flat_index(), columns.to_flat_index()
     lacking = columns[~columns.isin(given)]
     if len(lacking):

@@ -9,14 +9,14 @@ import pandas as pd
 from daskpca.inputs.tables import arrow
 
 Widths = Mapping[Hashable, int]
-"""For each column of vectors, their length."""
+"""A mapping from each column of vectors to the length of its vectors."""
 NO_VECTORS: Widths = {}
 
 
 def widths_of(table: pd.DataFrame, known: Widths) -> dict[Hashable, int]:
-    """The length of the vectors in each column that holds any, or 0 if no row tells it.
+    """Return the length of the vectors in each column that holds any, or 0 if no row tells it.
 
-    Where the type does not tell, it is what is ``known``, or else that of the first vector.
+    The length comes from the column's type, else from ``known``, else from the first vector.
     """
     widths = {}
     for place in np.flatnonzero([may_hold_vectors(dtype) for dtype in table.dtypes]):
@@ -29,12 +29,16 @@ def widths_of(table: pd.DataFrame, known: Widths) -> dict[Hashable, int]:
             or (first is None and name in known)
         ):
             fixed = getattr(getattr(column.dtype, "pyarrow_dtype", None), "list_size", None)
-            widths[name] = fixed or known.get(name) or (0 if first is None else len(first))
+            stated = fixed or known.get(name)
+            if stated:
+                widths[name] = stated
+            else:
+                widths[name] = 0 if first is None else len(first)
     return widths
 
 
 def is_list(dtype: Any) -> bool:
-    """Whether this is one of Arrow's types of lists."""
+    """Return whether a pandas type is one of Arrow's types of lists."""
     return (
         isinstance(dtype, pd.ArrowDtype)
         and dtype.type is list
@@ -47,7 +51,7 @@ def may_hold_vectors(dtype: Any) -> bool:
 
 
 def feature_names(columns: pd.Index, widths: Widths) -> pd.Index:
-    """The names of the columns, with one for each value of a vector, such as emb[0]."""
+    """Return the names of the columns, with one for each value of a vector, such as emb[0]."""
     if not widths:
         return columns
     names = []
@@ -60,13 +64,14 @@ def feature_names(columns: pd.Index, widths: Widths) -> pd.Index:
 
 
 def element_type(column: pd.Series) -> np.dtype:
+    """Return the NumPy type of the values in a column's vectors."""
     if is_list(column.dtype):
         return pd.ArrowDtype(column.dtype.pyarrow_dtype.value_type).numpy_dtype
     return np.asarray(next(iter(column.dropna()[:1]), [])).dtype
 
 
 def as_rows(column: pd.Series, width: int) -> np.ndarray:
-    """The vectors as a matrix. An Arrow column needs no Python object for any row."""
+    """Return the vectors as a matrix. An Arrow column needs no Python object for any row."""
     if not is_list(column.dtype):
         lengths = [len(vector) if np.ndim(vector) == 1 else -1 for vector in column]
         _require_alike(column, np.array(lengths), width)
@@ -78,6 +83,7 @@ def as_rows(column: pd.Series, width: int) -> np.ndarray:
 
 
 def _require_alike(column: pd.Series, lengths: np.ndarray, width: int) -> None:
+    """Refuse the first row whose vector is missing, or is not ``width`` long."""
     odd = (lengths != width) | (lengths < 1)
     if odd.any():
         (row,) = column.index[[odd.argmax()]].tolist()
@@ -90,7 +96,7 @@ def _require_alike(column: pd.Series, lengths: np.ndarray, width: int) -> None:
 
 
 def as_column(values: np.ndarray, like: Any = None) -> Any:
-    """Rows as vectors: Arrow's lists of a fixed size, unless the column ``like`` holds objects."""
+    """Return the rows as vectors: Arrow's fixed-size lists, or arrays if ``like`` is ``object``."""
     if like == np.dtype(object):
         return np.fromiter(values, dtype=object, count=len(values))
     return pd.arrays.ArrowExtensionArray(
