@@ -18,6 +18,7 @@ _BESIDE = "daskpca_grid"
 """The key in the encoding of a latitude or longitude under which its file's bounds are left."""
 
 POLE = 90.001
+"""A latitude of this size or more is no latitude. The excess over 90 allows for rounding."""
 
 _SIZE_NAME = re.compile(
     r"(cell_?|grid_?)?(area|volume|thickness)(cell[ao]|_?\w{0,4})?|[tuv](area|vol)"
@@ -29,9 +30,9 @@ _EQUAL_AREA = re.compile(r"healpix|equal_area|albers|sinusoidal", re.IGNORECASE)
 
 
 def with_bounds_of(field: xr.DataArray, dataset: xr.Dataset) -> xr.DataArray:
-    """A variable that remembers the bounds of its cells, which a DataArray cannot hold.
+    """Return the variable with a record of its cells' bounds, which a DataArray cannot hold.
 
-    They lie in the encoding of its coordinates, which arithmetic and ``where`` keep.
+    The bounds lie in the encoding of its coordinates, which arithmetic and ``where`` keep.
     """
     dataset = cf.with_grid(dataset)
     angles = [
@@ -39,12 +40,13 @@ def with_bounds_of(field: xr.DataArray, dataset: xr.Dataset) -> xr.DataArray:
         for name, coord in field.coords.items()
         if coord.dims and name in dataset.variables and geography.is_geographic(coord)
     ]
-    corners = [name for angle in angles if (name := _bounds_name(angle, dataset)) is not None]
+    bounds_names = (_bounds_name(angle, dataset) for angle in angles)
+    corners = [name for name in bounds_names if name is not None]
     if not corners:
         return field
     bounds = dataset.drop_vars(set(dataset.variables) - {*angles, *corners}).drop_encoding()
     if all(name in dataset.indexes for name in angles):
-        # These are few. Weights made from the latitude then hold nothing of the source.
+        # Bounds of axes are small. Once loaded, they tie no weights made from latitude to the file.
         bounds = steady(bounds).compute()
     coords = {name: field[name].variable.copy(deep=False) for name in angles}
     for coord in coords.values():
@@ -53,12 +55,13 @@ def with_bounds_of(field: xr.DataArray, dataset: xr.Dataset) -> xr.DataArray:
 
 
 def measure_name(attrs: dict) -> str | None:
+    """Return the variable that ``cell_measures`` names as the cells' areas, if any."""
     found = re.search(r"area\s*:\s*(\S+)", str(attrs.get("cell_measures", "")))
     return found[1] if found else None
 
 
 def is_size(array: xr.DataArray, dataset: xr.Dataset) -> bool:
-    """Whether a variable holds cells' areas, volumes or thicknesses, by what its file says."""
+    """Return whether a variable holds cells' areas, volumes or thicknesses, by its metadata."""
     measures = {word for a in dataset.values() for word in attribute(a, "cell_measures").split()}
     own_units = attribute(array, "units")
     return (
@@ -71,22 +74,30 @@ def is_size(array: xr.DataArray, dataset: xr.Dataset) -> bool:
 
 
 def as_weights(areas: np.ndarray) -> np.ndarray:
-    """Weights multiply values, so weighting the variance by area takes its root."""
+    """Return the root of each area over the mean area.
+
+    Weights multiply values, so weighting the variance by area takes the root.
+    """
     with np.errstate(invalid="ignore"):
         return np.sqrt(areas / np.nanmean(areas))
 
 
 def of_cells(grid: Grid, given: Labelled) -> xr.DataArray:
-    """The areas of a grid's cells, over some of its dimensions, from the data that it is of."""
+    """Return the areas of a grid's cells, over some of its dimensions.
+
+    ``given`` is the data that the grid came from, which may hold the areas or the bounds.
+    """
     name = measure_name(dict(grid.attrs))
     if name in grid.coords.coords:
         return grid.coords[name]
     angles = [given[c.name] for c in (*grid.position, *grid.rotated_position) if c is not None]
-    own = given if isinstance(given, xr.Dataset) else given.coords.to_dataset()
-    remembered = (angle.encoding[_BESIDE] for angle in angles if _BESIDE in angle.encoding)
-    if name in own.variables or (beside := _covering(next(remembered, None), grid)) is None:
-        beside = own
-    areas = _from(beside, grid)
+    beside = given if isinstance(given, xr.Dataset) else given.coords.to_dataset()
+    remembered = [angle.encoding[_BESIDE] for angle in angles if _BESIDE in angle.encoding]
+    if remembered and name not in beside.variables:
+        covering = _covering(remembered[0], grid)
+        if covering is not None:
+            beside = covering
+    areas = _from_variables(beside, grid)
     if areas is None and angles:
         areas = _from_file(angles[0].encoding.get("source"), grid)
     if areas is not None:
@@ -109,10 +120,8 @@ def _is_area(coord: xr.DataArray) -> bool:
     return is_stated or units.is_area(attribute(coord, "units"))
 
 
-def _covering(beside: xr.Dataset | None, grid: Grid) -> xr.Dataset | None:
-    """A file's variables within a grid; None if the data has since been put on other cells."""
-    if beside is None:
-        return None
+def _covering(beside: xr.Dataset, grid: Grid) -> xr.Dataset | None:
+    """Return a file's variables cropped to a grid; None if the data has since been regridded."""
     beside = regions.cropped(beside, grid)
     angles = [c for c in (*grid.position, *grid.rotated_position) if c is not None]
     dims = [dim for dim in grid.dims if any(dim in angle.dims for angle in angles)]
@@ -126,17 +135,17 @@ def _covering(beside: xr.Dataset | None, grid: Grid) -> xr.Dataset | None:
 
 
 def _from_file(path: object, grid: Grid) -> xr.DataArray | None:
-    """From the NetCDF file out of which xarray has taken the variable."""
+    """Return the areas from the NetCDF file that xarray read the variable from, if it tells."""
     if not (isinstance(path, str) and Path(path).is_file()):
         return None
     with xr.open_dataset(path, decode_times=False) as file:
         beside = _covering(cf.with_grid(file), grid)
-        areas = None if beside is None else _from(beside, grid)
+        areas = None if beside is None else _from_variables(beside, grid)
         return None if areas is None else areas.load()
 
 
-def _from(beside: xr.Dataset, grid: Grid) -> xr.DataArray | None:
-    """The areas by the first rule that applies, with what is ``beside`` the grid."""
+def _from_variables(beside: xr.Dataset, grid: Grid) -> xr.DataArray | None:
+    """Return the areas by the first rule that the grid and the variables ``beside`` it allow."""
     name = measure_name(dict(grid.attrs))
     if name in beside.variables and set(steady(beside[name]).dims) <= set(grid.dims):
         return steady(beside[name])
@@ -145,7 +154,8 @@ def _from(beside: xr.Dataset, grid: Grid) -> xr.DataArray | None:
     lat, lon = grid.position
     if lat is not None:
         checked_latitude(lat)
-    if (areas := _within_bounds(lat, lon, beside)) is not None:
+    areas = _within_bounds(lat, lon, beside)
+    if areas is not None:
         return areas
     if grid.rotated_position[0] is not None:
         lat, lon = grid.rotated_position
@@ -154,18 +164,21 @@ def _from(beside: xr.Dataset, grid: Grid) -> xr.DataArray | None:
     if grid.projection:
         return _between_centres(lat, lon) if lon is not None and lat.ndim == 2 else None
     if lat.ndim == 1 and (lon is None or lon.dims != lat.dims):
-        return _of_bands(_edges(lat, beside), None if lon is None else _edges(lon, beside))
+        north = _edges(lat, beside)
+        east = None if lon is None else _edges(lon, beside)
+        return _of_bands(north, east)
     return None
 
 
 def checked_latitude(latitude: xr.DataArray) -> xr.DataArray:
-    """In degrees, unless its numbers cannot be those of a latitude or may be radians."""
+    """Return a latitude in degrees. Numbers beyond the poles, or maybe in radians, are refused."""
     degrees = geography.in_degrees(latitude)
     known = np.unique(degrees.to_numpy()[np.isfinite(degrees.to_numpy())])
     beyond = known[np.abs(known) >= POLE]
     otherwise = 'Or state the areas of the cells as cell_measures, for weights of "area".'
     # One such value in a list of positions is a fill value, which may well lie over land.
-    if len(beyond) > (latitude.name not in latitude.dims):
+    fill_values_allowed = 0 if latitude.name in latitude.dims else 1
+    if len(beyond) > fill_values_allowed:
         raise ValueError(
             f"The latitude {latitude.name!r} reaches {beyond[np.abs(beyond).argmax()]:g}°, beyond "
             f"±90°, so it gives no weights. Correct it. {otherwise}"
@@ -180,7 +193,7 @@ def checked_latitude(latitude: xr.DataArray) -> xr.DataArray:
 
 
 def steady(array: L) -> L:
-    """At the first time. Joining files repeats a grid along the time."""
+    """Return the array at its first time, if it has any. Joining files repeats a grid in time."""
     time = cf.find_time(array)
     return array if time is None else array.isel({time: 0}, drop=True)
 
@@ -193,7 +206,7 @@ def _bounds_name(angle: Hashable, beside: xr.Dataset) -> Hashable | None:
 
 
 def _bounds(angle: xr.DataArray, beside: xr.Dataset) -> xr.DataArray | None:
-    """The bounds of a latitude or longitude in degrees, with the corners last."""
+    """Return the bounds of a latitude or longitude in degrees, with the corners last."""
     if (name := _bounds_name(angle.name, beside)) is None:
         return None
     corners = steady(beside[name])
@@ -211,7 +224,10 @@ def _bounds(angle: xr.DataArray, beside: xr.Dataset) -> xr.DataArray | None:
 def _within_bounds(
     lat: xr.DataArray | None, lon: xr.DataArray | None, beside: xr.Dataset
 ) -> xr.DataArray | None:
-    """Of polygons on the sphere, as the sum of the triangles that fan out from the first corner."""
+    """Return the areas of cells whose bounds are polygons on the sphere; None if they are not.
+
+    Each area is the sum of the triangles that fan out from the first corner.
+    """
     if lat is None or lon is None or set(lat.dims) != set(lon.dims):
         return None
     north, east = _bounds(lat, beside), _bounds(lon, beside)
@@ -226,7 +242,7 @@ def _within_bounds(
 
 
 def _edges(angle: xr.DataArray, beside: xr.Dataset) -> xr.DataArray:
-    """The two ends of each cell along an axis: its bounds, or halfway to its neighbours."""
+    """Return the two ends of each cell along an axis: its bounds, or halfway to its neighbours."""
     if (stated := _bounds(angle, beside)) is not None:
         return stated
     degrees = geography.in_degrees(angle).to_numpy()
@@ -242,7 +258,10 @@ def _edges(angle: xr.DataArray, beside: xr.Dataset) -> xr.DataArray:
 
 
 def _half_steps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How far each cell reaches down and up. At an end or a hole, as far as the other way."""
+    """Return how far each cell reaches below and above its centre.
+
+    At an end of the axis or at a hole in it, a cell reaches as far as it does the other way.
+    """
     steps = np.diff(ordered)
     padded = np.pad(steps, 1, constant_values=np.nan)
     before, after = padded[:-2], padded[2:]
@@ -255,6 +274,7 @@ def _half_steps(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _of_bands(north: xr.DataArray, east: xr.DataArray | None) -> xr.DataArray:
+    """Return the areas of a regular grid's cells, from their edges in latitude and longitude."""
     sines = north.copy(data=np.sin(np.radians(north.to_numpy().clip(-90, 90))))
     heights = abs(sines[..., 1] - sines[..., 0])
     if east is None:
@@ -264,7 +284,10 @@ def _of_bands(north: xr.DataArray, east: xr.DataArray | None) -> xr.DataArray:
 
 
 def _between_centres(lat: xr.DataArray, lon: xr.DataArray) -> xr.DataArray:
-    """On a projection, which is smooth, the distances to the neighbours span each cell."""
+    """Return the areas of a projected grid's cells, from the distances between their centres.
+
+    A projection is smooth, so the steps to the neighbours span each cell.
+    """
     east, north = (
         geography.in_degrees(angle).transpose(*lat.dims).to_numpy() for angle in (lon, lat)
     )

@@ -18,21 +18,25 @@ _NEIGHBOURS = 8
 
 
 def feature_at(place: Any, layout: Layout, live: np.ndarray) -> int:
-    """The column of the matrix. ``live`` tells which take part in the model."""
+    """Return the column of the matrix that a place, a name or a number stands for.
+
+    ``live`` marks the columns that take part in the model.
+    """
     if isinstance(place, Mapping):
         return _nearest(dict(place), layout, live)
-    single = {f.name: at for f, at in layout.with_offsets() if f.size == 1}
-    names = single if layout.columns is None else {n: i for i, n in enumerate(layout.columns)}
+    if layout.columns is None:
+        names = {field.name: offset for field, offset in layout.with_offsets() if field.size == 1}
+    else:
+        names = {name: i for i, name in enumerate(layout.columns)}
     if isinstance(place, Hashable) and place in names:
         column = names[place]
     elif isinstance(place, Integral) and 0 <= int(place) < layout.size:
         column = int(place)
     else:
-        ways = (
-            f"one of {listing(names)}"
-            if layout.columns is not None
-            else 'a place such as {"lat": 65, "lon": -20}'
-        )
+        if layout.columns is None:
+            ways = 'a place such as {"lat": 65, "lon": -20}'
+        else:
+            ways = f"one of {listing(names)}"
         raise ValueError(
             f"{place!r} names no feature. Give {ways}, or a number below {layout.size}."
         )
@@ -42,6 +46,7 @@ def feature_at(place: Any, layout: Layout, live: np.ndarray) -> int:
 
 
 def _nearest(place: dict, layout: Layout, live: np.ndarray) -> int:
+    """Return the live column nearest to a place, which maps coordinates to values."""
     field, offset = _field(place.pop("variable", None), layout)
     grid = layout.grid_of(field)
     wanted = [(geography.coordinate(grid.coords, name), value) for name, value in place.items()]
@@ -63,6 +68,7 @@ def _nearest(place: dict, layout: Layout, live: np.ndarray) -> int:
 
 
 def _field(name: Hashable, layout: Layout) -> tuple[Field, int]:
+    """Return the field of this name, or the only field, and its first column."""
     found = [(f, at) for f, at in layout.with_offsets() if name is None or f.name == name]
     if len(found) != 1:
         raise ValueError(
@@ -72,11 +78,12 @@ def _field(name: Hashable, layout: Layout) -> tuple[Field, int]:
 
 
 def _at_label(coord: xr.DataArray, value: Any, grid: Grid) -> np.ndarray:
-    """Where a coordinate has the value, or for numbers the nearest one."""
+    """Return a mask of the points where a coordinate has the value, or the nearest number."""
     labels = grid.at_each_point(coord)
     if labels.dtype.kind not in "iuf":
         return labels.astype(str) == str(value)
-    known, wanted = np.unique(labels[np.isfinite(labels)]), np.array([float(value)])
+    known = np.unique(labels[np.isfinite(labels)])
+    wanted = np.array([float(value)])
     if geography.is_longitude(coord):
         apart, found = Cells(on_globe(known)).nearest(on_globe(wanted))
     else:
@@ -92,12 +99,13 @@ def _at_label(coord: xr.DataArray, value: Any, grid: Grid) -> np.ndarray:
 def _on_map(
     lat: xr.DataArray, north: Any, lon: xr.DataArray, east: Any, grid: Grid, allowed: np.ndarray
 ) -> int:
-    """The nearest of the allowed cells, unless it is further off than the cells are apart."""
+    """Return the nearest allowed cell. A place further off than the cells are apart is refused."""
     y, x = (grid.at_each_point(geography.in_degrees(angle)) for angle in (lat, lon))
     candidates = np.flatnonzero(allowed)
     cells = Cells(on_globe(x[candidates], y[candidates]))
     apart, found = cells.nearest(on_globe(float(east), float(north)))
-    best, degrees = int(candidates[found]), as_degrees(float(apart))
+    best = int(candidates[found])
+    degrees = as_degrees(float(apart))
     if (degrees > _NEAR_DEGREES and degrees > _spacing_at(best, x, y)) or abs(float(north)) > 90:
         raise ValueError(
             f"The model has no data near {lat.name}={north}, {lon.name}={east}. The nearest cell "
@@ -107,7 +115,8 @@ def _on_map(
 
 
 def _spacing_at(cell: int, x: np.ndarray, y: np.ndarray) -> float:
-    """In degrees, how far the neighbours around a cell reach. Levels repeat each place."""
+    """Return how many degrees away the neighbours around a cell reach."""
+    # Each level repeats the places, and a repeat is no neighbour.
     places, which = np.unique(np.nan_to_num(x + 1j * y), return_inverse=True)
     cells = Cells(on_globe(places.real, places.imag))
     return as_degrees(float(cells.spacing(which[[cell]], _NEIGHBOURS)[0]))

@@ -26,7 +26,7 @@ class OtherGridError(ValueError):
 
 
 class Sides(NamedTuple):
-    """What an error calls the two grids."""
+    """The names by which an error calls the two grids."""
 
     given: str = "The data"
     reference: str = "the model"
@@ -39,7 +39,7 @@ class Sides(NamedTuple):
 
 
 def feature_order(model: Layout, data: Layout) -> Order:
-    """For each feature of data with the model's dimensions, which of the model's it is."""
+    """Return the position of each of the data's features among the model's; None if in order."""
     parts = []
     for (field, offset), new in zip(model.with_offsets(), data.fields, strict=True):
         grid = model.grid_of(field)
@@ -60,7 +60,10 @@ def _cure_for_bands(grid: Grid) -> str:
 
 
 def positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:
-    """For each point of another grid with the same dimensions, its flat place in this one."""
+    """Return the flat position in ``grid`` of each point of ``other``, in the grids' shape.
+
+    The two have the same dimensions. Any other difference but the order is refused.
+    """
     other = other.named_like(grid)
     _require_same_shape(grid, other, who)
     _require_same_mapping(grid, other, who)
@@ -80,22 +83,26 @@ def positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:
 
 
 def shared_positions(grid: Grid, other: Grid, who: Sides) -> np.ndarray:
-    """As ``positions``, for a grid that need not carry every label. An index must still match."""
+    """Return ``positions`` where ``other`` need not carry every label. An index must match."""
     other = other.named_like(grid)
     indexed = [dim for dim in other.dims if dim in other.coords.indexes]
-    uncarried = [
-        name
-        for name, coord in grid.coords.variables.items()
-        if name not in other.coords
-        and coord.dims
-        and not (name in grid.coords.indexes and coord.dims[0] in indexed)
-    ]
+    uncarried = []
+    for name, coord in grid.coords.variables.items():
+        if name in other.coords or not coord.dims:
+            continue
+        must_match = name in grid.coords.indexes and coord.dims[0] in indexed
+        if not must_match:
+            uncarried.append(name)
     return positions(dataclasses.replace(grid, coords=grid.coords.drop_vars(uncarried)), other, who)
 
 
 def points_in(grid: Grid, other: Grid) -> dict[Hashable, np.ndarray]:
-    """For each dimension along which another grid lacks some labels, the places of the rest."""
-    other, found = other.named_like(grid), {}
+    """Return the positions in ``grid`` whose labels ``other`` has too, by dimension.
+
+    A dimension along which it has them all is left out.
+    """
+    other = other.named_like(grid)
+    found = {}
     for dims, names in grid.label_groups(other):
         if len(dims) > 1 or not all(_lies_along(other, name, dims) for name in names):
             continue
@@ -132,14 +139,17 @@ def _require_same_shape(grid: Grid, other: Grid, who: Sides) -> None:
 
 
 def _take(grid: np.ndarray, flat: np.ndarray, axes: list[int]) -> np.ndarray:
-    """The grid, reordered along several axes taken as one."""
+    """Return the grid reordered along several axes, which ``flat`` indexes as if they were one."""
     front = range(len(axes))
     moved = np.moveaxis(grid, axes, front)
     return np.moveaxis(moved.reshape(len(flat), -1)[flat].reshape(moved.shape), front, axes)
 
 
 def _verify_geography(grid: Grid, other: Grid, places: np.ndarray, who: Sides) -> None:
-    """Two grids can share their index numbers and still lie in different places."""
+    """Refuse grids whose latitudes or longitudes differ at the points that were matched.
+
+    Two grids can share their index numbers and still lie in different places.
+    """
     for name, coord in grid.coords.coords.items():
         is_beside_index = coord.dims and name not in grid.coords.indexes
         if is_beside_index and name in other.coords and geography.is_geographic(coord):
@@ -155,8 +165,9 @@ class _Labels(NamedTuple):
     own: np.ndarray
     other: np.ndarray
     tolerance: np.ndarray
-    """At each point of the model's grid."""
+    """How far a label may be off, at each point of the model's grid."""
     shown: np.ndarray
+    """The other grid's labels as an error shows them."""
 
     @classmethod
     def of(
@@ -179,20 +190,24 @@ class _Labels(NamedTuple):
         kinds = {first.dtype.kind, second.dtype.kind}
         if not (kinds <= set("iuf") and "f" in kinds):
             return cls(own.name, *_codes(first, second), np.zeros(len(first)), second)
-        numbers, own_numbers = np.concatenate([first, second], dtype=float), first.astype(float)
+        numbers = np.concatenate([first, second], dtype=float)
+        own_numbers = first.astype(float)
         # Enough for labels that went through float32, yet never a good part of a step.
         largest = 360 if circular else np.abs(own_numbers[np.isfinite(own_numbers)]).max(initial=0)
         tolerance = np.full(len(first), 2 * EPS32 * largest)
         if own.name in own.dims or not is_angle:  # else points may nearly coincide
             tolerance = np.fmin(tolerance, _steps(own_numbers) / 4)
-        numbers = np.nan_to_num((numbers + _SEAM) % 360 if circular else numbers, nan=_NO_LABEL)
+        if circular:
+            numbers = (numbers + _SEAM) % 360
+        numbers = np.nan_to_num(numbers, nan=_NO_LABEL)
         return cls(own.name, numbers[: len(first)], numbers[len(first) :], tolerance, second)
 
     def differ(self, places: np.ndarray) -> np.ndarray:
+        """Return a mask of the other grid's labels that differ from the model's at ``places``."""
         return np.abs(self.own[places] - self.other) > self.tolerance[places]
 
     def ranks(self) -> list[np.ndarray]:
-        """Of both grids' labels, those within the tolerance sharing one."""
+        """Return the ranks of both grids' labels. Labels within the tolerance share a rank."""
         values, inverse = np.unique(np.concatenate([self.own, self.other]), return_inverse=True)
         reach = np.zeros(len(values))
         reach[inverse[: len(self.own)]] = self.tolerance
@@ -200,6 +215,7 @@ class _Labels(NamedTuple):
         return np.split(np.cumsum(np.append(0, apart))[inverse], [len(self.own)])
 
     def mismatch(self, places: np.ndarray, who: Sides) -> ValueError:
+        """Return the error for labels that do not match, with one of them as an example."""
         own, other = self.ranks()
         unknown = ~np.isin(other, own)
         example = self.shown[(unknown if unknown.any() else self.differ(places)).argmax()]
@@ -209,20 +225,21 @@ class _Labels(NamedTuple):
 
 
 def _steps(labels: np.ndarray) -> np.ndarray:
-    """How far each label is from the nearest other."""
+    """Return how far each label is from the nearest other."""
     values, inverse = np.unique(labels, return_inverse=True)
     gaps = np.diff(values, prepend=-np.inf, append=np.inf)
     return np.fmin(gaps[:-1], gaps[1:])[inverse]
 
 
 def _codes(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers for labels of any type, equal where those are."""
+    """Return whole numbers for labels of any type, which are equal where the labels are."""
     own, other = (pd.Index(labels, tupleize_cols=False) for labels in (first, second))
     codes, _ = own.append(other).factorize()
     return codes[: len(own)], codes[len(own) :]
 
 
 def _match(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> np.ndarray:
+    """Return the first order of the model's points in which every label matches the other's."""
     for places in _candidates(labels, shape, who):
         differing = [label for label in labels if label.differ(places).any()]
         if not differing:
@@ -231,7 +248,10 @@ def _match(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> np.ndar
 
 
 def _candidates(labels: list[_Labels], shape: tuple[int, ...], who: Sides) -> Iterator[np.ndarray]:
-    """As it lies, flipped, and then sorted, which alone needs labels that do not repeat."""
+    """Yield the orders to try: as it lies, flipped along each set of axes, and sorted.
+
+    Only sorting needs labels that do not repeat.
+    """
     grid = np.arange(np.prod(shape)).reshape(shape)
     for steps in itertools.product((1, -1), repeat=len(shape)):
         yield grid[tuple(slice(None, None, step) for step in steps)].ravel()

@@ -20,12 +20,17 @@ _ANGLE_UNITS = re.compile(
 
 
 class _Angle(NamedTuple):
+    """A test of whether an array is a latitude, or a longitude.
+
+    ``units`` and ``names`` are the patterns by which that angle is known.
+    """
+
     standard_name: str
     units: str
     names: str
 
     def is_stated(self, array: xr.DataArray) -> bool:
-        """Whether the attributes say so, as the CF conventions ask."""
+        """Return whether the attributes say that the array is this angle, as CF asks."""
         names = (attribute(array, key).lower() for key in ("standard_name", "long_name"))
         points = re.fullmatch(self.units, attribute(array, "units").lower())
         return bool(points) or self.standard_name in names
@@ -43,9 +48,11 @@ class _Angle(NamedTuple):
         ):
             return True
         named = self.name_match(array)
+        if named is None:
+            return False
         # Without units of angle, lat_rho is a latitude, and lat_heat is not.
-        suffix = named and named["suffix"]
-        return bool(named and (units or not suffix or _GRID_POINT.fullmatch(suffix)))
+        suffix = named["suffix"]
+        return bool(units or not suffix or _GRID_POINT.fullmatch(suffix))
 
 
 is_latitude = _Angle("latitude", r"degrees?[_ ]?n(orth)?", rf"{_PREFIX}lat(itude)?s?|gphi[tuvf]")
@@ -55,17 +62,18 @@ is_longitude = _Angle(
 
 
 def is_geographic(array: xr.DataArray) -> bool:
+    """Return whether an array is a latitude or a longitude."""
     return is_latitude(array) or is_longitude(array)
 
 
 def is_rotated(angle: xr.DataArray) -> bool:
-    """Whether a latitude or longitude is measured from a displaced pole."""
+    """Return whether a latitude or longitude is measured from a displaced pole."""
     by_name = re.fullmatch(r"s?r(lat|lon)|grid_(latitude|longitude)", str(angle.name).lower())
     return bool(by_name) or attribute(angle, "standard_name").startswith("grid_")
 
 
 def is_position(array: xr.DataArray, over_time: bool, dataset: xr.Dataset) -> bool:
-    """Whether a data variable is really a latitude or longitude coordinate.
+    """Return whether a data variable is really a latitude or longitude coordinate.
 
     An angle that varies in time may be data, such as the position of a jet. It counts as a
     coordinate only if it is named like one, and that name is plain, or it has units or a partner.
@@ -84,7 +92,7 @@ def is_position(array: xr.DataArray, over_time: bool, dataset: xr.Dataset) -> bo
 def best(
     coords: Iterable[xr.DataArray], is_kind: _Angle, listed: Collection[str] = ()
 ) -> list[xr.DataArray]:
-    """The coordinates with the best claim to be the true latitude, or longitude; several if tied.
+    """Return the coordinate most likely to be the true latitude, or longitude; several if tied.
 
     ``listed`` is what the variable's own ``coordinates`` attribute names.
     """
@@ -104,26 +112,31 @@ def best(
 
 
 def in_degrees(angle: xr.DataArray) -> xr.DataArray:
-    """As float64, with NaN for fill values. Radians are converted where the units say so."""
+    """Return an angle in degrees as float64, with NaN for fill values.
+
+    Radians are converted where the units say so.
+    """
     decoding = decoding_for(Description(angle.dtype, angle.attrs, Format.NETCDF), "", "ignore")
-    values = (decoding(angle.to_numpy()) if decoding else angle.to_numpy()).astype(np.float64)
-    in_radians = attribute(angle, "units").lower().startswith("rad")
-    return xr.DataArray(
-        np.degrees(values) if in_radians else values,
-        dims=angle.dims,
-        name=angle.name,
-        attrs=angle.attrs,
-    )
+    values = angle.to_numpy()
+    if decoding:
+        values = decoding(values)
+    values = values.astype(np.float64)
+    if attribute(angle, "units").lower().startswith("rad"):
+        values = np.degrees(values)
+    return xr.DataArray(values, dims=angle.dims, name=angle.name, attrs=angle.attrs)
 
 
 def on_sphere(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    """Unit vectors along a new last axis, from degrees."""
+    """Return places in degrees as unit vectors, along a new last axis."""
     lon, lat = np.radians(lon), np.radians(lat)
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
 
 def find_coordinate(data: xr.DataArray | xr.Dataset, name: Hashable) -> xr.DataArray | None:
-    """The coordinate of this name. "lat" and "lon" stand for whatever the data calls those."""
+    """Return the coordinate of this name, or None.
+
+    "lat" and "lon" stand for whatever the data calls those.
+    """
     if name in data.coords or name in data.dims:
         return data[name]
     if name in ("lat", "latitude", "lon", "longitude"):
@@ -133,7 +146,7 @@ def find_coordinate(data: xr.DataArray | xr.Dataset, name: Hashable) -> xr.DataA
 
 
 def coordinate(data: xr.DataArray | xr.Dataset, name: Hashable) -> xr.DataArray:
-    """As ``find_coordinate``, with an error if there is none."""
+    """Return what ``find_coordinate`` finds, or raise an error that lists the coordinates."""
     if (found := find_coordinate(data, name)) is not None:
         return found
     known = ", ".join(map(repr, dict.fromkeys([*data.dims, *data.coords])))

@@ -17,6 +17,7 @@ from daskpca.inputs.grids import geography, mappings
 
 Coords = dict[Hashable, xr.DataArray]
 Position = tuple[xr.DataArray | None, xr.DataArray | None]
+"""A latitude and a longitude, either of which may be absent."""
 
 _HORIZONTAL = re.compile(r"[xy]c?|n?cells?|pixels?|south_north|west_east", re.IGNORECASE)
 _SPECTRAL = re.compile(r"bands?|channels?|wavelengths?|variable", re.IGNORECASE)
@@ -28,16 +29,16 @@ class Grid:
 
     sizes: Mapping[Hashable, int]
     coords: xr.Dataset
-    """Those over no other dimensions."""
+    """The coordinates that span only these dimensions."""
     attrs: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
-    """Of the variable, which may name a grid mapping and the areas of the cells."""
+    """The variable's attributes, which may name a grid mapping and the areas of the cells."""
     name: Hashable | None = None
     is_mapped: bool = True
     """False where a grid mapping is the samples', as for the bands of a scene."""
 
     @classmethod
     def of(cls, data: Labelled, dims: Sequence[Hashable]) -> "Grid":
-        """Along these dimensions of xarray data."""
+        """Return the grid along these dimensions of xarray data."""
         sizes = {dim: data.sizes[dim] for dim in dims}
         coords = grid_coords(data, [dim for dim in data.dims if dim not in dims], dims)
         if isinstance(data, xr.Dataset):
@@ -59,17 +60,17 @@ class Grid:
 
     @property
     def owner(self) -> str:
-        """What an error calls the variable."""
+        """The name by which an error calls the variable."""
         return "the data" if self.name is None else repr(self.name)
 
     @cached_property
     def mapping(self) -> dict[str, Any]:
-        """The parameters of its grid mapping; none if it has none."""
+        """The parameters of the grid mapping; empty if there is none."""
         return mappings.parameters(self.attrs, self.coords) if self.is_mapped else {}
 
     @cached_property
     def projection(self) -> str | None:
-        """What shows that its cells' areas do not follow latitude; None if nothing does."""
+        """The evidence that the grid is projected, in words; None if there is none."""
         return mappings.projection(self.attrs, self.coords)
 
     @cached_property
@@ -83,7 +84,7 @@ class Grid:
         return self._position(rotated=True)
 
     def along(self, dims: Sequence[Hashable]) -> "Grid":
-        """Over some of its dimensions, in this order."""
+        """Return the grid over some of its dimensions, in this order."""
         sizes = {dim: self.sizes[dim] for dim in dims}
         return dataclasses.replace(self, sizes=sizes, coords=coords_within(self.coords, dims))
 
@@ -91,7 +92,7 @@ class Grid:
         return at_each_point(coord, self.sizes)
 
     def named_like(self, reference: "Grid") -> "Grid":
-        """With its latitude and longitude under the names that they have in another grid."""
+        """Return this grid with its latitude and longitude named as in ``reference``."""
         coords = self.coords
         for is_kind in (geography.is_latitude, geography.is_longitude):
             for name, wanted in _unshared(reference.coords, coords).items():
@@ -105,7 +106,7 @@ class Grid:
         return self if coords is self.coords else dataclasses.replace(self, coords=coords)
 
     def label_groups(self, other: "Grid") -> Iterator[tuple[tuple[Hashable, ...], list[Hashable]]]:
-        """The coordinates by which to match another grid, in groups with their dimensions.
+        """Yield the coordinates by which to match another grid, as (dimensions, names) groups.
 
         Each index comes first. The dimensions without one follow, joined where a coordinate spans
         several.
@@ -114,7 +115,8 @@ class Grid:
         for dim in self.dims:
             if dim in indexes:
                 is_stacked = isinstance(indexes[dim], pd.MultiIndex)
-                yield (dim,), list(indexes[dim].names) if is_stacked else [dim]
+                names = list(indexes[dim].names) if is_stacked else [dim]
+                yield (dim,), names
         bare = {dim for dim in self.dims if dim not in indexes}
         labels = {n: c for n, c in self.coords.coords.items() if c.dims and set(c.dims) <= bare}
         for group in _linked(labels):
@@ -133,10 +135,10 @@ class Grid:
 def grid_coords(
     data: Labelled, samples: Collection[Hashable], features: Collection[Hashable]
 ) -> xr.Dataset:
-    """The features' coordinates, with a latitude or longitude that each sample repeats.
+    """Return the features' coordinates, and any latitude or longitude that each sample repeats.
 
-    WRF writes them so, and concatenating files makes them so. Reading every copy would cost a
-    pass, so the first and the last decide.
+    WRF writes them so, and concatenating files makes them so. Reading every copy would cost a pass,
+    so the first and the last decide.
     """
     steady = {}
     for name, coord in data.coords.items():
@@ -149,7 +151,7 @@ def grid_coords(
 
 
 def is_horizontal(data: Labelled, dim: Hashable) -> bool:
-    """Whether a dimension runs over the Earth, by its name or by a coordinate along it."""
+    """Return whether a dimension runs over the Earth, by its name or a coordinate along it."""
     along = [coord for coord in data.coords.values() if dim in coord.dims]
     return bool(_HORIZONTAL.fullmatch(str(dim))) or any(
         _HORIZONTAL.fullmatch(str(coord.name))
@@ -163,7 +165,7 @@ def is_horizontal(data: Labelled, dim: Hashable) -> bool:
 def are_mapped(
     data: Labelled, features: Collection[Hashable], samples: Collection[Hashable]
 ) -> bool:
-    """Whether a grid mapping of this data would place its features, and not its samples."""
+    """Return whether a grid mapping of this data would place its features, not its samples."""
     if any(is_horizontal(data, dim) for dim in features):
         return True
     if all(_SPECTRAL.fullmatch(str(dim)) for dim in features):
@@ -172,18 +174,19 @@ def are_mapped(
 
 
 def at_each_point(coord: xr.DataArray, sizes: Mapping[Hashable, int]) -> np.ndarray:
-    """A coordinate's value at each point of a grid of these sizes, in C order."""
+    """Return a coordinate's value at each point of a grid of these sizes, in C order."""
     labels = xr.Variable(coord.dims, coord.to_numpy())
     return labels.set_dims(dict(sizes)).to_numpy().ravel()
 
 
 def _unshared(coords: xr.Dataset, others: xr.Dataset) -> Coords:
+    """Return the coordinates that are no indexes, and whose names ``others`` does not use."""
     taken = {*others.coords, *others.dims, *coords.indexes}
     return {name: coord for name, coord in coords.coords.items() if name not in taken}
 
 
 def _linked(labels: Coords) -> list[Coords]:
-    """The coordinates in groups that share no dimension."""
+    """Split the coordinates into groups, so that no two groups share a dimension."""
     groups: list[set[Hashable]] = []
     for coord in labels.values():
         apart = [dims for dims in groups if dims.isdisjoint(coord.dims)]
@@ -193,7 +196,7 @@ def _linked(labels: Coords) -> list[Coords]:
 
 
 def _identifying(labels: Coords, others: xr.Dataset) -> list[Hashable]:
-    """The coordinates that tell points apart: places and names.
+    """Return the names of the coordinates that tell points apart: places and text.
 
     Other numbers may be measurements, and count only where places and names repeat.
     """

@@ -37,11 +37,12 @@ _WRF_DOMAIN = ("CEN_LAT", "CEN_LON", "TRUELAT1", "TRUELAT2", "STAND_LON", "DX", 
 
 
 def declares_mapping(variable: xr.DataArray) -> bool:
+    """Return whether a variable has the attributes of a grid mapping."""
     return not _DECLARING.isdisjoint(variable.attrs)
 
 
 def placing_attrs(array: xr.DataArray) -> dict[str, str]:
-    """The attributes that name an array's grid mapping or its CRS, for a result on the same map."""
+    """Return the attributes that name an array's grid mapping or CRS, for a result on its map."""
     names = attribute(array, "grid_mapping")
     if not names:  # arithmetic loses the name, and keeps the coordinate
         found = [str(name) for name, coord in array.coords.items() if declares_mapping(coord)]
@@ -51,8 +52,9 @@ def placing_attrs(array: xr.DataArray) -> dict[str, str]:
 
 
 def with_wrf_mapping(dataset: xr.Dataset) -> xr.Dataset:
-    """WRF describes its domain in the file's attributes. Here that becomes a grid mapping."""
-    name = _WRF_PROJECTIONS.get(next(iter(np.ravel(dataset.attrs.get("MAP_PROJ", 0)))))
+    """Return the Dataset with a grid mapping made from WRF's global attributes, if it has them."""
+    number = next(iter(np.ravel(dataset.attrs.get("MAP_PROJ", 0))))
+    name = _WRF_PROJECTIONS.get(number)
     if name is None:
         return dataset
     domain = {key.lower(): dataset.attrs[key] for key in _WRF_DOMAIN if key in dataset.attrs}
@@ -60,27 +62,30 @@ def with_wrf_mapping(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def parameters(attrs: Mapping, coords: xr.Dataset) -> dict[str, Any]:
-    """Of the mappings that a variable with these attributes names, or else of its coordinates.
+    """Return the parameters of the mappings that ``attrs`` names, or else that ``coords`` has.
 
     Arithmetic can lose the name and keep the coordinate. Some readers put the system in an
     attribute of the variable itself, or in a scalar coordinate ``epsg``.
     """
     names = mapping_names(str(attrs.get("grid_mapping", "")))
     found = [coords[name] for name in names if name in coords.coords]
-    found = found or list(filter(declares_mapping, coords.coords.values()))
+    if not found:
+        found = [coord for coord in coords.coords.values() if declares_mapping(coord)]
     own = {key: attrs[key] for key in ("crs", "GRIB_gridType") if key in attrs}
     if "epsg" in coords.coords and coords["epsg"].size == 1:
         own["epsg"] = coords["epsg"].item()
-    return own | {
-        _SYNONYMS.get(key, key): value
-        for mapping in reversed(found)
-        for key, value in mapping.attrs.items()
-        if isinstance(key, str)
-    }
+    for mapping in reversed(found):  # so that the first mapping has the last word
+        for key, value in mapping.attrs.items():
+            if isinstance(key, str):
+                own[_SYNONYMS.get(key, key)] = value
+    return own
 
 
 def projection(attrs: Mapping, coords: xr.Dataset) -> str | None:
-    """What shows that the areas of a grid's cells do not follow latitude; None if nothing does."""
+    """Return the evidence that a grid is projected, in words; None if there is none.
+
+    The areas of a projected grid's cells do not follow latitude.
+    """
     found = parameters(attrs, coords)
     if name := str(found.get("grid_mapping_name", "")):
         return None if name.endswith("latitude_longitude") else name
@@ -98,7 +103,7 @@ def projection(attrs: Mapping, coords: xr.Dataset) -> str | None:
 
 
 def difference(own: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[str, Any, Any] | None:
-    """A parameter by which the same numbers mean other places, and its two values."""
+    """Return a parameter by which two mappings place a grid differently, and its two values."""
     for key in filter(_PLACING.search, sorted(own.keys() & other.keys(), reverse=True)):
         first, second = own[key], other[key]
         if key == "crs_wkt":
@@ -109,7 +114,10 @@ def difference(own: Mapping[str, Any], other: Mapping[str, Any]) -> tuple[str, A
 
 
 def _identities(*texts: str) -> list[Any]:
-    """One system has many well-known texts. Their EPSG codes, or else parameters, are the same."""
+    """Return a comparable form of each of two well-known texts (WKT).
+
+    One system has many such texts. Their EPSG codes, or else their parameters, are the same.
+    """
     if all(re.match(r"\s*GEO[GD]C", text) and "DERIVING" not in text for text in texts):
         return ["latitude and longitude"] * 2
     codes = [re.findall(r'"EPSG",\s*"?(\d+)"?\s*\]\s*\]\s*$', text) for text in texts]
@@ -124,10 +132,13 @@ def _identities(*texts: str) -> list[Any]:
     differing = (n for n in own if n in other and not _same(n, own[n], other[n]))
     name = next((n for n in differing if "parallel" not in n), None)
     # Dialects of the text name the parameters differently, and then only their values compare.
-    return [f"{name} {one[name]}" if name else list(one.values()) for one in (own, other)]
+    if not name:
+        return [list(own.values()), list(other.values())]
+    return [f"{name} {own[name]}", f"{name} {other[name]}"]
 
 
 def _same(key: str, own: Any, other: Any) -> bool:
+    """Return whether two values of a parameter agree: numbers nearly, and text in spelling."""
     first, second = (pd.to_numeric(np.ravel(value), errors="coerce") for value in (own, other))
     if np.isnan([*first, *second]).any():
         return _spelling(own) == _spelling(other)

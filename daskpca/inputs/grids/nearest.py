@@ -16,21 +16,21 @@ class Cells:
         self._tree = KDTree(np.nan_to_num(points, nan=_FAR), balanced_tree=False)
 
     def nearest(self, points: np.ndarray, reach: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
-        """How far each point is from its nearest cell, and which that is; -1 beyond the reach."""
+        """Return each point's distance to its nearest cell, and that cell; -1 beyond ``reach``."""
         apart, found = self._tree.query(np.nan_to_num(points, nan=_FAR), distance_upper_bound=reach)
         return apart, np.where(np.isinf(apart), -1, found)
 
     def spacing(self, cells: np.ndarray, neighbours: int) -> np.ndarray:
-        """How far some of the cells are from the furthest of so many nearest neighbours."""
+        """Return the distance from each of these cells to the last of its ``neighbours``."""
         rank = min(neighbours + 1, self._tree.n)  # the nearest is the cell itself
         return self._tree.query(self._tree.data[cells], [rank])[0][..., 0]
 
 
 def on_globe(lon: np.ndarray | float, lat: np.ndarray | float = 0.0) -> np.ndarray:
-    """Places as points in space, where neither the date line nor a pole is a seam."""
+    """Return places as points in space, where neither the date line nor a pole is a seam."""
     return _RADIUS * geography.on_sphere(*np.broadcast_arrays(lon, lat))
 
 
 def as_degrees(distance: float) -> float:
-    """A distance between points of ``on_globe``, as degrees along the surface."""
+    """Convert a distance between points of ``on_globe`` to degrees along the surface."""
     return 2 * _RADIUS * float(np.arcsin(min(distance / (2 * _RADIUS), 1)))

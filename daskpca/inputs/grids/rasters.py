@@ -19,7 +19,7 @@ _ANGLES = {"X": geography.is_longitude, "Y": geography.is_latitude}
 
 
 def pixel_dims(data: Labelled) -> tuple[Hashable, Hashable] | None:
-    """The y and the x dimension of a scene or a regular grid; None unless it has both."""
+    """Return the y and the x dimension of a scene or a regular grid; None unless it has both."""
     up = [dim for dim in data.dims if _runs_along(data[dim], "Y")]
     across = [dim for dim in data.dims if _runs_along(data[dim], "X")]
     if len(up) != 1 or len(across) != 1 or up == across:
@@ -28,7 +28,7 @@ def pixel_dims(data: Labelled) -> tuple[Hashable, Hashable] | None:
 
 
 def is_scene(data: Labelled) -> bool:
-    """Whether it is one image of several bands, whose samples are its pixels."""
+    """Return whether the data is one image of several bands, whose samples are its pixels."""
     return len(data.dims) == len(DIMS) and BAND in data.dims and pixel_dims(data) is not None
 
 

@@ -1,4 +1,4 @@
-"""Cuts data on a larger grid down to the cells of a model. Matching then checks every label."""
+"""Crops data on a larger grid to the cells of a model. Matching then checks every label."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -16,7 +16,7 @@ from daskpca.inputs.layout import Layout
 
 
 def cropped_to(data: Any, layout: Layout) -> Any:
-    """A DataArray or Dataset, at the model's level and in its region."""
+    """Return a DataArray or Dataset at the model's level and in its region."""
     data = _at_level(data, layout)
     for field in layout.fields:
         if _larger_dims(data, field.sizes):
@@ -25,15 +25,16 @@ def cropped_to(data: Any, layout: Layout) -> Any:
 
 
 def cropped(data: Any, grid: Grid) -> Any:
-    """The data within a grid, along the dimensions in which it has more points than that."""
-    if not (larger := _larger_dims(data, grid.sizes)):
+    """Return the data cropped to a grid, along the dimensions in which it has more points."""
+    larger = _larger_dims(data, grid.sizes)
+    if not larger:
         return data
     region = grid.along([dim for dim in grid.dims if dim in data.dims])
     whole = Grid.of(data, region.dims).named_like(region)
     indexers: Indexers = {}
     for dims, names in region.label_groups(whole):
         if larger.intersection(dims) and all(name in whole.coords for name in names):
-            indexers |= _lines_of(region.along(dims), whole.along(dims), names)
+            indexers |= _nearest_indexers(region.along(dims), whole.along(dims), names)
     return taken(data, indexers)
 
 
@@ -42,7 +43,10 @@ def _larger_dims(data: Any, sizes: Any) -> set[Hashable]:
 
 
 def _at_level(data: Any, layout: Layout) -> Any:
-    """A model of one level has it as a scalar. Other members or times are just more samples."""
+    """Select the level that the model has as a scalar coordinate, if the data has several.
+
+    Other members or times are not levels: they are just more samples.
+    """
     for name, own in layout.coords.coords.items():
         if own.dims or name in layout.sample_dims or name not in data.indexes:
             continue
@@ -60,24 +64,27 @@ def _at_level(data: Any, layout: Layout) -> Any:
     return data
 
 
-def _lines_of(region: Grid, whole: Grid, names: list[Hashable]) -> Indexers:
-    """Along each dimension, the lines of the whole grid that lie nearest to the region's."""
+def _nearest_indexers(region: Grid, whole: Grid, names: list[Hashable]) -> Indexers:
+    """Return the positions along each dimension of ``whole`` that lie nearest to the region."""
     if not all(name in whole.coords for name in names):  # they lie along other dimensions there
         return {}
     columns = [_as_points(region, whole, name) for name in names]
-    wanted, there = (np.hstack(side) for side in zip(*columns, strict=True))
-    nearest = np.unravel_index(Cells(there).nearest(wanted)[1], whole.shape)
+    wanted, available = (np.hstack(side) for side in zip(*columns, strict=True))
+    _, cells = Cells(available).nearest(wanted)
+    nearest = np.unravel_index(cells, whole.shape)
     found = {}
     for axis, dim in enumerate(region.dims):
         votes = np.moveaxis(nearest[axis].reshape(region.shape), axis, 0)
         votes = np.sort(votes.reshape(region.sizes[dim], -1), axis=1)
         found[dim] = votes[:, votes.shape[1] // 2]  # the median: some cells repeat, as in a halo
     is_place = any(geography.is_geographic(region.coords[name]) for name in names)
-    return {} if is_place and any(map(_is_finer, found.values())) else found
+    if is_place and any(map(_is_finer, found.values())):
+        return {}
+    return found
 
 
 def _as_points(region: Grid, whole: Grid, name: Hashable) -> list[np.ndarray]:
-    """One coordinate of both grids as columns of numbers, which are near where the labels are."""
+    """Return a coordinate of both grids as columns of numbers, near where the labels are near."""
     coords: list[xr.DataArray] = [region.coords[name], whole.coords[name]]
     are_numbers = all(coord.dtype.kind in "iuf" for coord in coords)
     if are_numbers and any(map(geography.is_geographic, coords)):
@@ -92,6 +99,9 @@ def _as_points(region: Grid, whole: Grid, name: Hashable) -> list[np.ndarray]:
 
 
 def _is_finer(places: np.ndarray) -> bool:
-    """A finer grid may have cells with the same centres, and they are not the same cells."""
+    """Return whether the positions take every n-th point, as they do from a finer grid.
+
+    A finer grid may have cells with the same centres, and they are not the same cells.
+    """
     steps = np.abs(np.diff(places))
     return len(steps) > 1 and steps.min() == steps.max() > 1

@@ -19,17 +19,17 @@ _MARKER = re.compile(
 
 
 def names_marker(key: Any) -> bool:
-    """Whether an attribute of this name holds stored values that mean "no data"."""
+    """Return whether an attribute of this name holds stored values that mean "no data"."""
     return bool(_MARKER.fullmatch(str(key)))
 
 
 def describes_storage(key: Any) -> bool:
-    """Whether an attribute of this name may be about stored values."""
+    """Return whether an attribute of this name may be about stored values."""
     return key in (*PACKING, *BAND_PACKING, *RANGE) or names_marker(key)
 
 
 def is_packed_by_band(attrs: Mapping) -> bool:
-    """Whether ``scales`` or ``offsets`` is rioxarray's list of the packing of a raster's bands.
+    """Return whether ``scales`` or ``offsets`` is rioxarray's list of each band's packing.
 
     Other data uses those names too, but only rioxarray always gives both halves of the packing.
     """
@@ -40,7 +40,7 @@ def is_packed_by_band(attrs: Mapping) -> bool:
 
 
 def decoded_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The attributes that hold after decoding. A raster's ``nodata`` stays, and says NaN."""
+    """Return the attributes that hold after decoding. A raster's ``nodata`` stays, as NaN."""
     unrelated = () if is_packed_by_band(attrs) else BAND_PACKING
     kept = {key: attrs[key] for key in attrs if key in unrelated or not describes_storage(key)}
     if "nodata" in attrs:
@@ -49,7 +49,7 @@ def decoded_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def numbers_in(attribute: Any) -> list[Any]:
-    """The numbers of an attribute that is one number, several, or their text. Others have none."""
+    """Return the numbers in an attribute that is one, several or their text; otherwise none."""
     if isinstance(attribute, str | bytes):
         return _parse_numbers(text_of(attribute))
     try:

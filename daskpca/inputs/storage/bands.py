@@ -21,7 +21,7 @@ _FOR_ONE_BAND = {"scales": "scale_factor", "offsets": "add_offset"}
 
 @dataclass(frozen=True)
 class BandDecoding:
-    """A decoding for each place along one axis."""
+    """A separate decoding for each band along one axis."""
 
     axis: int
     decodings: tuple[Decoding, ...]
@@ -39,6 +39,7 @@ class BandDecoding:
         return values
 
     def lazily(self, array: da.Array) -> da.Array:
+        """Return the Dask array with each block decoded."""
         return array.map_blocks(self._decode_block, meta=np.empty((0,) * array.ndim, self.dtype))
 
     def _decode_block(self, block: np.ndarray, block_info: Any = None) -> np.ndarray:
@@ -52,7 +53,7 @@ def band_decoding(
     what: str,
     outside: OutOfRange,
 ) -> BandDecoding | Decoding | None:
-    """What is left to do to a raster with ``scales`` or ``offsets``; None if nothing is."""
+    """Return the decoding of a raster with ``scales`` or ``offsets``; None if it needs none."""
     is_pending = any(key in about.attrs for key in _FOR_ONE_BAND)
     if is_pending and Packing.of(about.stored_dtype, about.encoding).rescales:
         raise ValueError(
@@ -71,7 +72,7 @@ def band_decoding(
 
 
 def with_attributes_of_bands(dataset: xr.Dataset) -> xr.Dataset:
-    """A raster that ``to_dataset("band")`` has split, with its packing and markers on each band.
+    """Give each band of a raster that ``to_dataset("band")`` has split its packing and markers.
 
     xarray leaves those attributes on the Dataset. Any other Dataset is returned as it is.
     """
@@ -98,12 +99,12 @@ def with_attributes_of_bands(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _count_bands(attrs: Mapping) -> int | None:
-    """How many bands the attributes give a packing for; None if all share one."""
+    """Return how many bands the attributes give a packing for; None if all share one."""
     return min((len(numbers_in(attrs[key])) for key in _FOR_ONE_BAND if key in attrs), default=None)
 
 
 def _each_band(about: Description) -> list[Description]:
-    """The description that each of the file's bands would have by itself."""
+    """Return the description that each of the file's bands would have by itself."""
     count = _count_bands({**about.encoding, **about.attrs}) or 0
     return [
         dataclasses.replace(
@@ -114,6 +115,7 @@ def _each_band(about: Description) -> list[Description]:
 
 
 def _of_band(attrs: Mapping, band: int) -> dict:
+    """Return the attributes with the lists of packing replaced by one band's own numbers."""
     own = dict(attrs)
     for key, single in _FOR_ONE_BAND.items():
         if key in own:
@@ -124,7 +126,7 @@ def _of_band(attrs: Mapping, band: int) -> dict:
 def _bands_held(
     about: Description, shape: Sequence[int], labels: xr.DataArray | None, count: int, what: str
 ) -> tuple[int | None, Sequence[int]]:
-    """The axis of the bands, if there is one, and the file's band at each place along it."""
+    """Return the axis of the bands, if any, and the file's band at each position along it."""
     if labels is None:
         if _BAND in about.dims and shape[about.dims.index(_BAND)] == count:
             return about.dims.index(_BAND), range(count)
@@ -138,7 +140,7 @@ def _bands_held(
 
 
 def _bands_labelled(labels: Sequence[Hashable], attrs: Mapping, count: int, what: str) -> list[int]:
-    """Which of the file's bands, from 0, have these numbers or descriptions.
+    """Return which of the file's bands, from 0, have these numbers or descriptions.
 
     Selecting and reordering bands leave the attributes as they were, so position says nothing.
     """

@@ -1,4 +1,4 @@
-"""Stored values to numbers, with NaN for all that the source marks as not data.
+"""Turns stored values into numbers, with NaN for all that the source marks as not data.
 
 daskpca's own openers leave everything to a ``Decoding``. xarray undoes ``_FillValue``,
 ``missing_value`` and packing when it opens a file, and moves them to the encoding. It leaves
@@ -24,10 +24,13 @@ OutOfRange = Literal["refuse", "mask", "ignore"]
 
 @dataclass(frozen=True)
 class Decoding:
-    """A function of a chunk. Markers and ranges are in the units in which the chunk comes."""
+    """A function that masks and unpacks a chunk.
+
+    Its markers and ranges are in the units in which the chunk comes.
+    """
 
     packing: Packing
-    """What is still to be undone."""
+    """The packing that is still to be undone."""
     markers: tuple[Any, ...] = ()
     tolerance: float = 0.0
     """Values that were unpacked already equal a marker only to within this."""
@@ -37,7 +40,10 @@ class Decoding:
 
     @property
     def dtype(self) -> np.dtype:
-        """Of the decoded values. Integers stay integers unless they are unpacked or may be NaN."""
+        """The type of the decoded values.
+
+        Integers stay integers unless they are unpacked or may be NaN.
+        """
         may_mask = self.markers or (self.ranges and self.masks_outside)
         if may_mask or self.packing.rescales:
             return self.packing.unpacked_dtype
@@ -57,16 +63,19 @@ class Decoding:
         return values
 
     def only_mark(self, stored: np.dtype) -> int | None:
-        """The one marker of integers of one byte, if nothing else is to be done to them."""
+        """Return the marker if decoding only masks one value of one-byte integers; else None."""
         is_as_stored = stored == self.packing.dtype and not (self.packing.rescales or self.ranges)
-        if is_as_stored and stored.itemsize == 1 and len(self.markers) == 1:
-            return int(self.markers[0]) if self.markers[0] in range(-128, 256) else None
-        return None
+        if not is_as_stored or stored.itemsize != 1 or len(self.markers) != 1:
+            return None
+        (marker,) = self.markers
+        return int(marker) if marker in range(-128, 256) else None
 
     def lazily(self, array: da.Array) -> da.Array:
+        """Return the Dask array with each block decoded."""
         return array.map_blocks(self, dtype=self.dtype)
 
     def _missing(self, stored: np.ndarray) -> np.ndarray:
+        """Return a mask of the values that are no data. Those out of range may be refused."""
         missing = np.zeros(stored.shape, dtype=bool)
         for marker in self.markers:
             if self.tolerance:
@@ -83,7 +92,7 @@ class Decoding:
 
 
 def decoding_for(about: Description, what: str, outside: OutOfRange = "refuse") -> Decoding | None:
-    """What is left to do to an array's values; None if nothing is. Errors call it ``what``."""
+    """Return the decoding that an array still needs, or None. Errors call the array ``what``."""
     if about.dtype.kind not in "iuf":
         return None
     pending = Packing.of(about.dtype, about.attrs)
@@ -114,7 +123,7 @@ def decoding_for(about: Description, what: str, outside: OutOfRange = "refuse") 
 def _not_data(
     about: Description, packing: Packing, what: str
 ) -> tuple[list[Any], list[ValidRange]]:
-    """The markers of missing values, and the ranges that all others must lie in, as stored."""
+    """Return the markers of missing values and the ranges of valid ones, in stored units."""
     found = markers.stated_markers(about, packing)
     stated = ranges.stated_range(about, packing, what)
     valid = [each for each in (stated, genotypes.range_of_calls(about, what)) if each]

@@ -22,24 +22,28 @@ _CLASSIC_NETCDF_TYPES = ("i1", "i2", "i4", "f4", "f8")
 
 
 class Format(enum.StrEnum):
+    """The format that an array is stored in, which decides the conventions for its values."""
+
     NETCDF = "NetCDF"
     HDF5 = "HDF5"
     ZARR = "Zarr"
     RASTER = "raster"
     OTHER = "other"
-    """One with no conventions of its own, such as a memory map."""
+    """A format with no conventions of its own, such as a memory map."""
 
 
 @dataclass(frozen=True)
 class Description:
+    """The type, attributes, format and chunks of an array, as its opener found them."""
+
     dtype: np.dtype
-    """Of the values as they are read."""
+    """The type of the values as they are read."""
     attrs: Mapping[Any, Any]
-    """With whatever is still to be decoded."""
+    """The attributes, which include whatever is still to be decoded."""
     format: Format | None = None
     """None for values that were computed: arithmetic keeps the attributes, which may be stale."""
     encoding: Mapping[Any, Any] = field(default_factory=dict)
-    """As xarray's: what has been decoded already, and Zarr's or HDF5's ``fill_value``."""
+    """What has been decoded already, as in xarray, and Zarr's or HDF5's ``fill_value``."""
     name: Hashable | None = None
     dims: tuple[Hashable, ...] = ()
     """Empty if the axes have no names."""
@@ -51,6 +55,7 @@ class Description:
 
 
 def of_labelled(array: xr.DataArray | xr.Variable) -> Description:
+    """Return the description of an xarray variable."""
     return Description(
         array.dtype,
         array.attrs,
@@ -63,7 +68,7 @@ def of_labelled(array: xr.DataArray | xr.Variable) -> Description:
 
 
 def of_bare(array: Any) -> Description:
-    """The description of an array of zarr, netCDF4, h5py or h5netcdf, or of anything sliceable."""
+    """Return the description of a zarr, netCDF4, h5py or h5netcdf array, or of any sliceable."""
     if isinstance(array, xr.Variable):
         return of_labelled(array)
     if isinstance(array, zarr.Array):
@@ -83,17 +88,17 @@ def of_bare(array: Any) -> Description:
 
 
 def is_netcdf4_variable(array: Any) -> bool:
-    """Whether this is a variable of a ``netCDF4.Dataset`` or of an ``MFDataset``."""
+    """Return whether this is a variable of a ``netCDF4.Dataset`` or of an ``MFDataset``."""
     return hasattr(array, "set_auto_maskandscale")
 
 
 def is_from(array: Any, library: str) -> bool:
-    """Whether the array's class, or a base of it, belongs to this optional library."""
+    """Return whether the array's class, or a base of it, belongs to this optional library."""
     return any(kind.__module__.partition(".")[0] == library for kind in type(array).__mro__)
 
 
 def hdf5_encoding(dataset: Any) -> dict[str, Any]:
-    """The format and the fill value of an h5py dataset.
+    """Return the format and the fill value of an h5py dataset, as an encoding.
 
     A file of netCDF before 4.4.1 counts as plain HDF5. Its fill value is still netCDF's default.
     """
@@ -104,14 +109,14 @@ def hdf5_encoding(dataset: Any) -> dict[str, Any]:
 
 
 def dimension_names(array: zarr.Array) -> tuple[str, ...]:
-    """The names of a Zarr array's axes, in either version of the format; empty if any lacks one."""
+    """Return the names of a Zarr 2 or Zarr 3 array's axes; empty if any lacks one."""
     names: Any = getattr(array.metadata, "dimension_names", None)
     names = names or array.attrs.get("_ARRAY_DIMENSIONS")
     return tuple(names) if names and all(names) else ()
 
 
 def _format_in_encoding(array: xr.DataArray | xr.Variable) -> Format | None:
-    """The format that the variable's opener has recorded. Each engine leaves a key of its own."""
+    """Return the format that the variable's opener recorded. Each engine leaves its own key."""
     encoding = array.encoding
     if FORMAT in encoding:
         return Format(encoding[FORMAT])
@@ -129,12 +134,13 @@ def _format_in_encoding(array: xr.DataArray | xr.Variable) -> Format | None:
 
 
 def _netcdf_or_hdf5(dims: tuple[Hashable, ...]) -> Format:
-    """The format of what a netCDF library has opened. It makes up names for plain HDF5's axes."""
+    """Return the format of what a netCDF library opened. It makes up names for HDF5's axes."""
     is_plain_hdf5 = any(str(dim).startswith("phony_dim_") for dim in dims)
     return Format.HDF5 if is_plain_hdf5 else Format.NETCDF
 
 
 def _preferred_chunk(array: xr.DataArray | xr.Variable) -> StoredChunk | None:
+    """Return the shape of a stored chunk from the encoding's ``preferred_chunks``, if any."""
     preferred = array.encoding.get("preferred_chunks")
     if not preferred:
         return None
@@ -203,7 +209,7 @@ def _of_h5py(dataset: Any) -> Description:
 
 
 def _storage_attrs(array: Any) -> dict[Any, Any]:
-    """Only those that matter here: h5py cannot read every type of attribute."""
+    """Return only the attributes on storage, because h5py cannot read every type of attribute."""
     attrs = getattr(array, "attrs", None)
     if not isinstance(attrs, Mapping):
         return {}

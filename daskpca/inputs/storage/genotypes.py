@@ -23,7 +23,10 @@ def require_no_allele_indexes(about: Description, ndim: int, what: str) -> None:
 
 
 def range_of_calls(about: Description, what: str) -> ValidRange | None:
-    """The range of VCF Zarr's integers for each call, and of anything made from genotype calls."""
+    """Return the valid range of VCF Zarr's integers for each call; None for other data.
+
+    It also holds for anything that was made from genotype calls.
+    """
     finding = f"{what} is from VCF Zarr, where -1 marks a missing value and -2 padding, and holds"
     if about.name == _CALLS:
         return ValidRange(0, math.inf, finding, f"{_DOSAGES} If these are dosages, rename them.")

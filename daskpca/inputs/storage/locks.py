@@ -3,7 +3,7 @@
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 NETCDF_LOCK = NETCDF4_PYTHON_LOCK
-"""It is xarray's, because a lock of our own would not keep out xarray's reads.
+"""This is xarray's lock, because one of our own would not keep out xarray's reads.
 
 It is not reentrant: whoever holds it must not read xarray data or compute a Dask array. A task for
 a cluster takes it as an argument, because only its pickled copies share a lock with xarray's there.

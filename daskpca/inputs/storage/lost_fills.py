@@ -1,6 +1,7 @@
 """Finds netCDF's default fill, 9.97e36, in data on which arithmetic has changed it.
 
-It then equals no marker. But it dwarfs the real values or rounds them away, and that shows.
+The changed fill equals no marker. But it dwarfs the real values or rounds them away, and that
+shows. A huge spread alone is never refused.
 """
 
 from collections.abc import Hashable, Mapping
@@ -23,24 +24,29 @@ def require_none(array: xr.DataArray, feature: Mapping[Hashable, int], spread: f
 
     Only where the fill could be the cause is that one feature read again.
     """
-    if _LEAST_SPREAD < spread < _MOST_SPREAD and _is_ruled_by_fill(_observed(array.isel(feature))):
+    if not _LEAST_SPREAD < spread < _MOST_SPREAD:
+        return
+    if _shows_fill(_observed(array.isel(feature))):
         raise ValueError(
             f"{title(array)} varies by about {spread:.0e}, because values that were never written, "
             "which netCDF sets to 9.97e36, have gone through arithmetic. Mask those first, with "
-            "data.where(data < 9e36), or open the files with daskpca.open."
+            "data.where(data < 9e36), or open the files with daskpca.open. If the values are "
+            "real, divide them by 1e20 first."
         )
 
 
 def _observed(array: xr.DataArray) -> np.ndarray:
+    """Read one feature, and return its values without gaps and unchanged fills."""
     values = np.ravel(stored_arrays.loaded(array)).astype(np.float64)
     return values[np.isfinite(values) & (values != NETCDF_FILL)]
 
 
-def _is_ruled_by_fill(values: np.ndarray) -> bool:
-    # After an offset or anomalies, it is still its own size away from the real values.
+def _shows_fill(values: np.ndarray) -> bool:
+    """Return whether a feature's values have a shape that arithmetic on the fill leaves."""
+    # After an offset or anomalies, the fill is still its own size away from the real values.
     if np.isclose(np.ptp(values), NETCDF_FILL, rtol=1e-5):
         return True
-    # After a factor too, it is far above them, or the mean has left only two values.
+    # After a factor too, it is far above them, or taking the mean has rounded them all to one.
     sizes = np.unique(np.abs(values[values != 0]))
     if (sizes[1:] > _WIDEST_REAL_GAP * sizes[:-1]).any():
         return True

@@ -24,7 +24,7 @@ _NETCDF_DEFAULT_FILLS = {
 
 
 def stated_markers(about: Description, packing: Packing) -> list[Any]:
-    """The markers in the attributes that xarray has not made NaN already, in the stored type."""
+    """Return the markers in the attributes that xarray has not yet masked, in the stored type."""
     found = []
     for key, attribute in about.attrs.items():
         if names_marker(key):
@@ -38,7 +38,7 @@ def stated_markers(about: Description, packing: Packing) -> list[Any]:
 
 
 def default_fill(about: Description, packing: Packing) -> Any:
-    """The marker that the format leaves in unwritten values, if there is no ``_FillValue``."""
+    """Return the marker that the format leaves in unwritten values, if no ``_FillValue`` is set."""
     if "_FillValue" in about.attrs or about.encoding.get("_FillValue") is not None:
         return None
     if packing.declared.kind == "u" and packing.dtype.kind == "i":
@@ -50,14 +50,14 @@ def default_fill(about: Description, packing: Packing) -> Any:
 
 
 def may_be_saturation(fill: Any, about: Description, packing: Packing) -> bool:
-    """Whether a default fill that nobody chose is also what a saturated sensor records."""
+    """Return whether a default fill that nobody chose is also what a saturated sensor records."""
     if about.format is not Format.NETCDF or packing.dtype.kind != "u":
         return False
     return bool(packing.as_stored(fill) == np.iinfo(packing.dtype).max)
 
 
 def note_on_default_fill(about: Description) -> str | None:
-    """Words for the user on the default fill, if it is an integer that could be a real value."""
+    """Return a note for the user on the default fill, if it is an integer that could be real."""
     if about.format is None or about.stored_dtype.kind not in "iu":
         return None
     packing = Packing.of(about.stored_dtype, {**about.encoding, **about.attrs})
@@ -72,6 +72,9 @@ def note_on_default_fill(about: Description) -> str | None:
 
 
 def _is_customary(fill: Any) -> bool:
-    """Whether Zarr's or HDF5's fill value was chosen as a marker. Usually it is 0, and is data."""
+    """Return whether Zarr's or HDF5's fill value was chosen as a marker.
+
+    Usually it is 0, and is data.
+    """
     is_nines = re.fullmatch(r"-9{2,}\.9*0*|9{4,}\.9*0*", f"{fill:.3f}")
     return bool(is_nines) or abs(float(fill)) >= 2**31 - 1 or fill in (-32768, -32767, 65535)

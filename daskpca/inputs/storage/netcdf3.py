@@ -28,12 +28,15 @@ def require_whole(source: Any) -> None:
 
 
 class _Header:
+    """A reader that goes once through the header of a classic file, from just after its magic."""
+
     def __init__(self, file: BinaryIO, version: int) -> None:
         self._file = file
         self._count_bytes = 8 if version == 5 else 4
         self._offset_bytes = 4 if version == 1 else 8
 
     def end_of_data(self) -> int:
+        """Read the header, and return the size in bytes that the file must have."""
         records = self._number(self._count_bytes)
         if records == 256**self._count_bytes - 1:  # a stream, whose length is that of the file
             records = 0
@@ -42,16 +45,17 @@ class _Header:
         variables = [self._variable(lengths) for _ in self._named_items()]
         in_record = [size for _, size, has_records in variables if has_records]
         # Each variable's part of a record is padded, unless it is the only one.
-        stride = sum(in_record if len(in_record) == 1 else map(_padded, in_record))
-        ends = [
-            start + size + (records - 1) * stride * has_records
-            for start, size, has_records in variables
-            if records or not has_records
-        ]
-        return max([self._file.tell(), *ends])
+        stride = in_record[0] if len(in_record) == 1 else sum(map(_padded, in_record))
+        ends = [self._file.tell()]
+        for start, size, has_records in variables:
+            if not has_records:
+                ends.append(start + size)
+            elif records:
+                ends.append(start + (records - 1) * stride + size)
+        return max(ends)
 
     def _variable(self, lengths: list[int]) -> tuple[int, int, bool]:
-        """Where it starts, its size or that of one record, and whether it has records."""
+        """Return a variable's start, its size or one record's, and whether it has records."""
         rank = self._number(self._count_bytes)
         shape = [lengths[self._number(self._count_bytes)] for _ in range(rank)]
         self._skip_attributes()
@@ -64,13 +68,14 @@ class _Header:
             self._skip(_TYPE_BYTES[self._number(4)])
 
     def _named_items(self) -> Iterator[None]:
-        """Yields once for each item of a list, with the file just past the item's name."""
+        """Yield once for each item of a list, with the file just past the item's name."""
         self._number(4)  # the list's tag
         for _ in range(self._number(self._count_bytes)):
             self._skip(1)
             yield
 
     def _skip(self, item_bytes: int) -> None:
+        """Read a count, and skip that many items of this size and their padding."""
         self._file.seek(_padded(item_bytes * self._number(self._count_bytes)), 1)
 
     def _number(self, size: int) -> int:
@@ -80,4 +85,5 @@ class _Header:
 
 
 def _padded(size: int) -> int:
+    """Round a size up to a multiple of four bytes."""
     return -(-size // 4) * 4

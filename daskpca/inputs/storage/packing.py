@@ -12,7 +12,10 @@ from daskpca.numerics.arrays import float_type
 
 @dataclass(frozen=True)
 class Packing:
-    """A number is ``stored * scale + offset``. A scale of 1 and an offset of 0 are None."""
+    """The rule that a number is ``stored * scale + offset``.
+
+    A scale of 1 and an offset of 0 are None.
+    """
 
     declared: np.dtype
     """The type that the file states."""
@@ -24,21 +27,18 @@ class Packing:
 
     @classmethod
     def of(cls, dtype: np.dtype, attrs: Mapping) -> Self:
+        """Return the packing that these attributes state for values of this type."""
         declared = dtype.newbyteorder("=")
         real = _with_stated_sign(declared, text_of(attrs.get("_Unsigned")))
-        scale = numbers_in(attrs.get("scale_factor"))[:1]
-        offset = numbers_in(attrs.get("add_offset"))[:1]
-        if scale in ([], [1]) and offset in ([], [0]):
+        scales = numbers_in(attrs.get("scale_factor"))[:1]
+        offsets = numbers_in(attrs.get("add_offset"))[:1]
+        scale = scales[0] if scales and scales[0] != 1 else None
+        offset = offsets[0] if offsets and offsets[0] != 0 else None
+        if scale is None and offset is None:
             return cls(declared, real, None, None, float_type(real))
         # As in CF, the attributes have the type of the unpacked numbers.
-        unpacked = float_type(real, *(number.dtype for number in scale + offset))
-        return cls(
-            declared,
-            real,
-            None if scale in ([], [1]) else scale[0],
-            None if offset in ([], [0]) else offset[0],
-            unpacked,
-        )
+        unpacked = float_type(real, *(number.dtype for number in scales + offsets))
+        return cls(declared, real, scale, offset, unpacked)
 
     @property
     def rescales(self) -> bool:
@@ -55,7 +55,10 @@ class Packing:
 
     @np.errstate(over="ignore")
     def as_stored(self, number: Any) -> Any:
-        """An attribute's number in the stored type: 1e20 in float64 is not 1e20 in float32."""
+        """Return an attribute's number in the stored type.
+
+        In float32, 1e20 is not the 1e20 of float64.
+        """
         if self.dtype.kind == "f":
             return self.dtype.type(number)
         if self.dtype == self.declared:
@@ -77,7 +80,10 @@ class Packing:
 
 
 def _with_stated_sign(dtype: np.dtype, unsigned: str) -> np.dtype:
-    """Classic NetCDF has no unsigned integers, and OPeNDAP no signed bytes."""
+    """Return the integer type with the sign that the attribute ``_Unsigned`` states.
+
+    Classic NetCDF has no unsigned integers, and OPeNDAP no signed bytes.
+    """
     kind = {"true": "u", "false": "i"}.get(unsigned.lower())
     if kind is None or dtype.kind not in "iu":
         return dtype

@@ -13,6 +13,8 @@ from daskpca.inputs.storage.packing import Packing
 
 @dataclass(frozen=True)
 class ValidRange:
+    """The lowest and highest valid values, with the words of the error for any other."""
+
     low: float
     high: float
     finding: str
@@ -26,13 +28,13 @@ class ValidRange:
         return ValueError(f"{self.finding} {value:.10g}. {self.advice}")
 
     def unpacked(self, packing: Packing) -> "ValidRange":
-        """The same range for values that were unpacked already."""
+        """Return the same range for values that were unpacked already."""
         low, high = sorted([packing.unpack(self.low), packing.unpack(self.high)])
         return dataclasses.replace(self, low=low, high=high)
 
 
 def stated_range(about: Description, packing: Packing, what: str) -> ValidRange | None:
-    """The range in the attributes. It does not hold for values that were computed."""
+    """Return the range in the attributes; None if there is none, or the values were computed."""
     stated = {key: numbers_in(about.attrs.get(key)) for key in RANGE}
     if about.format is None or not any(stated.values()):
         return None
@@ -59,7 +61,10 @@ def stated_range(about: Description, packing: Packing, what: str) -> ValidRange 
 
 
 def range_below_saturation(fill: int, what: str) -> ValidRange:
-    """The range of an unsigned NetCDF variable whose largest value could be read in two ways."""
+    """Return the range that excludes an unsigned type's largest value, which is ambiguous.
+
+    In NetCDF it may be the default fill, or a saturated sensor's reading.
+    """
     return ValidRange(
         -math.inf,
         fill - 0.5,

@@ -43,7 +43,7 @@ _FILL_NOTE = "daskpca_fill_note"  # the key in the encoding of a variable that i
 
 
 def is_stored(data: Any) -> bool:
-    """Whether this has a shape, a dtype and slicing, and is not known to be in memory."""
+    """Return whether the data has a shape, a dtype and slicing, and may lie in a file."""
     if isinstance(data, np.ndarray):
         return memory_map_of(data) is not None
     if isinstance(data, da.Array) or is_sparse(data) or namespace(data) is not np:
@@ -53,7 +53,7 @@ def is_stored(data: Any) -> bool:
 
 
 def bare_source(array: Any) -> Source:
-    """The decoded values of a Zarr, netCDF4, HDF5 or memory-mapped array."""
+    """Return a source of the decoded values of a Zarr, netCDF4, HDF5 or memory-mapped array."""
     about = description.of_bare(array)
     decoding = _decoding(about, array.shape, {}, "The array", "refuse")
     source = stored_values(array)
@@ -63,7 +63,7 @@ def bare_source(array: Any) -> Source:
 
 
 def dask_source(array: da.Array) -> Source:
-    """The values of a Dask array as they are, unless it is known to hold genotype calls."""
+    """Return a source of a Dask array's values as they are. Genotype calls are refused."""
     wrapped = dask_internals.wrapped_array(array)
     if isinstance(wrapped, zarr.Array):
         genotypes.require_no_allele_indexes(description.of_bare(wrapped), array.ndim, "The array")
@@ -73,7 +73,7 @@ def dask_source(array: da.Array) -> Source:
 def labelled_source(
     array: xr.DataArray, outside: OutOfRange = "refuse", origin: str | None = None
 ) -> Source:
-    """The decoded values of a variable, none of which is read yet. Errors name the ``origin``."""
+    """Return a source of a variable's decoded values, and read none. Errors name ``origin``."""
     what = f"{title(array)} in {origin}" if origin else title(array)
     about = description.of_labelled(array)
     decoding = _decoding(about, array.shape, array.coords, what, outside)
@@ -99,7 +99,7 @@ def _of_dask_array(array: da.Array, decoding: Decoding | BandDecoding | None) ->
 
 
 def _file_of(array: Any, about: Description) -> LocalOrigin | None:
-    """The local file that holds all of an array, if that is known."""
+    """Return the local file that holds all of an array, if that is known."""
     path = about.encoding.get("source")
     if description.is_from(array, "h5py"):
         with NETCDF_LOCK:
@@ -113,12 +113,12 @@ def _file_of(array: Any, about: Description) -> LocalOrigin | None:
 
 
 def lazily_decoded(array: xr.DataArray, samples: Collection) -> xr.DataArray:
-    """The same variable on a Dask array, with nothing left to decode."""
+    """Return the same variable on a Dask array, with nothing left to decode."""
     return on_dask(symbolic(array), samples)
 
 
 def on_dask(array: xr.DataArray, samples: Collection) -> xr.DataArray:
-    """A ``symbolic`` variable on a Dask array, in chunks that suit these sample dimensions."""
+    """Return a ``symbolic`` variable on a Dask array, in chunks that suit these sample dims."""
     source = array.data.source
     chunks = source.chunks([axis for axis, dim in enumerate(array.dims) if dim in samples])
     return array.copy(deep=False, data=source.lazy(chunks))
@@ -127,7 +127,7 @@ def on_dask(array: xr.DataArray, samples: Collection) -> xr.DataArray:
 def symbolic(
     array: xr.DataArray, outside: OutOfRange = "refuse", origin: str | None = None
 ) -> xr.DataArray:
-    """The same variable on a ``SourceArray``, with nothing left to decode."""
+    """Return the same variable on a ``SourceArray``, with nothing left to decode."""
     decoded = array.copy(deep=False, data=SourceArray(labelled_source(array, outside, origin)))
     decoded.attrs = decoded_attrs(array.attrs)
     decoded.encoding = {key: array.encoding[key] for key in _GRID_ENCODING & set(array.encoding)}
@@ -138,13 +138,13 @@ def symbolic(
 
 
 def loaded(array: xr.DataArray, outside: OutOfRange = "refuse") -> xr.DataArray:
-    """The same variable in memory, with nothing left to decode."""
+    """Return the same variable in memory, with nothing left to decode."""
     values = labelled_source(array, outside)[(slice(None),) * array.ndim]
     return xr.DataArray(values, array.coords, array.dims, array.name, decoded_attrs(array.attrs))
 
 
 def fill_note(array: Any) -> str | None:
-    """A note for the error about a gap, if an integer is missing though no attribute says so."""
+    """Return a note for the error about a gap, if an integer is masked that no attribute names."""
     if isinstance(array, xr.DataArray):
         if _FILL_NOTE in array.encoding:
             return array.encoding[_FILL_NOTE]
@@ -153,7 +153,7 @@ def fill_note(array: Any) -> str | None:
 
 
 def stored_values(array: Any) -> Any:
-    """Something that gives a bare array's stored values when it is sliced, on any thread."""
+    """Return an object that gives a bare array's stored values when sliced, on any thread."""
     if isinstance(array, zarr.Array):
         direct = ZarrSource.of(array)
         if direct is None:
@@ -167,6 +167,7 @@ def stored_values(array: Any) -> Any:
 
 
 def require_few_chunks(array: zarr.Array) -> None:
+    """Refuse a Zarr array with more chunks than the limit on inputs allows."""
     count = count_chunks(array.shape, file_shape_of(array))
     require_within_limit(count, "chunks", f"The array {array.basename}".rstrip())
 
@@ -178,7 +179,7 @@ def _decoding(
     what: str,
     outside: OutOfRange,
 ) -> Decoding | BandDecoding | None:
-    """What is left to do to an array's values. One whose values cannot be fitted is refused."""
+    """Return the decoding that an array needs. A truncated file or genotype calls are refused."""
     netcdf3.require_whole(about.encoding.get("source"))
     genotypes.require_no_allele_indexes(about, len(shape), what)
     if is_packed_by_band({**about.encoding, **about.attrs}):

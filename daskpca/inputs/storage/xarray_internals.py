@@ -20,16 +20,17 @@ _PASSIVE_LAYERS = ("ImplicitToExplicitIndexingAdapter", "CopyOnWriteArray", "Mem
 
 
 def source_behind(variable: xr.Variable) -> Source | None:
-    """The values of a variable that is still in its file, by the direct route; else None."""
+    """Return a direct source of a variable that is still in its file; None if there is none."""
     return _unwrapped(variable._data)
 
 
 def find_source(name: str, wrapped: Any) -> Source | None:
-    """The ``Finder`` that also knows what xarray hands to Dask."""
+    """Return the source behind an array that Dask wraps, also if xarray handed it to Dask."""
     return known_source(name, wrapped) or _unwrapped(wrapped)
 
 
 def _unwrapped(layer: Any) -> Source | None:
+    """Return a source that does what this layer and those within it do; None if one is unknown."""
     if isinstance(layer, _Backend):
         return layer.array if isinstance(layer.array, Source) else None
     if not type(layer).__module__.startswith("xarray."):
@@ -50,7 +51,7 @@ def _unwrapped(layer: Any) -> Source | None:
 
 
 def lazily_indexed(array: Any) -> Any:
-    """Data for a variable, which slices the array only when its values are asked for."""
+    """Return data for a variable that slices the array only when its values are asked for."""
     return indexing.LazilyIndexedArray(_Backend(array))
 
 

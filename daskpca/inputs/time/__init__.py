@@ -1,1 +1,1 @@
-"""When each sample is. ``axis.SampleAxis`` knows, and groups, runs and joins ask it."""
+"""When each sample is. ``axis.SampleAxis`` works that out for groups, runs and joins."""

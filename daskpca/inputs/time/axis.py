@@ -38,9 +38,9 @@ class SampleAxis:
     labels: xr.DataArray
     """An array over the sample dimensions, which holds only their coordinates."""
     beside: Labelled
-    """What came with the labels, and may hold the bounds of their time."""
+    """The data that came with the labels, which may hold the bounds of their time."""
     index: pd.Index | None = None
-    """Of a table."""
+    """The index of a table; None for xarray data."""
     instantaneous: bool = False
     """Whether the values are said to be of single moments, so that any bounds do not count."""
     preferred: Hashable | None = None
@@ -52,7 +52,7 @@ class SampleAxis:
     def of(
         cls, data: Labelled, dims: Sequence[Hashable], dataset: Labelled | None = None
     ) -> "SampleAxis":
-        """Along these dimensions of xarray data, which may have been taken from a ``dataset``."""
+        """Return the axis along ``dims`` of xarray data, which may come from a ``dataset``."""
         others = [n for n, coord in data.coords.variables.items() if not {*coord.dims} <= {*dims}]
         coords = data.coords.to_dataset().drop_vars(others).coords
         nothing = np.broadcast_to(np.int8(0), [data.sizes[dim] for dim in dims])
@@ -62,13 +62,16 @@ class SampleAxis:
 
     @classmethod
     def of_time(cls, data: Labelled, dataset: xr.Dataset | None = None) -> "SampleAxis":
-        """Along the time dimension of xarray data alone."""
+        """Return the axis along the time dimension of xarray data alone."""
         time = cf.find_time(data)
         return cls.of(data, [] if time is None else [time], dataset)
 
     @classmethod
     def of_table(cls, index: pd.Index) -> "SampleAxis":
-        """With each level of the index as a coordinate. One that only counts the rows is none."""
+        """Return a table's axis, with each level of its index as a coordinate.
+
+        An index that only counts the rows gives none.
+        """
         levels = [index.get_level_values(i) for i in range(index.nlevels)]
         coords = {level.name or SAMPLE: (SAMPLE, level.to_numpy()) for level in levels}
         if isinstance(index, pd.RangeIndex) and index.name is None:
@@ -79,20 +82,20 @@ class SampleAxis:
         return cls(labels, labels, index)
 
     def preferring(self, name: Hashable | None, by_stamps: bool = False) -> "SampleAxis":
-        """These samples as a model reads them, whose time had this name."""
+        """Return this axis with the coordinate ``name`` as its time, as a model's fit had it."""
         is_settled = name not in self.labels.coords or name == self.time_name
         if is_settled and not by_stamps:
             return self
         return dataclasses.replace(self, preferred=name, by_stamps=by_stamps)
 
     def taken(self, places: Mapping[Hashable, np.ndarray]) -> "SampleAxis":
-        """Some of the samples, given by their places along each dimension."""
+        """Return the axis of some samples, given by their positions along each dimension."""
         labels = taken(self.recorded(self.labels, explicitly=True), places)
         index = None if self.index is None else self.index[places[self.dims[0]]]
         return dataclasses.replace(self, labels=labels, beside=labels, index=index)
 
     def recorded(self, data: Any, explicitly: bool = False) -> Any:
-        """Data with these samples, labelled so that their periods can be found again."""
+        """Return data with these samples, labelled so that their periods can be found again."""
         time = self.time
         if time is None or time.name not in data.coords or not self._may_have_bounds:
             return data
@@ -109,6 +112,7 @@ class SampleAxis:
         return self.labels.size
 
     def labels_along(self, dim: Hashable) -> pd.Index | None:
+        """Return the index along a dimension, or a table's own; None if there is none."""
         return self.labels.indexes.get(dim) if self.index is None else self.index
 
     @cached_property
@@ -118,13 +122,18 @@ class SampleAxis:
             return self.dims[0] if counts_time(self.index) else None
         if (dim := cf.find_time(self.labels)) is not None:
             return dim
-        named = [dim for name in _PERIOD_NAMES for dim in self.dims if str(dim).lower() == name]
-        dated = [c.dims[0] for c in self._dated if c.ndim == 1 and c.dtype.kind == "M"]
-        return next(iter(named + dated), None)
+        for name in _PERIOD_NAMES:
+            for dim in self.dims:
+                if str(dim).lower() == name:
+                    return dim
+        for coord in self._dated:
+            if coord.ndim == 1 and coord.dtype.kind == "M":
+                return coord.dims[0]
+        return None
 
     @cached_property
     def order(self) -> np.ndarray:
-        """The places along ``time_dim`` from the earliest on, as far as the labels tell."""
+        """The positions along ``time_dim`` from the earliest on, as far as the labels tell."""
         index = self.labels_along(self.time_dim)
         if isinstance(index, pd.MultiIndex):  # each member's series in turn
             times_first = np.argsort([not counts_time(level) for level in index.levels])
@@ -137,14 +146,14 @@ class SampleAxis:
         return np.arange(self.labels.sizes[self.time_dim])
 
     def rows_in_time_order(self) -> np.ndarray:
-        """The rows of the matrix, with each member's times in turn."""
+        """Return the numbers of the matrix's rows, with each member's times in turn."""
         rows = np.arange(self.size).reshape(self.labels.shape)
         if self.time_dim is not None:
             rows = np.moveaxis(rows, self.dims.index(self.time_dim), -1)[..., self.order]
         return rows.ravel()
 
     def for_each_row(self, values: np.ndarray, coord: xr.DataArray | None = None) -> np.ndarray:
-        """A value for each row of the matrix, given one for each time, or each label of a coord."""
+        """Spread a value for each time, or for each label of ``coord``, over the matrix's rows."""
         coord = self.time if coord is None else coord
         assert coord is not None
         places = xr.Variable(coord.dims, np.arange(coord.size).reshape(coord.shape))
@@ -182,7 +191,7 @@ class SampleAxis:
 
     @property
     def periods(self) -> Periods | None:
-        """What each time stands for, if the data says so."""
+        """The period that each time stands for, if the data says so."""
         return self._finding.periods
 
     @property
@@ -202,7 +211,7 @@ class SampleAxis:
 
     @property
     def dates(self) -> Dates | None:
-        """For each time, a date in the day, month and year that it stands for.
+        """A date for each time, in the day, month and year that the time stands for.
 
         That is the stamp unless it misleads, and then the middle of the period.
         """
@@ -216,14 +225,14 @@ class SampleAxis:
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """For each time, its days since 1970, or the plain number that it is."""
+        """Each time as days since 1970, or as the plain number that it is."""
         assert self.time is not None
         if self._likely_dates is not None:
             return self._likely_dates.days
         return _as_numbers(self.time)
 
     def days_in(self, calendar: str) -> np.ndarray:
-        """For each time, the days since 1970 of the same date in this calendar."""
+        """Return each time as the days since 1970 of the same date in this calendar."""
         assert self._likely_dates is not None
         return self._likely_dates.days_in(calendar)
 
@@ -236,14 +245,14 @@ class SampleAxis:
         return self._shortest_step(self._likely_dates)
 
     def part(self, name: str) -> np.ndarray:
-        """For each time, its month, its hour or another part of its date."""
+        """Return the month, the hour or another part of each time's date."""
         assert self.dates is not None
         if name == "hour" and self.periods is not None and self.is_restamped:
             return self.periods.starts.rounded.part(name)  # as if it were stamped at its start
         return self.dates.part(name)
 
     def within(self, first: Any, last: Any) -> np.ndarray:
-        """Which times lie between two ends. Both count, and either may be None."""
+        """Return a mask of the times between two ends. Both count, and either may be None."""
         if self.dates is not None:
             return self.dates.within(first, last)
         low = -np.inf if first is None else float(first)
@@ -251,16 +260,18 @@ class SampleAxis:
         return (self.numbers >= low) & (self.numbers <= high)
 
     def in_years(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """These rows, and their times as years with a fraction; None if they have no dates."""
-        time, dates = self.time, self._likely_dates
+        """Return these rows, and their times as fractional years; None if they have no dates."""
+        time = self.time
+        dates = self._likely_dates
         if time is None or dates is None or not time.dims:
             return None
         at = dict(zip(self.dims, np.unravel_index(rows, self.labels.shape), strict=True))
-        chosen = Dates(dates.index[np.ravel_multi_index([at[d] for d in time.dims], time.shape)])
+        times = np.ravel_multi_index([at[dim] for dim in time.dims], time.shape)
+        chosen = Dates(dates.index[times])
         return rows, chosen.part("year") + chosen.phase
 
     def doubt(self) -> ValueError:
-        """The error for stamps that may open their periods or close them."""
+        """Return the error for stamps that may open their periods or close them."""
         assert self.stamps is not None
         unit = "day" if DAY <= self.step < MONTH else "period"
         return ValueError(
@@ -289,12 +300,13 @@ class SampleAxis:
         return coords[dim] if dim in coords and coords[dim].dtype.kind in "iufm" else None
 
     def _start_plus_lead(self, start: xr.DataArray) -> xr.DataArray | None:
-        """The valid time of forecasts that state only their starts and their leads."""
+        """Return the valid time of forecasts that state only their starts and their leads."""
         for coord in self.labels.coords.values():
             if not cf.is_lead(coord) or start.dtype.kind != "M":
                 continue
             lead = coord.variable.to_base_variable()
-            if (unit := attribute(coord, "units")) in _LEAD_UNITS and lead.dtype.kind in "iuf":
+            unit = attribute(coord, "units")
+            if unit in _LEAD_UNITS and lead.dtype.kind in "iuf":
                 lead = lead * pd.Timedelta(**{unit: 1}).to_timedelta64()
             if lead.dtype.kind == "m":
                 valid = start.variable.to_base_variable() + lead
@@ -308,6 +320,7 @@ class SampleAxis:
 
     @cached_property
     def _finding(self) -> Finding:
+        """What the bounds, or the traces of them, tell of the periods."""
         if self.time is None or self.by_stamps or self.instantaneous:
             return Finding()
         if not periods.are_mentioned(self.time, self.beside) or self.stamps is None:
@@ -317,7 +330,7 @@ class SampleAxis:
 
     @property
     def _likely_dates(self) -> Dates | None:
-        """The dates, for what a doubt about the stamps hardly changes: steps, order and trends."""
+        """``dates`` without its error on doubtful stamps, which hardly change steps or trends."""
         return self.periods.middles if self.periods and self.is_restamped else self.stamps
 
     def _shortest_step(self, dates: Dates | None) -> float:
@@ -330,7 +343,7 @@ class SampleAxis:
 
 
 def counts_time(index: pd.Index) -> bool:
-    """Whether the labels of a table are times: by their type, their name or their spelling."""
+    """Return whether a table's labels are times: by their type, their name or their spelling."""
     if isinstance(index, pd.MultiIndex):
         return any(map(counts_time, index.levels))
     is_named = str(index.name).lower() in ("time", "date", *_PERIOD_NAMES)
@@ -338,7 +351,10 @@ def counts_time(index: pd.Index) -> bool:
 
 
 def _is_dated(coord: xr.DataArray) -> bool:
-    """Text that only begins like dates, such as the winters 2011-12 and 2012-13, does not count."""
+    """Return whether a coordinate holds dates.
+
+    Text that only begins like dates, such as the winters 2011-12 and 2012-13, does not count.
+    """
     if not holds_dates(coord.variable):
         return False
     is_text = isinstance(coord.to_numpy().flat[0], str) if coord.size else False
@@ -346,7 +362,7 @@ def _is_dated(coord: xr.DataArray) -> bool:
 
 
 def _rank(coord: xr.DataArray, dim: Hashable | None) -> tuple[bool, ...]:
-    """Lowest for the dates with the best claim to be the time."""
+    """Return a sort key that is lowest for the coordinate most likely to be the time."""
     is_bound = str(coord.name).endswith((periods.START, periods.END))
     return coord.name != dim, coord.name != "time", is_bound, coord.dtype.kind in "UT"
 

@@ -18,8 +18,11 @@ STANDARD = "standard"
 PARTS = ("month", "dayofyear", "season", "hour", "day", "dayofweek", "year")
 """The names of what a date is made of, as xarray's ``.dt`` has them."""
 
-# The shortest that each can be, in days, with some room for stamps that were rounded.
-DAY, MONTH, SEASON, YEAR = 0.99, 27.5, 85.0, 330.0
+# The shortest that each unit can be, in days, with some room for stamps that were rounded.
+DAY = 0.99
+MONTH = 27.5
+SEASON = 85.0
+YEAR = 330.0
 
 _DAY_SECONDS = 86_400
 _MONTH_SECONDS = 31 * _DAY_SECONDS
@@ -31,7 +34,9 @@ _ISO_LABEL = re.compile(r"\d{4}-[01]\d(-[0-3]\d([T ]\d\d.*)?)?")
 _ISO_START = re.compile(
     r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?"
 )
-_FIRST_MOMENT, _LAST_MOMENT = (0, 1, 1, 0, 0, 0), (0, 12, 31, 23, 59, 59)
+# The year, month, day, hour, minute and second that complete a date at either end of a period.
+_FIRST_MOMENT = (0, 1, 1, 0, 0, 0)
+_LAST_MOMENT = (0, 12, 31, 23, 59, 59)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +97,10 @@ class Dates:
 
     @cached_property
     def rounded(self) -> "Dates":
-        """To the second. A stamp that was stored as a float may lie just before its midnight."""
+        """The dates rounded to the second.
+
+        A stamp that was stored as a float may lie just before its midnight.
+        """
         if isinstance(self.index, xr.CFTimeIndex) or self.index.tz is not None:
             return self
         return Dates(self.index.round("s"))
@@ -103,7 +111,7 @@ class Dates:
         return Dates(self.index.tz_convert(None))
 
     def part(self, name: str) -> np.ndarray:
-        """One part of each date, such as its "month"."""
+        """Return one part of each date, such as its "month"."""
         if name == "season":
             return _SEASONS[self.part("month") % 12 // 3]
         if isinstance(self.index, xr.CFTimeIndex):
@@ -112,7 +120,7 @@ class Dates:
         return np.asarray(getattr(self.index, name.replace("dayof", "day_of_")))
 
     def keys(self, unit: Unit) -> np.ndarray:
-        """Numbers that are equal for dates of the same day, month or other unit."""
+        """Return numbers that are equal for dates of the same day, month or other unit."""
         dates = self.rounded
         if unit == "second":
             return dates.moments
@@ -129,7 +137,7 @@ class Dates:
         return self.rounded.seconds_in_month == 0
 
     def days_in(self, calendar: str) -> np.ndarray:
-        """Days since 1970 of the dates that read the same in another calendar.
+        """Return the days since 1970 of the dates that read the same in another calendar.
 
         A day that this calendar lacks, such as 30 February, runs on into the next month.
         """
@@ -140,24 +148,27 @@ class Dates:
         return firsts[places] + self.seconds_in_month / _DAY_SECONDS
 
     def moved(self, days: float) -> "Dates":
-        """Later by so many days. Days that amount to whole months count as those months."""
+        """Return the dates so many days later.
+
+        Days that amount to whole months count as those months.
+        """
         months = round(days / 30.4)
         if abs(days) >= MONTH and self.at_start_of_month().all():
             return _first_days(self.months + months, self.calendar)
         return self.later_by(np.array([days]))
 
     def later_by(self, days: np.ndarray) -> "Dates":
-        """Each date moved by its own number of days, or all by one, to the microsecond."""
+        """Return each date moved by its own number of days, or all by one, to the microsecond."""
         steps = np.round(days * _DAY_SECONDS * 1e6).astype("m8[us]")
         if isinstance(self.index, xr.CFTimeIndex):
             return Dates(xr.CFTimeIndex(self.index.to_numpy() + steps.astype(object)))
         return Dates(self.index + np.broadcast_to(steps, len(self)))
 
     def within(self, first: Any, last: Any) -> np.ndarray:
-        """Which dates lie between two ends. Both count, and either may be None.
+        """Return a mask of the dates between two ends. Both count, and either may be None.
 
-        An end such as "2001" or "2001-12" stands for all of its year or month. It need not exist
-        in this calendar, so that "2001-12-31" also ends a year of 360 days.
+        An end such as "2001" or "2001-12" stands for all of its year or month. It need not exist in
+        this calendar, so that "2001-12-31" also ends a year of 360 days.
         """
         zone = getattr(self.index, "tz", None)
         inside = np.isfinite(self.moments)
@@ -169,7 +180,7 @@ class Dates:
 
 
 def holds_dates(labels: Any) -> bool:
-    """Whether an array or an index holds dates, or text that spells them. The first one tells."""
+    """Return whether an array or an index holds dates, or their text, judged by its first label."""
     if labels.dtype.kind == "M" or isinstance(labels.dtype, pd.PeriodDtype):
         return True
     if labels.dtype.kind not in "OUT" or not labels.size:
@@ -181,7 +192,7 @@ def holds_dates(labels: Any) -> bool:
 
 
 def read_dates(values: np.ndarray, attrs: Mapping) -> Dates | None:
-    """The values of a coordinate as dates, in C order; None if they are something else."""
+    """Return the values of a coordinate as dates, in C order; None if they are something else."""
     values = np.ravel(values)
     if values.dtype.kind in "iuf":
         return _from_numbers(values, str(attrs.get("units", "")))
@@ -201,7 +212,7 @@ def read_dates(values: np.ndarray, attrs: Mapping) -> Dates | None:
 
 
 def _from_numbers(numbers: np.ndarray, units: str) -> Dates | None:
-    """The two kinds of time that CDO writes, and that xarray leaves as numbers."""
+    """Return the dates of the two kinds of time that CDO writes and xarray leaves as numbers."""
     if start := re.match(r"\s*months? since (\d{1,4})-(\d\d?)", units):
         months = 12 * int(start[1]) + int(start[2]) - 1 + np.floor(numbers + 1e-6)
         return _first_days(months, STANDARD)
@@ -213,7 +224,7 @@ def _from_numbers(numbers: np.ndarray, units: str) -> Dates | None:
 
 
 def _first_days(months: np.ndarray, calendar: str) -> Dates:
-    """The first day of each of these months, which are counted from the year 0."""
+    """Return the first day of each of these months, which are counted from the year 0."""
     months = months.astype(np.int64)
     if calendar == STANDARD:
         return Dates(pd.DatetimeIndex((months - 12 * 1970).astype("M8[M]").astype("M8[s]")))
@@ -223,7 +234,7 @@ def _first_days(months: np.ndarray, calendar: str) -> Dates:
 
 
 def _moment(end: Any, defaults: tuple[int, ...], zone: Any) -> float:
-    """One end of a period, as in ``Dates.moments``. The defaults are for the parts it lacks."""
+    """Return one end of a period as in ``Dates.moments``. ``defaults`` gives the parts it lacks."""
     given = _parts_of(end, defaults is _LAST_MOMENT, zone)
     year, month, day, hour, minute, second = (*given, *defaults[len(given) :])
     if not (1 <= month <= 12 and 1 <= day <= 31 and hour < 24):
@@ -233,7 +244,7 @@ def _moment(end: Any, defaults: tuple[int, ...], zone: Any) -> float:
 
 
 def _parts_of(end: Any, is_last: bool, zone: Any) -> tuple[int, ...]:
-    """The year, month, day, hour, minute and second of a date, as far as it names them."""
+    """Return the year, month, day, hour, minute and second of a date, as far as it names them."""
     if isinstance(end, str | int | np.integer):
         if iso := _ISO_START.fullmatch(str(end).strip()):
             return tuple(int(part) for part in iso.groups() if part is not None)
@@ -244,5 +255,6 @@ def _parts_of(end: Any, is_last: bool, zone: Any) -> tuple[int, ...]:
         return end.year, end.month, end.day
     if not hasattr(end, "calendar"):
         end = pd.Timestamp(end)
-        end = end if end.tz is None else end.tz_convert(zone)
+        if end.tz is not None:
+            end = end.tz_convert(zone)
     return end.year, end.month, end.day, end.hour, end.minute, end.second

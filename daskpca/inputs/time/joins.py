@@ -31,7 +31,7 @@ class Side(NamedTuple):
 
     @property
     def is_dated(self) -> bool:
-        """Whether dates tell its samples apart. Those of stations or of events only describe."""
+        """Whether dates tell the samples apart. Those of stations or events only describe them."""
         time = self.axis.time
         if time is None or time.dims != (self.dim,) or self.axis.stamps is None:
             return False
@@ -44,12 +44,15 @@ class Side(NamedTuple):
 
     @property
     def span(self) -> str:
+        """The first and the last label, in words for an error."""
         labels = self.axis.stamps.index if self.is_dated and self.axis.stamps else self.labels
-        return f"{labels[0]} to {labels[-1]}" if labels is not None and len(labels) else "none"
+        if labels is None or not len(labels):
+            return "none"
+        return f"{labels[0]} to {labels[-1]}"
 
 
 def named_alike(data: Labelled, other: Any) -> Any:
-    """``other``, with the name that ``data`` has for its time or, if it has none, for its rows."""
+    """Return ``other`` with its time, or else its rows, renamed to what ``data`` calls its own."""
     own, theirs = main_dim(data), main_dim(other)
     if own is None or theirs is None or own in other.dims or theirs in data.dims:
         return other
@@ -57,13 +60,15 @@ def named_alike(data: Labelled, other: Any) -> Any:
 
 
 def main_dim(data: Labelled) -> Hashable | None:
-    """The time dimension or, of a matrix without one, its rows."""
+    """Return the time dimension or, of a matrix without one, the dimension of its rows."""
+    if time := cf.find_time(data):
+        return time
     rest = [dim for dim in data.dims if dim != COMPONENT]
-    return cf.find_time(data) or (rest[0] if rest and len(data.dims) <= 2 else None)
+    return rest[0] if rest and len(data.dims) <= 2 else None
 
 
 def shared_samples(first: SampleAxis, second: SampleAxis, who: str) -> tuple[Indexers, Indexers]:
-    """Where the samples that both have lie in each of the two, in the order of the first.
+    """Return the positions of the shared samples in each axis, in the order of the first.
 
     The dimensions of the two correspond in turn. ``who`` is what an error calls them.
     """
@@ -73,19 +78,21 @@ def shared_samples(first: SampleAxis, second: SampleAxis, who: str) -> tuple[Ind
     for dims in zip(first.dims, second.dims, strict=True):
         sides = Side(first, dims[0]), Side(second, dims[1])
         places = places_in(*sides, who)
-        if not (found := places[places >= 0]).size and sides[0].size:
+        found = places[places >= 0]
+        if sides[0].size and not found.size:
             raise ValueError(
                 f"{who} share no label along {dims[0]!r}: they have {sides[0].span} and "
                 f"{sides[1].span}. Give them the same labels."
             )
         if np.bincount(found).max(initial=0) > 1:
             raise _repeats(dims[0], who)
-        own[dims[0]], theirs[dims[1]] = np.flatnonzero(places >= 0), found
+        own[dims[0]] = np.flatnonzero(places >= 0)
+        theirs[dims[1]] = found
     return own, theirs
 
 
 def places_in(own: Side, other: Side, who: str) -> np.ndarray:
-    """For each sample of one side, the place of the same sample in the other, or -1."""
+    """Return the position in ``other`` of each sample of ``own``, or -1 where it has none."""
     if own.is_dated and other.is_dated:
         first, second = _keys_of_times(own, other, who)
     elif own.labels is not None and other.labels is not None:
@@ -105,7 +112,7 @@ def places_in(own: Side, other: Side, who: str) -> np.ndarray:
 
 
 def _require_one_map(first: SampleAxis, second: SampleAxis, who: str) -> None:
-    """Pixels with the same numbers in two projections are not the same samples."""
+    """Refuse pixels in two projections, where the same numbers are not the same samples."""
     if not any(is_horizontal(first.labels, dim) for dim in first.dims):
         return
     own, other = (
@@ -127,7 +134,7 @@ def _repeats(dim: Hashable, who: str) -> ValueError:
 
 
 def _keys_of_times(own: Side, other: Side, who: str) -> list[pd.Index]:
-    """Labels that are equal where two samples stand for the same time."""
+    """Return an index for each side, equal where two samples stand for the same time."""
     axes = [own.axis, other.axis]
     first, second = (_stamps(axis).index for axis in axes)
     keys: Sequence[Any]
@@ -143,7 +150,10 @@ def _keys_of_times(own: Side, other: Side, who: str) -> list[pd.Index]:
 
 
 def _with_other_levels(side: Side, keys: np.ndarray) -> pd.Index:
-    """Samples that were stacked, or rows with several labels, are also told apart by the others."""
+    """Return the side's MultiIndex with ``keys`` in the place of its time.
+
+    Samples that were stacked, or rows with several labels, are also told apart by the others.
+    """
     labels = side.labels
     assert labels is not None
     others = [labels.get_level_values(n) for n in labels.names if n != side.axis.time_name]
@@ -161,13 +171,17 @@ def _dates(axis: SampleAxis) -> Dates:
 
 
 def _by_stamps(axes: Sequence[SampleAxis]) -> list[np.ndarray]:
+    """Return keys for each axis that are equal where the stamps are the same moment."""
     if min(axis.step for axis in axes) < 2 / 86_400:  # finer than the keys
         return [_stamps(axis).in_utc().index.to_numpy() for axis in axes]
     return [_stamps(axis).in_utc().keys("second") for axis in axes]
 
 
 def _have_one_stamping(axes: Sequence[SampleAxis], who: str) -> bool:
-    """Whether a side without bounds has the other's stamps, as an index made from a field has."""
+    """Return whether a side without bounds has the other's stamps, as a field's index has.
+
+    Stamps that could be joined in two ways are refused.
+    """
     bare = [axis for axis in axes if axis.periods is None]
     if not bare:
         return False
@@ -176,7 +190,7 @@ def _have_one_stamping(axes: Sequence[SampleAxis], who: str) -> bool:
     at_ends = any(axis.is_stamped_at_ends for axis in axes)
     if not at_ends or bare[0].is_doubtful or not on_boundaries(_stamps(bare[0]), bare[0].step):
         return is_same
-    # It may as well come from elsewhere, and be stamped at its starts. The first date decides.
+    # The bare side may come from elsewhere, and be stamped at its starts. Its first date decides.
     stamps = _stamps(bare[0])
     begins, ends = stamps.index.min(), stamps.index.max()
     if is_same and (begins.month, begins.day) != (1, 1):
@@ -191,6 +205,7 @@ def _have_one_stamping(axes: Sequence[SampleAxis], who: str) -> bool:
 
 
 def _by_periods(axes: Sequence[SampleAxis], who: str) -> list[np.ndarray]:
+    """Return keys for each axis that are equal where two samples stand for the same period."""
     steps = sorted(filter(np.isfinite, map(_step, axes))) or [0.0]
     if steps[-1] >= max(MONTH, 10 * steps[0]) or _differ_in_length(axes):
         raise _different_steps(axes, who)
@@ -200,7 +215,7 @@ def _by_periods(axes: Sequence[SampleAxis], who: str) -> list[np.ndarray]:
 
 
 def _by_moments(axes: Sequence[SampleAxis], step: float) -> list[np.ndarray]:
-    """For hours, pentads and weeks, which do not follow the calendar."""
+    """Return keys for hours, pentads and weeks, which do not follow the calendar."""
 
     def keys(dates: Dates) -> np.ndarray:
         return dates.in_utc().keys("second") if step < DAY else dates.keys("day")
@@ -217,18 +232,20 @@ def _by_moments(axes: Sequence[SampleAxis], step: float) -> list[np.ndarray]:
 
 
 def _step(axis: SampleAxis) -> float:
-    """In days. A single sample has that of its period, if any."""
+    """Return the step in days. A single sample has the length of its period, if it has one."""
     if np.isinf(axis.step) and axis.periods is not None:
         return axis.periods.length
     return axis.step
 
 
 def _differ_in_length(axes: Sequence[SampleAxis]) -> bool:
-    """Whether means over one period would be paired with a part of each, such as its middle."""
+    """Return whether one side's means would each be paired with just a part of their period."""
     first, second = axes
     for long, short in ((first, second), (second, first)):
-        is_mean_of_step = long.periods is not None and long.periods.length < 1.5 * _step(long)
-        if is_mean_of_step and long.periods and long.periods.length > 1.9 * _step(short):
+        if long.periods is None:
+            continue
+        is_mean_of_step = long.periods.length < 1.5 * _step(long)
+        if is_mean_of_step and long.periods.length > 1.9 * _step(short):
             return True
     return False
 
@@ -243,7 +260,7 @@ def _different_steps(axes: Sequence[SampleAxis], who: str) -> ValueError:
 
 
 def _common_unit(axes: Sequence[SampleAxis], step: float, who: str) -> Unit | None:
-    """The unit of the calendar that each sample of both sides fills, or is the only one in."""
+    """Return the calendar unit that each sample of both sides fills, or is the only one in."""
     if step < DAY or 2 <= step < MONTH:
         return None
     if step < MONTH:
@@ -265,13 +282,16 @@ def _common_unit(axes: Sequence[SampleAxis], step: float, who: str) -> Unit | No
 
 
 def _closes_quarters(axis: SampleAxis) -> bool:
-    """Whether it is stamped as by ``resample(time="QE")``, on 31 March, 30 June and so on."""
+    """Return whether the stamps are those of ``resample(time="QE")``: 31 March, 30 June, ..."""
     dates = _dates(axis)
     return bool(((dates.part("month") % 3 == 0) & (dates.part("day") >= 30)).all())
 
 
 def _may_be_yearly_means(axis: SampleAxis) -> bool:
-    """By its bounds or, without any, by stamps at the start, the middle or the end of the year."""
+    """Return whether each sample may be the mean of a year.
+
+    The bounds tell that or, without any, stamps at the start, the middle or the end of the year.
+    """
     if axis.periods is not None:
         return axis.periods.length >= YEAR
     return _closes_quarters(axis) or bool(np.isin(_dates(axis).part("month"), (1, 6, 7)).all())

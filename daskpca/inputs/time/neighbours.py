@@ -10,14 +10,14 @@ _RUN_VALUES = 2**24
 _RUN_LENGTH = 16
 
 UNKNOWN = np.empty((0, 0), dtype=int)
-"""The runs of samples that are times, where it is not known which row is which."""
+"""The value for samples that are times, where it is not known which row is which time."""
 
 
 def runs_of(axis: SampleAxis, n_features: int) -> np.ndarray | None:
-    """Rows of the matrix, a run of consecutive times in each line; None if they are not times.
+    """Return row numbers with a run of consecutive times in each line; None without a time.
 
-    A small matrix is taken whole. Of a large one, the runs are evenly spread, and their rows fit
-    in a little memory.
+    A small matrix is taken whole. Of a large one, the runs are evenly spread, and their rows fit in
+    a little memory.
     """
     if axis.time_dim is None:
         return None

@@ -17,23 +17,23 @@ _WHO = "X and Y"
 
 
 class Shared(NamedTuple):
-    """An input, on the samples that the other has too."""
+    """An input, restricted to the samples that the other input has too."""
 
     data: Input
     matrix: Matrix
     samples: SampleAxis | None
     places: Indexers | None = None
-    """Where those lie in the input; None if they are all of its samples, in their order."""
+    """The positions of the shared samples in the input; None if they are all, in order."""
 
     def lost_from(self, period: tuple) -> bool:
-        """Whether the join has cost it any sample of this period."""
+        """Return whether the join has dropped any of the input's samples in this period."""
         before, after = self.data.samples, self.samples
         if before is None or after is None or before.time is None:
             return False
         return times_in_base(before, period).sum() > times_in_base(after, period).sum()
 
     def own_row(self, row: int) -> int:
-        """The row of the input that a row of the shared matrix is."""
+        """Convert a row of the shared matrix to the row of the input."""
         if self.places is None:
             return row
         places = list(self.places.values())
@@ -43,12 +43,13 @@ class Shared(NamedTuple):
 
 
 def paired(x: Input, y: Input) -> list[Shared]:
-    """Both inputs on their shared samples: by label or, if either has none, by position."""
+    """Return both inputs on their shared samples: by label or, if either has none, by position."""
     if x.matrix.sample_ndim != y.matrix.sample_ndim:
         dims = " and ".join(f"({listing(own.layout.sample_dims)})" for own in (x, y))
         raise ValueError(f"{_WHO} have their samples along {dims}. Give both the same sample_dims.")
     x, y = x.with_known_rows(), y.with_known_rows()
-    if (places := shared_places(x, y)) is not None:
+    places = shared_places(x, y)
+    if places is not None:
         return [_taken(x, places[0]), _taken(y, places[1])]
     if _sample_shape(x) != _sample_shape(y):
         raise ValueError(
@@ -59,7 +60,7 @@ def paired(x: Input, y: Input) -> list[Shared]:
 
 
 def shared_places(x: Input, y: Input) -> tuple[Indexers, Indexers] | None:
-    """Where the shared samples lie in each input; None unless both have labels."""
+    """Return the positions of the shared samples in each input; None unless both have labels."""
     first, second = x.samples, y.samples
     if first is None or second is None or len(first.dims) != len(second.dims):
         return None
@@ -72,7 +73,7 @@ def shared_places(x: Input, y: Input) -> tuple[Indexers, Indexers] | None:
 
 
 def rows_of(data: Any, read: Input, places: Indexers) -> Any:
-    """Some samples of a pandas table or of xarray data, which was ``read`` as this input."""
+    """Return some samples of a pandas table or of xarray data, which was ``read`` as this input."""
     if isinstance(data, pd.DataFrame):
         (rows,) = places.values()
         return data.iloc[rows]
@@ -81,13 +82,20 @@ def rows_of(data: Any, read: Input, places: Indexers) -> Any:
 
 
 def within(places: Indexers, wanted: np.ndarray) -> Indexers:
-    """The places that some wanted sample has. ``wanted`` has an axis for each dimension."""
-    axes = set(range(wanted.ndim))
-    return {dim: places[dim][wanted.any(tuple(axes - {i}))] for i, dim in enumerate(places)}
+    """Return the positions that some wanted sample has. The mask has an axis for each dimension."""
+    kept = {}
+    for axis, dim in enumerate(places):
+        others = tuple(other for other in range(wanted.ndim) if other != axis)
+        kept[dim] = places[dim][wanted.any(axis=others)]
+    return kept
 
 
 def _labelled(own: SampleAxis, other: SampleAxis) -> SampleAxis:
-    """A table's count of its rows, or its several levels, label them only beside their like."""
+    """Return the axis, without a table's index if that cannot be matched to ``other``.
+
+    An index that only counts rows matches only another table's. A MultiIndex matches another
+    MultiIndex, or dates.
+    """
     if isinstance(own.index, pd.MultiIndex):
         is_alike = isinstance(other.labels_along(other.dims[0]), pd.MultiIndex)
         is_label = is_alike or (own.stamps is not None and other.stamps is not None)
@@ -101,7 +109,8 @@ def _sample_shape(data: Input) -> tuple[int, ...]:
 
 
 def _taken(data: Input, places: Indexers) -> Shared:
-    samples, matrix = data.samples, data.matrix
+    samples = data.samples
+    matrix = data.matrix
     assert samples is not None
     for dim, along in as_slices(places, samples.labels.sizes).items():
         matrix = matrix.taken(samples.dims.index(dim), along)

@@ -26,7 +26,8 @@ from daskpca.inputs import cf
 from daskpca.inputs.coords import Labelled, attribute
 from daskpca.inputs.time.dates import DAY, MONTH, SEASON, YEAR, Dates, Unit, read_dates
 
-START, END = "period_start", "period_end"
+START = "period_start"
+END = "period_end"
 STAMPED_AT = "stamped_at"
 """An attribute of a time whose stamps cannot be read without their bounds."""
 
@@ -40,12 +41,12 @@ class Stamping(NamedTuple):
 
     at: Literal["start", "middle", "end"]
     length: float
-    """Of a period, in days."""
+    """The length of a period, in days."""
 
 
 @dataclass(frozen=True, eq=False)
 class Periods:
-    """For each stamp, the start and the end of the period that it stands for."""
+    """The start and the end of the period that each stamp stands for."""
 
     stamps: Dates
     starts: Dates
@@ -53,7 +54,7 @@ class Periods:
 
     @classmethod
     def like(cls, stamps: Dates, stamping: Stamping) -> "Periods":
-        """For stamps of a series that is known to be stamped so."""
+        """Return the periods of stamps from a series whose stamping is known."""
         at, length = stamping
         if length >= MONTH and not stamps.at_start_of_month().all():
             at = "middle"  # they lie within their months, whatever other parts of the series do
@@ -65,7 +66,7 @@ class Periods:
 
     @cached_property
     def length(self) -> float:
-        """Of the typical period, in days."""
+        """The length of the typical period, in days."""
         return float(np.median(self.ends.days - self.starts.days))
 
     @cached_property
@@ -75,7 +76,10 @@ class Periods:
 
     @property
     def hold_stamps(self) -> bool:
-        """False for bounds that were left behind when the time was shifted or resampled."""
+        """Whether every stamp lies within its period.
+
+        False for bounds that were left behind when the time was shifted or resampled.
+        """
         return self.length > 0 and bool((np.abs(self.places - 0.5) <= 0.5 + _SLACK).all())
 
     @cached_property
@@ -91,7 +95,10 @@ class Periods:
 
     @cached_property
     def _lengths(self) -> np.ndarray:
-        """In days. CESM begins a file with a period of no length, which closes the day before."""
+        """The length of each period in days, or the typical length where it has none.
+
+        CESM begins a file with a period of no length, which closes the day before.
+        """
         lengths = np.round((self.ends.days - self.starts.days) * 86_400) / 86_400
         return np.where(lengths > 0, lengths, self.length)
 
@@ -118,7 +125,7 @@ class Finding(NamedTuple):
 
 
 def are_mentioned(time: xr.DataArray, beside: Labelled) -> bool:
-    """Whether anything says that this time has bounds, or once had."""
+    """Return whether anything says that this time has bounds, or once had."""
     return (
         bool(cf.bounds_name(time) or bound_coordinates(time, beside))
         or STAMPED_AT in time.attrs
@@ -128,11 +135,15 @@ def are_mentioned(time: xr.DataArray, beside: Labelled) -> bool:
 
 
 def find_periods(time: xr.DataArray, stamps: Dates, step: float, beside: Labelled) -> Finding:
-    """The periods of a time, from what is ``beside`` it. ``step`` is the shortest, in days."""
+    """Return what the data ``beside`` a time tells of its periods.
+
+    ``step`` is the shortest step between the stamps, in days.
+    """
     if not len(stamps) or stamps.index.hasnans:
         return Finding()
     if carried := bound_coordinates(time, beside):
-        periods = _between(stamps, *(_flat_dates(beside[name].variable, time) for name in carried))
+        starts, ends = (_flat_dates(beside[name].variable, time) for name in carried)
+        periods = _between(stamps, starts, ends)
     else:
         periods = _of_variable(time, stamps, beside)
     if periods is not None:
@@ -157,7 +168,7 @@ def find_periods(time: xr.DataArray, stamps: Dates, step: float, beside: Labelle
 
 
 def _looked_up(time: xr.DataArray, stamps: Dates, beside: Labelled) -> tuple[Periods | None, bool]:
-    """The periods by the file that the data is from, and whether the stamps may have been ends."""
+    """Return the periods by the data's file, and whether the stamps may have been ends."""
     path = _file_of(time) or _file_of(beside)
     if path is None:
         # What resample makes keeps the attribute too. It has no encoding, and is stamped at starts.
@@ -172,7 +183,7 @@ def _looked_up(time: xr.DataArray, stamps: Dates, beside: Labelled) -> tuple[Per
 
 
 def recorded(data: Any, name: Hashable, found: Finding, explicitly: bool = False) -> Any:
-    """The data with what was found of its time ``name``, in a form that xarray carries along.
+    """Return the data with what was found of its time ``name``, in a form that xarray keeps.
 
     Bounds become coordinates if they are asked for ``explicitly``, or if the stamps mislead.
     """
@@ -180,7 +191,8 @@ def recorded(data: Any, name: Hashable, found: Finding, explicitly: bool = False
         return in_doubt(data, name)
     periods = found.periods
     data, time = _with_own_time(data, name)
-    time.encoding = {**time.encoding, _NOTE: None if periods is None else tuple(periods.stamping)}
+    note = None if periods is None else tuple(periods.stamping)
+    time.encoding = {**time.encoding, _NOTE: note}
     if periods is None or not (explicitly or periods.mislead):
         return data
     if periods.stamping.at == "end":
@@ -192,20 +204,26 @@ def recorded(data: Any, name: Hashable, found: Finding, explicitly: bool = False
 
 
 def in_doubt(data: Any, name: Hashable) -> Any:
-    """The data with a mark on its time ``name``, which is then not read at face value."""
+    """Return the data with a mark on its time ``name``, which is then not read at face value."""
     data, time = _with_own_time(data, name)
     time.attrs = {**time.attrs, STAMPED_AT: "start or end of the period"}
     return data
 
 
 def _with_own_time(data: Any, name: Hashable) -> tuple[Any, xr.Variable]:
-    """A shallow copy, and its time to edit in place: a level of stacked samples cannot be set."""
+    """Return a shallow copy of the data, and its time to edit in place.
+
+    Assigning a new time would fail for a level of stacked samples.
+    """
     data = data.copy(deep=False)
     return data, data.coords.variables[name]
 
 
 def begins_like_ends(stamps: Dates) -> bool:
-    """Whether a long series would begin on New Year's Day if its stamps closed days or months."""
+    """Return whether a long series would start on 1 January if its stamps closed its periods.
+
+    Its first stamp is then 1 February for months, and 2 January for days.
+    """
     if len(stamps) < 12:
         return False
     first, second = np.argsort(stamps.moments)[:2]
@@ -215,7 +233,7 @@ def begins_like_ends(stamps: Dates) -> bool:
 
 
 def bound_coordinates(time: xr.DataArray, data: Labelled) -> list[Hashable]:
-    """The names of the coordinates with the starts and the ends; none unless both are there.
+    """Return the names of the coordinates of starts and ends; empty unless both are there.
 
     In a result of two fields they have a prefix.
     """
@@ -234,18 +252,22 @@ def _bound(dates: Dates, time: xr.Variable, which: str) -> xr.Variable:
 
 
 def on_boundaries(stamps: Dates, step: float) -> bool:
-    """Whether each stamp lies where one day or month ends and the next begins."""
+    """Return whether each stamp lies where one day or month ends and the next begins."""
     if step < DAY:
         return False
-    return bool((stamps.at_midnight() if step < MONTH else stamps.at_start_of_month()).all())
+    if step < MONTH:
+        return bool(stamps.at_midnight().all())
+    return bool(stamps.at_start_of_month().all())
 
 
 def _cure(time: xr.DataArray, stale: list[Hashable]) -> str:
+    """Return the code by which a user declares doubtful stamps to be starts."""
     cure = f"data = data.drop_vars({stale}); " if stale else ""
     return f"{cure}data[{time.name!r}].attrs.clear(); data[{time.name!r}].encoding.clear()"
 
 
 def _between(stamps: Dates, starts: Dates | None, ends: Dates | None) -> Periods | None:
+    """Return the periods between these bounds; None unless the bounds fit the stamps."""
     if starts is None or ends is None or not len(starts) == len(ends) == len(stamps):
         return None
     periods = Periods(stamps, starts, ends)
@@ -253,7 +275,7 @@ def _between(stamps: Dates, starts: Dates | None, ends: Dates | None) -> Periods
 
 
 def _flat_dates(bound: xr.Variable, time: xr.DataArray) -> Dates | None:
-    """Bounds that are plain numbers have the units of their time."""
+    """Return a bound as dates in the order of its time. Plain numbers have the time's units."""
     ordered = bound.transpose(*time.dims, missing_dims="ignore")
     return read_dates(ordered.to_numpy(), {**time.attrs, **bound.attrs})
 
@@ -266,7 +288,7 @@ def _bounds_variable(time: xr.DataArray, beside: Labelled) -> xr.DataArray | Non
 
 
 def _of_variable(time: xr.DataArray, stamps: Dates, dataset: Any) -> Periods | None:
-    """From the variable of a Dataset that holds the bounds of this time."""
+    """Return the periods from the variable of a Dataset that holds this time's bounds, if any."""
     if (bounds := _bounds_variable(time, dataset)) is None:
         return None
     sides = cf.corner_dim(bounds, time, dataset)
@@ -286,14 +308,20 @@ def _of_variable(time: xr.DataArray, stamps: Dates, dataset: Any) -> Periods | N
 
 
 def _at_one_cell(bounds: xr.DataArray, grid: list[Hashable]) -> xr.DataArray:
-    """``Dataset.where`` spreads the bounds over the grid, and masks them with the data."""
+    """Return the bounds at one cell of the grid where they are not masked.
+
+    ``Dataset.where`` spreads the bounds over the grid, and masks them with the data.
+    """
     first = bounds.isel({dim: 0 for dim in bounds.dims if dim not in grid})
     cell = np.unravel_index(first.notnull().to_numpy().argmax(), first.shape)
     return bounds.isel(dict(zip(first.dims, cell, strict=True)))
 
 
 def _in_nominal_year(stamps: Dates, starts: Dates, ends: Dates) -> Periods | None:
-    """A climatology's bounds run from its first year to its last. Its stamps lie in any year."""
+    """Return the periods of a climatology, each within the year of its stamp.
+
+    A climatology's bounds run from its first year to its last. Its stamps lie in any year.
+    """
     if len(starts) != len(stamps):
         return None
     months = (ends.keys("month") - starts.keys("month")) % 12
@@ -307,6 +335,8 @@ def _in_nominal_year(stamps: Dates, starts: Dates, ends: Dates) -> Periods | Non
 
 
 class _InFile(NamedTuple):
+    """How a file's samples are stamped, and its earliest stamp as in ``Dates.moments``."""
+
     stamping: Stamping
     first_moment: float
 
@@ -318,10 +348,14 @@ def _file_of(data: Labelled) -> Path | None:
 
 @functools.lru_cache(maxsize=64)
 def _stamping_in(path: Path, _modified: int, name: Hashable) -> _InFile | None:
-    """How the samples of a NetCDF file are stamped; None if it has no bounds for this time."""
+    """Return how a NetCDF file's samples are stamped; None if it has no bounds for this time.
+
+    ``_modified`` only keeps the cache from answering for a file that has changed.
+    """
     dates = xr.coders.CFDatetimeCoder(use_cftime=True)
     with xr.open_dataset(path, decode_times=False, create_default_indexes=False) as file:
-        name = name if name in file.variables else cf.find_time(file)
+        if name not in file.variables:
+            name = cf.find_time(file)
         bounds = _bounds_variable(file[name], file) if name in file.variables else None
         if bounds is None or " since " not in attribute(file[name], "units"):
             return None

@@ -16,7 +16,7 @@ from daskpca.inputs.time.dates import DAY, MONTH, PARTS, SEASON, YEAR
 from daskpca.model import harmonics
 from daskpca.model.baseline import Timing
 
-_SPANS = {
+_DURATIONS = {
     "hour": (1 / 25, "hour"),
     "dayofyear": (DAY, "day"),
     "day": (DAY, "day"),
@@ -28,9 +28,9 @@ _SPANS = {
 """For each part of a date, the least number of days for which it stays the same, and their name."""
 
 HARMONICS = "harmonics"
-_LONGEST_MEAN = 100  # days, of a sample that still has a place in the year
-_LONGEST_ABSENCE = 1 / 6  # of the year, across which harmonics are still a fair guess
-_REACH = 1 / 24  # of the year, by which they may be carried into a longer one
+_LONGEST_MEAN = 100  # days: a mean over more has no one place in the year
+_LONGEST_ABSENCE = 1 / 6  # of the year: across so long a gap, harmonics are still a fair guess
+_REACH = 1 / 24  # of the year: how far harmonics may be carried into a longer gap
 _HALF_MONTH = 1 / 24  # of the year
 
 _RESAMPLING = {"hour": "h", "day": "D", "month": "MS", "season": "QS-DEC", "year": "YS"}
@@ -41,12 +41,14 @@ class Grouping:
     """What a model of anomalies was asked for, and what it remembers of the fit's samples."""
 
     by: tuple[str, ...]
+    """The names of the labels or the parts of a date that group the samples."""
     period: tuple | None
+    """The two ends of the base period; None if that is the whole series."""
     detrend: bool
     keys: tuple[np.ndarray, ...] = ()
     """For each of ``by``, the label of every group."""
     time: Hashable | None = None
-    """The name of the coordinate."""
+    """The name of the time coordinate."""
     epoch: float = 0.0
     """The mean time of the fit, from which the trend is counted."""
     reckoning: str = ""
@@ -54,7 +56,7 @@ class Grouping:
     step: float | None = None
     """The shortest step between the fit's dates, in days."""
     length: float | None = None
-    """Of the period that a sample of the fit stood for, in days, if its bounds told."""
+    """The length in days of the period that a sample of the fit stood for, if its bounds told."""
     covered: tuple[str, str] | None = None
     """The part of ``period`` that the fit had samples of."""
     by_stamps: bool = False
@@ -62,7 +64,7 @@ class Grouping:
     harmonics: bool = False
     """Whether each group has annual harmonics beside its mean."""
     absence: tuple[float, float] | None = None
-    """The start and the length of a part of the year that those were not fitted to, as phases."""
+    """The start and length, as shares of the year, of a season that the harmonics never saw."""
     lead: float | None = None
     """By how much of a year the fit's dates came before the middles of their months.
 
@@ -71,8 +73,9 @@ class Grouping:
 
     @classmethod
     def of(cls, axis: SampleAxis, parameters: Mapping[str, Any]) -> "Grouping":
-        """For the samples of a fit."""
-        by, period = parameters["anomalies"], parameters["base_period"]
+        """Return the grouping of a fit's samples that the estimator's parameters ask for."""
+        period = parameters["base_period"]
+        by = parameters["anomalies"]
         by = (by,) if isinstance(by, str) else tuple(by or ())
         has_harmonics = HARMONICS in by and HARMONICS not in axis.labels.coords
         grouping = cls(
@@ -100,6 +103,7 @@ class Grouping:
 
     @staticmethod
     def required(axis: SampleAxis | None) -> SampleAxis:
+        """Return the axis, or refuse an input that has none."""
         if axis is None:
             raise ValueError(
                 "Anomalies need the time of each sample, and this input has no labels that can be "
@@ -109,8 +113,11 @@ class Grouping:
 
     @property
     def parameters(self) -> dict[str, Any]:
+        """The estimator's parameters that would give this grouping."""
         names = (*self.by, HARMONICS) if self.harmonics else self.by
-        by = names[0] if len(names) == 1 else names or None
+        by: str | tuple[str, ...] | None = names or None
+        if len(names) == 1:
+            by = names[0]
         return {"anomalies": by, "base_period": self.period, "detrend": bool(self.detrend)}
 
     @property
@@ -119,34 +126,39 @@ class Grouping:
 
     @property
     def calendar(self) -> str | None:
-        """Of the fit's dates; None if it had none."""
+        """The calendar of the fit's dates; None if it had none."""
         found = re.fullmatch(r"days of the (\w+) calendar", self.reckoning)
         return found[1] if found else None
 
     def timing(self, axis: SampleAxis | None) -> Timing:
-        """The groups and the times of any data of the model."""
+        """Return the group, time and phase of each sample of any data for this model."""
         axis = self._as_fitted(axis)
-        group, time = np.zeros(axis.size, dtype=int), np.zeros(axis.size)
+        group = np.zeros(axis.size, dtype=int)
+        time = np.zeros(axis.size)
         if axis.size:  # a lazy table is first tried with no rows, whose labels have no type
             self._require_like_fit(axis)
-            group = self._groups(axis) if self.by else group
-            time = self._times(axis) if self.detrend else time
+            if self.by:
+                group = self._groups(axis)
+            if self.detrend:
+                time = self._times(axis)
         everywhere = np.ones(axis.size, dtype=bool)
         phase = self._phases(axis) if self.harmonics else None
         return Timing(group, time, everywhere, self.n_groups, bool(self.detrend), phase=phase)
 
     def timing_of_fit(self, axis: SampleAxis) -> Timing:
-        """As ``timing``, with the samples of the base period marked."""
-        timing, axis = self.timing(axis), self._as_fitted(axis)
+        """Return ``timing`` with the base period marked. Each group must have a sample in it."""
+        timing = self.timing(axis)
+        axis = self._as_fitted(axis)
         in_base = self.in_base(axis)
-        if len(lacking := np.setdiff1d(timing.group, timing.group[in_base])):
+        lacking = np.setdiff1d(timing.group, timing.group[in_base])
+        if len(lacking):
             which = ""
             if in_base.any():
-                which = f" of {self._named([key[lacking[0]] for key in self.keys])}"
+                which = f" of {self._group_in_words(lacking[0])}"
             times = axis.numbers if axis.dates is None else axis.dates.index
-            span = f". Give a period within the data's, which is {times.min()} to {times.max()}."
+            cure = f". Give a period within the data's, which is {times.min()} to {times.max()}."
             option = Option("base_period", self.period)
-            raise ValueError(Message(option, f" holds no sample{which}", span))
+            raise ValueError(Message(option, f" holds no sample{which}", cure))
         if timing.phase is None:
             return timing._replace(in_base=in_base)
         self._require_harmonics_determined(timing.group[in_base], timing.phase[in_base])
@@ -154,35 +166,46 @@ class Grouping:
         return timing._replace(in_base=in_base, basis=basis)
 
     def in_base(self, axis: SampleAxis) -> np.ndarray:
-        """For each row, whether it lies in the base period."""
+        """Return a mask of the rows that lie in the base period."""
         if self.period is None:
             return np.ones(axis.size, dtype=bool)
         return axis.for_each_row(times_in_base(axis, self.period))
 
     def _as_fitted(self, axis: SampleAxis | None) -> SampleAxis:
+        """Return the axis with its time chosen and read as the fit's was."""
         return self.required(axis).preferring(self.time, self.by_stamps)
 
     def _covered_by(self, axis: SampleAxis) -> tuple[str, str] | None:
-        """The first and the last time in the base period, as exactly as the user named its ends."""
-        if self.period is None or not (inside := times_in_base(axis, self.period)).any():
+        """Return the data's first and last time in the base period, spelled like its ends."""
+        if self.period is None:
+            return None
+        inside = times_in_base(axis, self.period)
+        if not inside.any():
             return None
         if axis.dates is None:
             return f"{axis.numbers[inside].min():.10g}", f"{axis.numbers[inside].max():.10g}"
         dates = axis.dates.index[inside]
-        return _spelled_like(dates.min(), self.period[0]), _spelled_like(
-            dates.max(), self.period[1]
-        )
+        first = _spelled_like(dates.min(), self.period[0])
+        last = _spelled_like(dates.max(), self.period[1])
+        return first, last
 
     # Harmonics
 
     def _absence_in(self, axis: SampleAxis) -> tuple[float, float] | None:
-        if not self.harmonics or not len(phases := _phase_of_rows(axis)[self.in_base(axis)]):
+        """Return the longest part of the year without base samples, if it is too long to bridge."""
+        if not self.harmonics:
+            return None
+        phases = _phase_of_rows(axis)[self.in_base(axis)]
+        if not len(phases):
             return None
         start, length = harmonics.longest_absence(phases)
         return (start, length) if length > _LONGEST_ABSENCE else None
 
     def _phases(self, axis: SampleAxis) -> np.ndarray:
-        """For each row, the share of its year that has passed, if the harmonics tell its season."""
+        """Return the share of its year that has passed at each row.
+
+        Samples for which the harmonics say nothing are refused.
+        """
         if not axis.size:
             return np.zeros(0)
         phases = (_phase_of_rows(axis) + self._phase_shift(axis)) % 1
@@ -224,7 +247,7 @@ class Grouping:
     def _require_harmonics_determined(self, groups: np.ndarray, phases: np.ndarray) -> None:
         for group in np.unique(groups):
             if not harmonics.are_determined(phases[groups == group]):
-                whose = f" of {self._named([key[group] for key in self.keys])}" if self.by else ""
+                whose = f" of {self._group_in_words(group)}" if self.by else ""
                 template = (
                     "{} needs samples at seven or more times of the year, across three months at "
                     "the least, and those{} have too few. Use {}, or give more of the year."
@@ -235,6 +258,7 @@ class Grouping:
     # Groups
 
     def _keys_of(self, axis: SampleAxis) -> tuple[np.ndarray, ...]:
+        """Return the labels of the groups in the base period, as an array for each of ``by``."""
         if not self.by:
             return ()
         labels = self._labels(axis)
@@ -243,19 +267,21 @@ class Grouping:
         return tuple(groups.get_level_values(i).to_numpy() for i in range(len(self.by)))
 
     def _groups(self, axis: SampleAxis) -> np.ndarray:
+        """Return the number of each row's group. A group that the fit never saw is refused."""
         known = pd.MultiIndex.from_arrays(self.keys)
         labels = self._labels(axis)
         groups = known.get_indexer(self._with_leap_days_known(labels, known))
         if (groups < 0).any():
+            unseen = labels[(groups < 0).argmax()]
             raise ValueError(
-                f"The data has samples of {self._named(labels[(groups < 0).argmax()])}, a group "
+                f"The data has samples of {self._labels_in_words(unseen)}, a group "
                 "that the fit never saw, so their baseline is unknown. Leave them out, or fit on "
                 "data that covers them."
             )
         return groups
 
     def _with_leap_days_known(self, labels: pd.MultiIndex, known: pd.MultiIndex) -> pd.MultiIndex:
-        """Where the day that leap years add is not known, the day before stands in for it."""
+        """Return the labels with each leap day that is not ``known`` changed to the day before."""
         parts = [_part_named(name) for name in self.by]
         columns = [labels.get_level_values(i).to_numpy() for i in range(len(parts))]
         if "dayofyear" in parts:
@@ -268,11 +294,15 @@ class Grouping:
             return labels
         if not is_leap_day.any():
             return labels
-        columns[day] = columns[day] - (is_leap_day & ~labels.isin(known))
+        is_unknown = is_leap_day & ~labels.isin(known)
+        columns[day] = np.where(is_unknown, columns[day] - 1, columns[day])
         return pd.MultiIndex.from_arrays(columns)
 
-    def _named(self, key: Any) -> str:
-        return ", ".join(f"{name} {label}" for name, label in zip(self.by, key, strict=True))
+    def _group_in_words(self, group: int) -> str:
+        return self._labels_in_words([key[group] for key in self.keys])
+
+    def _labels_in_words(self, labels: Any) -> str:
+        return ", ".join(f"{name} {label}" for name, label in zip(self.by, labels, strict=True))
 
     def _labels(self, axis: SampleAxis) -> pd.MultiIndex:
         return pd.MultiIndex.from_arrays([_label_of_rows(axis, name) for name in self.by])
@@ -280,6 +310,7 @@ class Grouping:
     # Whether other data can take the fit's baseline
 
     def _times(self, axis: SampleAxis) -> np.ndarray:
+        """Return each row's time since the epoch, counted as the fit's times were."""
         _require_time(axis)
         if self.calendar and axis.calendar:
             return axis.for_each_row(axis.days_in(self.calendar) - self.epoch)
@@ -291,8 +322,9 @@ class Grouping:
         return axis.for_each_row(axis.numbers - self.epoch)
 
     def _require_like_fit(self, axis: SampleAxis) -> None:
+        """Refuse data whose calendar or time step does not suit the means of the groups."""
         parts = [_part_named(name) for name in self.by if name not in axis.labels.coords]
-        parts = [part for part in parts if part in _SPANS]
+        parts = [part for part in parts if part in _DURATIONS]
         if not parts or axis.calendar is None:
             return
         if "dayofyear" in parts and (self.calendar == "360_day") != (axis.calendar == "360_day"):
@@ -303,12 +335,12 @@ class Grouping:
             )
             raise ValueError(Message(found, Option("anomalies", HARMONICS), "."))
         if self.step is not None:
-            self._require_like_steps(axis, *min(_SPANS[part] for part in parts))
+            self._require_like_steps(axis, *min(_DURATIONS[part] for part in parts))
 
-    def _require_like_steps(self, axis: SampleAxis, span: float, unit: str) -> None:
-        """The means of the groups suit only samples that stand for as long as the fit's did."""
+    def _require_like_steps(self, axis: SampleAxis, duration: float, unit: str) -> None:
+        """Refuse samples that stand for much shorter or longer periods than the fit's did."""
         assert self.step is not None
-        if axis.step < span <= self.step and unit != "hour":
+        if axis.step < duration <= self.step and unit != "hour":
             found = (
                 f"The model was fitted on one sample for each {unit}, and this data has a step of "
                 f"{axis.step:.3g} days, so its anomalies would jump at the start of each {unit}. "
@@ -319,7 +351,7 @@ class Grouping:
             cure = Option("anomalies", HARMONICS)
             raise ValueError(Message(found, "with ", cure, ", which suits any step."))
         length = _length_of_means(axis)
-        if length > 1.5 * max(span, self.length or self.step):
+        if length > 1.5 * max(duration, self.length or self.step):
             raise ValueError(
                 f"The model has a mean for each {unit}, and this data is of means over "
                 f"{length:.3g} days, which belong to no one {unit}. Transform the data before it "
@@ -328,7 +360,7 @@ class Grouping:
 
 
 def times_in_base(axis: SampleAxis, period: tuple) -> np.ndarray:
-    """Which of the times lie in a base period."""
+    """Return a mask of the times that lie in a base period."""
     _require_time(axis)
     if axis.is_doubtful:
         raise axis.doubt()
@@ -340,6 +372,7 @@ def times_in_base(axis: SampleAxis, period: tuple) -> np.ndarray:
 
 
 def _reckoning(axis: SampleAxis) -> str:
+    """Return what the times are counted in, as ``Grouping.reckoning`` words it."""
     assert axis.time is not None
     if axis.calendar is None:
         return str(axis.time.attrs.get("units", "plain numbers"))
@@ -347,7 +380,7 @@ def _reckoning(axis: SampleAxis) -> str:
 
 
 def _length_of_means(axis: SampleAxis) -> float:
-    """In days, as far as the bounds tell, or a step that follows the months; otherwise 0."""
+    """Return the days that each sample averages, by its bounds or a monthly step; otherwise 0."""
     if axis.periods is not None:
         return axis.periods.length
     if axis.stamps is None or not MONTH <= axis.step <= 31:
@@ -373,12 +406,12 @@ def _lead_in_month(axis: SampleAxis) -> float:
 
 
 def _part_named(name: str) -> str:
-    """Such as "month", for "month" and for "time.month"."""
+    """Return the part of a date that a name means: "month" for "month" and "time.month"."""
     return str(name).rpartition(".")[2]
 
 
 def _label_of_rows(axis: SampleAxis, name: str) -> np.ndarray:
-    """For each row, its value of a coordinate, or that part of its date."""
+    """Return each row's value of the coordinate ``name``, or that part of its date."""
     coords, option = axis.labels.coords, Option("anomalies", name)
     if name in coords:
         return axis.for_each_row(_complete(coords[name]).to_numpy(), coords[name])
@@ -413,6 +446,7 @@ def _require_time(axis: SampleAxis) -> None:
 
 
 def _complete(coord: xr.DataArray) -> xr.DataArray:
+    """Return the coordinate, or refuse it if any of its values is missing."""
     if coord.isnull().any():
         raise ValueError(
             f"{coord.name!r} is missing for some samples. Leave those out, or fill it in."
@@ -421,6 +455,6 @@ def _complete(coord: xr.DataArray) -> xr.DataArray:
 
 
 def _spelled_like(date: Any, end: Any) -> str:
-    """A date as a year, a month or a day, whichever the end of a period names."""
+    """Return a date as a year, a month or a day, whichever the end of a period names."""
     parts = [f"{date.year:04d}", f"{date.month:02d}", f"{date.day:02d}"]
     return "-".join(parts[: 1 + str(end).count("-")])

@@ -29,25 +29,30 @@ _WHO = "The data and the scores"
 
 
 class Paired(NamedTuple):
+    """A field and the series to map it on, over the same samples."""
+
     data: Labelled
     series: xr.DataArray
-    """Over the sample dimensions, and then over its own. NaN at samples that only the data has."""
+    """The series, over the sample dimensions and then their own.
+
+    NaN at samples that only the data has.
+    """
     samples: tuple[Hashable, ...]
 
     @property
     def own_dims(self) -> tuple[Hashable, ...]:
+        """The dimensions of the series that are not samples, such as the component."""
         return self.series.dims[len(self.samples) :]
 
     @property
     def own_coords(self) -> xr.Coordinates:
         coords = coords_within(self.series, self.own_dims)
-        return coords.drop_vars(
-            [n for n, c in coords.coords.items() if not c.dims and n != COMPONENT]
-        ).coords
+        scalars = [n for n, coord in coords.coords.items() if not coord.dims and n != COMPONENT]
+        return coords.drop_vars(scalars).coords
 
     @property
     def matrix(self) -> np.ndarray:
-        """A row for each sample, and a column for each series."""
+        """The series as a matrix, with a row for each sample and a column for each series."""
         n = np.prod(self.series.shape[: len(self.samples)])
         values = self.series.to_numpy().reshape(n, -1)
         gaps = ~np.isfinite(values)
@@ -62,7 +67,10 @@ class Paired(NamedTuple):
 
 
 def labelled_series(scores: Any) -> xr.DataArray:
-    """In memory, with its samples first unless it has names for its dimensions."""
+    """Return scores of any container as a DataArray in memory.
+
+    The samples come first, unless the scores are a DataArray already.
+    """
     if isinstance(scores, xr.Dataset):
         raise TypeError('Scores are one DataArray. Take it from the Dataset: dataset["scores"].')
     if isinstance(scores, xr.DataArray):
@@ -76,15 +84,13 @@ def labelled_series(scores: Any) -> xr.DataArray:
     series = xr.DataArray(values_of(table), index_coords(table.index, rows), [rows, COMPONENT])
     if scores.ndim == 1:
         return series[:, 0]
-    are_scores = list(table.columns) == score_names(table.shape[1])
-    names = (
-        component_coords(table.shape[1]) if are_scores else index_coords(table.columns, COMPONENT)
-    )
-    return series.assign_coords(names)
+    if list(table.columns) == score_names(table.shape[1]):
+        return series.assign_coords(component_coords(table.shape[1]))
+    return series.assign_coords(index_coords(table.columns, COMPONENT))
 
 
 def of_unknown_stamping(scores: xr.DataArray, data: Any) -> xr.DataArray:
-    """Scores that were stored without their periods, to be joined to this data.
+    """Return scores that were stored without their periods, ready to be joined to this data.
 
     Beside data that is stamped at its ends they may be so too, and are not taken at face value.
     """
@@ -95,7 +101,10 @@ def of_unknown_stamping(scores: xr.DataArray, data: Any) -> xr.DataArray:
 
 
 def pair(data: Labelled, series: xr.DataArray, base_period: tuple | None) -> Paired:
-    """The samples that both have and, for the data's own baseline, those of the base period."""
+    """Return the data and the series on their shared samples.
+
+    The data also keeps the samples of the base period, for its own baseline.
+    """
     series = joins.named_alike(data, series)
     samples = tuple(dim for dim in series.dims if dim in data.dims and dim != COMPONENT)
     if not samples:
@@ -107,14 +116,18 @@ def pair(data: Labelled, series: xr.DataArray, base_period: tuple | None) -> Pai
     axis = SampleAxis.of(data, samples)
     own, theirs = joins.shared_samples(axis, SampleAxis.of(series, samples), _WHO)
     wanted = _with_base(axis, own, base_period)
-    series = taken(series, theirs).drop_vars([n for d in samples for n in _index_names(series, d)])
+    indexes = [name for dim in samples for name in _index_names(series, dim)]
+    series = taken(series, theirs).drop_vars(indexes)
     if wanted is not own:
         series = series.assign_coords(own).reindex(wanted).drop_vars(samples)
     return Paired(taken(axis.recorded(data), wanted), series.transpose(*samples, ...), samples)
 
 
 def _require_one_time_each(series: xr.DataArray, samples: tuple[Hashable, ...]) -> None:
-    """Forecasts of one start are valid at several times, and the data has only one of those."""
+    """Refuse scores of forecasts with a dimension of lead times that the data lacks.
+
+    Forecasts of one start are valid at several times, and the data has only one of those.
+    """
     axis = SampleAxis.of(series, series.dims)
     if axis.forecast_start is None or axis.time is None:
         return
@@ -130,6 +143,7 @@ def _index_names(series: xr.DataArray, dim: Hashable) -> list[Hashable]:
 
 
 def _with_base(axis: SampleAxis, places: Indexers, period: tuple | None) -> Indexers:
+    """Return the positions with those of the base period added; ``places`` itself without one."""
     if period is None or axis.time is None or axis.time.ndim != 1:
         return places
     (dim,) = axis.time.dims

@@ -278,6 +278,17 @@ def test_huge_real_values_are_fitted(values, size):
     close(variances(labelled(size * values)), Reference(size * values, 2).variances)
 
 
+@pytest.mark.parametrize(
+    "values",
+    [1e33 * (2.0 * (COUNTS % 2) - 1), np.where(COUNTS % 2, 1e30 * COUNTS, 1.0)],
+    ids=["two signs", "a floor"],
+)
+def test_real_values_that_look_like_the_fill_have_a_cure(values):
+    with pytest.raises(ValueError, match="If the values are real, divide them by 1e20"):
+        variances(labelled(values))
+    close(variances(labelled(values) / 1e20), Reference(values / 1e20, 2).variances)
+
+
 def test_opened_floats_have_no_default_fill_left_for_arithmetic():
     values = COUNTS.copy()
     values[-1] = FILL
