@@ -178,6 +178,7 @@ class _Labels(NamedTuple):
         who: Sides,
         other_sizes: dict | None = None,
     ) -> "_Labels":
+        """Return the labels of both grids, which have ``sizes`` unless the other has its own."""
         circular = geography.is_longitude(own) or geography.is_longitude(other)
         is_angle = geography.is_geographic(own) or geography.is_geographic(other)
         if is_angle and {own.dtype.kind, other.dtype.kind} <= set("iuf"):

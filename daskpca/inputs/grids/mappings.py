@@ -151,4 +151,5 @@ def _same(key: str, own: Any, other: Any) -> bool:
 
 
 def _spelling(text: Any) -> str:
+    """Return the text in lower case without spaces or "epsg:", and with "nested" as "nest"."""
     return re.sub(r"\s|^epsg:|(?<=^nest)ed$", "", str(text).lower())

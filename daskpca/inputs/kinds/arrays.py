@@ -199,6 +199,7 @@ def _in_fitted_axis_order(values: Array, layout: Layout) -> Array:
 
 
 def _as_array(data: Any) -> Array:
+    """Return the data as an array that a source can slice, converted only if it must be."""
     if isinstance(data, da.Array | np.ma.MaskedArray) or namespace(data) is not np:
         return data
     if is_pydata_sparse_array(data):

@@ -60,6 +60,7 @@ def numbers_in(attribute: Any) -> list[Any]:
 
 
 def text_of(attribute: Any) -> str:
+    """Return an attribute as text, also if it is bytes."""
     return attribute.decode(errors="replace") if isinstance(attribute, bytes) else str(attribute)
 
 

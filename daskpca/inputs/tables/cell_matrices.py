@@ -182,6 +182,7 @@ class JoinedCells(Source):
                 yield source, own, genes
 
     def _read_rows(self, source: Source, rows: range, genes: np.ndarray) -> Array:
+        """Read these rows and genes of one source, in the type and the format of the whole."""
         extent = extent_of(compact_indices(genes))
         values = source.take((rows, extent))
         if not isinstance(compact_indices(genes), range):

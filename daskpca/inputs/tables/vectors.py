@@ -47,6 +47,7 @@ def is_list(dtype: Any) -> bool:
 
 
 def may_hold_vectors(dtype: Any) -> bool:
+    """Return whether a column of this type may hold vectors: Python objects, or Arrow's lists."""
     return dtype == np.dtype(object) or is_list(dtype)
 
 

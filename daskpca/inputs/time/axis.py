@@ -334,6 +334,7 @@ class SampleAxis:
         return self.periods.middles if self.periods and self.is_restamped else self.stamps
 
     def _shortest_step(self, dates: Dates | None) -> float:
+        """Return the shortest step between the dates, in days; infinite if there is none."""
         if self.time is None or dates is None:
             return np.inf
         # Along each dimension by itself: two forecasts may be valid at nearly the same time.

@@ -131,9 +131,11 @@ class Dates:
         return dates.months // {"month": 1, "quarter": 3, "year": 12}[unit]
 
     def at_midnight(self) -> np.ndarray:
+        """Return a mask of the dates that are at midnight, to the second."""
         return self.rounded.seconds_in_month % _DAY_SECONDS == 0
 
     def at_start_of_month(self) -> np.ndarray:
+        """Return a mask of the dates that are the first moment of a month, to the second."""
         return self.rounded.seconds_in_month == 0
 
     def days_in(self, calendar: str) -> np.ndarray:

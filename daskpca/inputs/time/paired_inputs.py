@@ -109,6 +109,7 @@ def _sample_shape(data: Input) -> tuple[int, ...]:
 
 
 def _taken(data: Input, places: Indexers) -> Shared:
+    """Return the input restricted to the samples at these positions."""
     samples = data.samples
     matrix = data.matrix
     assert samples is not None

@@ -84,6 +84,7 @@ class Periods:
 
     @cached_property
     def stamping(self) -> Stamping:
+        """Where in its period the typical stamp lies, and how long that period is."""
         place = np.median(self.places)
         if place <= _SLACK:
             return Stamping("start", self.length)
@@ -247,6 +248,7 @@ def bound_coordinates(time: xr.DataArray, data: Labelled) -> list[Hashable]:
 
 
 def _bound(dates: Dates, time: xr.Variable, which: str) -> xr.Variable:
+    """Return the dates as a coordinate of the periods' starts or ends, shaped like the time."""
     attrs = {"long_name": f"{which} of the period that the sample stands for"}
     return xr.Variable(time.dims, dates.index.to_numpy().reshape(time.shape), attrs)
 
