@@ -226,7 +226,7 @@ class Grouping:
         return phases
 
     def _phase_shift(self, axis: SampleAxis) -> float:
-        """What puts other data in step with the fit's, where either is of monthly means.
+        """Return the shift that aligns the data's phases with the fit's, for monthly means.
 
         The mean of a month belongs to its middle. Harmonics that were fitted to means stamped on
         the first run half a month early, and would leave days with a false seasonal cycle.
@@ -391,14 +391,14 @@ def _length_of_means(axis: SampleAxis) -> float:
 
 
 def _lead_of(axis: SampleAxis) -> float:
-    """By how much of a year the dates come before the middles of monthly means; else 0."""
+    """Return the share of a year by which dates precede the middles of monthly means; else 0."""
     length = axis.step if axis.periods is None else axis.periods.length
     is_monthly = MONTH <= length <= 31 and not axis.instantaneous
     return _lead_in_month(axis) if is_monthly else 0.0
 
 
 def _lead_in_month(axis: SampleAxis) -> float:
-    """Half a month if all dates open their months, less that if all close them, and else 0."""
+    """Return half a month if all dates open their months, minus that if all close them, or 0."""
     days = axis.part("day")
     if (days == 1).all():
         return _HALF_MONTH
