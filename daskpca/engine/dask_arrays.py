@@ -114,6 +114,6 @@ def loaded(arrays: Sequence[Array], machine: Machine) -> list[Array]:
     if not isinstance(arrays[0], da.Array):
         return list(arrays)
     require_room(sum(array.nbytes for array in arrays), machine)
-    if all(array.npartitions == 1 for array in arrays):
+    if machine.client is None and all(array.npartitions == 1 for array in arrays):
         return list(dask.compute(*arrays, scheduler=dask.get))
     return machine.compute(list(arrays), "projecting", progress=False)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+import anndata
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -402,3 +403,20 @@ def test_the_workers_write_shards_and_store_objects(client, tmp_path, monkeypatc
     assert_allclose(
         abs(pd.read_parquet(tmp_path / "table.parquet")), abs(expected[:, :2]), atol=1e-6
     )
+
+
+def test_cells_in_one_chunk_get_their_scores_from_what_a_worker_kept(client):
+    cells = anndata.AnnData(da.from_array(VALUES, -1))
+    here, there = here_and_there(client, lambda: PCA(3, solver="tsqr").fit_transform(cells))
+    assert_allclose(there, here, atol=1e-9)
+
+
+def test_bytes_with_a_mark_for_their_gaps(client, tmp_path):
+    counts = np.where(np.random.default_rng(0).random(VALUES.shape) < 0.1, np.nan, VALUES // 4)
+    encoding = {"count": {"dtype": "i1", "_FillValue": -1, "chunks": (100, 20)}}
+    xr.DataArray(counts, name="count").to_zarr(tmp_path / "x", zarr_format=2, encoding=encoding)
+    model = PCA(3, missing="mean", solver="krylov")
+    scores = model.fit_transform(daskpca.open(tmp_path / "x")).compute()
+    filled = np.where(np.isnan(counts), np.nanmean(counts, axis=0), counts)
+    assert_is_the_svd(model, filled)
+    assert_allclose(scores, (filled - filled.mean(axis=0)) @ model.components_.T, atol=1e-4)
