@@ -1,5 +1,6 @@
 """Population structure from VCF Zarr, beside scikit-allel and, where it is installed, plink2."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -13,7 +14,7 @@ import zarr
 
 from benchmarks.contenders import Work
 from benchmarks.data import FOLDER
-from benchmarks.measure import interleaved, print_table
+from benchmarks.measure import Measurement, interleaved, print_table
 
 K = 10
 _CHUNKS = (1_000, 10_000, 2)  # bio2zarr's
@@ -91,42 +92,50 @@ def _as_bed(calls: np.ndarray) -> bytes:
     return sum(codes[:, place::4] << 2 * place for place in range(4)).tobytes()
 
 
-def _daskpca(cohort: Cohort, memory: str) -> Work:
+def _daskpca(cohort: Cohort, p: int) -> Work:
     import dask
 
     import daskpca
 
     def work() -> np.ndarray:
-        with dask.config.set({"daskpca.memory": memory}):
+        with dask.config.set({"daskpca.memory": "3GB"}):
             model = daskpca.PCA(K, missing="mean", standardize="binomial")
-            model.fit_transform(daskpca.open(cohort.path)).compute()
+            model.fit_transform(daskpca.open(cohort.path)[:, :p]).compute()
         return model.explained_variance_
 
     return work
 
 
-def _allel(cohort: Cohort) -> Work:
-    """It has no way to fill gaps, so a missing call counts as the reference."""
+def _allel(cohort: Cohort, p: int, dtype: str) -> Work:
+    """It has no way to fill gaps, so a missing call counts as the reference.
+
+    Its scale is the root of p(1 - p), which doubles the variances.
+    """
     import allel
 
     def work() -> np.ndarray:
         calls = allel.GenotypeDaskArray(zarr.open_array(cohort.path / "call_genotype"))
-        scores, _ = allel.randomized_pca(calls.to_n_alt().compute(), K, copy=False, random_state=0)
-        return scores.astype(np.float64).var(axis=0, ddof=1)
+        dosages = calls[:p].to_n_alt().compute().astype(dtype, copy=False)
+        scores, _ = allel.randomized_pca(dosages, K, copy=False, random_state=0)
+        return scores.astype(np.float64).var(axis=0, ddof=1) / 2
 
     return work
 
 
-def _plink(cohort: Cohort, modifier: str) -> tuple[float, np.ndarray, np.ndarray]:
-    """Its time, its eigenvalues as variances of daskpca's scores, and its eigenvectors."""
+def _plink(cohort: Cohort, modifier: str) -> tuple[Measurement, np.ndarray]:
+    """Its eigenvalues as variances of daskpca's scores, and its eigenvectors."""
     with tempfile.TemporaryDirectory() as folder:
         source, out = cohort.path.with_suffix(""), Path(folder) / "pca"
+        command = ["plink2", "--bfile", source, "--pca", str(K), modifier, "--memory", "3000"]
         start = time.perf_counter()
-        command = ["plink2", "--bfile", source, "--pca", str(K), modifier, "--out", out]
-        subprocess.run(command, check=True, capture_output=True)
+        with subprocess.Popen([*command, "--out", out], stdout=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)  # which tells its own peak
+        if status:
+            raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), "plink2")
         seconds = time.perf_counter() - start
         variances = np.loadtxt(out.with_suffix(".eigenval")) * cohort.p / (cohort.n - 1)
-        return seconds, variances, np.loadtxt(out.with_suffix(".eigenvec"), usecols=range(2, K + 2))
+        vectors = np.loadtxt(out.with_suffix(".eigenvec"), usecols=range(2, K + 2))
+        return Measurement(seconds, 0, 1024 * usage.ru_maxrss, variances), vectors
 
 
 def _agreement_with_plink() -> None:
@@ -135,33 +144,55 @@ def _agreement_with_plink() -> None:
 
     cohort = Cohort(2_000, 20_000)
     cohort.store()
-    _, variances, vectors = _plink(cohort, "meanimpute")
-    model = daskpca.PCA(K, missing="mean", standardize="binomial", solver="gram")
+    found, vectors = _plink(cohort, "meanimpute")
+    model = daskpca.PCA(K, missing="mean", standardize="binomial")
     units = model.fit_transform(daskpca.open(cohort.path)).to_numpy() / model.singular_values_
     differences = (
-        np.abs(model.explained_variance_ / variances - 1).max(),
+        np.abs(model.explained_variance_ / found.outcome - 1).max(),
         np.abs(units * np.sign((units * vectors).sum(axis=0)) - vectors).max(),
     )
     row = ["`plink2 --pca meanimpute`", *(f"{one:.0e}" for one in differences)]
     print_table([str(cohort), "Variances differ by", "Unit scores differ by"], [row])
 
 
+def _print(title: str, found: dict[str, Measurement]) -> None:
+    own = found["daskpca"]
+    rows = [
+        [
+            name,
+            one.timing,
+            f"{one.seconds / own.seconds:.1f}",
+            f"{one.peak_memory / 1e9:.2f}",
+            "" if one is own else f"{np.abs(one.outcome / own.outcome - 1).max():.0e}",
+        ]
+        for name, one in found.items()
+    ]
+    header = [title, "Seconds (range)", "Over the first", "Peak, GB", "Variances differ by"]
+    print_table(header, rows)
+
+
+def beside_plink(cohort: Cohort, repeats: int) -> None:
+    found = interleaved({"daskpca": (_daskpca, cohort, cohort.p)}, repeats)
+    if shutil.which("plink2"):
+        found["`plink2 --pca approx`"], _ = _plink(cohort, "approx")
+    _print(str(cohort), found)
+
+
+def beside_allel(cohort: Cohort, repeats: int) -> None:
+    """On some of the variants, since scikit-allel takes 12 bytes for each call."""
+    p = 2 * cohort.p // 5
+    jobs = {
+        "daskpca": (_daskpca, cohort, p),
+        "scikit-allel": (_allel, cohort, p, "int8"),
+        "scikit-allel, given float32": (_allel, cohort, p, "float32"),
+    }
+    _print(f"The first {p:,} variants", interleaved(jobs, repeats))
+
+
 def run(quick: bool) -> None:
     cohort = Cohort(2_000, 20_000) if quick else Cohort()
     cohort.store()
-    jobs = {"daskpca, under 3 GB": (_daskpca, cohort, "3GB"), "scikit-allel": (_allel, cohort)}
-    found = interleaved(jobs, 1 if quick else 3)
-    own = next(iter(found.values())).outcome
-
-    def difference(variances: np.ndarray) -> str:
-        return f"{np.abs(variances / own - 1).max():.0e}"
-
-    rows = [
-        [name, one.timing, f"{one.peak_memory / 1e9:.2f}", difference(one.outcome)]
-        for name, one in found.items()
-    ]
+    beside_plink(cohort, 1 if quick else 3)
+    beside_allel(cohort, 1 if quick else 3)
     if shutil.which("plink2"):
         _agreement_with_plink()
-        seconds, variances, _ = _plink(cohort, "approx")
-        rows.append(["`plink2 --pca approx`", f"{seconds:.1f}", "", difference(variances)])
-    print_table([str(cohort), "Seconds (range)", "Peak, GB", "Variances differ by"], rows)
