@@ -53,6 +53,7 @@ class Fitted:
 
     @property
     def has_enough_samples(self) -> bool:
+        """Whether a stream has seen enough samples for the components that are asked for."""
         return self.n_samples >= max(2, self.request.k or 0)
 
     @property

@@ -37,7 +37,8 @@ def signal_to_noise(variances: np.ndarray, noise: float) -> np.ndarray:
 
 def masked_grams(mask: Array, axes: Array) -> Array:
     """Return, for each row of the mask, the Gram matrix of the axes over its marked columns."""
-    xp, k = namespace(axes), len(axes)
+    xp = namespace(axes)
+    k = len(axes)
     if xp is np and k > FEW_COMPONENTS and k * axes.size > _WORTH_A_CALL:
         return _grams_row_by_row(mask, axes)
     first, second = (to_device_of(axes, index) for index in np.triu_indices(k))
@@ -108,7 +109,8 @@ def iterated_coordinates(
         solution = start / xp.where(roots > 0, roots, np.inf)
         unexplained = xp.subtract(rows, observed_part(solution), out=work)
         residual = (unexplained @ axes.T) * roots - solution
-        steps, enough = _STEPS_FROM_A_START, 0.0
+        steps = _STEPS_FROM_A_START
+        enough = 0.0
 
     direction = residual / diagonal
     error = _dots(residual, direction)

@@ -261,7 +261,8 @@ class Projector:
     ) -> Array:
         """Enter in ``sums`` what is missing from each row, and return where that is."""
         xp = namespace(axes)
-        gaps, bad = xp.isnan(tile.values), xp.isinf(tile.values)
+        gaps = xp.isnan(tile.values)
+        bad = xp.isinf(tile.values)
         if not (self._impute or self._takes_means):
             bad |= gaps & ~gaps.all(axis=1, keepdims=True)
         if self._lenient:

@@ -78,6 +78,7 @@ class Request(NamedTuple):
 
     @property
     def fraction(self) -> float | None:
+        """The share of the variance to keep, if that is how the components are counted."""
         return self.n_components if isinstance(self.n_components, float) else None
 
     @property

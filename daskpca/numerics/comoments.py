@@ -81,11 +81,13 @@ def _shifted(tile: Tile, scratch: Scratch, dtype: DTypeLike) -> tuple[Array, np.
 
     Gaps are 0 in the shifted values.
     """
-    values, xp = tile.values, namespace(tile.values)
+    values = tile.values
+    xp = namespace(tile.values)
     if tile.complete or all_finite(values):
         shift = approximate_mean(values).astype(dtype)
         return xp.ones((values.shape[0], 1)), shift, scratch.subtract(values, shift)
-    if (infinite := xp.isinf(values)).any():
+    infinite = xp.isinf(values)
+    if infinite.any():
         raise tile.first_bad_value(infinite)
     seen = xp.isfinite(values)
     first = values[seen.argmax(axis=0), xp.arange(values.shape[1])]

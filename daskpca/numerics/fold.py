@@ -72,7 +72,8 @@ class Fold(abc.ABC, Generic[S]):
 class Collect(Fold[tuple]):
     """A fold that gathers a function's results, which must be far smaller than the tiles."""
 
-    name, joins = "collect", True
+    name = "collect"
+    joins = True
 
     def __init__(self, previous: tuple | None, function: Stage) -> None:
         self.summary = previous

@@ -60,7 +60,8 @@ def svd_by_cholesky(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 
 def triangular_factor(parts: list[Array]) -> Array:
     """Return R of the QR decomposition of the stacked matrices, which must be tall together."""
-    xp, width = namespace(parts[0]), parts[0].shape[1]
+    xp = namespace(parts[0])
+    width = parts[0].shape[1]
     if xp is not np:
         return xp.linalg.qr(xp.concatenate(parts), mode="r")
     stacked = np.empty((sum(map(len, parts)), width), order="F")

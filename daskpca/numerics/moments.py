@@ -31,6 +31,7 @@ class Moments(NamedTuple):
 
     @property
     def mass(self) -> Mass:
+        """The sums of the rows' weights and of their squares. Without weights, both are n."""
         return self.weighed or Mass(self.n, self.n)
 
     @property

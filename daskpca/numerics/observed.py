@@ -43,7 +43,8 @@ class ObservedFold(Fold[Observed]):
 
     def add(self, tile: Tile) -> None:
         for part in dense_tiles(tile):
-            xp, values = namespace(part.values), part.values
+            xp = namespace(part.values)
+            values = part.values
             part.require_no_infinity()
             present = ~xp.isnan(values)
             counts = present.sum(axis=0)

@@ -138,7 +138,8 @@ class Lanczos(NamedTuple):
     def start(cls, block: np.ndarray, room: int) -> "Lanczos":
         width, size = block.shape
         capacity = min(width * basis_blocks(width, size), room)
-        basis, projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
+        basis = np.empty((capacity, size))
+        projected = np.zeros((capacity, capacity))
         return cls(
             basis, projected, np.empty(0), np.empty((0, 0)), block, _NO_RITZ, np.zeros(capacity)
         )
@@ -196,11 +197,13 @@ class Ascent(NamedTuple):
         return self.basis[: len(self.ritz.values)].copy()
 
     def step(self, product: Product, directions: Directions, locked: np.ndarray) -> "Ascent":
-        block, width = self.block, len(self.block)
+        block = self.block
+        width = len(self.block)
         if len(self.basis):
             block = directions.orthonormalise(block, locked, self.basis)
         image, rounding = product(block)
-        basis, images = np.concatenate([self.basis, block]), np.concatenate([self.images, image])
+        basis = np.concatenate([self.basis, block])
+        images = np.concatenate([self.images, image])
         exact = len(basis) == directions.size - len(locked)
         projected = basis @ images.T
         values, best = top_eigenpairs((projected + projected.T) / 2, width)

@@ -63,6 +63,7 @@ class Tile(NamedTuple):
         return self if len(places) == len(self.columns) else self.take_columns(as_slice(places))
 
     def with_values(self, values: Array) -> "Tile":
+        """Return a tile of other values at the same rows and columns."""
         return Tile(values, self.rows, self.columns, self.complete, self.mass)
 
     def transposed(self) -> "Tile":
@@ -145,6 +146,7 @@ def height_in_cache(strip: Tile) -> int:
 
 
 def _height_for(values: Array) -> int:
+    """Return the height of tiles of such values, whether they are dense, sparse or on a GPU."""
     if sparse.issparse(values):
         per_row = max(1, values.nnz // max(1, values.shape[0]))
         return min(_SPARSE_HEIGHT, max(1, 2**22 // per_row))

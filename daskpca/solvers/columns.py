@@ -112,6 +112,7 @@ class KnownColumns(NamedTuple):
 
     @classmethod
     def of(cls, centring: Centring, float32: bool) -> "KnownColumns":
+        """Return the shifts and scales of a centring, in float32 or in float64."""
         shift, offset = centring.shift_and_offset(float32)
         rows = []
         for row in (shift, offset, centring.scaling.to_unit_trace):
@@ -248,7 +249,8 @@ class ColumnFold(Fold[ColumnSums]):
 class GramProductFold(ColumnFold):
     """A fold whose total is U Z Zᵀ and, in its last columns, U Z Zᵀ Uᵀ computed from U Z."""
 
-    name, in_cache = "product", True
+    name = "product"
+    in_cache = True
     _energy: Array = 0.0
 
     def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
@@ -264,12 +266,14 @@ class GramProductFold(ColumnFold):
 class LoadingsFold(ColumnFold):
     """A fold that collects the loadings U Z, tile by tile."""
 
-    name, in_cache = "loadings", True
+    name = "loadings"
+    in_cache = True
 
     def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
         self._loadings_of(columns, vectors)
 
     def _loadings_of(self, columns: ScaledColumns, vectors: Array) -> Array:
+        """Return one tile's loadings, and collect them for the summary."""
         loadings = columns.loadings(vectors, self._vector_sums)
         self._loadings.append(Tile(to_host(loadings), np.arange(len(loadings)), self._columns))
         return loadings
@@ -350,7 +354,8 @@ class ImplicitGram:
         kept = min(wanted, len(found.axes), scaling.max_rank)
         fold = LoadingsAndScoresFold if with_coordinates else LoadingsFold
         sums = self.read(fold, found.axes[:kept], float32)
-        axes, scores = sums.joined_loadings(), sums.total
+        axes = sums.joined_loadings()
+        scores = sums.total
         del sums
 
         # The SVD of the loadings makes them orthonormal, and can only improve the variances.

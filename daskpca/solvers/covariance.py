@@ -253,7 +253,8 @@ class ScatterFold(Fold[Summary]):
         """
         shifted = self._scratch.subtract(tile.values, shift)
         if sparse.issparse(shifted):
-            sums, squares = column_sums(shifted), column_squares(shifted)
+            sums = column_sums(shifted)
+            squares = column_squares(shifted)
             return moments_about(tile, shift, sums, squares), shifted
         scatter = gram(shifted)
         squares = to_host(scatter.diagonal()).astype(np.float64)

@@ -33,7 +33,8 @@ class Survey(NamedTuple):
 class SurveyFold(Fold[Survey]):
     """A fold for a first pass: the moments, and a product that does not need them beforehand."""
 
-    name, in_cache = "survey", True
+    name = "survey"
+    in_cache = True
 
     def __init__(self, previous: Survey | None, probes: np.ndarray) -> None:
         self._probes = probes
@@ -98,7 +99,8 @@ def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
     found = reader.read(SurveyFold, probes)
     request.checked(found.moments if found else None)
     assert found is not None
-    moments, product = found.moments, to_host(found.product)
+    moments = found.moments
+    product = to_host(found.product)
     if not request.center:
         along = probes[:, moments.columns] @ moments.mean
         product = product + np.outer(along, moments.weight * moments.mean)
@@ -127,7 +129,8 @@ class Sums(NamedTuple):
 class ProductFold(Fold[Sums]):
     """A fold that multiplies the probes by the scatter, once the mean is known."""
 
-    name, in_cache = "product", True
+    name = "product"
+    in_cache = True
 
     def __init__(self, previous: Sums | None, probes: Probes) -> None:
         self._probes = probes

@@ -25,7 +25,8 @@ _SPARE_VECTORS = 4
 class Gradient(StreamingSolver):
     """A solver that sketches the data in one pass, and refines that by LOBPCG if it must."""
 
-    name, iterative = "gradient", True
+    name = "gradient"
+    iterative = True
 
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         block = min(sketch_width(problem.k), problem.p) * problem.p

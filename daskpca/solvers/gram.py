@@ -71,7 +71,8 @@ class Gram(Solver):
 class GramFold(ColumnFold):
     """A fold that sums ZZᵀ over tiles of whole columns."""
 
-    name, dense = "gram", True
+    name = "gram"
+    dense = True
 
     def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
         self._add_to_total(gram(columns.dense().T))
@@ -80,7 +81,8 @@ class GramFold(ColumnFold):
 class GramFactorFold(ColumnFold):
     """A fold that keeps rows whose Gram matrix is ZZᵀ. It is slower, but squares nothing."""
 
-    name, dense = "gram-qr", True
+    name = "gram-qr"
+    dense = True
 
     def _summarise(self, columns: ScaledColumns, vectors: Array) -> None:
         rows = columns.dense().T.copy()

@@ -178,7 +178,8 @@ class Iteration:
 
         ``upper`` bounds the variances that must converge.
         """
-        ritz, k = state.subspace.ritz, len(upper)
+        ritz = state.subspace.ritz
+        k = len(upper)
         lost_in_rounding = (
             self._excess(state, upper, 2 * _rounding_of_each(ritz, state.float32)[:k]) > 1
         )
@@ -244,7 +245,8 @@ class Iteration:
 
     def _lockable(self, state: State, k: int) -> int:
         """Return how many leading pairs can be locked. Inexact ones would leak into the rest."""
-        ritz, rounding = state.subspace.ritz, _rounding(state.subspace.ritz)
+        ritz = state.subspace.ritz
+        rounding = _rounding(state.subspace.ritz)
         count = min(int((ritz.values >= 1e-3 * ritz.values[0]).sum()), k - 1)
         while count and self._excess(state, ritz.values[:count], np.full(count, rounding)) > 1:
             count -= 1

@@ -31,7 +31,9 @@ Operator = ImplicitCovariance | ImplicitGram
 class Krylov(Solver):
     """A solver that finds a few components by block Lanczos, by rows or by columns."""
 
-    name, iterative, in_cache = "krylov", True, True
+    name = "krylov"
+    iterative = True
+    in_cache = True
 
     def directions(self, problem: Problem) -> list[bool]:
         in_rows = problem.matrix.n is None or (problem.matrix.in_memory and problem.matrix.sparse)
@@ -95,7 +97,8 @@ def _width(problem: Problem, strategy: Strategy, k: int) -> int:
 
     A wider block tends to save a pass, which pays only where a pass reads the source.
     """
-    usual, matrix = block_width(k), problem.matrix
+    usual = block_width(k)
+    matrix = problem.matrix
     if matrix.sparse:
         return usual
     if strategy.keeps == "all" or matrix.in_memory or matrix.is_kept:

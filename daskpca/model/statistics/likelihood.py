@@ -21,6 +21,7 @@ class Density(NamedTuple):
 
     @classmethod
     def of(cls, model: Decomposition) -> "Density":
+        """Return the density of a model."""
         factor = model.preprocessing.factor[model.preprocessing.factor != 0]
         # Without a floor, a model of exactly low rank would have no density at all.
         floor = max(FLOOR**2 * model.variances[0], float(np.finfo(np.float64).tiny))

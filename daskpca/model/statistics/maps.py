@@ -114,6 +114,7 @@ def correlation(sums: CoMoments) -> np.ndarray:
 
 
 def _quotient(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """Return ``top / bottom``, with NaN where ``bottom`` is not positive."""
     return top / np.where(bottom > 0, bottom, np.nan)
 
 

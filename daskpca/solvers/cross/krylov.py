@@ -22,7 +22,9 @@ _PROBES = 32  # random vectors that estimate the total squared covariance
 class CrossKrylov(Solver):
     """A solver that iterates on the smaller field, without forming the cross-covariance."""
 
-    name, iterative, in_cache = "krylov", True, True
+    name = "krylov"
+    iterative = True
+    in_cache = True
 
     def directions(self, problem: Problem) -> list[bool]:
         return [False] if problem.matrix.in_memory and problem.matrix.sparse else [False, True]

@@ -99,7 +99,8 @@ def surveyed(
 class ScoresFold(ColumnFold):
     """A fold that sums the samples' scores. Its ``vectors`` are over the known columns."""
 
-    name, in_cache = "scores", True
+    name = "scores"
+    in_cache = True
 
     def _vectors_for(self, tile: Tile) -> Array:
         assert isinstance(self._scales, KnownColumns) and self._vectors is not None
