@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,26 +23,31 @@ _COPIES_OF_HARMONIC_SUMS = 4  # so far, of a tile, merged, and what that takes
 
 
 def values_to_find(timing: Timing, complete: bool) -> int:
-    """How many numbers a task needs for each feature, to find a baseline by rows."""
+    """Return how many numbers a task needs for each feature, to find a baseline by rows."""
     if timing.phase is None:
         return _COPIES_OF_A_BASELINE * timing.n_terms
     return _COPIES_OF_HARMONIC_SUMS * values_to_sum(timing, complete)
 
 
 def find_baseline(reader: Reader, timing: Timing, complete: bool, by_feature: bool) -> Baseline:
-    """``complete`` says that a gap is an error. Otherwise each feature uses the values it has."""
+    """Return the baseline of the reader's data, from one pass.
+
+    ``complete`` says that a gap is an error. Otherwise each feature uses the values that it has.
+    """
     if by_feature:
         tiles = reader.read(CollectColumns, functools.partial(_of_columns, timing, complete))
     else:
-        sums: Any = reader.read(
-            GroupFold if timing.phase is None else HarmonicFold, timing, complete
-        )
-        tiles = sums and (sums.baseline(timing),)
+        fold: type[Fold] = GroupFold if timing.phase is None else HarmonicFold
+        sums = reader.read(fold, timing, complete)
+        tiles = None if sums is None else (sums.baseline(timing),)
     return joined_baseline(list(tiles or ()), timing, reader.matrix.p)
 
 
 def joined_baseline(tiles: list[Tile], timing: Timing, p: int) -> Baseline:
-    """From the rows that ``GroupSums.baseline`` gives for some columns. It empties the list."""
+    """Return one baseline from tiles of its rows, such as ``GroupSums.baseline`` gives.
+
+    The list is emptied, so that each tile is freed once it is copied.
+    """
     if (
         len(tiles) == 1
         and len(tiles[0].columns) == p
@@ -57,25 +62,29 @@ def joined_baseline(tiles: list[Tile], timing: Timing, p: int) -> Baseline:
 
 
 def own_anomalies(tile: Tile, timing: Timing) -> tuple[Array, Tile]:
-    """The anomalies of whole columns in their own type, and the rows of their baseline."""
+    """Return the anomalies of whole columns, in their own type, and their baseline's rows."""
     rows = _rows_of_baseline(tile, timing)
     stage = Anomalies(Baseline.of_rows(rows.values, timing), timing, True, tile.values.dtype)
     return stage.of(tile._replace(columns=np.arange(len(tile.columns)))), rows
 
 
 def _of_columns(timing: Timing, complete: bool, tile: Tile) -> Iterator[Tile]:
-    """Whole columns are finished at once, so that nothing is held for every group."""
+    """Yield the baseline's rows for whole columns, which need no sums to be held."""
     for part in _dense(tile, complete, by_feature=True):
         yield _rows_of_baseline(part, timing)
 
 
 def _rows_of_baseline(tile: Tile, timing: Timing) -> Tile:
+    """Return the baseline's rows for a dense tile of whole columns."""
     kind = GroupSums if timing.phase is None else Harmonics
     return kind.of(tile, timing).baseline(timing)
 
 
 def _dense(tile: Tile, complete: bool, by_feature: bool) -> Iterator[Tile]:
-    return complete_tiles(tile, True, by_feature) if complete else dense_tiles(tile, by_feature)
+    """Return the tile as dense ones. If they must be ``complete``, a gap is refused."""
+    if complete:
+        return complete_tiles(tile, dense=True, by_feature=by_feature)
+    return dense_tiles(tile, by_feature)
 
 
 class GroupSums(NamedTuple):
@@ -83,13 +92,15 @@ class GroupSums(NamedTuple):
 
     columns: np.ndarray
     row: int
+    """The index of one of the rows, for an error to name."""
     classes: np.ndarray
-    """Twice the group, and 1 more inside the base period."""
+    """Each class's code: twice its group, and 1 more inside the base period."""
     sums: CoMoments
-    """With time."""
+    """The joint moments of each feature and the time, with a row for each class."""
 
     @classmethod
     def of(cls, tile: Tile, timing: Timing) -> "GroupSums":
+        """Return the sums of a dense tile."""
         codes = 2 * timing.group[tile.rows] + timing.in_base[tile.rows]
         classes, own = np.unique(codes, return_inverse=True)
         time = timing.time[tile.rows, None] if timing.detrend else None
@@ -98,8 +109,9 @@ class GroupSums(NamedTuple):
         return cls(tile.columns, int(tile.rows[0]), classes, sums)
 
     def baseline(self, timing: Timing) -> Tile:
-        """The rows that ``Baseline.of_rows`` takes."""
-        (groups, in_base), sums = np.divmod(self.classes, 2), self.sums
+        """Return the baseline as the table that ``Baseline.of_rows`` takes."""
+        sums = self.sums
+        groups, in_base = np.divmod(self.classes, 2)
         rows = np.full((timing.n_groups, len(self.columns)), np.nan)
         rows[groups[in_base == 1]] = np.where(sums.n > 0, sums.feature_mean, np.nan)[in_base == 1]
         base_mean, mean = np.zeros((2, len(self.columns)))
@@ -123,7 +135,10 @@ def _class_sums(
     complete: bool,
     weights: np.ndarray | None,
 ) -> CoMoments:
-    """``own`` is each row's class. The mean of values that are all equal is exact."""
+    """Return each class's moments. ``own`` is each row's class.
+
+    The mean of values that are all equal is exact.
+    """
     each = np.ones(len(own)) if weights is None else weights
     adder = sparse.csr_array((each, (own, np.arange(len(own)))))
     present = np.ones((len(own), 1), dtype=bool) if complete else np.isfinite(values)
@@ -133,7 +148,8 @@ def _class_sums(
         of = of if complete else np.where(present, of, 0)
         return _product(adder, of) / nonzero(n)
 
-    means, nothing = mean(values), np.zeros((len(n), 1))
+    means = mean(values)
+    nothing = np.zeros((len(n), 1))
     # Sums of shorter numbers are exact in float64.
     is_exact = values.dtype.itemsize <= 4 and weights is None
     if not is_exact:
@@ -150,7 +166,7 @@ def _class_sums(
 
 
 def _product(adder: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    """``adder @ values`` in float64, a few columns at a time so that no copy leaves the cache."""
+    """Return ``adder @ values`` in float64, a few columns at a time so as to stay in cache."""
     step = max(_VALUES_AT_ONCE // len(values), 1)
     out = np.empty((adder.shape[0], values.shape[1]))
     for left in range(0, values.shape[1], step):
@@ -165,7 +181,7 @@ def _product(adder: sparse.csr_array, values: np.ndarray) -> np.ndarray:
 def _products_with_time(
     adder: sparse.csr_array, steps: np.ndarray, values: np.ndarray, means: np.ndarray
 ) -> np.ndarray:
-    """Each class's sum of steps times values, for values with far fewer digits than float64.
+    """Return each class's sum of steps times values, for values far shorter than float64.
 
     A class's steps add up to 0, so its mean need not be taken off first. What that leaves of a
     constant is rounding, and is dropped.
@@ -176,9 +192,13 @@ def _products_with_time(
 
 
 def _line(sums: CoMoments, anomalies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The offset and the slope, given each class's mean anomaly. One that is NaN does not count."""
+    """Return the offset and the slope of the trend, given each class's mean anomaly.
+
+    A class whose anomaly is NaN does not count.
+    """
     counts = np.where(np.isnan(anomalies), 0, sums.n)
-    anomalies, shares = np.nan_to_num(anomalies), counts / nonzero(counts.sum(axis=0))
+    anomalies = np.nan_to_num(anomalies)
+    shares = counts / nonzero(counts.sum(axis=0))
     middle, mean = ((shares * part).sum(axis=0) for part in (sums.series_mean, anomalies))
     steps = sums.series_mean - middle
     squares = ((counts > 0) * sums.series_squares + counts * steps**2).sum(axis=0)
@@ -191,8 +211,10 @@ class _Table:
     """The sums of some classes, to which those of tile after tile are added in place."""
 
     def __init__(self, like: GroupSums, classes: np.ndarray, detrend: bool) -> None:
-        self._columns, self._row, self._classes = like.columns, like.row, classes
-        # A merge makes more parts than are of use.
+        self._columns = like.columns
+        self._row = like.row
+        self._classes = classes
+        # A merge computes all the fields of ``CoMoments``, but only these are needed.
         self._used = ["n", "feature_mean"]
         if detrend:
             self._used += ["series_mean", "series_squares", "products"]
@@ -210,17 +232,22 @@ class _Table:
                 getattr(self._sums, name)[own] = getattr(merged, name)
 
     def result(self) -> GroupSums:
-        """Of the classes that have any data."""
+        """Return the sums of the classes that have any data."""
         seen = as_slice(np.flatnonzero(self._sums.n.any(axis=1)))
         sums = CoMoments(*(part[seen] for part in self._sums))
         return GroupSums(self._columns, self._row, self._classes[seen], sums)
 
 
 class GroupFold(Fold[GroupSums]):
-    name, in_cache = "baseline", True
+    """A fold that sums each class of samples, for a baseline of means and a trend."""
+
+    name = "baseline"
+    in_cache = True
 
     def __init__(self, previous: GroupSums | None, timing: Timing, complete: bool) -> None:
-        self.summary, self._timing, self._complete = previous, timing, complete
+        self.summary = previous
+        self._timing = timing
+        self._complete = complete
         self._table: _Table | None = None
 
     def add(self, tile: Tile) -> None:
@@ -245,7 +272,7 @@ class GroupFold(Fold[GroupSums]):
 
 
 class Harmonics(NamedTuple):
-    """The sums for harmonics, of some columns."""
+    """The sums from which the harmonics of some columns are fitted."""
 
     columns: np.ndarray
     row: int
@@ -253,6 +280,7 @@ class Harmonics(NamedTuple):
 
     @classmethod
     def of(cls, tile: Tile, timing: Timing) -> "Harmonics":
+        """Return the sums of a dense tile. An infinity is refused."""
         if not tile.complete:
             tile.require_no_infinity()
         weights = None if timing.weights is None else timing.weights[tile.rows]
@@ -261,15 +289,21 @@ class Harmonics(NamedTuple):
         return cls(tile.columns, int(tile.rows[0]), sums)
 
     def baseline(self, timing: Timing) -> Tile:
+        """Return the baseline as the table that ``Baseline.of_rows`` takes."""
         rows = self.sums.baseline_rows(timing)
         return Tile(rows, np.arange(len(rows)), self.columns)
 
 
 class HarmonicFold(Fold[Harmonics]):
-    name, in_cache = "baseline", True
+    """A fold that sums each class of samples, for a baseline with harmonics."""
+
+    name = "baseline"
+    in_cache = True
 
     def __init__(self, previous: Harmonics | None, timing: Timing, complete: bool) -> None:
-        self.summary, self._timing, self._complete = previous, timing, complete
+        self.summary = previous
+        self._timing = timing
+        self._complete = complete
 
     def add(self, tile: Tile) -> None:
         for part in _dense(tile, self._complete, by_feature=False):

@@ -22,11 +22,15 @@ from daskpca.solvers.problem import Problem
 
 
 def fit(problems: Sequence[Problem], k: int, journal: Journal | None) -> Coupled:
-    """A bad value's column is counted as if the fields lay side by side."""
+    """Return k canonical modes of two fields, from a PCA of each.
+
+    An error counts a bad value's column as if the fields lay side by side.
+    """
     fields, scores = [], []
     for number, problem in enumerate(problems):
         try:
-            fitted, own = _with_scores(problem, journal and journal.of_part(number))
+            own_journal = journal.of_part(number) if journal else None
+            fitted, own = _with_scores(problem, own_journal)
         except BadValueError as error:
             column = error.column + number * problems[0].matrix.p
             raise BadValueError(error.infinite, error.row, column) from None
@@ -35,7 +39,7 @@ def fit(problems: Sequence[Problem], k: int, journal: Journal | None) -> Coupled
     both = scores[0].beside(scores[1])
     with Reader.of(both, both.machine(), progress=problems[0].progress) as reader:
         request = problems[0].request._replace(standardize=False)
-        summary = reader.with_stage(_of_both).read(ScatterFold, request)
+        summary = reader.with_stage(_rows_of_both).read(ScatterFold, request)
     n = summary.moments.n if summary else 0
     if 0 < n < max(field.n_samples for field in fields):  # some samples are of one field alone
         samples = samples_of_both(both, scores[0].p)
@@ -43,15 +47,16 @@ def fit(problems: Sequence[Problem], k: int, journal: Journal | None) -> Coupled
             [dataclasses.replace(problem, samples=samples) for problem in problems], k, journal
         )
         return found._replace(n_passes=found.n_passes + max(field.n_passes for field in fields))
-    _require_room(n, [own.p for own in scores], k)
+    _check_counts(n, [own.p for own in scores], k)
     assert summary is not None
     return canonical(fields, summary.matrix / (n - 1), k)
 
 
 def _with_scores(problem: Problem, journal: Journal | None) -> tuple[Fitted, Matrix]:
-    """A field's model without the components that hold nothing, and its scores on those."""
+    """Fit one field. Return its model without the empty components, and its scores."""
     with one_field.fit(problem, journal) as outcome:
-        fitted, values = outcome.fitted, outcome.scores(whiten=False, dtype=np.dtype(float))
+        fitted = outcome.fitted
+        values = outcome.scores(whiten=False, dtype=np.dtype(float))
     model, matrix = fitted.decomposition, problem.matrix
     assert model is not None
     if values is None:
@@ -65,16 +70,20 @@ def _with_scores(problem: Problem, journal: Journal | None) -> tuple[Fitted, Mat
     return dataclasses.replace(fitted, decomposition=model.truncated(k)), scores
 
 
-def _of_both(tile: Tile) -> Iterator[Tile]:
-    if (present := to_host(namespace(tile.values).isfinite(tile.values).all(axis=1))).any():
+def _rows_of_both(tile: Tile) -> Iterator[Tile]:
+    """Yield the tile's rows that have scores in both fields."""
+    present = to_host(namespace(tile.values).isfinite(tile.values).all(axis=1))
+    if present.any():
         yield tile.take(present)
 
 
-def _require_room(n: int, counts: list[int], k: int) -> None:
+def _check_counts(n: int, counts: list[int], k: int) -> None:
+    """Refuse fields with too few components for k modes, or too many for n samples."""
     found = f"The fields have {counts[0]} and {counts[1]} components, "
     if min(counts) < k:
-        ways = "too few for {}. Lower it, or raise {}.", Option("n_components", k), Option("n_pca")
-        raise ValueError(Message(found, Message.filled(*ways)))
+        template = "too few for {}. Lower it, or raise {}."
+        why: str = Message.filled(template, Option("n_components", k), Option("n_pca"))
+        raise ValueError(Message(found, why))
     if sum(counts) >= n:
         why = f"with which any {n} samples have correlations of 1. Lower "
         raise ValueError(Message(found, why, Option("n_pca"), "."))

@@ -20,16 +20,20 @@ class ClassSums(NamedTuple):
     origin: np.ndarray
     """One of each feature's values, so that a constant leaves exactly nothing."""
     gram: np.ndarray
-    """Terms × terms, over the values of each feature: or of all alike, if none has a gap."""
+    """The terms' Gram matrix over each feature's values; one for all, if none has a gap."""
     products: np.ndarray
-    """Of each feature less its origin, and each term."""
+    """The products of each feature, less its origin, with each term."""
 
     @classmethod
     def of(
         cls, values: np.ndarray, terms: np.ndarray, weights: np.ndarray, complete: bool
     ) -> "ClassSums":
-        (n, p), size, weighted = values.shape, terms.shape[1], terms * weights[:, None]
-        origin, products = np.empty(p), np.empty((p, size))
+        """Return the sums of one class's rows, whose regressors are ``terms``."""
+        n, p = values.shape
+        size = terms.shape[1]
+        weighted = terms * weights[:, None]
+        origin = np.empty(p)
+        products = np.empty((p, size))
         gram = (terms.T @ weighted)[None] if complete else np.empty((p, size, size))
         pairs = None if complete else (terms[:, :, None] * weighted[:, None]).reshape(n, -1)
         step = max(_VALUES_AT_ONCE // n, 1)
@@ -50,10 +54,11 @@ class ClassSums(NamedTuple):
 
     @property
     def mass(self) -> np.ndarray:
+        """The sum of the weights of each feature's values."""
         return self.gram[:, 0, 0]
 
     def about(self, origin: np.ndarray) -> np.ndarray:
-        """The products of the values less another origin."""
+        """Return the products as they would be with another origin."""
         return self.products + (self.origin - origin)[:, None] * self.gram[:, 0]
 
     def merge(self, other: "ClassSums") -> "ClassSums":
@@ -61,7 +66,7 @@ class ClassSums(NamedTuple):
         return ClassSums(origin, self.gram + other.gram, self.about(origin) + other.about(origin))
 
     def coefficients(self, least: float) -> np.ndarray:
-        """Of the 1 and the waves, for the values less their origin, by least squares.
+        """Return the least-squares coefficients of the 1 and the waves, about the origin.
 
         What the samples tell with less than the ``least`` share of their weight is drawn to 0.
         """
@@ -75,7 +80,7 @@ class HarmonicSums(NamedTuple):
     """The sums of each class of samples: a group, inside the base period or outside it."""
 
     classes: tuple[int, ...]
-    """Twice the group, and 1 more inside the base period."""
+    """Each class's code: twice its group, and 1 more inside the base period."""
     sums: tuple[ClassSums, ...]
 
     @classmethod
@@ -87,32 +92,39 @@ class HarmonicSums(NamedTuple):
         timing: Timing,
         complete: bool,
     ) -> "HarmonicSums":
-        """Of some rows, with a weight for each. Unless they are ``complete``, NaN is a gap."""
+        """Return the weighted sums of some rows. Unless they are ``complete``, NaN is a gap."""
         terms = terms_of(timing, rows)
         weights = np.ones(len(rows)) if weights is None else weights
         codes = 2 * timing.group[rows] + timing.in_base[rows]
-        classes, sums = np.unique(codes).tolist(), []
+        classes = np.unique(codes).tolist()
+        sums = []
         for code in classes:
             own = as_slice(np.flatnonzero(codes == code))
             sums.append(ClassSums.of(values[own], terms[own], weights[own], complete))
         return cls(tuple(classes), tuple(sums))
 
     def merge(self, other: "HarmonicSums") -> "HarmonicSums":
-        merged = dict(zip(*self, strict=True))
-        for code, sums in zip(*other, strict=True):
+        merged = dict(zip(self.classes, self.sums, strict=True))
+        for code, sums in zip(other.classes, other.sums, strict=True):
             merged[code] = merged[code].merge(sums) if code in merged else sums
         return HarmonicSums(tuple(merged), tuple(merged.values()))
 
     def baseline_rows(self, timing: Timing, least: float = _ROUNDING) -> np.ndarray:
-        """The rows of a ``Baseline``. ``least`` is as for ``ClassSums.coefficients``."""
+        """Return the table that ``Baseline.of_rows`` takes.
+
+        ``least`` is as for ``ClassSums.coefficients``.
+        """
         assert timing.basis is not None
-        by_class, p = dict(zip(*self, strict=True)), len(self.sums[0].origin)
+        by_class = dict(zip(self.classes, self.sums, strict=True))
+        p = len(self.sums[0].origin)
         means = np.full((timing.n_groups, p), np.nan)
         harmonics = np.zeros((timing.n_groups, N_WAVES, p))
         everywhere, in_base = _Residuals(p), _Residuals(p)
-        for group in [code // 2 for code in by_class if code % 2]:
+        groups_in_base = [code // 2 for code in by_class if code % 2]
+        for group in groups_in_base:
             base = by_class[2 * group + 1]
-            coefficients, is_known = base.coefficients(least), base.mass > 0
+            coefficients = base.coefficients(least)
+            is_known = base.mass > 0
             of_waves = timing.basis @ coefficients.T
             means[group] = np.where(is_known, base.origin + of_waves[0], np.nan)
             harmonics[group] = of_waves[1:]
@@ -125,22 +137,23 @@ class HarmonicSums(NamedTuple):
         return np.vstack([means, trend, harmonics.reshape(-1, p), *centres])
 
     def variance_of(self, of_waves: np.ndarray, slopes: np.ndarray, timing: Timing) -> np.ndarray:
-        """The variance of each of some baselines, over samples that have no gaps.
+        """Return the variance of each of some baselines, over samples that have no gaps.
 
         ``of_waves`` is groups × (1 and the waves) × baselines. ``slopes`` has a row or none.
         """
         assert timing.basis is not None
         mass, total, squares = 0.0, 0.0, 0.0
-        for code, sums in zip(*self, strict=True):
+        for code, sums in zip(self.classes, self.sums, strict=True):
             if sums.mass[0] > 0:
                 terms = np.vstack([np.linalg.solve(timing.basis, of_waves[code // 2]), slopes])
                 products = sums.gram[0] @ terms
-                mass, total = mass + sums.mass[0], total + products[0]
+                mass += sums.mass[0]
+                total += products[0]
                 squares += (terms * products).sum(axis=0)
         return np.maximum(squares - total**2 / mass, 0) / (mass - 1)
 
     def seasonal_time_variance(self) -> float:
-        """The variance of the samples' times that the groups' harmonics hold."""
+        """Return the variance of the samples' times that the groups' harmonics explain."""
         grams = [sums.gram[0] for sums in self.sums]
         held = sum(gram[-1, :-1] @ np.linalg.pinv(gram[:-1, :-1]) @ gram[-1, :-1] for gram in grams)
         mass, times = np.sum(grams, axis=0)[0, [0, -1]]
@@ -148,7 +161,7 @@ class HarmonicSums(NamedTuple):
 
 
 def terms_of(timing: Timing, rows: np.ndarray) -> np.ndarray:
-    """What some rows are fitted on: 1 and the waves in the timing's basis, and perhaps the time."""
+    """Return the regressors at some rows: 1 and the waves in the timing's basis, and any time."""
     assert timing.phase is not None
     terms = waves(timing.phase[rows]) @ timing.basis
     return np.column_stack([terms, timing.time[rows]]) if timing.detrend else terms
@@ -163,6 +176,7 @@ class _Residuals:
     def add(
         self, sums: ClassSums, origin: np.ndarray, coefficients: np.ndarray, is_known: np.ndarray
     ) -> None:
+        """Add a class's residuals from the harmonics that have this origin and coefficients."""
         gram = sums.gram * is_known[:, None, None]
         left = sums.about(origin) * is_known[:, None]
         left -= (gram[:, :, :_TERMS] @ coefficients[:, :, None])[..., 0]
@@ -174,7 +188,7 @@ class _Residuals:
             self.products += left[:, -1]
 
     def line(self) -> np.ndarray:
-        """The offset and the slope."""
+        """Return the offset and the slope of the residuals' trend."""
         middle = self.times / nonzero(self.mass)
         squares = self.squared_times - middle * self.times
         has_spread = squares > _ROUNDING * self.squared_times
@@ -182,12 +196,15 @@ class _Residuals:
         return np.array([self.values / nonzero(self.mass) - slope * middle, slope])
 
     def mean_less(self, trend: np.ndarray) -> np.ndarray:
+        """Return each feature's mean residual, after the trend if there is one."""
         if not len(trend):
             return self.values / nonzero(self.mass)
         return (self.values - trend[1] * self.times) / nonzero(self.mass) - trend[0]
 
 
 def values_to_sum(timing: Timing, complete: bool) -> int:
-    """How many numbers the sums of all the classes take, for each feature."""
-    classes, size = timing.n_groups * (1 if timing.in_base.all() else 2), _TERMS + timing.detrend
-    return classes * (1 + size + (0 if complete else size**2))
+    """Return how many numbers the sums of all the classes take, for each feature."""
+    classes = timing.n_groups if timing.in_base.all() else 2 * timing.n_groups
+    size = _TERMS + 1 if timing.detrend else _TERMS
+    gram = 0 if complete else size**2
+    return classes * (1 + size + gram)

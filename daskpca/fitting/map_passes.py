@@ -19,7 +19,7 @@ from daskpca.thresholds import thresholds
 
 
 class Mapping(NamedTuple):
-    """A field to map, and on what."""
+    """A field to map, and the series to map it on."""
 
     matrix: Matrix
     series: maps.Series
@@ -28,7 +28,7 @@ class Mapping(NamedTuple):
     describe: Callable[[int, int], str]
     progress: bool | None
     anomalies: Anomalies | Timing | None = None
-    """From a known baseline, or from one that is still to be found."""
+    """The stage that subtracts a known baseline, or the timing of one still to be found."""
     runs: np.ndarray | None = None
     """Rows that follow each other in time, if significance is wanted."""
     series_values: float = 0
@@ -39,47 +39,64 @@ class Mapping(NamedTuple):
         return precision.is_worth_trying(self.matrix.dtype, self.matrix.nominal_n * self.matrix.p)
 
     def operands(self) -> tuple:
-        """Of a ``MapFold``."""
+        """Return the operands of a ``MapFold``."""
         return self.series, self.describe, self.in_float32
 
     def reader(self) -> Reader:
+        """Return a reader of the field, with as many threads as there is memory for."""
         log = PassLog(verify=isinstance(self.anomalies, Timing))
         if self.runs is not None:
             log.wanted_rows = np.sort(self.runs, axis=None)
         return Reader.of(self.matrix, self.within_memory()[0], log, self.progress)
 
     def within_memory(self, route: Route = BY_ROWS) -> tuple[Machine, Footprint]:
-        """A task merges two summaries, with temporaries. Each has a few maps for each series."""
+        """Return the machine with as many threads as fit, and the memory that the map takes."""
         matrix, anomalies = self.matrix, self.anomalies
         timing = anomalies.timing if isinstance(anomalies, Anomalies) else anomalies
         baseline = (timing.n_terms + 2) * matrix.p if timing else 0
-        finding = (
-            values_to_find(anomalies, False) * matrix.p if isinstance(anomalies, Timing) else 0
-        )
-        sums, copied = self.width * matrix.p, 0 if self.runs is None else self.runs.size * matrix.p
+        finding = 0
+        if isinstance(anomalies, Timing):
+            finding = values_to_find(anomalies, complete=False) * matrix.p
+        sums = self.width * matrix.p
+        copied = 0 if self.runs is None else self.runs.size * matrix.p
         held = max(4 * sums, 2 * finding) + 3 * copied
-        shared = baseline + self.series_values
-        demand = Demand(max(6 * sums, finding), held, held, shared, 1 + bool(timing))
+        demand = Demand(
+            # A task merges two summaries, with temporaries. Each has a few maps for each series.
+            per_task=max(6 * sums, finding),
+            held=held,
+            solving=held,
+            shared=baseline + self.series_values,
+            tile_copies=2 if timing else 1,
+        )
         return within_memory("This map", matrix, demand, route)
 
     def staged(self, reader: Reader, stage: Anomalies | None) -> Reader:
+        """Return the reader with the anomalies' stage, if any, in the precision of the map."""
         staged = reader.with_stage(stage, stage.in_float32()) if stage else reader
         return staged.in_float32(self.in_float32)
 
 
 class Mapped(NamedTuple):
+    """The sums of a pass over a field, from which each kind of map follows."""
+
     sums: CoMoments
     redundancy: np.ndarray | float = 1.0
+    """How many samples are worth one independent sample."""
     spent: int = 0
+    """How many degrees of freedom the baseline has used."""
 
     def statistic(self, name: maps.Statistic) -> np.ndarray:
+        """Return the map of this name, as series × features."""
         if name == "significance":
-            return maps.significance(*self)
+            return maps.significance(self.sums, self.redundancy, self.spent)
         return maps.regression(self.sums) if name == "regression" else maps.correlation(self.sums)
 
 
 def map_field(mapping: Mapping) -> Mapped:
-    """One read of the source, if there is room to keep it between the two passes of anomalies."""
+    """Return the sums for a field's maps.
+
+    Anomalies may take two passes. The source is still read once, if there is room to keep it.
+    """
     with explaining(mapping.describe):
         reader, stage = _with_baseline(mapping)
     with reader:
@@ -89,18 +106,22 @@ def map_field(mapping: Mapping) -> Mapped:
     if mapping.runs is None:
         return Mapped(sums, 1.0, spent)
     sampled = reader.log.copied_rows()
-    (sampled,) = stage(sampled) if stage else [sampled]
+    if stage:
+        (sampled,) = stage(sampled)
     return Mapped(sums, maps.redundancy(sums, mapping.runs, sampled, mapping.series), spent)
 
 
 def _spent_by(timing: Timing) -> int:
-    """How many samples a baseline uses up, beyond the one that a mean does."""
+    """Return how many samples a baseline uses up, beyond the one that a mean does."""
     present = timing._replace(n_groups=len(np.unique(timing.group)), detrend=False)
-    return present.n_terms - 1 + timing.detrend
+    slopes = 1 if timing.detrend else 0
+    return present.n_terms - 1 + slopes
 
 
 def _with_baseline(mapping: Mapping) -> tuple[Reader, Anomalies | None]:
-    if not isinstance(timing := mapping.anomalies, Timing):
+    """Return a reader and the anomalies' stage, after finding the baseline if it is unknown."""
+    timing = mapping.anomalies
+    if not isinstance(timing, Timing):
         return mapping.reader(), timing
     try:
         return _with_own_baseline(mapping, timing, complete=True)
@@ -111,6 +132,7 @@ def _with_baseline(mapping: Mapping) -> tuple[Reader, Anomalies | None]:
 def _with_own_baseline(
     mapping: Mapping, timing: Timing, complete: bool
 ) -> tuple[Reader, Anomalies]:
+    """Find the field's baseline. Return a reader that keeps what it can, and the stage."""
     reader = mapping.reader()
     try:
         working = mapping.within_memory(Route(kept_from=False))[1].working
@@ -126,7 +148,10 @@ def _with_own_baseline(
 def modest_keeping(
     reader: Reader, working: float, complete: bool, by_feature: bool = False
 ) -> Keeping | None:
-    """How to keep data for a second pass, beside the ``working`` memory; None if it cannot be."""
+    """Return how to keep data for a second pass, or None if it cannot be kept.
+
+    It takes half of what the ``working`` memory leaves.
+    """
     machine, matrix = reader.machine, reader.matrix
     may_keep = machine.can_keep and matrix.nbytes <= thresholds.most_kept_bytes
     if not (may_keep and reader.passes_per_read(by_feature) == 1):

@@ -30,15 +30,18 @@ from daskpca.solvers.problem import Problem
 
 @contextmanager
 def fit(problem: Problem, journal: Journal | None = None) -> Iterator[Outcome]:
-    """The model, and until the block ends what is kept of the data, for its scores."""
+    """Fit one field and yield the outcome. The data stays kept until the block ends."""
     with started(problem, journal) as run:
         yield _outcome(run)
 
 
 def _outcome(run: Run) -> Outcome:
-    problem, prepared, filling = run.problem, prepare(run), Filling()
+    """Prepare the data, fill its gaps and solve. Return the model, with what gives its scores."""
+    problem = run.problem
+    prepared = prepare(run)
+    filling = Filling()
     if problem.request.impute:
-        spare = run.estimate.cost.least_passes * run.estimate.cuts
+        spare = run.estimate.cost.least_passes * run.estimate.n_slices
         filling = fill_gaps(prepared.raw, problem, run.checking_strategy(), spare)
         if filling.baseline is not None:
             prepared = dataclasses.replace(prepared, baselines=(filling.baseline,))
@@ -46,9 +49,12 @@ def _outcome(run: Run) -> Outcome:
     solution = _unshifted(solution, prepared)
     model = _decomposition(solution, prepared, filling, problem.request)
 
-    n, log = solution.moments.n, run.reader.log
-    # With so few samples, a summary would be as large as the data, and tell nearly as much.
-    goes_on = not (problem.request.has_gaps or problem.timing) and n > len(solution.moments.columns)
+    n = solution.moments.n
+    log = run.reader.log
+    # With no more samples than features, a summary would be as large as the data, and tell nearly
+    # as much.
+    is_tall = n > len(solution.moments.columns)
+    keeps_summary = is_tall and not (problem.request.has_gaps or problem.timing)
     fitted = Fitted(
         request=problem.request,
         solver=run.strategy.solver.name,
@@ -61,7 +67,7 @@ def _outcome(run: Run) -> Outcome:
         filled=filling.filled or prepared.filled_with_means(range(problem.p)),
         n_dropped=len(prepared.dropped),
         validation=filling.validation,
-        summary=solution.summary if goes_on else None,
+        summary=solution.summary if keeps_summary else None,
         decomposition=model,
         baseline=prepared.baseline_of(range(problem.p)),
     )
@@ -71,34 +77,39 @@ def _outcome(run: Run) -> Outcome:
 
 def _solve(run: Run, prepared: Prepared, filling: Filling) -> tuple[Solution, Prepared]:
     """Solve by the planned strategy or, if that is slow or misses ``tol``, by another."""
-    may_switch, tried = run.problem.solver == "auto", list[str]()
+    may_switch = run.problem.solver == "auto"
+    tried: list[str] = []
     while True:
         scope = run.scope
         if not prepared.can_turn:
             scope = scope._replace(by_feature=run.strategy.by_feature)
-        direct, patience = (
-            direct_way(run.estimate, scope) if may_switch and not tried else (None, math.inf)
-        )
+        direct, patience = None, math.inf
+        if may_switch and not tried:
+            direct, patience = direct_way(run.estimate, scope)
         tried.append(run.strategy.solver.name)
         try:
-            if solution := _attempt(run, prepared, filling, patience):
+            solution = _attempt(run, prepared, filling, patience)
+            if solution is not None:
                 return solution, prepared
-            prepared, tried = _exact_again(run), []
+            prepared = _exact_again(run)
+            tried = []
         except TooSlowError:
             assert direct is not None
             run.switch_to(direct)
             tried = []
         except ToleranceError:
             if prepared.in_place:
-                prepared, tried = _exact_again(run), []
-            elif may_switch and (others := registry.stabler(run.problem, tried)):
-                run.switch_to(_first_that_fits(run.problem, scope, others))
-            else:
+                prepared = _exact_again(run)
+                tried = []
+                continue
+            others = registry.stabler(run.problem, tried) if may_switch else []
+            if not others:
                 raise
+            run.switch_to(_first_that_fits(run.problem, scope, others))
 
 
 def _attempt(run: Run, prepared: Prepared, filling: Filling, patience: float) -> Solution | None:
-    """The solution by the run's strategy; None if the kept values were rounded too much for it."""
+    """Return the run's solution, or None if the kept values were rounded too much for ``tol``."""
     by_feature = run.strategy.by_feature
     filled = prepared.reader(by_feature, filling.applied_to(prepared.raw, by_feature))
     reader = run.problem.samples.weighed(filled, by_feature)
@@ -123,6 +134,7 @@ def _exact_again(run: Run) -> Prepared:
 
 
 def _first_that_fits(problem: Problem, scope: Scope, solvers: list[str]) -> Estimate:
+    """Return the estimate of the first solver that fits in memory, or raise for the last."""
     for solver in solvers[:-1]:
         try:
             return choose(problem, scope, solver)
@@ -132,19 +144,21 @@ def _first_that_fits(problem: Problem, scope: Scope, solvers: list[str]) -> Esti
 
 
 def _unshifted(solution: Solution, prepared: Prepared) -> Solution:
-    """The solution with the means of the data, and not those of the kept tiles."""
+    """Return the solution with the means of the data, and not those of the shifted kept tiles."""
     if prepared.shift is None:
         return solution
     own = solution.moments
     moments = own._replace(origin=prepared.shift[own.columns], offset=own.mean)
-    summary = solution.summary and solution.summary._replace(moments=moments)
+    summary = solution.summary._replace(moments=moments) if solution.summary else None
     return solution._replace(moments=moments, summary=summary)
 
 
 def _decomposition(
     solution: Solution, prepared: Prepared, filling: Filling, request: Request
 ) -> Decomposition:
-    moments, matrix = solution.moments, prepared.raw.matrix
+    """Return the solution as a model, with a warning if ``max_passes`` ended the work early."""
+    moments = solution.moments
+    matrix = prepared.raw.matrix
     spectrum = solution.spectrum._replace(history=filling.history + solution.spectrum.history)
     level = prepared.baselines[0].level[moments.columns] if prepared.baselines else 0.0
     model = assemble(spectrum, moments, filling.for_solver(request), matrix.resolution, level)
@@ -161,8 +175,9 @@ def _decomposition(
 
 
 def _coordinates(solution: Solution, model: Decomposition) -> Tile | None:
-    """The solver's coordinates along the model's axes, which have their own signs and number."""
-    if (found := solution.coordinates) is None:
+    """Return the solver's coordinates, if any, with the signs and number of the model's axes."""
+    found = solution.coordinates
+    if found is None:
         return None
     count = min(len(found.columns), int(np.count_nonzero(model.variances)))
     signs = np.sign(np.einsum("ij,ij->i", model.axes[:count], solution.spectrum.axes[:count]))
@@ -172,8 +187,9 @@ def _coordinates(solution: Solution, model: Decomposition) -> Tile | None:
 
 
 def _with_serial_correlation(outcome: Outcome, problem: Problem) -> Outcome:
-    """With each score's lag-1 correlation, and with how much of the first is seasonal."""
-    model, rows = outcome.fitted.decomposition, problem.timed_rows
+    """Return the outcome with each score's lag-1 correlation, and the first's seasonal share."""
+    model = outcome.fitted.decomposition
+    rows = problem.timed_rows
     assert model is not None and problem.runs is not None
     scores = outcome.timed_coordinates()
     steps = np.searchsorted(rows, problem.runs)

@@ -21,7 +21,7 @@ from daskpca.numerics.arrays import Array
 
 
 def without_baseline(fitted: Fitted) -> Fitted:
-    """The model for data that is anomalies already."""
+    """Return the model for data that is anomalies already, from which it subtracts nothing."""
     assert fitted.decomposition is not None
     zeros = np.zeros(len(fitted.decomposition.preprocessing.columns))
     changed = _with_means(fitted, zeros, zeros if fitted.request.missing == "mean" else None)
@@ -37,9 +37,10 @@ def with_own_baseline(
     progress: bool | None,
     projector_for: Callable[[Fitted], Projector] | None = None,
 ) -> tuple[Fitted, Array | None]:
-    """The model with the baseline of a matrix, from one read. Without a timing, that is the means.
+    """Return the model with the baseline of another matrix, and perhaps that matrix's scores.
 
-    Given ``projector_for`` the new model, it also returns the matrix's scores, if it could keep it.
+    The matrix is read once. Without a timing, its baseline is its means. The scores are None unless
+    the matrix could be kept, and ``projector_for`` is given to make the new model's projector.
     """
     assert fitted.decomposition is not None
     order = np.arange(matrix.p) if order is None else order
@@ -62,7 +63,9 @@ def with_own_baseline(
 
 
 def _require_more_samples_than_terms(matrix: Matrix, timing: Timing) -> None:
-    if matrix.nominal_n <= timing.n_terms - timing.detrend:
+    # A trend's intercept is not a term of its own beside the means.
+    free_terms = timing.n_terms - 1 if timing.detrend else timing.n_terms
+    if matrix.nominal_n <= free_terms:
         raise ValueError(
             f"The data has {matrix.nominal_n} sample(s), which would be their own baseline and "
             "leave no anomalies. Give a longer series, or keep the model's baseline."
@@ -72,31 +75,44 @@ def _require_more_samples_than_terms(matrix: Matrix, timing: Timing) -> None:
 def _reader(
     fitted: Fitted, matrix: Matrix, timing: Timing | None, progress: bool | None, with_scores: bool
 ) -> tuple[Reader, bool]:
-    """A reader, and whether to read by feature: where rows take more reads, or too much memory."""
+    """Return a reader of the matrix, and whether to read by feature.
+
+    That direction is taken where rows would need more reads, or too much memory.
+    """
     assert fitted.decomposition is not None
     labelled_lines = matrix.nominal_n if timing else 0
     timing = timing or Timing.of_one_group(matrix.nominal_n)
     baseline = timing.n_terms * matrix.p
     finding = values_to_find(timing, not fitted.request.fills_gaps) * matrix.p
     model = 2 * fitted.decomposition.axes.size + 2 * baseline
-    by_rows = Demand(finding, 2 * finding, 2 * finding, model, 2, labelled_lines=labelled_lines)
+    by_rows = Demand(
+        per_task=finding,
+        held=2 * finding,
+        solving=2 * finding,
+        shared=model,
+        tile_copies=2,
+        labelled_lines=labelled_lines,
+    )
     by_columns = by_rows._replace(per_task=baseline, held=baseline, solving=2 * baseline)
 
     machine, found = within_memory(None, matrix, by_rows)
-    reads = matrix.n_slices(False, machine.strip_limit), matrix.n_slices(True, machine.strip_limit)
+    reads_by_rows = matrix.n_slices(False, machine.strip_limit)
+    reads_by_columns = matrix.n_slices(True, machine.strip_limit)
     may_turn = fitted.request.missing != "drop_samples"
-    by_feature = may_turn and (reads[1] < reads[0] or not found.fits)
+    by_feature = may_turn and (reads_by_columns < reads_by_rows or not found.fits)
     route = Route(by_feature, by_feature if with_scores else None)
     demand = by_columns if by_feature else by_rows
     machine, found = within_memory("This baseline", matrix, demand, route)
 
     reader = Reader.of(matrix, machine, PassLog(), progress)
     keeping = modest_keeping(reader, found.working, False, by_feature) if with_scores else None
-    return (reader.keeping(keeping) if keeping else reader), by_feature
+    if keeping:
+        reader = reader.keeping(keeping)
+    return reader, by_feature
 
 
 def _usable(reader: Reader, fitted: Fitted, live: np.ndarray) -> Reader:
-    """A reader of the features that the model uses, and of the samples that it gives scores."""
+    """Return a reader of the features that the model uses, and the samples that get scores."""
     drops = fitted.request.missing == "drop_samples"
     reader = reader.with_stage(WholeRows(live) if drops else OnlyColumns(live))
     if fitted.request.distribution:
@@ -105,7 +121,10 @@ def _usable(reader: Reader, fitted: Fitted, live: np.ndarray) -> Reader:
 
 
 def _rebased(fitted: Fitted, found: Baseline, has_anomalies: bool) -> Fitted:
-    """A feature that the data lacks keeps its mean. Its anomalies are unknown, and so are gaps."""
+    """Return the model with the baseline that was found in other data.
+
+    A feature that the data lacks keeps its mean. Its anomalies are unknown, and so are gaps.
+    """
     assert fitted.decomposition is not None and found.mean is not None
     own = fitted.decomposition.preprocessing
     if has_anomalies:
@@ -125,7 +144,7 @@ def _rebased(fitted: Fitted, found: Baseline, has_anomalies: bool) -> Fitted:
 
 
 def _with_means(fitted: Fitted, mean: np.ndarray, gap_values: np.ndarray | None) -> Fitted:
-    """It has no summary, as more samples could not be added to it."""
+    """Return the model with other means, and no summary, since no samples could be added."""
     model = fitted.decomposition
     assert model is not None
     preprocessing = dataclasses.replace(model.preprocessing, mean=mean, gap_values=gap_values)

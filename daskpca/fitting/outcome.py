@@ -21,15 +21,17 @@ from daskpca.numerics.tiles import Tile
 
 @dataclass(frozen=True)
 class Outcome:
+    """A fitted model, with the run and the kept data from which its scores can come."""
+
     fitted: Fitted
     run: Run
     prepared: Prepared
     coordinates: Tile | None
-    """Of the samples with data along the axes, if the solver came by them."""
+    """The samples' coordinates along the axes, if the solver found them on its way."""
 
     @property
     def model_of_tiles(self) -> Decomposition:
-        """The model for the tiles as they are kept, which may have lost a shift."""
+        """The model for the tiles as they are kept, from which a shift may have been subtracted."""
         model, shift = self.fitted.decomposition, self.prepared.shift
         assert model is not None
         if shift is None:
@@ -40,8 +42,9 @@ class Outcome:
 
     @property
     def _stage(self) -> Stage | None:
-        """What is still to be done to the kept tiles. Those with marks have no baseline."""
-        if (mark := self.run.problem.matrix.mark) is not None:
+        """The stage that the kept tiles still need, if any. Tiles with marks have no baseline."""
+        mark = self.run.problem.matrix.mark
+        if mark is not None:
             return MarksAsNan(mark)
         stages = self.prepared.stages(by_feature=False)
         # The fit has refused any sample that counts and has no baseline.
@@ -49,11 +52,11 @@ class Outcome:
 
     @property
     def _is_lenient(self) -> bool:
-        """A sample of weight 0 may hold anything, and then gets scores of NaN."""
+        """Whether bad values give scores of NaN, because a sample of weight 0 may hold anything."""
         return self.run.problem.samples.n_absent > 0
 
     def timed_coordinates(self) -> np.ndarray:
-        """The coordinates of the problem's ``timed_rows``; NaN where a sample did not count."""
+        """Return the coordinates of the problem's ``timed_rows``; NaN where one did not count."""
         problem = self.run.problem
         if self.coordinates is not None:
             found = np.full((problem.matrix.nominal_n, len(self.coordinates.columns)), np.nan)
@@ -67,8 +70,9 @@ class Outcome:
         )
 
     def oriented_as(self, fitted: Fitted) -> "Outcome":
-        """For the same model with other signs."""
-        own, other, found = self.fitted.decomposition, fitted.decomposition, self.coordinates
+        """Return the outcome for ``fitted``, which is the same model with other signs."""
+        own, other = self.fitted.decomposition, fitted.decomposition
+        found = self.coordinates
         assert own is not None and other is not None
         if found and other is not own:
             signs = np.sign(np.einsum("ij,ij->i", own.axes, other.axes))
@@ -76,12 +80,15 @@ class Outcome:
         return dataclasses.replace(self, fitted=fitted, coordinates=found)
 
     def scores(self, whiten: bool, dtype: np.dtype) -> Array | None:
-        """The scores of all samples, over their axes; None if the source would have to be read.
+        """Return the scores of all samples, or None if the source would have to be read again.
 
-        They are a Dask array, unless the input is in memory and the solver came by them.
+        They lie over the samples' own dimensions. They are a Dask array, unless the input is in
+        memory and the solver found them on its way.
         """
-        model, matrix, reader = self.model_of_tiles, self.run.problem.matrix, self.run.reader
-        found = None if matrix.is_small else self.coordinates  # then just as ``transform`` gives
+        model = self.model_of_tiles
+        matrix, reader = self.run.problem.matrix, self.run.reader
+        # Small input is projected anew, so that its scores are just what ``transform`` gives.
+        found = None if matrix.is_small else self.coordinates
         may_be_float32 = dtype == np.float32 and precision.suffices_for_scores(model)
         if found and (found.values.dtype == np.float64 or may_be_float32):
             scores = (found.values - self.fitted.origin) @ model.score_matrix(whiten)

@@ -22,11 +22,11 @@ from daskpca.model.request import Request
 from daskpca.solvers.base import Keeps, Strategy
 from daskpca.solvers.problem import Problem
 
-_SMALL_ALGEBRA = 2**26  # values that a solver holds
+_SMALL_ALGEBRA = 2**26  # a solver that holds fewer values gains nothing from BLAS threads
 
 
 class Run:
-    """Plans a problem with all that can be found out first, and keeps what there is room for."""
+    """One fit's estimate and reader. It plans the problem, and keeps what there is room for."""
 
     def __init__(self, problem: Problem, journal: Journal | None) -> None:
         machine = problem.matrix.machine().with_workers(lambda: problem.matrix.arrays)
@@ -54,7 +54,7 @@ class Run:
         return self.estimate.strategy
 
     def checking_strategy(self, patience: float = math.inf) -> Strategy:
-        """The strategy, with a callback that checks memory again once k is known."""
+        """Return the strategy, with a callback that checks memory again once k is known."""
         return dataclasses.replace(
             self.strategy, patience=patience, require_room_for=self.estimate.require_room_for
         )
@@ -75,8 +75,9 @@ class Run:
             self.estimate = Estimate(self.problem, strategy)
 
     def solve(self, reader: Reader, request: Request, patience: float = math.inf) -> Any:
-        """What the strategy's solver finds, for a request that may differ from the problem's."""
-        strategy, problem = self.checking_strategy(patience), self.problem
+        """Return what the strategy's solver finds, for a request that may not be the problem's."""
+        strategy = self.checking_strategy(patience)
+        problem = self.problem
         if request is not problem.request:
             problem = dataclasses.replace(problem, request=request)
         if strategy.machine is not reader.machine:
@@ -102,6 +103,7 @@ class Run:
         self.estimate = choose(self.problem, self.scope, self.estimate.strategy.solver.name)
 
     def with_tallies(self, fitted: Fitted) -> Fitted:
+        """Return the record with the number of passes over kept data, and the size of that data."""
         passes = self.reader.log.passes if any(self.kept) else 0
         return dataclasses.replace(
             fitted, kept_passes=passes, kept_bytes=(self.kept.memory, self.kept.disk)
@@ -113,7 +115,7 @@ class Run:
 
 @contextmanager
 def started(problem: Problem, journal: Journal | None) -> Iterator[Run]:
-    """A run whose data is kept until the block ends."""
+    """Yield a run whose data is kept until the block ends."""
     run = Run(problem, journal)
     try:
         run.keep()
@@ -123,6 +125,7 @@ def started(problem: Problem, journal: Journal | None) -> Iterator[Run]:
 
 
 def warn_of_cap(request: Request, state: str) -> None:
+    """Warn that ``max_passes`` ended the fit. ``state`` says how far it had got."""
     cap = Option("max_passes", request.max_passes)
     message = Message(cap, " was reached with ", state, ". Raise it, or leave it out.")
     warnings.warn(ConvergenceWarning(message), stacklevel=9)

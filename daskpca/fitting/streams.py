@@ -24,7 +24,10 @@ _LEAN = Option("solver", registry.LEAN_STREAM.name)
 
 
 class InModelOrder:
-    """A stage for a batch whose j-th feature is the model's ``order[j]``."""
+    """A stage that puts a batch's features in the model's order.
+
+    The batch's j-th feature is the model's ``order[j]``.
+    """
 
     def __init__(self, order: np.ndarray) -> None:
         self.columns = np.argsort(order)
@@ -43,7 +46,10 @@ def extend(
     in_time: bool,
     samples: Samples,
 ) -> Fitted:
-    """Add a batch. A batch that is refused leaves ``before`` as it was."""
+    """Return the record of a stream with one more batch, by the solver of this ``name``.
+
+    A batch that is refused leaves ``before`` as it was.
+    """
     request.check_size(None, matrix.p)
     solver = registry.for_stream(name, before.solver if before else None)
     summary = _summary_for(solver, before, request) if before else None
@@ -53,7 +59,8 @@ def extend(
     reader = samples.present(Reader.of(matrix, machine, progress=progress))
     if request.distribution:
         reader = reader.with_stage(OnlyCounts(request.distribution))
-    reader = reader if order is None else reader.with_stage(InModelOrder(order))
+    if order is not None:
+        reader = reader.with_stage(InModelOrder(order))
     try:
         summary = solver.extend(samples.weighed(reader), request, summary)
     except BadValueError as error:
@@ -75,12 +82,13 @@ def extend(
         in_time=in_time or before.in_time,
         summary=summary,
     )
-    at_risk = summary and summary.may_miss(request.tol) and _asks_otherwise(before.request, request)
+    # A new request that the summary may be too rough for is refused now, and not on first use.
+    at_risk = summary and summary.may_miss(request.tol) and _differs(before.request, request)
     return decomposed(extended) if at_risk else extended
 
 
 def decomposed(fitted: Fitted) -> Fitted:
-    """A stream with the components of its samples so far."""
+    """Return a stream's record with the components of its samples so far."""
     if fitted.decomposition is not None or fitted.summary is None:
         return fitted
     summary, request = fitted.summary, fitted.request
@@ -93,7 +101,7 @@ def decomposed(fitted: Fitted) -> Fitted:
 
 
 def without_samples(fitted: Fitted) -> Fitted:
-    """For saving: with a summary from which no sample can be had."""
+    """Return the record for saving, with a summary from which no sample can be recovered."""
     if fitted.summary is None:
         return fitted
     return dataclasses.replace(
@@ -102,6 +110,7 @@ def without_samples(fitted: Fitted) -> Fitted:
 
 
 def _summary_for(solver: StreamingSolver, before: Fitted, request: Request) -> Summary | None:
+    """Return the earlier summary in a form that the solver can extend, or raise why not."""
     if before.solver not in registry.STREAMS and before.n_samples > len(request.weights):
         lacks = f"This model was fitted by {before.solver}, which keeps no summary for partial_fit."
         cure = Option("solver", "covariance")
@@ -119,21 +128,26 @@ def _summary_for(solver: StreamingSolver, before: Fitted, request: Request) -> S
     fixed = solver.fixed_by_summary(before.request, request)
     if summary is not None and not fixed:
         return summary
-    kept = (
-        Option(fixed, getattr(before.request, fixed))
-        if summary and fixed
-        else Option("solver", before.solver)
-    )
+    if summary is not None and fixed:
+        kept = Option(fixed, getattr(before.request, fixed))
+    else:
+        kept = Option("solver", before.solver)
     raise ValueError(
         Message("This model's summary was made with ", kept, ". Keep that, or start anew.")
     )
 
 
-def _asks_otherwise(old: Request, new: Request) -> bool:
-    return old[1:] != new[1:] or not np.array_equal(old.weights, new.weights, equal_nan=True)
+def _differs(old: Request, new: Request) -> bool:
+    """Return whether two requests differ in any parameter."""
+    if not np.array_equal(old.weights, new.weights, equal_nan=True):
+        return True
+    return any(
+        getattr(old, name) != getattr(new, name) for name in Request._fields if name != "weights"
+    )
 
 
 def _require_room(solver: StreamingSolver, problem: Problem, machine: Machine) -> None:
+    """Refuse a batch whose summary would not fit in memory."""
     needed, available, _ = Estimate(problem, Strategy(solver, machine)).footprint
     if needed <= available:
         return

@@ -23,15 +23,13 @@ from daskpca.solvers.cross.base import Coupling
 from daskpca.solvers.problem import Problem, Side
 from daskpca.solvers.samples import EQUAL, Samples
 
-_ROUNDING = 1e-14  # of a singular value, between fields of total variance 1
+_ROUNDING = 1e-14  # a smaller singular value is noise, between fields of total variance 1
 
 
 def side_by_side(x: Problem, y: Problem) -> Problem:
-    """One problem of both fields' own. A product of the two is centred if either is."""
-    weights, (p, q) = (
-        np.concatenate([x.request.weights, y.request.weights]),
-        (x.matrix.p, y.matrix.p),
-    )
+    """Return one problem for two fields. Their product is centred if either field is."""
+    weights = np.concatenate([x.request.weights, y.request.weights])
+    p, q = x.matrix.p, y.matrix.p
     for own in (x, y):
         own.request.check_size(own.matrix.n, own.matrix.p)
     sides = tuple(
@@ -50,9 +48,10 @@ def side_by_side(x: Problem, y: Problem) -> Problem:
 
 
 def fit(problem: Problem, journal: Journal | None) -> Coupled:
-    """A sample that only one field has data for is left out.
+    """Return the coupled modes of two fields. A sample that only one field has is left out.
 
-    A fit that expects gaps looks for those in what it has kept. In any other, it takes a read.
+    A fit that expects gaps looks for such samples in what it has kept. Any other fit finds them by
+    one more read, after it has met one.
     """
     try:
         return _fit(problem, journal)
@@ -67,7 +66,10 @@ def fit(problem: Problem, journal: Journal | None) -> Coupled:
 
 
 def samples_of_both(matrix: Matrix, split: int) -> Samples:
-    """With weight 0 where the columns before the ``split``, or those after it, have no data."""
+    """Return weights of 0 for samples that one field lacks, from one read.
+
+    The first field has the columns before ``split``, and the second has the others.
+    """
     present = np.ones(matrix.nominal_n)
     with Reader.of(matrix, matrix.machine()) as reader:
         for rows in reader.read(Collect, functools.partial(_one_sided, split)) or ():
@@ -76,24 +78,30 @@ def samples_of_both(matrix: Matrix, split: int) -> Samples:
 
 
 def _one_sided(split: int, tile: Tile) -> Iterator[np.ndarray]:
+    """Yield the rows at which either field has no data."""
     for part in dense_tiles(tile):
         gaps = namespace(part.values).isnan(part.values)
         yield part.rows[to_host(gaps[:, :split].all(axis=1) | gaps[:, split:].all(axis=1))]
 
 
 def _fit(problem: Problem, journal: Journal | None) -> Coupled:
+    """Return the coupled modes, if every sample that counts has data in both fields."""
     with started(problem, journal) as run:
-        found = _solve(run, prepared := prepare(run))
+        prepared = prepare(run)
+        found = _solve(run, prepared)
         if prepared.is_rounded and found.converged and found.error > problem.request.tol:
+            # Rounding the kept values to float32 cost too much, so they are read again.
             run.forget()
             run.keep()
-            found = _solve(run, prepared := prepare(run, may_change=False))
+            prepared = prepare(run, may_change=False)
+            found = _solve(run, prepared)
     if not found.converged:
         warn_of_cap(problem.request, f"an error estimate of {found.error:.2g}")
     return _coupled(found, run, prepared)
 
 
 def _solve(run: Run, prepared: Prepared) -> Coupling:
+    """Return the solver's modes, with an error that includes any rounding of the kept values."""
     problem, strategy = run.problem, run.strategy
     reader = prepared.reader(strategy.by_feature)
     if not prepared.is_rounded:
@@ -104,7 +112,10 @@ def _solve(run: Run, prepared: Prepared) -> Coupling:
 
 
 def _error_of_rounded_values(found: Coupling) -> float:
-    """The rounding along one field's axis, times the spread of the other's score, for both."""
+    """Return the relative error in the singular values that comes of values in float32.
+
+    It is the rounding along one field's axis times the spread of the other's score, both ways.
+    """
     along = [
         np.einsum("ij,ij,j->i", axes, axes, scaling.variances / scaling.total)
         for axes, scaling in zip(found.axes, found.scalings, strict=True)
@@ -114,38 +125,47 @@ def _error_of_rounded_values(found: Coupling) -> float:
 
 
 def _coupled(found: Coupling, run: Run, prepared: Prepared) -> Coupled:
+    """Return the solver's modes in the data's units, with a model for each field."""
     _require_covariance(found, run.problem)
-    flips, fields = signs(found.axes[0])[:, None], []
+    flips = signs(found.axes[0])[:, None]
+    fields = []
     for side, scaling, axes, variances in zip(
         run.problem.sides, found.scalings, found.axes, found.variances, strict=True
     ):
-        columns, baseline = np.arange(side.start, side.stop), prepared.baseline_of(side.columns)
+        columns = np.arange(side.start, side.stop)
+        baseline = prepared.baseline_of(side.columns)
         own = scaling.select(slice(None), scaling.columns - side.start)
         own = dataclasses.replace(own, n_features=len(columns))
+        weights = side.request.weights[columns]
         fitted = Fitted(
-            side.request._replace(
-                weights=side.request.weights[columns], seed=run.problem.request.seed
-            ),
-            run.strategy.solver.name,
-            run.reader.log.reads,
-            own.n_samples,
-            run.problem.matrix.resolution,
+            request=side.request._replace(weights=weights, seed=run.problem.request.seed),
+            solver=run.strategy.solver.name,
+            n_passes=run.reader.log.reads,
+            n_samples=own.n_samples,
+            resolution=run.problem.matrix.resolution,
             in_time=False,
             decomposition=side_model(own, axes * flips, variances * scaling.total, scaling.total),
-            baseline=baseline and baseline.select(columns),
+            baseline=baseline.select(columns) if baseline else None,
             n_left_out=run.problem.matrix.nominal_n - own.n_samples,
             filled=prepared.filled_with_means(side.columns),
             n_dropped=int(np.isin(prepared.dropped, columns).sum()),
         )
         fields.append(run.with_tallies(fitted))
     unit = math.sqrt(found.scalings[0].total) * math.sqrt(found.scalings[1].total)
-    shares, doubt = found.values**2 / found.total, found.total_error / found.total
-    return Coupled(fields, found.values * unit, shares, doubt, found.error, run.reader.log.reads)
+    return Coupled(
+        fields=fields,
+        values=found.values * unit,
+        shares=found.values**2 / found.total,
+        share_error=found.total_error / found.total,
+        error=found.error,
+        n_passes=run.reader.log.reads,
+    )
 
 
 def _require_covariance(found: Coupling, problem: Problem) -> None:
-    """The vectors of a mode that is only rounding would be arbitrary."""
+    """Refuse more modes than have any covariance, because their vectors would be arbitrary."""
     assert problem.request.k is not None
-    if (count := int((found.values > _ROUNDING).sum())) < problem.request.k:
+    count = int((found.values > _ROUNDING).sum())
+    if count < problem.request.k:
         why = f" is too large: these fields have {count} mode(s) with any covariance."
         raise ValueError(Message(Option("n_components", problem.request.k), why, " Ask for fewer."))

@@ -20,7 +20,7 @@ from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete
 from daskpca.numerics.linalg import panels, top_eigenpairs
 
-_MOST_CYCLES = 8  # patterns over the groups, from which a feature's unknown means are estimated
+_MAX_CYCLES = 8  # patterns over the groups, from which a feature's unknown means are estimated
 _ROUNDS = 20
 # A feature that is never seen in some season could have any harmonics there. So what its samples
 # tell with less than this share of their weight is drawn towards 0.
@@ -31,14 +31,14 @@ class LineSums(NamedTuple):
     """Weighted sums over observed values, for parallel lines in time: one for each group."""
 
     groups: np.ndarray
-    """Those that have a row in the next three arrays."""
+    """The groups that have a row in ``weights``, ``values`` and ``times``."""
     weights: np.ndarray
     values: np.ndarray
     times: np.ndarray
-    """It has no columns if there is no trend, and neither have the next two."""
+    """The sums of the times. Without a trend it has no columns, nor have the next two."""
     squared_times: np.ndarray
     products: np.ndarray
-    """Of the times and the values."""
+    """The sums of the times multiplied by the values."""
 
     @classmethod
     def of(
@@ -49,7 +49,7 @@ class LineSums(NamedTuple):
         weights: np.ndarray,
         timing: Timing,
     ) -> "LineSums":
-        """The sums of some rows, whose values are 0 wherever ``observed`` is 0 and not 1."""
+        """Return the sums of some rows. ``observed`` is 1 at values; at gaps, both arrays are 0."""
         groups, places = np.unique(timing.group[rows], return_inverse=True)
 
         def by_group(factors: np.ndarray, array: np.ndarray) -> np.ndarray:
@@ -74,18 +74,19 @@ class LineSums(NamedTuple):
         return LineSums._make([groups, *tables, squared_times, self.products + other.products])
 
     def per_weight(self, sums: np.ndarray) -> np.ndarray:
-        """Means in each group, and 0 where it has no value."""
+        """Return sums as means in each group, with 0 where a group has no value."""
         return sums / np.where(self.weights > 0, self.weights, np.inf)
 
     def scatter(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scatter of the times within the groups, and their product with the values."""
+        """Return the scatter of the times within the groups, and their product with the values."""
         middles = self.per_weight(self.times)
         squares = self.squared_times - np.einsum("gj,gj->j", middles, self.times)
         return squares.clip(0), self.products - (middles * self.values).sum(axis=0)
 
     def seasonal_time_variance(self) -> float:
-        """The variance of the samples' times that the groups' means hold."""
-        weights, middles = self.weights[:, 0], self.per_weight(self.times)[:, 0]
+        """Return the variance of the samples' times that the groups' means explain."""
+        weights = self.weights[:, 0]
+        middles = self.per_weight(self.times)[:, 0]
         steps = middles - np.average(middles, weights=weights)
         return float(np.average(steps**2, weights=weights))
 
@@ -94,7 +95,10 @@ BaselineSums = LineSums | HarmonicSums
 
 
 def first_baseline(reader: Reader, timing: Timing) -> Baseline:
-    """That of the observed values, each of which tells of the gaps, in the base period or not."""
+    """Return the baseline that EM starts from: that of the observed values.
+
+    It ignores any base period, because values outside that tell of the gaps too.
+    """
     timing = _without_base_period(timing)
     if timing.phase is None:
         return find_baseline(reader, timing, complete=False, by_feature=False)
@@ -110,7 +114,7 @@ def _without_base_period(timing: Timing) -> Timing:
 def sums_for_baseline(
     values: np.ndarray, observed: np.ndarray, rows: np.ndarray, weights: np.ndarray, timing: Timing
 ) -> BaselineSums:
-    """The sums of some rows, whose values are 0 wherever ``observed`` is 0 and not 1."""
+    """Return the sums of some rows. ``observed`` is 1 at values; at gaps, both arrays are 0."""
     if timing.phase is None:
         return LineSums.of(values, observed, rows, weights, timing)
     complete = bool(observed.all())
@@ -119,10 +123,11 @@ def sums_for_baseline(
 
 
 def refitted(predictor: Predictor, residuals: Any, coordinates: Any) -> Baseline:
-    """The next baseline: the predictor's, plus the means and the trend that its pass has shown.
+    """Return the next baseline: the predictor's, plus the means and trend that its pass showed.
 
-    Those of the residuals correct it. Those of the coordinates move into it, so that the components
-    are left with anomalies. The mean of a group is NaN for a feature that it never has.
+    ``residuals`` and ``coordinates`` are that pass's sums. The means and trend of the residuals
+    correct the baseline. Those of the coordinates move into it, so that the components are left
+    with anomalies. The mean of a group is NaN for a feature that it never has.
     """
     before, columns = predictor.level.baseline, predictor.columns
     assert before is not None
@@ -151,7 +156,9 @@ def refitted(predictor: Predictor, residuals: Any, coordinates: Any) -> Baseline
 def _refitted_harmonics(
     predictor: Predictor, residuals: HarmonicSums, coordinates: HarmonicSums
 ) -> Baseline:
-    before, timing, columns = predictor.level.baseline, predictor.level.timing, predictor.columns
+    """Return the next baseline as ``refitted`` does, for one with harmonics."""
+    before, timing = predictor.level.baseline, predictor.level.timing
+    columns = predictor.columns
     assert before is not None and before.harmonics is not None and timing is not None
     rows = np.zeros((timing.n_terms + 2, before.means.shape[1]))
     rows[:, columns] = residuals.baseline_rows(timing, _LEAST_SEEN) / predictor.unit
@@ -165,20 +172,20 @@ def _refitted_harmonics(
 
 
 def with_hidden_means(of_trial: Baseline, first: Baseline) -> Baseline:
-    """A trial's baseline, with the first one's means where all their values were hidden."""
+    """Return a trial's baseline, with the first one's means where all values were hidden."""
     means = np.where(np.isnan(of_trial.means), _table(first), of_trial.means)
     return dataclasses.replace(of_trial, means=means)
 
 
 def _table(baseline: Baseline) -> np.ndarray:
-    """A new array of each group's baseline at time 0."""
+    """Return a new array of each group's baseline at time 0."""
     return baseline.at_time_zero(np.arange(len(baseline.means)), slice(None))
 
 
 def _slopes(
     residuals: LineSums, coordinates: LineSums, present: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The slopes of the residuals and of the coordinates. ``present`` is the baseline's own."""
+    """Return the slopes of residuals and of coordinates. ``present`` is the baseline's slope."""
     squares, products = coordinates.scatter()
     if squares[0] <= 1e-9 * coordinates.squared_times[0]:  # each group is of one time
         return -present, np.zeros_like(products)
@@ -190,7 +197,7 @@ def _slopes(
 
 
 def completed(baseline: Baseline, spreads: np.ndarray) -> Baseline:
-    """The baseline with an estimate of each mean that a feature with data lacks.
+    """Return the baseline with an estimate of each mean that a feature with data lacks.
 
     Features go through the year in a few common ways. A feature's other means tell its own.
     """
@@ -211,9 +218,12 @@ def completed(baseline: Baseline, spreads: np.ndarray) -> Baseline:
 
 
 def _with_gaps_filled(cycles: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Regularised EM on a row for each feature, with the level of the row as one more axis."""
+    """Fill the unknown entries of each feature's annual cycle in place, and return the cycles.
+
+    This is regularised EM on a row for each feature, with the row's level as one more axis.
+    """
     n_features, n_groups = cycles.shape
-    count = min(_MOST_CYCLES, n_groups // 2, n_features // 2)
+    count = min(_MAX_CYCLES, n_groups // 2, n_features // 2)
     gappy = np.flatnonzero(~known.all(axis=1))
     for _ in range(_ROUNDS):
         centred = cycles - cycles.mean(axis=1, keepdims=True)
@@ -236,9 +246,10 @@ def _with_gaps_filled(cycles: np.ndarray, known: np.ndarray) -> np.ndarray:
 def added_variance(
     wanted: Baseline, fitted: Baseline, samples: BaselineSums, timing: Timing
 ) -> np.ndarray:
-    """How much more each feature varies about the wanted baseline than about a least-squares one.
+    """Return how much more each feature varies about ``wanted`` than about ``fitted``.
 
-    The two differ by a base period, and because a trend is taken only after the groups' means.
+    The ``fitted`` baseline is by least squares. The two differ by a base period, and because a
+    trend is taken only after the groups' means.
     """
     if isinstance(samples, HarmonicSums):
         assert wanted.harmonics is not None and fitted.harmonics is not None
@@ -247,7 +258,8 @@ def added_variance(
         return samples.variance_of(of_waves, wanted.trend[1:] - fitted.trend[1:], timing)
     differences = wanted.at_time_zero(samples.groups, slice(None))
     differences -= fitted.at_time_zero(samples.groups, slice(None))
-    weights, squares = samples.weights[:, 0], np.zeros(wanted.means.shape[1])
+    weights = samples.weights[:, 0]
+    squares = np.zeros(wanted.means.shape[1])
     if len(wanted.trend):
         slope = wanted.trend[1] - fitted.trend[1]
         differences += samples.per_weight(samples.times) * slope
@@ -259,7 +271,7 @@ def added_variance(
 
 
 def leaves_a_component(baseline: Baseline, samples: BaselineSums, model: Decomposition) -> bool:
-    """Whether the wanted anomalies have a component beyond those of EM's model.
+    """Return whether the wanted anomalies have a component beyond those of EM's model.
 
     Groups' means that are taken before the trend hold some of it: December is later than January.
     That leaves a sawtooth in time with the pattern of the slopes, which EM's anomalies lack.

@@ -14,7 +14,7 @@ from daskpca.thresholds import thresholds
 
 
 def filling_passes(problem: Problem) -> tuple[int, int]:
-    """How many passes the filling takes at the least, and usually."""
+    """Return how many passes the filling takes at the least, and usually."""
     least, usual = (6, 100) if problem.request.cross_validates else (2, 15)
     if problem.timing:  # the baseline is found once more, in the filled data
         return least + 1, usual + 1
@@ -22,22 +22,26 @@ def filling_passes(problem: Problem) -> tuple[int, int]:
 
 
 def n_probes(k: int, request: Request) -> int:
-    """How many vectors a pass multiplies. Where the count is still open, it may double."""
+    """Return how many vectors a pass multiplies. If the count is open, it has room to double."""
     if request.k or request.cross_validates:
         return k + max(16, k // 4)
     return block_width(k)
 
 
 def keeps_coordinates(problem: Problem) -> bool:
-    """Whether each pass hands every sample's coordinates to the next. Not of very many samples."""
+    """Return whether each pass gives the next every sample's coordinates.
+
+    It does unless the samples are very many, or their number is unknown.
+    """
     n = problem.matrix.n
     return n is not None and n <= max(problem.p, thresholds.rows_with_kept_coordinates)
 
 
 def with_filling(cost: Cost, problem: Problem, strategy: Strategy) -> Cost:
-    """A solver's cost, with the memory of EM before it and of filling the tiles of its passes."""
+    """Return a solver's cost, with the memory added for EM and for filling the solver's tiles."""
     n, p, k, request = problem.n, problem.p, problem.k, problem.request
-    axes, probes = k * p, min(n_probes(k, request), n, p) * p
+    axes = k * p
+    probes = min(n_probes(k, request), n, p) * p
     table = problem.baseline_rows * p
     coordinates = n * k if keeps_coordinates(problem) or strategy.by_feature else 0
 
@@ -55,12 +59,11 @@ def with_filling(cost: Cost, problem: Problem, strategy: Strategy) -> Cost:
     some_rows = _values_for_some_rows(problem)
     in_a_pass_of_em = some_rows + axes + 3 * summary
     filled_tile = min(tile_height(p), n) * p * (4 if table else 2)
-    sampled_scores = (
-        values_for_gaps(k, len(problem.timed_rows), p) if problem.runs is not None else 0
-    )
-    note = (
-        f"filling the gaps takes about {filling_passes(problem)[1]} passes; more if they are large"
-    )
+    sampled_scores = 0
+    if problem.runs is not None:
+        sampled_scores = values_for_gaps(k, len(problem.timed_rows), p)
+    _, usual_passes = filling_passes(problem)
+    note = f"filling the gaps takes about {usual_passes} passes; more if they are large"
     return cost._replace(
         per_task=max(in_a_pass_of_em, cost.per_task + some_rows + filled_tile),
         held=max(states + guess, cost.held + state),
@@ -70,8 +73,9 @@ def with_filling(cost: Cost, problem: Problem, strategy: Strategy) -> Cost:
 
 
 def _values_for_some_rows(problem: Problem) -> float:
-    """What it takes to fill the rows that are filled together, and to find their coordinates."""
-    k, p, rows = problem.k, problem.p, min(rows_at_once(problem.p), problem.n)
+    """Return the memory to fill the rows that are filled together, and find their coordinates."""
+    k, p = problem.k, problem.p
+    rows = min(rows_at_once(p), problem.n)
     copies = 8
     if problem.request.cross_validates:
         copies += 3

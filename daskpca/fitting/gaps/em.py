@@ -34,33 +34,33 @@ from daskpca.solvers.problem import Problem
 STEADY = 1e-3
 """EM stops once a pass changes the residual variance, and every kept one, by less than this."""
 DEFAULT_FRACTION = 0.95
-"""Of the variance, that gaps are filled from when no number of components is given."""
+"""The share of the variance that gaps are filled from, if no number of components is given."""
 
-_MOST_PASSES = 1000
+_MAX_PASSES = 1000
 
 
 class State(NamedTuple):
-    """Where EM has got to."""
+    """The state of EM between two passes."""
 
     k: int
     """How many components are sought."""
     baseline: Baseline | None
     scale: np.ndarray | None
-    """For standardising. The solver cannot find it, because filled values vary less."""
+    """Each feature's scale, if standardised. The solver's would be low: filled values vary less."""
     model: Decomposition | None = None
-    """Of the data as the last pass filled it."""
+    """The model of the data as the last pass filled it."""
     ahead: Decomposition | None = None
     """That model moved on along its last step. The next pass fills from this."""
-    run: int = 0
+    streak: int = 0
     """How many steps in a row have gone the same way."""
     axes: np.ndarray | None = None
-    """The model's, and some spare ones."""
+    """The model's axes, and some spare ones."""
     most_k: float = math.inf
     """The count that a fraction of the variance may no longer exceed."""
     predictor: Predictor | None = None
     """What the last pass filled from."""
     coordinates: np.ndarray | None = None
-    """Each sample's in the last pass, if they are kept; NaN for samples without data."""
+    """Each sample's coordinates in the last pass, if they are kept; NaN if it has no data."""
     misses: Misses | None = None
     """The errors of the last pass at the hidden values."""
     coordinate_sums: BaselineSums | None = None
@@ -72,40 +72,43 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class EM:
-    """All that stays the same from step to step."""
+    """The EM algorithm for one problem, with all that stays the same from step to step."""
 
     reader: Reader
     problem: Problem
     strategy: Strategy
     seen: Observed
-    """Of the values that are not hidden, less the first baseline."""
+    """The moments of the values that are not hidden, less the first baseline."""
     columns: np.ndarray
     """The features that have data."""
     spare: int
-    """Passes to leave for what follows."""
+    """How many passes to leave for what follows."""
     hiding: Hiding | None = None
 
     def run(self, state: State) -> State:
-        """The state once a pass changes little, or ``max_passes`` allows no more."""
-        for _ in range(_MOST_PASSES):
+        """Step until a pass changes little or ``max_passes`` is reached, and return that state."""
+        for _ in range(_MAX_PASSES):
             state = self.step(state)
             if state.change <= STEADY or not self.reader.can_read(spare=self.spare):
                 return state
         raise ToleranceError("Filling the gaps does not settle. Ask for fewer components.")
 
     def most_components(self, baseline: Baseline | None) -> int:
-        """More than a row or a column has values would fit them all, and leave no noise."""
+        """Return the most components that the observed values can bear.
+
+        More than a row or a column has values would fit them all, and leave no noise.
+        """
         rank = min(self.seen.n - self._spent(baseline), int(self._first_scaling.active.sum()))
         return max(1, int(self._observed_share(baseline) * rank))
 
     def predictor(self, state: State, model: Decomposition, dtype: type = np.float64) -> Predictor:
-        """The predictor of one of the state's models."""
+        """Return the predictor of one of the state's models."""
         own = model.preprocessing
         level = Level(own.full_width(own.mean), state.baseline, self.problem.timing)
         return Predictor.of(model, level, self.seen.scale, dtype)
 
     def step(self, state: State) -> State:
-        """The state after one more pass."""
+        """Return the state after one more pass."""
         if not self.problem.request.k:
             self.strategy.require_room_for(state.k)
         # BLAS threads spin for a while after a product, and would take cores from the next pass.
@@ -117,6 +120,7 @@ class EM:
             return self._next_state(state, guess, found)
 
     def _next_state(self, state: State, guess: Guess, found: Expectation) -> State:
+        """Return the state that follows from a pass's sums. This is the M step."""
         request = self._request(state.scale)
         moments = filled_moments(found.filled, guess.predictor)
         scaling = request.scaling(moments)
@@ -127,7 +131,7 @@ class EM:
         if found.residual_sums is not None and found.coordinate_sums is not None:
             baseline = refitted(guess.predictor, found.residual_sums, found.coordinate_sums)
         model = self._model(spectrum, moments, request, k, baseline)
-        ahead, run = momentum.ahead(state.model, state.ahead, model, state.run)
+        ahead, streak = momentum.ahead(state.model, state.ahead, model, state.streak)
         scale = None if state.scale is None else self._complete_scale(model, moments, scaling)
         return State(
             k=k,
@@ -135,7 +139,7 @@ class EM:
             scale=scale,
             model=model,
             ahead=ahead,
-            run=run,
+            streak=streak,
             axes=spectrum.axes,
             most_k=most_k,
             predictor=guess.predictor,
@@ -147,6 +151,7 @@ class EM:
         )
 
     def _guess(self, state: State) -> Guess:
+        """Return what the next pass needs: how to fill the gaps, and which vectors to multiply."""
         if state.ahead is None:
             first = self._first_scaling
             means = first.full_width(self.seen.means[self.columns])
@@ -169,7 +174,7 @@ class EM:
         )
 
     def _probes(self, state: State) -> np.ndarray:
-        """The last pass's axes, with random ones if more are needed."""
+        """Return the last pass's axes, with random ones if more are needed."""
         count = n_probes(state.k, self.problem.request)
         axes = np.empty((0, len(self.columns))) if state.axes is None else state.axes[:count]
         missing = min(count, self._directions.size, self.seen.n) - len(axes)
@@ -179,13 +184,13 @@ class EM:
         return np.concatenate([axes, more])
 
     def _request(self, scale: np.ndarray | None) -> Request:
-        """What is asked of the filled departures. A baseline takes the place of their mean."""
+        """Return the request for the filled departures. A baseline replaces their centring."""
         request = with_scale(self.problem.request, scale, self.seen.varies)
         return request if self.problem.timing is None else request._replace(center=False)
 
     @cached_property
     def _first_scaling(self) -> Scaling:
-        """The scaling for the observed values, or the reason why they cannot be decomposed."""
+        """The scaling for the observed values. It raises if they cannot be decomposed."""
         seen, columns = self.seen, self.columns
         squares = (seen.squares * seen.varies)[columns]
         moments = Moments(seen.n, columns, seen.means[columns], np.zeros(len(columns)), squares)
@@ -198,11 +203,11 @@ class EM:
         return Directions(self._first_scaling.active, self.problem.request.seed)
 
     def _spent(self, baseline: Baseline | None) -> int:
-        """How many values of a complete feature its mean, or its baseline, uses up."""
+        """Return how many values of a complete feature its mean, or its baseline, uses up."""
         return int(_terms(baseline, self.columns).max())
 
     def _observed_share(self, baseline: Baseline | None) -> float:
-        """The share of the values that are observed, beyond those that the means use up."""
+        """Return the share of the values that are observed, beyond those that the means use up."""
         active = self._first_scaling.active
         spare = (self.seen.counts[self.columns] - _terms(baseline, self.columns))[active].clip(0)
         if_complete = (self.seen.n - self._spent(baseline)) * active.sum()
@@ -216,6 +221,7 @@ class EM:
         k: int,
         baseline: Baseline | None,
     ) -> Decomposition:
+        """Return the model of the filled data, with at most k components."""
         k = min(k, self.most_components(baseline))
         model = assemble(spectrum, moments, request._replace(n_components=k))
         # The noise is spread over only as many directions as the baseline leaves.
@@ -229,8 +235,9 @@ class EM:
     def _complete_scale(
         self, model: Decomposition, moments: Moments, scaling: Scaling
     ) -> np.ndarray:
-        """Each feature's standard deviation, had its gaps been observed."""
-        seen, own, factors = self.seen, model.preprocessing, understatement(model)
+        """Return each feature's standard deviation, had its gaps been observed."""
+        seen, own = self.seen, model.preprocessing
+        factors = understatement(model)
         squares = model.axes**2
         residual = np.maximum(scaling.variances - model.variances @ squares, 0)
         # A feature's residual comes from its observed values alone.
@@ -243,6 +250,7 @@ class EM:
         return np.where(seen.varies & (spread > 1e-6 * seen.scale), spread, seen.scale)
 
     def _coordinates(self, found: Expectation) -> np.ndarray | None:
+        """Return a pass's coordinates with a row for every sample, or None if it gave none."""
         if not found.coordinates:
             return None
         width = found.coordinates[0][1].shape[1]
@@ -253,24 +261,28 @@ class EM:
 
 
 def with_scale(request: Request, scale: np.ndarray | None, varies: np.ndarray) -> Request:
-    """The request with a known scale in the place of standardising, which leaves out constants."""
+    """Return the request with a known scale as weights, in the place of standardising.
+
+    Constant features get weight 0, since standardising would leave them out.
+    """
     if scale is None:
         return request
     return request._replace(standardize=False, weights=varies * request.weights / scale)
 
 
 def _terms(baseline: Baseline | None, columns: np.ndarray) -> np.ndarray:
-    """For each of these features, how many numbers its mean or its baseline has."""
+    """Return how many numbers the mean or the baseline has, for each of these features."""
     if baseline is None:
         return np.ones(len(columns), dtype=int)
     each = 1 if baseline.harmonics is None else 1 + N_WAVES
-    return each * (~np.isnan(baseline.means)).sum(axis=0)[columns] + bool(len(baseline.trend))
+    slopes = 1 if len(baseline.trend) else 0
+    return each * (~np.isnan(baseline.means)).sum(axis=0)[columns] + slopes
 
 
 def _count(
     state: State, request: Request, spectrum: Spectrum, scaling: Scaling
 ) -> tuple[int, float]:
-    """How many components are sought next, and the most that may ever be."""
+    """Return how many components are sought next, and the most that may ever be."""
     fraction = DEFAULT_FRACTION if request.whole_spectrum else request.fraction
     if fraction is None:
         return state.k, state.most_k
@@ -282,7 +294,7 @@ def _count(
 
 
 def _change(before: Decomposition | None, after: Decomposition) -> float:
-    """The largest relative change of the residual variance, or of a kept one."""
+    """Return the largest relative change of the residual variance, or of a kept one."""
     if before is None or len(before.variances) != len(after.variances):
         return math.inf
     before, after = as_if_complete(before), as_if_complete(after)

@@ -21,16 +21,16 @@ from daskpca.numerics.tiles import Tile, dense_tiles, split
 
 
 class Guess(NamedTuple):
-    """What a pass is given."""
+    """What a pass of EM is given: the model to fill from, and what to sum."""
 
     predictor: Predictor
     probes: np.ndarray
     """The vectors that are multiplied by the scatter of the filled rows."""
     weights: np.ndarray | None = None
-    """Of the samples."""
+    """The samples' weights, if they have any."""
     hiding: Hiding | None = None
     start: np.ndarray | None = None
-    """For each row, coordinates to go on from."""
+    """Each row's coordinates from which conjugate gradients go on, if they are known."""
     returns_coordinates: bool = False
 
 
@@ -62,13 +62,16 @@ class Expectation(NamedTuple):
     filled: FilledSums
     misses: Misses | None
     residual_sums: BaselineSums | None = None
-    """Of what the predictor leaves of the observed values, for the next baseline."""
+    """The sums of what the predictor leaves of the observed values, for the next baseline."""
     coordinate_sums: BaselineSums | None = None
+    """The same sums of the samples' coordinates."""
     coordinates: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
     """Pairs of some rows and their coordinates."""
 
 
 class ExpectationFold(Fold[Expectation]):
+    """A fold for the E step, which fills each row's gaps and sums the filled rows."""
+
     name = "filling"
     in_cache = True
 
@@ -91,8 +94,10 @@ class ExpectationFold(Fold[Expectation]):
         )
 
     def _of_rows(self, tile: Tile) -> Expectation:
+        """Return the summary of a few dense rows."""
         guess, predictor = self._guess, self._guess.predictor
-        xp, live = namespace(tile.values), predictor.live_part(tile)
+        xp = namespace(tile.values)
+        live = predictor.live_part(tile)
         departures, known = predictor.departures(live)
         weights = to_host(known.any(axis=1)).astype(np.float64)
         if guess.weights is not None:
@@ -114,19 +119,23 @@ class ExpectationFold(Fold[Expectation]):
         residuals *= observed
         filled += residuals
 
-        coordinates, present = to_host(coordinates), weights > 0
+        coordinates = to_host(coordinates)
+        present = weights > 0
         found = Expectation(self._filled_sums(filled, weights), misses)
         if guess.returns_coordinates:
             found = found._replace(coordinates=((tile.rows[present], coordinates[present]),))
-        if (timing := predictor.level.timing) is None:
+        timing = predictor.level.timing
+        if timing is None:
             return found
-        samples, everywhere = (tile.rows, weights, timing), np.ones((len(weights), 1))
+        samples = tile.rows, weights, timing
+        everywhere = np.ones((len(weights), 1))
         return found._replace(
             residual_sums=sums_for_baseline(to_host(residuals), to_host(observed), *samples),
             coordinate_sums=sums_for_baseline(coordinates, everywhere, *samples),
         )
 
     def _coordinates(self, departures: Array, observed: Array, rows: np.ndarray) -> Array:
+        """Return the rows' coordinates, from their values that are neither gaps nor hidden."""
         guess = self._guess
         if guess.hiding is not None:
             shown = empty_like(departures, departures.shape, departures.dtype)
@@ -135,7 +144,10 @@ class ExpectationFold(Fold[Expectation]):
         return guess.predictor.coordinates(departures, observed, start)
 
     def _filled_sums(self, filled: Array, weights: np.ndarray) -> FilledSums:
-        """This overwrites the rows. Those without data are 0, and have weight 0."""
+        """Return the sums of the filled rows, which are overwritten.
+
+        Rows without data are 0, and have weight 0.
+        """
         roots = to_device_of(filled, np.sqrt(weights), filled.dtype)
         if self._guess.weights is not None:
             filled *= roots[:, None]
@@ -154,24 +166,24 @@ class ExpectationFold(Fold[Expectation]):
 
 
 def _misses(residuals: Array, observed: Array, hidden: Array, axes: Array) -> Misses:
-    """The errors of what ``fill`` would give, which is the projection of the filled row."""
+    """Return the errors at hidden values of what ``fill`` gives: the filled row's projection."""
     rows = to_device_of(hidden, np.flatnonzero(to_host(hidden.any(axis=1))))
     errors, hidden, work = residuals[rows], hidden[rows], observed[rows]
     work *= errors
     errors -= namespace(work).matmul(work @ axes.T, axes, out=work)
     errors *= hidden
     squares = column_squares(errors, errors.dtype)
-    counts = hidden.sum(axis=0, dtype=np.uint16)  # which holds the number of rows
+    counts = hidden.sum(axis=0, dtype=np.uint16)  # there are at most 4096 rows
     return Misses(to_host(counts).astype(int), _on_host(squares))
 
 
 def _on_host(sums: Array) -> np.ndarray:
-    """One tile's sums may be float32, but those of many tiles are not."""
+    """Return one tile's sums on the host in float64, in which those of many tiles are added."""
     return to_host(sums).astype(np.float64, copy=False)
 
 
 def _added(first: Any, second: Any) -> Any:
-    """The sum of two records of sums, which may both be None."""
+    """Return the sum of two records of sums, which may both be None."""
     return None if first is None else first._make(map(operator.add, first, second))
 
 

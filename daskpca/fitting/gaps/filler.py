@@ -34,16 +34,16 @@ class Filling(NamedTuple):
     """The outcome of EM. Without a model, there is nothing to fill."""
 
     baseline: Baseline | None = None
-    """Of the filled data, if anomalies are wanted."""
+    """The baseline of the filled data, if anomalies are wanted."""
     model: Decomposition | None = None
-    """Of the filled data."""
+    """EM's model of the filled data."""
     predictor: Predictor | None = None
     coordinates: np.ndarray | None = None
-    """Of every sample, if they are known."""
+    """The coordinates of every sample, if they are known."""
     filled: float = 0.0
     """The share of the values that were gaps."""
     scale: np.ndarray | None = None
-    """For standardising. The solver cannot find it, because filled values vary less."""
+    """Each feature's scale, if standardised. The solver's would be low: filled values vary less."""
     constants: np.ndarray = np.empty(0)
     """The value of each feature that is constant, and NaN for the others."""
     k: int = FIRST_GUESS
@@ -57,7 +57,7 @@ class Filling(NamedTuple):
     """Whether ``max_passes`` ended those trials."""
 
     def applied_to(self, raw: Reader, by_feature: bool) -> Reader:
-        """A reader of the data with its gaps filled, from which no baseline is subtracted yet.
+        """Return a reader of the data with its gaps filled, and no baseline subtracted yet.
 
         For whole columns, this takes a pass unless the samples' coordinates are known.
         """
@@ -71,7 +71,7 @@ class Filling(NamedTuple):
         return raw.with_stage(Filler(self.predictor, coordinates, by_feature))
 
     def for_solver(self, request: Request) -> Request:
-        """What to ask of the filled data, so that the ``finished`` model is as requested."""
+        """Return what to ask of the filled data, so that the ``finished`` model is as requested."""
         scaled = with_scale(request, self.scale, np.isnan(self.constants))
         if request.cross_validates:
             return scaled._replace(n_components=self.k)
@@ -82,10 +82,11 @@ class Filling(NamedTuple):
         return scaled._replace(n_components=max(1 - rest, request.fraction))
 
     def finished(self, solved: Decomposition, request: Request) -> Decomposition:
-        """The solver's model of the filled data, with the variance that the gaps hide."""
+        """Return the solver's model of the filled data, with the variance that the gaps hide."""
         if self.model is None:
             return solved
-        model, own = restored(solved, understatement(self.model)), solved.preprocessing
+        model = restored(solved, understatement(self.model))
+        own = solved.preprocessing
         if request.fraction and model.shares.sum() >= request.fraction:
             model = model.truncated(request.fraction)
         if self.scale is None:
@@ -105,7 +106,8 @@ def fill_gaps(raw: Reader, problem: Problem, strategy: Strategy, solver_passes: 
 
     If anomalies are wanted, their baseline is estimated too, and the result holds it.
     """
-    request, timing, first = problem.request, problem.timing, None
+    request, timing = problem.request, problem.timing
+    first = None
     if timing is not None:
         first = first_baseline(raw, timing._replace(weights=problem.samples.weights))
     seen = _observed(raw, first, timing)
@@ -120,7 +122,7 @@ def fill_gaps(raw: Reader, problem: Problem, strategy: Strategy, solver_passes: 
 def _fill_counts(
     raw: Reader, problem: Problem, strategy: Strategy, solver_passes: int, seen: Observed
 ) -> Filling:
-    """The scales of counts follow from their observed means, so EM takes them as weights."""
+    """Run EM on counts. Their scales follow from the observed means, and act as weights."""
     assert problem.request.distribution is not None
     spread = np.sqrt(counts.variance_of(problem.request.distribution, seen.means))
     scale = np.where(spread > 0, spread, 1)
@@ -139,9 +141,14 @@ def _fill(
     seen: Observed,
     first: Baseline | None,
 ) -> Filling:
-    """``seen`` is of the observed values, less the ``first`` baseline."""
+    """Run EM, after cross-validation if that is asked for, and return its outcome.
+
+    ``seen`` holds the moments of the observed values, less the ``first`` baseline.
+    """
     request, timing = problem.request, problem.timing
-    spare = solver_passes + (strategy.by_feature + bool(timing)) * raw.passes_per_read()
+    # After EM, passes by feature need the samples' coordinates, and anomalies their baseline.
+    later_reads = sum([strategy.by_feature, bool(timing)])
+    spare = solver_passes + later_reads * raw.passes_per_read()
     em = EM(raw, problem, strategy, seen, np.flatnonzero(seen.counts), spare)
     state = State(request.k or FIRST_GUESS, first, seen.scale if request.standardize else None)
     validation = Validation()
@@ -159,19 +166,20 @@ def _fill(
 
 
 def _baseline(reader: Reader, problem: Problem, timing: Timing) -> Baseline:
-    """The baseline that was asked for, of data without gaps."""
+    """Return the baseline that was asked for, of data without gaps."""
     weighed = timing._replace(weights=problem.samples.weights)
     return find_baseline(reader, weighed, complete=True, by_feature=False)
 
 
 def _observed(reader: Reader, baseline: Baseline | None, timing: Timing | None) -> Observed | None:
+    """Return the moments of the observed values less any baseline, from one pass."""
     if baseline is not None and timing is not None:
         reader = reader.with_stage(Anomalies(baseline, timing))
     return reader.read(ObservedFold)
 
 
 def _with_hidden_values(em: EM, first: Baseline | None) -> EM:
-    """EM for the trials, which does not see some of the values. This takes two passes."""
+    """Return an EM for the trials, which does not see some values. This takes two passes."""
     hiding = Hiding.of(em.reader, em.seen, em.problem.request.seed)
     seen = _observed(em.reader.with_stage(hiding), first, em.problem.timing)
     assert seen is not None
@@ -182,7 +190,10 @@ def _with_hidden_values(em: EM, first: Baseline | None) -> EM:
 
 
 def _filling_of(state: State, em: EM) -> Filling:
-    """Fills as the last pass did if its coordinates were kept, and otherwise from its model."""
+    """Return the outcome of EM's last state.
+
+    It fills as the last pass did if that kept its coordinates, and otherwise from the last model.
+    """
     assert state.model is not None and state.predictor is not None
     is_kept = state.coordinates is not None
     filling = Filling(
@@ -202,8 +213,9 @@ def _filling_of(state: State, em: EM) -> Filling:
 
 
 def _with_baseline(filling: Filling, em: EM, samples: BaselineSums) -> Filling:
-    """With the baseline that was asked for, found in the filled data as in any complete data."""
-    model, predictor, timing = filling.model, filling.predictor, em.problem.timing
+    """Return the filling with the wanted baseline, found in the filled data as in any other."""
+    model, predictor = filling.model, filling.predictor
+    timing = em.problem.timing
     assert model and predictor and predictor.level.baseline and timing
     of_em = completed(predictor.level.baseline, em.seen.scale)
     level = predictor.level._replace(baseline=of_em)

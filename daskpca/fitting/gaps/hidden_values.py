@@ -17,7 +17,8 @@ from daskpca.numerics.tiles import Tile, dense_tiles
 
 _GOLDEN = (5**0.5 - 1) / 2
 _SHAPE_BYTES = 2**24
-_FEWEST_SHAPES, _MOST_SHAPES = 16, 512
+_FEWEST_SHAPES = 16
+_MOST_SHAPES = 512
 _SHARE_OF_ROWS = 0.8
 _MOST_HIDDEN = 0.25  # of a sample's features: with little left, few components would do best
 _HIDDEN_WITHOUT_GAPS = 0.1
@@ -27,17 +28,22 @@ class Hiding(NamedTuple):
     """A stage that lays other samples' gaps over some of the samples that have fewest."""
 
     shapes: np.ndarray
-    """Over the ``columns``."""
+    """Masks of gaps over the ``columns``, a row for each."""
     columns: np.ndarray
     """The features that have data."""
     most_gaps: float
-    """Of a sample that gets more."""
+    """The most gaps that a sample may have, and still get values hidden."""
 
     @classmethod
     def of(cls, reader: Reader, seen: Observed, seed: int) -> "Hiding":
-        """This takes a pass, to copy some gaps."""
-        columns, random = np.flatnonzero(seen.counts), np.random.default_rng([seed, 4])
-        count, p = n_shapes(len(seen.counts)), len(columns)
+        """Return a hiding whose shapes are copied from the data's gaps, which takes a pass.
+
+        Data without gaps gets random shapes.
+        """
+        columns = np.flatnonzero(seen.counts)
+        random = np.random.default_rng([seed, 4])
+        count = n_shapes(len(seen.counts))
+        p = len(columns)
         shapes = []
         if seen.filled:
             found = reader.read(Collect, _GapsOfSome(columns, count / seen.n)) or ()
@@ -45,11 +51,11 @@ class Hiding(NamedTuple):
         if not shapes:
             share = max(_HIDDEN_WITHOUT_GAPS, 1 / p)
             shapes = [random.random(p, np.float32) < share for _ in range(count)]
-        shapes = [_cut(shape, max(int(_MOST_HIDDEN * p), 1), random) for shape in shapes]
+        shapes = [_trimmed(shape, max(int(_MOST_HIDDEN * p), 1), random) for shape in shapes]
         return cls(random.permutation(shapes), columns, max(1.25 * seen.filled * p, 1))
 
     def hidden(self, live: Tile) -> Array:
-        """Where the values are hidden in a dense tile of whole rows, over the ``columns``."""
+        """Return a mask of the hidden values in a dense tile of whole rows over the ``columns``."""
         turn = _scattered(live.rows) / _SHARE_OF_ROWS
         shapes = self.shapes[(turn * 7919).astype(int) % len(self.shapes)]
         present = ~namespace(live.values).isnan(live.values)
@@ -70,12 +76,12 @@ class Hiding(NamedTuple):
 
 
 def n_shapes(p: int) -> int:
-    """About how many shapes are copied from data of so many features."""
+    """Return about how many shapes are copied from data of p features."""
     return int(np.clip(_SHAPE_BYTES // p, _FEWEST_SHAPES, _MOST_SHAPES))
 
 
 def _scattered(rows: np.ndarray) -> np.ndarray:
-    """For each row a number between 0 and 1, which keeps step with no cycle."""
+    """Return for each row a number between 0 and 1, which keeps step with no cycle."""
     return rows * _GOLDEN % 1
 
 
@@ -83,17 +89,17 @@ def _row_counts(marks: Array) -> np.ndarray:
     return to_host(marks.view(np.uint8).sum(axis=1, dtype=np.uint32)).astype(int)
 
 
-def _cut(shape: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
-    """A run of at most so many of the shape's gaps."""
+def _trimmed(shape: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
+    """Return the shape with at most ``most`` of its gaps, consecutive from a random start."""
     gaps = np.flatnonzero(shape)
     start = random.integers(max(len(gaps) - most, 0) + 1)
-    cut = np.zeros_like(shape)
-    cut[gaps[start : start + most]] = True
-    return cut
+    trimmed = np.zeros_like(shape)
+    trimmed[gaps[start : start + most]] = True
+    return trimmed
 
 
 class _GapsOfSome(NamedTuple):
-    """Gives the number and the gaps of each of a share of the samples."""
+    """A function that yields the index and the mask of gaps of a share of a tile's samples."""
 
     columns: np.ndarray
     share: float

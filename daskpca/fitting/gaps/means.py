@@ -28,29 +28,31 @@ from daskpca.numerics.tiles import Tile, dense_tiles
 
 
 class Means(NamedTuple):
-    """Of each feature's observed values."""
+    """The mean and the number of each feature's observed values."""
 
     means: np.ndarray
     counts: np.ndarray
     masses: np.ndarray
     """The sums of their samples' weights."""
     samples: np.ndarray
-    """After a pass by feature, which samples have any data. After one by rows, just how many."""
+    """Which samples have any data: a mask after a pass by feature, a count after one by rows."""
 
     @property
     def n(self) -> int:
+        """How many samples have any data."""
         return int(self.samples.sum())
 
     def share_of_gaps(self, columns: range) -> float:
-        """Among the values of the samples, and of these features, that have any."""
+        """Return the share of gaps in these columns, among the samples and features with data."""
         counts = self.counts[columns.start : columns.stop]
         return float(1 - counts.sum() / max(self.n * np.count_nonzero(counts), 1))
 
 
 class MeansFold(Fold[Means]):
-    """The mean of values that are all equal is exact."""
+    """A fold that finds each feature's observed mean. That of equal values is exact."""
 
-    name, in_cache = "means", True
+    name = "means"
+    in_cache = True
 
     def __init__(
         self,
@@ -60,7 +62,8 @@ class MeansFold(Fold[Means]):
         mark: int | None = None,
     ) -> None:
         n, p = shape
-        self._weights, self._mark = weights, mark
+        self._weights = weights
+        self._mark = mark
         samples = np.zeros(n, dtype=bool) if self.by_feature else np.zeros(1, dtype=int)
         self.summary = Means(np.zeros(p), np.zeros(p, dtype=int), np.zeros(p), samples)
         if previous is not None:
@@ -74,7 +77,8 @@ class MeansFold(Fold[Means]):
         assert self.summary is not None
         means, counts, masses, samples = self.summary
         weights = None if self._weights is None else self._weights[tile.rows]
-        own, places = _means_of(tile, weights, self._mark), as_slice(tile.columns)
+        own = _means_of(tile, weights, self._mark)
+        places = as_slice(tile.columns)
         counts[places] += own.counts
         masses[places] += own.masses
         means[places] += (own.means - means[places]) * (own.masses / nonzero(masses[places]))
@@ -90,20 +94,25 @@ class MeansFold(Fold[Means]):
 
 
 class ColumnMeansFold(MeansFold):
+    """A ``MeansFold`` over tiles of whole columns."""
+
     by_feature = True
 
 
 def find_means(reader: Reader, weights: np.ndarray | None, by_feature: bool) -> Means:
-    matrix, fold = reader.matrix, ColumnMeansFold if by_feature else MeansFold
+    """Return each feature's observed mean, from one pass."""
+    matrix = reader.matrix
+    fold = ColumnMeansFold if by_feature else MeansFold
     found = reader.read(fold, (matrix.nominal_n, matrix.p), weights, matrix.mark)
     assert found is not None
     return found
 
 
 def _means_of(tile: Tile, weights: np.ndarray | None, mark: int | None) -> Means:
-    """Of a dense tile."""
+    """Return the observed means of a dense tile."""
     tile.require_no_infinity()
-    values, xp = tile.values, namespace(tile.values)
+    values = tile.values
+    xp = namespace(tile.values)
     gaps = gaps_in(values, mark)
     counts = len(values) - to_host(_sums_of_bytes(gaps.view(np.uint8)))
     samples = ~to_host(gaps.all(axis=1))
@@ -115,16 +124,18 @@ def _means_of(tile: Tile, weights: np.ndarray | None, mark: int | None) -> Means
     departures -= first
     xp.copyto(departures, 0, where=gaps)
     if weights is None:
-        masses, sums = counts, departures.sum(axis=0)
+        masses = counts
+        sums = departures.sum(axis=0)
     else:
         weights = to_device_of(values, weights)
-        masses, sums = to_host(weights @ ~gaps), weights @ departures
+        masses = to_host(weights @ ~gaps)
+        sums = weights @ departures
     means = np.nan_to_num(to_host(first)) + to_host(sums) / nonzero(masses)
     return Means(means, counts, masses, samples)
 
 
 def _sums_of_bytes(values: Array) -> Array:
-    """Of each column. They are several times quicker in 32 bits than in NumPy's default."""
+    """Return each column's sum. It is several times quicker in 32 bits than by default."""
     narrow = len(values) < 2**23
     return values.sum(axis=0, dtype=np.int32 if narrow else np.int64).astype(np.int64)
 
@@ -149,8 +160,10 @@ class MeansInGaps:
             return
         for part in dense_tiles(tile, self.by_feature):
             gaps = gaps_in(part.values, self.mark)
-            if self.finds_empty_rows and not (present := ~to_host(gaps.all(axis=1))).all():
-                part, gaps = part.take(present), gaps[present]
+            if self.finds_empty_rows:
+                present = ~to_host(gaps.all(axis=1))
+                if not present.all():
+                    part, gaps = part.take(present), gaps[present]
             if len(part.rows):
                 yield self._filled(part, gaps)
 
@@ -168,13 +181,13 @@ class MeanFilling(NamedTuple):
     columns: np.ndarray
     """Which features are filled."""
     n_rows: int | None
-    """With those that have no data, if that is known."""
+    """The number of rows, with those that have no data, if that is known."""
 
     @classmethod
     def of(
         cls, reader: Reader, columns: np.ndarray, weights: np.ndarray | None, by_feature: bool
     ) -> "MeanFilling":
-        """This takes a pass."""
+        """Return the filling for the features that ``columns`` marks, from one pass."""
         return cls(find_means(reader, weights, by_feature), columns, reader.matrix.n)
 
     @property
@@ -183,7 +196,9 @@ class MeanFilling(NamedTuple):
         return self.found.samples.dtype != bool and self.found.n != self.n_rows
 
     def applied_to(self, reader: Reader, by_feature: bool) -> Reader:
-        found, live = self.found, self.found.counts > 0
+        """Return a reader with the gaps filled, and without empty features and samples."""
+        found = self.found
+        live = found.counts > 0
         if not live.all():
             reader = reader.with_stage(OnlyColumns(live))
         if found.samples.dtype == bool and not found.samples.all():

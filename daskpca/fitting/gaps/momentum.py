@@ -13,9 +13,15 @@ from daskpca.model.decomposition import Decomposition
 
 
 def ahead(
-    before: Decomposition | None, filled_from: Decomposition | None, after: Decomposition, run: int
+    before: Decomposition | None,
+    filled_from: Decomposition | None,
+    after: Decomposition,
+    streak: int,
 ) -> tuple[Decomposition, int]:
-    """The model to fill from next, and for how many steps the momentum has been building up."""
+    """Return the model to fill from next, and for how many steps the momentum has built up.
+
+    ``before`` and ``after`` are the last two passes' models, and ``filled_from`` led to ``after``.
+    """
     if before is None or filled_from is None or before.axes.shape != after.axes.shape:
         return after, 0
     point = _point(after)
@@ -24,7 +30,7 @@ def ahead(
         correction = point - _matched_point(filled_from, after, point)
         if np.vdot(step, correction) <= 0:  # it has overshot
             return after, 0
-    share = (run + 1) / (run + 4)
+    share = (streak + 1) / (streak + 4)
     step *= share
     point += step
     deviations, axes = principal_axes(point[1:], np.eye(len(after.axes)))
@@ -40,20 +46,21 @@ def ahead(
         residual_variance=residual,
         total_variance=float(deviations @ deviations + residual),
     )
-    return moved, run + 1
+    return moved, streak + 1
 
 
 def _point(model: Decomposition) -> np.ndarray:
-    """A row of zeros for the model's mean, from which others are measured, and its loadings."""
+    """Return a model as a point: zeros for its mean, which is the origin, and its loadings."""
     point = np.zeros((len(model.axes) + 1, model.axes.shape[1]))
     np.multiply(model.axes, np.sqrt(model.variances)[:, None], out=point[1:])
     return point
 
 
 def _matched_point(model: Decomposition, like: Decomposition, its_point: np.ndarray) -> np.ndarray:
-    """The point of a model in the units of another, and turned to match it (Procrustes)."""
+    """Return a model's point in the units of another, and rotated to match it (Procrustes)."""
     own, other = model.preprocessing, like.preprocessing
-    axes, deviations = model.axes * own.back(other.factor), np.sqrt(model.variances)
+    axes = model.axes * own.back(other.factor)
+    deviations = np.sqrt(model.variances)
     left, _, right = np.linalg.svd(its_point[1:] @ axes.T * deviations)
     point = np.empty_like(its_point)
     point[0] = (own.mean - other.mean) * other.factor

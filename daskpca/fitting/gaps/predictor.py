@@ -25,7 +25,10 @@ from daskpca.numerics.tiles import Tile, dense_tiles, split
 
 
 def rows_at_once(p: int) -> int:
-    """How many rows are filled together: enough for BLAS, as the work takes several copies."""
+    """Return how many rows are filled together.
+
+    They are just enough for BLAS, because the work takes several copies of them.
+    """
     rows = max(2**20 // p, min(256, 2**22 // p))
     return int(np.clip(rows, 16, 4096))
 
@@ -34,12 +37,12 @@ class Level(NamedTuple):
     """What is expected of a value if nothing else is known: a mean, and perhaps a baseline."""
 
     mean: np.ndarray
-    """Over all the features, and NaN at masked ones."""
+    """Each feature's mean, over all the features, and NaN at masked ones."""
     baseline: Baseline | None = None
     timing: Timing | None = None
 
     def at(self, tile: Tile) -> Array:
-        """For the values of a tile, or a row for all of them."""
+        """Return the level at each value of a tile, or as one row if all its rows share it."""
         if self.baseline is None or self.timing is None:
             return to_device_of(tile.values, self.mean[tile.columns])
         if self.timing.phase is not None:
@@ -52,7 +55,8 @@ class Level(NamedTuple):
         return to_device_of(tile.values, level)
 
     def _with_harmonics(self, tile: Tile) -> np.ndarray:
-        timing, level = self.timing, np.empty(tile.values.shape)
+        timing = self.timing
+        level = np.empty(tile.values.shape)
         assert self.baseline is not None and timing is not None and timing.phase is not None
         when = timing.group[tile.rows], timing.time[tile.rows], timing.phase[tile.rows]
         for rows, panel, block in self.baseline.in_blocks(*when, as_slice(tile.columns)):
@@ -62,24 +66,27 @@ class Level(NamedTuple):
 
 
 class Predictor(NamedTuple):
-    """Expects ``level + coordinates @ axes / unit``. The work is done in the type of the axes."""
+    """A model that expects the values ``level + coordinates @ axes / unit``.
+
+    It works in the type of the axes.
+    """
 
     level: Level
     columns: np.ndarray
     """The features that have data, over which the other arrays run."""
     unit: np.ndarray
-    """Multiplies departures from the level, and gives them a total variance of about 1."""
+    """The factors on departures from the level that give them a total variance of about 1."""
     axes: np.ndarray
     signal: np.ndarray
-    """Of each axis, over the noise."""
+    """Each axis's signal-to-noise ratio."""
     noise: float
-    """The variance of one value's."""
+    """The variance of the noise in one value."""
 
     @classmethod
     def of(
         cls, model: Decomposition, level: Level, spreads: np.ndarray, dtype: DTypeLike
     ) -> "Predictor":
-        """The predictor of a model of filled data, whose features have about these spreads."""
+        """Return the predictor of a model of filled data, whose features have these spreads."""
         whole = as_if_complete(model)
         return cls(
             level=level,
@@ -94,19 +101,21 @@ class Predictor(NamedTuple):
     def without_axes(
         cls, preprocessing: Preprocessing, total: float, level: Level, spreads: np.ndarray
     ) -> "Predictor":
-        """The predictor that EM starts from, which expects just the level."""
-        columns, unit = preprocessing.columns, _unit(preprocessing, total, spreads)
+        """Return the predictor that EM starts from, which expects just the level."""
+        columns = preprocessing.columns
+        unit = _unit(preprocessing, total, spreads)
         return cls(level, columns, unit, np.empty((0, len(columns))), np.empty(0), 0.0)
 
     def live_part(self, tile: Tile) -> Tile:
-        """A dense tile of whole rows, without the masked features."""
+        """Return a dense tile of whole rows without the masked features."""
         if len(tile.columns) == len(self.columns):
             return tile
         return tile.take_columns(self.columns)
 
     def departures(self, live: Tile) -> tuple[Array, Array]:
-        """The departures from the level, which are 0 at gaps, and where they are known."""
-        xp, dtype = namespace(live.values), self.axes.dtype
+        """Return the scaled departures from the level, 0 at gaps, and a mask of the known ones."""
+        xp = namespace(live.values)
+        dtype = self.axes.dtype
         departures = empty_like(live.values, live.values.shape, np.float64)
         xp.subtract(live.values, self.level.at(live), out=departures)
         scaled = empty_like(departures, departures.shape, dtype)
@@ -116,7 +125,10 @@ class Predictor(NamedTuple):
         return scaled, ~gaps
 
     def coordinates(self, departures: Array, observed: Array, start: Array | None = None) -> Array:
-        """The coordinates of rows that are 0 wherever ``observed`` is 0 and not 1."""
+        """Return the coordinates that the model expects of rows, given their departures.
+
+        ``observed`` is 1 at values. At gaps, both it and the departures are 0.
+        """
         axes = to_device_of(departures, self.axes)
         if len(axes) > posterior.FEW_COMPONENTS:
             return posterior.iterated_coordinates(
@@ -129,13 +141,16 @@ class Predictor(NamedTuple):
         return posterior.exact_coordinates(along, grams, self.signal).astype(axes.dtype)
 
     def carried_over(self, coordinates: np.ndarray, earlier: "Predictor") -> np.ndarray:
-        """The coordinates along these axes of what an earlier predictor expected."""
+        """Return an earlier predictor's coordinates as coordinates along these axes."""
         rescaled = earlier.axes * (self.unit / earlier.unit).astype(earlier.axes.dtype)
         return (coordinates @ (rescaled @ self.axes.T)).astype(self.axes.dtype)
 
 
 def _unit(preprocessing: Preprocessing, total: float, spreads: np.ndarray) -> np.ndarray:
-    """A feature of weight 0 is on no axis, but its mean is still to be found."""
+    """Return the predictor's ``unit``.
+
+    A feature of weight 0 is on no axis, but needs a unit because its mean is still to be found.
+    """
     factor = preprocessing.factor
     return np.where(factor > 0, factor / np.sqrt(total), 1 / spreads[preprocessing.columns])
 
@@ -149,7 +164,9 @@ class Filler:
     def __init__(
         self, predictor: Predictor, coordinates: np.ndarray | None, by_feature: bool = False
     ) -> None:
-        self._predictor, self._coordinates, self._by_feature = predictor, coordinates, by_feature
+        self._predictor = predictor
+        self._coordinates = coordinates
+        self._by_feature = by_feature
         width = len(predictor.level.mean)
         self._patterns = spread_columns(predictor.axes / predictor.unit, predictor.columns, width)
 
@@ -158,7 +175,8 @@ class Filler:
             yield tile
             return
         for part in dense_tiles(tile, self._by_feature):
-            xp, patterns = namespace(part.values), self._patterns
+            xp = namespace(part.values)
+            patterns = self._patterns
             if len(part.columns) < patterns.shape[1] or self._by_feature:
                 patterns = patterns.take(part.columns, axis=1)
             coordinates = to_device_of(part.values, self._coordinates_of(part))
@@ -168,13 +186,13 @@ class Filler:
             yield part.with_values(filled)
 
     def row_coordinates(self, tile: Tile) -> Iterator[Tile]:
-        """The coordinates of whole rows, as tiles."""
+        """Yield the coordinates of whole rows, as tiles."""
         for part in dense_tiles(tile):
             found = self._coordinates_of(part)
             yield Tile(found, part.rows, np.arange(found.shape[1]))
 
     def _coordinates_of(self, tile: Tile) -> np.ndarray:
-        """NaN for a sample without any value, which so stays as it is."""
+        """Return each row's coordinates. An empty sample gets NaN, and so is not filled."""
         if self._coordinates is not None:
             return self._coordinates[tile.rows]
         found = []

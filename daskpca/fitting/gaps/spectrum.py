@@ -12,7 +12,7 @@ from daskpca.numerics.tiles import Mass
 
 
 def filled_moments(sums: FilledSums, predictor: Predictor) -> Moments:
-    """The moments of the filled rows less any baseline, in the data's units."""
+    """Return the moments of the filled rows less any baseline, in the data's units."""
     offset = sums.totals / sums.weight
     squares = np.maximum(sums.squares - sums.weight * offset**2, 0)
     return Moments(
@@ -26,7 +26,7 @@ def filled_moments(sums: FilledSums, predictor: Predictor) -> Moments:
 
 
 def filled_spectrum(sums: FilledSums, guess: Guess, scaling: Scaling) -> Spectrum:
-    """The eigenpairs of Nyström's C Q (Qᵀ C Q)⁻¹ Qᵀ C, for the covariance C and the probes Q."""
+    """Return the eigenpairs of Nyström's C Q (Qᵀ C Q)⁻¹ Qᵀ C, for covariance C and probes Q."""
     predictor = guess.predictor
     # The sums are about the predictor's mean, and the covariance is about the scaling's.
     centre = (scaling.mean - predictor.level.mean[predictor.columns]) * predictor.unit
@@ -46,7 +46,7 @@ def filled_spectrum(sums: FilledSums, guess: Guess, scaling: Scaling) -> Spectru
 
 
 def principal_axes(rows: np.ndarray, mixing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The singular values and right singular vectors of ``mixing @ rows``, to 7 digits or more."""
+    """Return the singular values and right vectors of ``mixing @ rows``, to 7 digits or more."""
     values, vectors = top_eigenpairs(mixing @ (rows @ rows.T) @ mixing.T)
     if not values[-1] > 1e-8 * values[0]:  # squaring, which is many times quicker, would lose more
         return singular_pairs(mixing @ rows)

@@ -9,19 +9,21 @@ from daskpca.errors import TooLargeError
 from daskpca.fitting.gaps.em import EM, STEADY, State
 
 Errors = dict[int, float]
-"""Of each count that was tried."""
+"""The error at the hidden values, for each count that was tried."""
 
 _ONE_BY_ONE = 8  # up to this count, every one is tried
 _MORE_FOR_ALL_VALUES = 1.4
 
-# Ratios of errors
-_TIE = 1.002
-_FLAT = 1.005
-_STEEP = 1.05
-_RISE = 1.1
+# Ratios of two errors
+_TIE = 1.002  # below this, they count as equal
+_FLAT = 1.005  # the same, among large counts
+_STEEP = 1.05  # above this, the error is falling steeply
+_RISE = 1.1  # above this, the error has clearly risen from its least
 
 
 class Validation(NamedTuple):
+    """The result of the search."""
+
     errors: tuple[tuple[int, float], ...] = ()
     """Each count that was tried, in ascending order, and its error."""
     cut_short: bool = False
@@ -29,7 +31,10 @@ class Validation(NamedTuple):
 
 
 def cross_validated(trial: EM, start: State) -> tuple[State, Validation]:
-    """A state from which to fit the chosen count. ``trial`` is EM with some values hidden."""
+    """Return a state from which to fit the chosen count, and the errors of all that were tried.
+
+    ``trial`` is EM with some values hidden.
+    """
     most = trial.most_components(start.baseline)
     state = best = start
     errors: Errors = {}
@@ -53,7 +58,7 @@ def cross_validated(trial: EM, start: State) -> tuple[State, Validation]:
 
 
 def _within_memory(trial: EM, k: int, largest: int) -> int:
-    """The count, or a short stride from the largest so far if a long one would be refused."""
+    """Return k if it fits in memory, or else a short stride from the largest count so far."""
     try:
         trial.strategy.require_room_for(k)
     except TooLargeError:
@@ -62,12 +67,12 @@ def _within_memory(trial: EM, k: int, largest: int) -> int:
 
 
 def _has_passes_left(trial: EM) -> bool:
-    """A trial takes at least two."""
+    """Return whether ``max_passes`` allows another trial, which takes at least two passes."""
     return trial.reader.can_read(spare=trial.spare + trial.reader.passes_per_read())
 
 
 def _tried(trial: EM, state: State) -> tuple[State, float]:
-    """The state and its error, once a pass no longer lowers that."""
+    """Step until a pass no longer lowers the error, and return that state and its error."""
     state = trial.step(state)  # this one still fills from the earlier count
     error = math.inf
     while True:
@@ -79,7 +84,7 @@ def _tried(trial: EM, state: State) -> tuple[State, float]:
 
 
 def _rms_error(trial: EM, state: State) -> float:
-    """The error at the hidden values: in the data's units or standardised, and weighted."""
+    """Return the weighted RMS error at the hidden values, in the data's units or standardised."""
     assert state.misses is not None and state.predictor is not None
     count = state.misses.counts.sum()
     if not count:
@@ -93,16 +98,18 @@ def _rms_error(trial: EM, state: State) -> float:
 
 
 def _best_count(errors: Errors) -> int:
-    """The smallest count whose error is about the least."""
+    """Return the smallest count whose error is about the least."""
     least = min(errors.values())
-    margin = _TIE if min(errors, key=errors.__getitem__) <= _ONE_BY_ONE else _FLAT
+    count_of_least = min(errors, key=lambda k: errors[k])
+    margin = _TIE if count_of_least <= _ONE_BY_ONE else _FLAT
     return min(k for k, error in errors.items() if error <= margin * least)
 
 
 def _for_all_values(errors: Errors) -> int:
-    """The best count, or a larger one: all the values bear more than what the hiding leaves.
+    """Return the best count or a larger one, to fit when no values are hidden.
 
-    Where the error drops sharply at the best count, the data has just so many components.
+    All the values bear more components than those that the hiding leaves. But where the error drops
+    sharply at the best count, the data has just that many.
     """
     best = _best_count(errors)
     if best <= _ONE_BY_ONE or errors[max(k for k in errors if k < best)] > _STEEP * errors[best]:
@@ -111,7 +118,7 @@ def _for_all_values(errors: Errors) -> int:
 
 
 def _next_count(errors: Errors, most: int) -> int | None:
-    """The count to try next: a stride beyond all so far, or else one beside the best."""
+    """Return the count to try next: a stride beyond all so far, one beside the best, or None."""
     if max(errors) < most and _may_fall_further(errors):
         return min(_after_a_stride(errors), most)
     best = _best_count(errors)
@@ -125,14 +132,21 @@ def _next_count(errors: Errors, most: int) -> int | None:
 
 
 def _may_fall_further(errors: Errors) -> bool:
-    """The error has bumps on its way down, so only a clear rise or a long flat ends the strides."""
-    counts, flat_from = sorted(errors), _best_count(errors)
+    """Return whether larger counts are worth trying.
+
+    The error has bumps on its way down, so only a clear rise or a long flat ends the strides.
+    """
+    counts = sorted(errors)
+    flat_from = _best_count(errors)
     has_risen = min(errors[k] for k in counts[-3:]) > _RISE * min(errors.values())
     return not has_risen and counts[-1] < min(5 * flat_from + 5, flat_from + 40)
 
 
 def _after_a_stride(errors: Errors) -> int:
-    """Twice the largest count while the error falls steeply, and otherwise 1.4 times."""
+    """Return the next larger count: twice the last while the error falls steeply, or 1.4 times.
+
+    Small counts go up by one.
+    """
     last = max(errors)
     if last < _ONE_BY_ONE:
         return last + 1

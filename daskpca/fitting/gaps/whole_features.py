@@ -23,19 +23,23 @@ class OnlyColumns(NamedTuple):
     whole: np.ndarray
 
     def __call__(self, tile: Tile) -> Iterator[Tile]:
-        if len(places := np.flatnonzero(self.whole[tile.columns])):
+        places = np.flatnonzero(self.whole[tile.columns])
+        if len(places):
             yield tile if len(places) == len(tile.columns) else tile.take_columns(places)
 
 
 def without_gappy_features(
     reader: Reader, by_feature: bool, among: np.ndarray
 ) -> tuple[Reader, np.ndarray]:
-    """A reader of the features that every sample with data has, and which others have some.
+    """Return a reader without the features that have gaps, and the indices of those features.
 
     ``among`` marks the features that may be left out.
     """
     seen = _counts_by_columns(reader) if by_feature else reader.read(CountFold)
-    if seen is None or not (gappy := seen.gappy & among).any():
+    if seen is None:
+        return reader, np.empty(0, dtype=int)
+    gappy = seen.gappy & among
+    if not gappy.any():
         return reader, np.empty(0, dtype=int)
     if not ((seen.counts == seen.n) & among).any():
         template = "Every feature has a gap, so {} leaves none. Use {}, {} or {}."
@@ -45,6 +49,7 @@ def without_gappy_features(
 
 
 def _counts_by_columns(reader: Reader) -> Counts | None:
+    """Return how many values each feature has, from a pass by feature."""
     found = reader.read(PresenceFold)
     if found is None:
         return None
@@ -55,14 +60,19 @@ def _counts_by_columns(reader: Reader) -> Counts | None:
 
 
 class Presence(NamedTuple):
+    """Where the data has values, as a pass by feature finds it."""
+
     samples: np.ndarray
-    """Which have any data."""
+    """A mask of the samples that have any data."""
     counts: tuple[tuple[np.ndarray, np.ndarray], ...]
     """Some columns, and how many values each of them has."""
 
 
 class PresenceFold(Fold[Presence]):
-    name, by_feature = "gaps", True
+    """A fold that counts the values of whole columns."""
+
+    name = "gaps"
+    by_feature = True
 
     def add(self, tile: Tile) -> None:
         for part in dense_tiles(tile, by_feature=True):
@@ -75,11 +85,16 @@ class PresenceFold(Fold[Presence]):
 
 
 def advice_on_gaps(matrix: Matrix, progress: bool | None) -> str:
-    """How many gaps there are, and what each way on would leave out. This reads the data again."""
+    """Return how many gaps there are, and what each option for them would leave out.
+
+    This reads the data again.
+    """
     stride = min(math.ceil(matrix.nbytes / _COUNTED_BYTES), matrix.n_strips(False))
     with Reader.of(matrix, matrix.machine(), progress=progress) as reader:
         seen = dataclasses.replace(reader, stride=stride).read(CountFold)
-    counted, samples, features = "", "the samples with gaps", "the features with gaps"
+    counted = ""
+    samples = "the samples with gaps"
+    features = "the features with gaps"
     if seen is not None and seen.gappy.any():
         counted = _counted(seen, is_part=stride > 1)
         samples = f"{seen.n - seen.n_whole:,} of {seen.n:,} samples"
@@ -94,7 +109,9 @@ def advice_on_gaps(matrix: Matrix, progress: bool | None) -> str:
 
 
 def _counted(seen: Counts, is_part: bool) -> str:
-    gaps, live = int((seen.n - seen.counts[seen.gappy]).sum()), np.count_nonzero(seen.counts)
+    """Return a sentence that gives the number of gaps, in all rows or in a sample of them."""
+    gaps = int((seen.n - seen.counts[seen.gappy]).sum())
+    live = np.count_nonzero(seen.counts)
     subject = f"A sample of {seen.n:,} rows has" if is_part else "In all it has"
     noun = "gaps" if gaps > 1 else "gap"
     return f"{subject} {gaps:,} {noun} ({100 * gaps / seen.n / live:.2g}% of the values). "

@@ -42,8 +42,9 @@ class WholeRows(NamedTuple):
 
 
 def _are_whole(tile: Tile) -> np.ndarray:
-    """Which rows of a dense tile have no gap. An infinity is refused."""
-    values, xp = tile.values, namespace(tile.values)
+    """Return a mask of a dense tile's rows that have no gap. An infinity is refused."""
+    values = tile.values
+    xp = namespace(tile.values)
     if values.dtype.kind != "f":
         return np.ones(len(values), dtype=bool)
     # BLAS goes along short rows far faster than ``any`` does. A mean cannot overflow.
@@ -55,6 +56,7 @@ def _are_whole(tile: Tile) -> np.ndarray:
 
 
 def _rows_of(values: Array, rows: np.ndarray) -> Array:
+    """Return some rows of a dense matrix, in the matrix's own memory order."""
     rows = namespace(values).asarray(rows)
     if values.strides[0] < values.strides[1]:  # as the bands of an image lie
         return values.T.take(rows, axis=1).T
@@ -62,23 +64,26 @@ def _rows_of(values: Array, rows: np.ndarray) -> Array:
 
 
 def none_is_whole() -> ValueError:
+    """Return the error for data in which every sample has a gap."""
     template = "Every sample has a gap, so {} leaves none. Use {}, {} or {}."
     ways = (Option("missing", way) for way in ("drop_samples", "drop", "mean", "impute"))
     return ValueError(Message.filled(template, *ways))
 
 
-# On the way of the first pass
+# Finding the whole samples during the solver's first pass
 
 
 class Screened(NamedTuple):
+    """Another fold's summary, with the features over which its rows are whole."""
+
     live: np.ndarray
     """Which features have any data."""
     summary: Any
-    """Of the rows that have a value in each of those."""
+    """The summary of the rows that have a value in each ``live`` feature."""
 
 
 class ScreeningFold(Fold[Screened]):
-    """Gives another fold the whole rows, and starts it anew whenever one more feature has data.
+    """A fold that gives another fold the whole rows, and restarts it when a new feature has data.
 
     Every earlier row then turns out to have had a gap.
     """
@@ -86,7 +91,8 @@ class ScreeningFold(Fold[Screened]):
     name = "whole samples"
 
     def __init__(self, previous: Screened | None, p: int, fold: type[Fold], *operands: Any) -> None:
-        self._kind, self._operands = fold, operands
+        self._kind = fold
+        self._operands = operands
         self._live = previous.live if previous else np.zeros(p, dtype=bool)
         self._fold = fold(previous.summary if previous else None, *operands)
         self.in_cache = fold.in_cache  # type: ignore[misc]
@@ -117,7 +123,7 @@ class ScreeningFold(Fold[Screened]):
 
 
 def _with_data(tile: Tile, places: np.ndarray) -> np.ndarray:
-    """Those of the columns at these places in which the tile has any value."""
+    """Return the columns, among those at these places, in which the tile has any value."""
     if not len(places) or tile.values.dtype.kind != "f":
         return tile.columns[places]
     found = np.zeros(len(places), dtype=bool)
@@ -130,7 +136,7 @@ def _with_data(tile: Tile, places: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ScreeningReader(Reader):
-    """A reader of the whole samples, for passes by rows. Its first one finds the live features.
+    """A reader of the whole samples, for passes by rows. The first finds the live features.
 
     That pass must have no stage after the ``screen``.
     """
@@ -139,10 +145,12 @@ class ScreeningReader(Reader):
 
     @classmethod
     def over(cls, reader: Reader) -> Reader:
+        """Return a screening reader that reads through ``reader``."""
         screen = WholeRows(np.zeros(reader.matrix.p, dtype=bool))
         return cls(**vars(reader), screen=screen).with_stage(screen)
 
     def read(self, fold: type[Fold], *operands: Any, previous: Any = None) -> Any:
+        """Return the fold's summary of the whole rows. A first pass also sets ``screen``."""
         assert not fold.by_feature
         if self.screen.live.any():
             return super().read(fold, *operands, previous=previous)
@@ -157,10 +165,12 @@ class ScreeningReader(Reader):
         return found.summary
 
 
-# By a pass of its own
+# Finding the whole samples by a pass of their own
 
 
 class Census(NamedTuple):
+    """How many values each sample has, and which features have any."""
+
     live: np.ndarray
     """Which features have any data."""
     counts: np.ndarray
@@ -168,7 +178,10 @@ class Census(NamedTuple):
 
 
 class CensusFold(Fold[Census]):
-    name, in_cache = "gaps", True
+    """A fold that counts each sample's values in each field."""
+
+    name = "gaps"
+    in_cache = True
 
     def __init__(self, previous: Census | None, n: int, fields: Sequence[range]) -> None:
         self._fields = fields
@@ -193,11 +206,16 @@ class CensusFold(Fold[Census]):
 
 
 class ColumnCensusFold(CensusFold):
+    """A ``CensusFold`` over tiles of whole columns."""
+
     by_feature = True
 
 
 def with_usable_samples(reader: Reader, fields: Sequence[Side], by_feature: bool) -> Reader:
-    """A reader of the samples that every field has: whole, where it drops those with gaps."""
+    """Return a reader of the samples that every field has, from one pass.
+
+    A field with ``missing="drop_samples"`` must have the sample whole.
+    """
     fold = ColumnCensusFold if by_feature else CensusFold
     found = reader.read(fold, reader.matrix.nominal_n, tuple(side.columns for side in fields))
     assert found is not None

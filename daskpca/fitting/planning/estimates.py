@@ -34,14 +34,14 @@ _ITERATING = 1.15  # an iteration must win clearly: its passes are a guess, and 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Nothing here reads any data."""
+    """The passes, memory and time of a problem by one strategy. Nothing here reads any data."""
 
     problem: Problem
     strategy: Strategy
 
     @cached_property
     def cost(self) -> Cost:
-        """Of the solver, and of filling the gaps."""
+        """The cost of the solver, and of filling the gaps."""
         cost = self.strategy.solver.cost(self.problem, self.strategy)
         if self.problem.request.impute:
             return with_filling(cost, self.problem, self.strategy)
@@ -49,16 +49,17 @@ class Estimate:
 
     # Passes
 
-    def _cuts(self, by_feature: bool) -> int:
-        """How many passes it takes to see all the data once."""
+    def _n_slices(self, by_feature: bool) -> int:
+        """Return how many passes in this direction it takes to see all the data once."""
         matrix = self.problem.matrix
         if self.strategy.keeps == "all" and matrix.can_turn:
             return 1
         return matrix.n_slices(by_feature, self.strategy.machine.strip_limit)
 
     @property
-    def cuts(self) -> int:
-        return self._cuts(self.strategy.by_feature)
+    def n_slices(self) -> int:
+        """How many passes the solver takes to see all the data once; 1 if whole strips fit."""
+        return self._n_slices(self.strategy.by_feature)
 
     @property
     def counts_rows(self) -> bool:
@@ -67,7 +68,7 @@ class Estimate:
 
     @property
     def takes_census(self) -> bool:
-        """Whether it spends a pass on finding which samples to leave out for their gaps."""
+        """Whether the fit spends a pass on finding which samples to leave out for their gaps."""
         problem = self.problem
         if problem.sides:
             return problem.request.has_gaps
@@ -76,34 +77,42 @@ class Estimate:
 
     @property
     def least_passes(self) -> int:
-        filling = filling_passes(self.problem)[0] + self.strategy.by_feature
+        """The fewest passes in which the fit can end."""
+        filling = filling_passes(self.problem)[0]
+        if self.strategy.by_feature:  # the samples' coordinates may need a pass of their own
+            filling += 1
         return self._passes(self.cost.least_passes, filling)
 
     @cached_property
     def passes(self) -> int:
+        """The expected number of passes, over the source and over kept data."""
         usual = self._passes(self.cost.passes, filling_passes(self.problem)[1])
         return int(min(usual, max(self.problem.request.max_passes, self.least_passes)))
 
     @property
     def within_cap(self) -> bool:
+        """Whether ``max_passes`` allows the fit."""
         cap = self.problem.request.max_passes
         return cap == math.inf or self.least_passes <= cap
 
     def _passes(self, solving: int, filling: int) -> int:
+        """Return the passes of the whole fit, given those of the solver and of filling gaps."""
         problem = self.problem
-        preparing = bool(problem.timing) + self.takes_census + problem.uses("drop")
+        # Each of these steps, if it is taken, is one pass.
+        preparing = sum([bool(problem.timing), self.takes_census, problem.uses("drop")])
         if problem.uses("mean"):  # the observed means, and those of the filled base period
             timings = [field.timing for field in problem.fields if field.timing]
             preparing += 1 + sum(not timing.in_base.all() for timing in timings)
         by_rows = filling if problem.request.impute else 0
-        first = preparing * self._cuts(self.first_by_feature) + by_rows * self._cuts(False)
-        return self.counts_rows + first + solving * self.cuts
+        first = preparing * self._n_slices(self.first_by_feature) + by_rows * self._n_slices(False)
+        counting = 1 if self.counts_rows else 0
+        return counting + first + solving * self.n_slices
 
     @property
     def reads(self) -> int:
-        """Of the source."""
+        """How many times the source is read."""
         if self.strategy.keeps == "all" or self.problem.matrix.is_kept:
-            return 1 + self.counts_rows
+            return 2 if self.counts_rows else 1
         return self.passes
 
     # Keeping
@@ -116,7 +125,8 @@ class Estimate:
     @cached_property
     def read_by_feature(self) -> bool | None:
         """The direction in which the source is read to be kept; None if none of it is."""
-        matrix, own = self.problem.matrix, self.first_by_feature
+        matrix = self.problem.matrix
+        own = self.first_by_feature
         if self.strategy.keeps == "nothing":
             return None
         ways = [own, not own] if self.strategy.keeps == "all" and matrix.can_turn else [own]
@@ -127,11 +137,12 @@ class Estimate:
 
     @property
     def exchanges(self) -> int:
-        """How often the kept data is turned."""
+        """How often the kept data is turned from rows to columns, or back."""
         if self.strategy.keeps != "all":
             return 0
         on_the_way_in = self.read_by_feature != self.first_by_feature
-        return on_the_way_in + (self.first_by_feature != self.strategy.by_feature)
+        before_solving = self.first_by_feature != self.strategy.by_feature
+        return sum([on_the_way_in, before_solving])
 
     @cached_property
     def keeping(self) -> Keeping | None:
@@ -140,14 +151,20 @@ class Estimate:
         if self.read_by_feature is None or not any(self.room):
             return None
         verify = self.strategy.keeps != "all"
-        ways = self.first_by_feature, self.read_by_feature
-        return Keeping(*ways, problem.is_complete, self.room, self.working_memory, verify)
+        return Keeping(
+            self.first_by_feature,
+            self.read_by_feature,
+            problem.is_complete,
+            self.room,
+            self.working_memory,
+            verify,
+        )
 
     @cached_property
     def room(self) -> Room:
-        """What it may use to keep the data."""
+        """The memory and the disk that the fit may use to keep the data."""
         machine, matrix = self.strategy.machine, self.problem.matrix
-        is_used_again = self.strategy.keeps == "all" or self.passes + self.problem.with_scores > 1
+        is_used_again = self.strategy.keeps == "all" or self.passes > 1 or self.problem.with_scores
         if self.read_by_feature is None or not is_used_again:
             return Room()
         most = machine.memory_to_keep(self.working_memory)
@@ -162,13 +179,13 @@ class Estimate:
 
     @property
     def _kept_bytes(self) -> float:
-        """Data that is turned after it was kept is there twice for a while."""
+        """The room for all of the data. Data that is turned later is there twice for a while."""
         turns = self.strategy.keeps == "all" and self.first_by_feature != self.strategy.by_feature
         return self.problem.matrix.nbytes * (2 if turns else 1)
 
     @property
     def kept(self) -> Room:
-        """How much it expects to keep, and where."""
+        """How much of the data the fit expects to keep, and where."""
         return self.room.filled_by(self._kept_bytes)
 
     @property
@@ -188,36 +205,38 @@ class Estimate:
 
     @cached_property
     def footprint(self) -> Footprint:
-        """The memory that it takes, beside the data that it is still to keep."""
+        """The memory that the fit takes, beside the data that it is still to keep."""
         problem, strategy, cost = self.problem, self.strategy, self.cost
-        baseline, per_task = problem.baseline_rows * problem.p, cost.per_task
-        # A baseline that is found by columns comes in pieces, which are then joined.
+        baseline = problem.baseline_rows * problem.p
+        per_task = cost.per_task
+        # A baseline that is found by columns comes in tiles, which are then joined.
         finding = baseline
         if problem.timing and not self.first_by_feature:
             complete = not (problem.uses("mean") or problem.request.impute)
             in_a_task = values_to_find(problem.timing, complete) * problem.p
-            finding, per_task = 2 * in_a_task, max(per_task, in_a_task)
+            finding = 2 * in_a_task
+            per_task = max(per_task, in_a_task)
         after = problem.vectors_after * problem.p
         if problem.with_scores:
             # Each thread writes the scores of a chunk, of which the writer makes a few copies.
             per_task = max(per_task, 3 * problem.matrix.chunk_shape[0] * problem.k)
-        copied = len(problem.timed_rows) * problem.p * problem.matrix.dtype.itemsize / 4
-        copied *= self.copies_rows
-        is_labelled = problem.timing or problem.samples.weights is not None or strategy.by_feature
-        is_labelled = is_labelled or self.takes_census
         if self.takes_census:
             per_task = max(per_task, 2 * problem.n)
-        tile_copies = 1 + bool(problem.timing) + 2 * (problem.samples.weights is not None)
-        if problem.uses("drop_samples") or problem.uses("mean"):
-            tile_copies += 1
-        if problem.matrix.mark is not None and not problem.uses("mean"):
-            tile_copies += 1
+        copied = 0.0
+        if self.copies_rows:
+            copied = len(problem.timed_rows) * problem.p * problem.matrix.dtype.itemsize / 4
+        is_labelled = (
+            problem.timing
+            or problem.samples.weights is not None
+            or strategy.by_feature
+            or self.takes_census
+        )
         demand = memory.Demand(
             per_task,
             held=max(cost.held, after + problem.result_values if after else 0) + copied,
             solving=max(cost.solving + after, finding) + copied,
             shared=baseline,
-            tile_copies=tile_copies,
+            tile_copies=self._tile_copies,
             in_cache=strategy.solver.in_cache and problem.is_plain and not problem.uses("drop"),
             labelled_lines=problem.n if is_labelled else 0,
         )
@@ -227,14 +246,33 @@ class Estimate:
         return found._replace(needed=found.needed + strategy.kept_bytes)
 
     @property
+    def _tile_copies(self) -> int:
+        """How many float64 copies of a tile the fold and the stages hold at once."""
+        problem = self.problem
+        copies = 1
+        if problem.timing:
+            copies += 1
+        if problem.samples.weights is not None:
+            copies += 2
+        if problem.uses("drop_samples") or problem.uses("mean"):
+            copies += 1
+        if problem.matrix.mark is not None and not problem.uses("mean"):
+            copies += 1
+        return copies
+
+    @property
     def fits(self) -> bool:
+        """Whether there is enough memory for the fit."""
         if self.problem.matrix.is_small and not self.strategy.machine.is_capped:
             return True  # the formula would take as long as the fit
         return self.footprint.fits
 
     @cached_property
     def working_memory(self) -> float:
-        """What must stay free. A direct solver may find that a fraction takes any count."""
+        """The memory that kept data must leave free.
+
+        For a fraction by a direct solver, it allows for the most components that could be needed.
+        """
         problem = self.problem
         if problem.request.fraction and not self.strategy.solver.iterative:
             most = math.ceil(problem.request.fraction * min(problem.n, problem.p))
@@ -242,24 +280,24 @@ class Estimate:
         return self.footprint.working
 
     def for_count(self, k: int) -> "Estimate":
+        """Return the estimate if a fraction of the variance takes k components."""
         return Estimate(dataclasses.replace(self.problem, count=k), self.strategy)
 
     def require_room_for(self, k: int) -> None:
         """Check memory again, now that it is known how many components a fraction takes."""
-        request, found = self.problem.request, self.for_count(k).footprint
+        request = self.problem.request
+        found = self.for_count(k).footprint
         work = Message(f"Seeking {k} components for ", Option("n_components", request.n_components))
-        advice = (
-            "Ask for a smaller fraction, or for a count."
-            if request.fraction
-            else "Ask for a count."
-        )
+        advice = "Ask for a count."
+        if request.fraction:
+            advice = "Ask for a smaller fraction, or for a count."
         require_memory(work, found.needed, found.available, advice)
 
     # Time
 
     @cached_property
     def seconds(self) -> float:
-        """Of arithmetic, reading, keeping and traffic. Only its ratio to another's is of use."""
+        """The time for arithmetic, reading, keeping and traffic. It serves only to compare."""
         seconds = self.solving_seconds
         if self.strategy.keeps == "all":
             seconds += self._in_seconds(self._flops_to_keep, self._flops_to_exchange)
@@ -267,7 +305,7 @@ class Estimate:
 
     @property
     def solving_seconds(self) -> float:
-        """Of all but the reading and keeping that come before the passes."""
+        """The time for all but the reading and keeping that come before the passes."""
         flops = self.cost.flops + self._flops_of_passes * self.problem.values
         # Operands and summaries go through the client, for one worker after another.
         processes = self.strategy.machine.processes
@@ -275,11 +313,12 @@ class Estimate:
         return self._in_seconds(flops, _SENDING_A_BYTE * through_client)
 
     def _in_seconds(self, parallel: float, serial: float) -> float:
+        """Return the time for flops that the threads share, and for flops that they cannot."""
         return (parallel / self.strategy.machine.threads + serial) / _FLOPS_PER_SECOND
 
     @property
     def _flops_to_read(self) -> float:
-        """For each value of the source."""
+        """The cost of reading one value of the source."""
         matrix = self.problem.matrix
         if matrix.in_memory:
             return 0 if self.strategy.keeps == "nothing" else _DROPPING_MASKED
@@ -289,30 +328,31 @@ class Estimate:
 
     @property
     def _load_on_disk(self) -> float:
-        """The share of the data that is kept there, and more if many threads wait for one disk."""
+        """The share of the data that is kept on disk, and more if many threads wait for it."""
         crowding = max(self.strategy.machine.threads_per_process / _THREADS_OF_A_DISK, 1)
         return crowding * self.kept.disk / max(self._kept_bytes, 1)
 
     @property
     def _flops_to_keep(self) -> float:
+        """The cost of reading all the data and keeping it."""
         keeping = _KEEPING + _WRITING_TO_DISK * self._load_on_disk
         each = self._flops_to_read * self.reads + keeping * max(self.exchanges, 1)
         return each * self.problem.values
 
     @property
     def _flops_of_passes(self) -> float:
-        """For each value, beside the solver's own arithmetic."""
+        """The cost of all passes for each value, beside the solver's own arithmetic."""
         if self.strategy.keeps == "all":
             each = _PASSING + _PASSING_ON_DISK * self._load_on_disk
             return each * self.passes * self.cost.coverage
-        again = self.passes - 1 + self.problem.with_scores
+        again = self.passes if self.problem.with_scores else self.passes - 1
         if not (self.problem.matrix.in_memory or self.problem.matrix.is_kept):
             again *= _READING_AGAIN
         return _PASSING * self.passes * self.cost.coverage + self._flops_to_read * (1 + again)
 
     @property
     def _flops_to_exchange(self) -> float:
-        """The workers send side by side, but the scheduler sees to every parcel."""
+        """The cost of exchanges. Workers send side by side, but the scheduler sees each parcel."""
         machine, matrix = self.strategy.machine, self.problem.matrix
         if machine.processes == 1:
             return 0.0

@@ -15,7 +15,8 @@ from daskpca.thresholds import thresholds
 _COPIES_OF_A_BATCH = 8  # a table's reader reads ahead, and holds more than the values
 _COPIES_WHILE_READING = 2.5  # compressed, decoded, and in its place
 _COPIES_WHILE_KEEPING = 3.25  # waiting, joined, looked through for gaps, and without its mask
-_BYTES_FOR_A_CHUNK, _BYTES_FOR_A_TASK = 2_000, 1_500
+_BYTES_FOR_A_CHUNK = 2_000
+_BYTES_FOR_A_TASK = 1_500
 _VALUES_FOR_A_LINE = 24
 _BYTES_FOR_A_CLIENT = 64e6  # its libraries and connections, and what its thread has freed
 
@@ -24,11 +25,11 @@ class Demand(NamedTuple):
     """What some work on a matrix needs beside its tiles, in float64 values."""
 
     per_task: float
-    """For the operands, the summary and the temporaries of one task."""
+    """The operands, the summary and the temporaries of one task."""
     held: float
-    """In the calling process, while a pass runs."""
+    """What the calling process holds while a pass runs."""
     solving: float
-    """There between passes, and after them."""
+    """What the calling process holds between passes, and after them."""
     shared: float = 0.0
     """What the calling process holds throughout, and each worker has one copy of."""
     tile_copies: int = 1
@@ -50,14 +51,14 @@ class Route(NamedTuple):
 
 
 BY_ROWS = Route()
-"""Straight from the source."""
+"""Tiles of whole rows, straight from the source."""
 CHUNK_BY_CHUNK = Route(joins=False)
 
 
 def footprint(
     matrix: Matrix, machine: Machine, demand: Demand, route: Route = BY_ROWS
 ) -> Footprint:
-    """The memory that some work takes, beside the data that it keeps."""
+    """Return the memory that some work takes, beside the data that it keeps."""
     tiles = demand.tile_copies * _tile_bytes(matrix, route.by_feature, demand.in_cache)
     if not route.joins and not matrix.stream:
         in_float64 = min(8 * math.prod(matrix.chunk_shape), _tile_bytes(matrix, by_feature=False))
@@ -74,11 +75,9 @@ def footprint(
     else:  # the reading is over before the passes begin
         # A kept tile may come from disk, and may be joined with others.
         own = _kept_tile_bytes(matrix, route.by_feature)
-        joined = (
-            0
-            if demand.in_cache
-            else 2 * _tile_bytes(matrix, route.by_feature) / 8 * matrix.value_bytes
-        )
+        joined = 0.0
+        if not demand.in_cache:
+            joined = 2 * _tile_bytes(matrix, route.by_feature) / 8 * matrix.value_bytes
         passing = 1.5 * own + joined + tiles + 8 * demand.per_task
         per_thread = max(_keeping_bytes(matrix, machine, route), passing)
     graph = _BYTES_FOR_A_CHUNK * matrix.n_chunks + _BYTES_FOR_A_TASK * matrix.n_tasks
@@ -96,13 +95,14 @@ def footprint(
 
 
 def _tile_bytes(matrix: Matrix, by_feature: bool, in_cache: bool = False) -> float:
-    """Of a tile in float64."""
+    """Return the size of a tile in float64."""
     lines, length = (matrix.p, matrix.nominal_n) if by_feature else (matrix.nominal_n, matrix.p)
     height = cached_height(length) if in_cache and not matrix.sparse else tile_height(length)
     return 8 * min(height, lines) * length
 
 
 def _kept_tile_bytes(matrix: Matrix, by_feature: bool) -> float:
+    """Return the size of a kept tile, in the data's own type."""
     in_own_type = _tile_bytes(matrix, by_feature, in_cache=True) / 8 * matrix.value_bytes
     return min(max(in_own_type, thresholds.strip_bytes), matrix.nbytes)
 
@@ -110,7 +110,7 @@ def _kept_tile_bytes(matrix: Matrix, by_feature: bool) -> float:
 def _reading_bytes(
     matrix: Matrix, machine: Machine, by_feature: bool, in_cache: bool = False
 ) -> float:
-    """What one thread holds of the source: a chunk on its way in, its strip, and joined strips."""
+    """Return what one thread holds of the source: a chunk, its strip, and joined strips."""
     if matrix.in_memory:
         return _tile_bytes(matrix, by_feature)
     if matrix.stream and not by_feature:
@@ -128,13 +128,13 @@ def _reading_bytes(
 
 
 def _chunk_reading_bytes(matrix: Matrix, machine: Machine, chunk_bytes: float) -> float:
-    """What one thread needs to read a chunk. All of a stored one is decoded for any part of it."""
+    """Return what one thread needs to read a chunk. A stored one is always decoded whole."""
     decoding = _COPIES_WHILE_READING * max(chunk_bytes, matrix.decoded_bytes)
     return decoding + _fetching_bytes(matrix, machine)
 
 
 def _fetching_bytes(matrix: Matrix, machine: Machine) -> float:
-    """What one thread has fetched ahead, and the reply in its hands."""
+    """Return the size of what one thread has fetched ahead, and of the reply that it decodes."""
     if not matrix.is_remote:
         return 0
     request = max(matrix.decoded_bytes, min(thresholds.request_bytes, matrix.nbytes))
@@ -142,14 +142,14 @@ def _fetching_bytes(matrix: Matrix, machine: Machine) -> float:
     # A request that is larger than the budget is the only one under way.
     ahead = request if request > budget else budget + max(ASSURED_SHARE * budget, request)
     # The reply for one large chunk is among the copies of that chunk while it is read.
-    in_hand = min(request, thresholds.request_bytes)
+    current_reply = min(request, thresholds.request_bytes)
     client = _BYTES_FOR_A_CLIENT / machine.threads_per_process
     everything = matrix.nbytes + matrix.n_stored_chunks * matrix.decoded_bytes
-    return min(ahead, everything / machine.threads) + in_hand + client
+    return min(ahead, everything / machine.threads) + current_reply + client
 
 
 def _keeping_bytes(matrix: Matrix, machine: Machine, route: Route) -> float:
-    """What one thread needs while the source is read and kept."""
+    """Return what one thread needs while the source is read and kept."""
     assert route.kept_from is not None
     lines, length = matrix.strip_shape(route.kept_from)
     line_bytes = length * matrix.value_bytes
@@ -172,11 +172,15 @@ def within_memory(
     demand: Demand,
     route: Route = BY_ROWS,
 ) -> tuple[Machine, Footprint]:
-    """The machine with as many threads as there is room for. Work that is named must fit."""
+    """Return the machine with as many threads as there is room for, and the footprint on it.
+
+    ``work`` names the work in the error if even one thread does not fit. None refuses nothing.
+    """
     whole = matrix.machine()
     matrix = with_density_if_it_matters(matrix, whole)
     for machine in whole.with_fewer_threads():
-        if (found := footprint(matrix, machine, demand, route)).fits:
+        found = footprint(matrix, machine, demand, route)
+        if found.fits:
             break
     if work and matrix.n is not None:  # nothing is refused on a guess
         advice = "Use more memory or fewer components"
@@ -190,12 +194,13 @@ def require_room_for_features(matrix: Matrix) -> None:
     """Refuse so many features that even planning, which has a weight for each, would fail."""
     needed = 8 * _VALUES_FOR_A_LINE * matrix.p
     if needed > thresholds.interpreter_bytes:
-        work, advice = f"A fit of {matrix.p:,} features", "Use fewer features, or more memory."
+        work = f"A fit of {matrix.p:,} features"
+        advice = "Use fewer features, or more memory."
         require_memory(work, needed, matrix.machine().client_memory, advice)
 
 
 def with_density_if_it_matters(matrix: Matrix, machine: Machine) -> Matrix:
-    """Measure the density if it is a guess, and memory would be short were every value stored."""
+    """Return the matrix with its density measured, if a wrong guess could exhaust memory."""
     if not matrix.guesses_density:
         return matrix
     full = dataclasses.replace(matrix, density=1.0)

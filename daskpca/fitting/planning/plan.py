@@ -56,7 +56,7 @@ class Plan:
     """How many requests those fetches take."""
 
     def after(self, first: "Plan", note: str) -> "Plan":
-        """This plan, with the reads and the memory of another fit that comes before it."""
+        """Return this plan, with the reads and the memory of another fit that comes before it."""
         return dataclasses.replace(
             self,
             passes=self.passes + first.passes,
@@ -81,11 +81,13 @@ class Plan:
         if self.requests:
             size = format_size(self.bytes_to_fetch)
             lines["fetches"] = f"about {size} in {self.requests:,} requests"
-        rows = [*lines.items(), *(("assumes", note) for note in self.assumptions)]
+        rows = list(lines.items())
+        rows += [("assumes", note) for note in self.assumptions]
         return "\n".join(f"{name:<8} {text}" for name, text in rows)
 
 
 def describe(estimate: Estimate) -> Plan:
+    """Return an estimate as the plan that users see."""
     problem, strategy, kept = estimate.problem, estimate.strategy, estimate.kept
     matrix, machine = problem.matrix, strategy.machine
     needed, available, _ = estimate.footprint
@@ -115,14 +117,15 @@ def describe(estimate: Estimate) -> Plan:
 
 
 def _assumptions(estimate: Estimate) -> Iterator[str]:
+    """Yield what the plan assumes of the machine and of the input."""
     strategy, matrix = estimate.strategy, estimate.problem.matrix
     if strategy.machine.assumption:
         yield strategy.machine.assumption
-    if estimate.cuts > 1:
+    if estimate.n_slices > 1:
         lines = "columns" if strategy.by_feature else "rows"
         yield (
             f"a whole strip of chunks does not fit in memory, so each step rereads the data "
-            f"{estimate.cuts} times; chunks of whole {lines} avoid that"
+            f"{estimate.n_slices} times; chunks of whole {lines} avoid that"
         )
     if matrix.n is None and matrix.stream and matrix.stream.likely_rows:
         yield f"there are about {matrix.stream.likely_rows:,} rows"

@@ -1,6 +1,7 @@
 """Chooses the strategy of a fit, or says why there is none. Nothing here reads any data."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,8 +31,9 @@ class Scope(NamedTuple):
 def estimate_of(
     problem: Problem, machine: Machine | None = None, may_keep: bool = True
 ) -> Estimate:
-    """The estimate of the best strategy, before anything has been read."""
-    matrix, machine = problem.matrix, machine or problem.matrix.machine()
+    """Return the estimate of the best strategy, before anything has been read."""
+    matrix = problem.matrix
+    machine = machine or matrix.machine()
     if matrix.on_gpu:
         machine = machine.with_gpu_memory()
     ways: tuple[Keeps, ...] = _ways_to_keep(problem, machine) if may_keep else ("nothing",)
@@ -42,6 +44,7 @@ def estimate_of(
 
 
 def _ways_to_keep(problem: Problem, machine: Machine) -> tuple[Keeps, ...]:
+    """Return the amounts of the data that are worth considering to keep between passes."""
     matrix = problem.matrix
     if matrix.is_small or matrix.nbytes > thresholds.most_kept_bytes or not machine.can_keep:
         return ("nothing",)
@@ -71,15 +74,16 @@ def _refuse_own_mean(matrix: Matrix, machine: Machine, needed: float) -> None:
 
 
 def choose(problem: Problem, scope: Scope, solver: str | None = None) -> Estimate:
-    """The quickest strategy that fits in memory and in ``max_passes``. If none does, an error."""
+    """Return the quickest strategy's estimate within memory and ``max_passes``, or raise why."""
     problem.request.check_size(problem.matrix.n, problem.matrix.p)
     solver = solver or problem.solver
     found: list[Estimate] = []
     for estimate in _candidates(problem, scope, solver):
         found.append(estimate)
-        if estimate.strategy.reason and _will_do(estimate) and estimate.cuts == 1:
+        if estimate.strategy.reason and _is_feasible(estimate) and estimate.n_slices == 1:
             return estimate
-    if not (possible := list(filter(_will_do, found))):
+    possible = [estimate for estimate in found if _is_feasible(estimate)]
+    if not possible:
         return _refuse(problem, scope, solver, found)
 
     chosen = min(possible, key=_seconds)
@@ -93,7 +97,7 @@ def choose(problem: Problem, scope: Scope, solver: str | None = None) -> Estimat
     return Estimate(problem, dataclasses.replace(chosen.strategy, reason=why))
 
 
-def _will_do(estimate: Estimate) -> bool:
+def _is_feasible(estimate: Estimate) -> bool:
     return estimate.fits and estimate.within_cap
 
 
@@ -102,9 +106,9 @@ def _seconds(estimate: Estimate) -> float:
 
 
 def direct_way(iterating: Estimate, scope: Scope) -> tuple[Estimate | None, float]:
-    """The quickest solver that does not iterate, and how many of the iteration's steps it costs.
+    """Return the quickest solver that does not iterate, and its cost in the iteration's steps.
 
-    On a flat spectrum an iteration can take dozens.
+    On a flat spectrum an iteration can take dozens. With no such solver, it is None and infinity.
     """
     if not iterating.strategy.solver.iterative or iterating.problem.request.max_passes < math.inf:
         return None, math.inf
@@ -117,13 +121,12 @@ def direct_way(iterating: Estimate, scope: Scope) -> tuple[Estimate | None, floa
 
 
 def _candidates(problem: Problem, scope: Scope, name: str) -> Iterator[Estimate]:
-    """Each solver in its best way: by rows or by columns, keeping all the data or not."""
+    """Yield each solver's best estimate: by rows or by columns, keeping all the data or not."""
     for solver, reason in registry.choices(problem, name):
+        directions = [way for way in solver.directions(problem) if scope.by_feature in (None, way)]
         ways = [
             _with_threads_that_fit(problem, scope, solver, by_feature, keeps, reason)
-            for keeps in scope.ways_to_keep
-            for by_feature in solver.directions(problem)
-            if scope.by_feature in (None, by_feature)
+            for keeps, by_feature in itertools.product(scope.ways_to_keep, directions)
         ]
         ways = [way for way in ways if way.is_possible] or ways
         if ways:
@@ -133,20 +136,26 @@ def _candidates(problem: Problem, scope: Scope, name: str) -> Iterator[Estimate]
 def _with_threads_that_fit(
     problem: Problem, scope: Scope, solver: Solver, by_feature: bool, keeps: Keeps, reason: str
 ) -> Estimate:
+    """Return the estimate with the most threads that fit in memory, or else with the fewest."""
     for machine in scope.machine.with_fewer_threads():
         strategy = Strategy(solver, machine, by_feature, keeps, scope.kept_bytes, reason)
-        if (estimate := Estimate(problem, strategy)).fits:
+        estimate = Estimate(problem, strategy)
+        if estimate.fits:
             break
     return estimate
 
 
 def _expense(estimate: Estimate) -> tuple[bool, bool, float]:
+    """Return a key that sorts feasible estimates first, by time, and oversized ones by memory."""
     size = estimate.seconds if estimate.fits else estimate.footprint.needed
     return not estimate.fits, not estimate.within_cap, size
 
 
 def _refuse(problem: Problem, scope: Scope, solver: str, found: list[Estimate]) -> Estimate:
-    """Raise the reason why no strategy will do, unless that rests on a guess of the rows."""
+    """Raise the reason why no strategy will do.
+
+    If that rests on a guess of the number of rows, return the smallest estimate instead.
+    """
     fitting = [one for one in found if one.fits and solver in ("auto", one.strategy.solver.name)]
     if fitting:
         least = min(estimate.least_passes for estimate in fitting)
@@ -161,7 +170,7 @@ def _refuse(problem: Problem, scope: Scope, solver: str, found: list[Estimate]) 
 
 
 def _advice(problem: Problem, scope: Scope, solver: str) -> str:
-    """What would fit. Every piece of advice has been planned."""
+    """Return advice on what would fit in memory. Each suggestion has been planned first."""
     matrix, request, machine = problem.matrix, problem.request, scope.machine
 
     def fits(data: Matrix, k: ComponentCount) -> bool:
@@ -172,17 +181,22 @@ def _advice(problem: Problem, scope: Scope, solver: str) -> str:
         low, high = 0, request.k or min(data.nominal_n, data.p)
         while low < high:
             middle = (low + high + 1) // 2
-            low, high = (middle, high) if fits(data, middle) else (low, middle - 1)
+            if fits(data, middle):
+                low = middle
+            else:
+                high = middle - 1
         return low
 
     how = Message(".") if solver == "auto" else Message(", with ", Option("solver", "auto"), ".")
-    if most := most_components(matrix):
+    most = most_components(matrix)
+    if most:
         return Message("Up to ", Option("n_components", most), " would fit", how)
     rows = max(
         1, int(machine.memory / 64 / machine.threads_per_process / matrix.p / matrix.value_bytes)
     )
     smaller = matrix.in_strips_of(rows)
-    if matrix.in_memory or not (most := most_components(smaller)):
+    most = 0 if matrix.in_memory else most_components(smaller)
+    if not most:
         return "Not even one component would fit: use fewer features, or more memory."
     chunk_bytes = max(matrix.chunk_bytes, matrix.decoded_bytes)
     sizes = (
