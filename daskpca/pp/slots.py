@@ -22,15 +22,23 @@ class Slot(NamedTuple):
 
     @classmethod
     def of(cls, given: Any, parameter: str, *allowed: str) -> "Slot":
-        """The slot ``given`` for a parameter, which must be in an ``allowed`` attribute."""
+        """Return the slot that a parameter names, which must be in an ``allowed`` attribute."""
         slot = cls._parsed(given)
-        if slot is None or slot.attribute not in allowed or (slot.key is None) != (slot == X):
+        if slot is None or slot.attribute not in allowed or not slot._is_well_formed:
             examples = " or ".join('"X"' if name == "X" else f'"{name}.KEY"' for name in allowed)
             raise ValueError(f"{parameter} must name {examples}, and is {given!r}.")
         return slot
 
+    @property
+    def _is_well_formed(self) -> bool:
+        """Whether the slot has a key, or is "X" and has none."""
+        if self.attribute == "X":
+            return self.key is None
+        return self.key is not None
+
     @classmethod
     def _parsed(cls, given: Any) -> "Slot | None":
+        """Return the slot that text or an accessor names, or None if it names none."""
         if isinstance(given, str):
             attribute, _, key = given.partition(".")
             return cls(attribute, key or None)
@@ -47,15 +55,17 @@ X = Slot("X")
 
 
 def matrix_slot(adata: Any, use: Any, layer: str | None, obsm: str | None) -> Slot:
-    """Where the matrix to fit lies."""
+    """Return the slot of the matrix to fit, and refuse one that the AnnData object lacks."""
     if sum(given is not None for given in (use, layer, obsm)) > 1:
         raise TypeError("Give only one of use, layer and obsm.")
     if layer is not None:
         slot = Slot("layers", layer)
     elif obsm is not None:
         slot = Slot("obsm", obsm)
+    elif use is not None:
+        slot = Slot.of(use, "use", "X", "layers", "obsm")
     else:
-        slot = X if use is None else Slot.of(use, "use", "X", "layers", "obsm")
+        slot = X
     if slot != X and slot.key not in getattr(adata, slot.attribute):
         what = "layer" if slot.attribute == "layers" else "array in obsm named"
         keys = [key for key in getattr(adata, slot.attribute) if key is not None]
@@ -64,7 +74,7 @@ def matrix_slot(adata: Any, use: Any, layer: str | None, obsm: str | None) -> Sl
 
 
 class Mask(NamedTuple):
-    """Which genes are fitted."""
+    """The choice of genes to fit: True or False for each gene."""
 
     genes: np.ndarray
     record: str | np.ndarray | None
@@ -72,7 +82,7 @@ class Mask(NamedTuple):
 
     @classmethod
     def of(cls, adata: Any, given: Any) -> "Mask":
-        """The mask for a column of ``var``, an accessor or an array. None takes all the genes."""
+        """Return the mask for a column of ``var``, an accessor or an array. None means all."""
         if given is None:
             return cls(np.ones(adata.n_vars, dtype=bool), None)
         column = _column_of_var(adata, given)
@@ -91,10 +101,9 @@ class Mask(NamedTuple):
 
 
 def _column_of_var(adata: Any, given: Any) -> str | None:
-    """The column that a mask names, if it names one."""
-    if is_instance(given, "anndata.acc", "AdRef") and is_instance(
-        given.acc, "anndata.acc", "MetaAcc"
-    ):
+    """Return the column of ``var`` that a mask names, or None if the mask is not a name."""
+    is_accessor = is_instance(given, "anndata.acc", "AdRef")
+    if is_accessor and is_instance(given.acc, "anndata.acc", "MetaAcc"):
         given = f"{given.acc.dim}.{given.idx}"
     if not isinstance(given, str):
         return None
@@ -106,16 +115,16 @@ def _column_of_var(adata: Any, given: Any) -> str | None:
     )
 
 
-class Keys(NamedTuple):
-    """Under which key each result is stored."""
+class ResultKeys(NamedTuple):
+    """The keys under which the results are stored in ``obsm``, ``varm`` and ``uns``."""
 
     obsm: str = "X_pca"
     varm: str | None = "PCs"
     uns: str = "pca"
 
     @classmethod
-    def of(cls, out: Any, key_added: str | None) -> "Keys":
-        """The keys that scanpy would use."""
+    def of(cls, out: Any, key_added: str | None) -> "ResultKeys":
+        """Return the keys that scanpy would use for these parameters."""
         if key_added is not None:
             if out is not False:
                 raise TypeError("Give only one of out and key_added.")
@@ -125,8 +134,10 @@ class Keys(NamedTuple):
         if not isinstance(out, Mapping):
             key = Slot.of(out, "out", "obsm").key
             return cls(key, key, key)
-        if not {"embedding"} <= out.keys() <= {"embedding", "loadings"}:
+        if "embedding" not in out or out.keys() - {"embedding", "loadings"}:
             raise ValueError('A mapping for out must have "embedding", and may have "loadings".')
         obsm = Slot.of(out["embedding"], "out", "obsm").key
         varm = Slot.of(out["loadings"], "out", "varm").key if "loadings" in out else None
-        return cls(obsm, varm, cls().uns if obsm == cls().obsm else obsm)
+        default = cls()
+        uns = default.uns if obsm == default.obsm else obsm
+        return cls(obsm, varm, uns)

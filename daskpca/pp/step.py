@@ -10,15 +10,15 @@ from daskpca.api.pca import PCA
 from daskpca.inputs.kinds.anndata_objects import Genes
 from daskpca.inputs.kinds.base import is_instance
 from daskpca.model.affine import AffineScores
-from daskpca.pp.slots import Keys, Mask, Slot, matrix_slot
+from daskpca.pp.slots import Mask, ResultKeys, Slot, matrix_slot
 
-_USUAL_COUNT = 50
+_DEFAULT_N_COMPS = 50
 _IGNORED = ("svd_solver", "chunked", "chunk_size", "return_info")  # they change no exact result
-_IF_MARKED: Any = object()
+_NOT_GIVEN: Any = object()
 
 
 class PcaResult(NamedTuple):
-    """What ``out=True`` gives."""
+    """The scores and the loadings, which ``pca`` returns for ``out=True``."""
 
     embedding: np.ndarray
     loadings: np.ndarray
@@ -26,13 +26,13 @@ class PcaResult(NamedTuple):
 
 def pca(
     adata: Any,
-    n_comps: Any = _USUAL_COUNT,
+    n_comps: Any = _DEFAULT_N_COMPS,
     *,
     use: Any = None,
     layer: str | None = None,
     obsm: str | None = None,
-    mask: Any = _IF_MARKED,
-    mask_var: Any = _IF_MARKED,
+    mask: Any = _NOT_GIVEN,
+    mask_var: Any = _NOT_GIVEN,
     out: Any = False,
     key_added: str | None = None,
     dtype: DTypeLike = "float32",
@@ -49,12 +49,12 @@ def pca(
     adata : AnnData
         In memory, backed or lazy, and dense or sparse. Its matrix is never loaded or made dense.
     n_comps : int or float
-        As ``n_components`` of ``PCA``. The default yields to data with fewer cells or genes.
+        As ``n_components`` of ``PCA``. The default is lowered for data with fewer cells or genes.
     use : str or accessor, optional
         The matrix to fit instead of ``X``, such as "layers.counts" or ``A.obsm["latent"]``.
     layer, obsm : str, optional
-        The same by its key. The loadings of an array in ``obsm`` go to
-        ``uns["pca"]["components"]``.
+        The key of the matrix to fit, in ``layers`` or in ``obsm``. The loadings of an array in
+        ``obsm`` go to ``uns["pca"]["components"]``.
     mask, mask_var : str, accessor, array of bool or None, optional
         Which genes to use: a column of ``var``, a mask, or None for all. By default those that
         ``var["highly_variable"]`` marks, if it is there.
@@ -64,11 +64,11 @@ def pca(
     key_added : str, optional
         The key in ``obsm``, ``varm`` and ``uns``, in the place of scanpy's three.
     dtype : dtype
-        Of the scores.
+        The type of the scores.
     copy : bool
         Leave ``adata`` as it is, and return a copy. That of a backed object is in memory.
     **parameters
-        Those of ``PCA``, such as ``standardize=True``, and some of scanpy's. ``rng`` is a seed or
+        Any of ``PCA``'s, such as ``standardize=True``, and some of scanpy's. ``rng`` is a seed or
         a generator, for ``random_state``. ``zero_center=False`` is ``center=False``: the variances
         are then mean squares about 0, where scanpy's are about the scores' means. ``svd_solver``,
         ``chunked``, ``chunk_size`` and ``return_info`` are ignored.
@@ -80,7 +80,7 @@ def pca(
     """
     _check_object(adata, copy, only_returns=out is True)
     slot = matrix_slot(adata, use, layer, obsm)
-    keys = Keys.of(out, key_added)
+    keys = ResultKeys.of(out, key_added)
     dtype = np.dtype(dtype)
     genes = _mask(adata, slot, mask, mask_var)
     if slot.attribute == "obsm":
@@ -92,7 +92,8 @@ def pca(
         data = Genes(adata, slot.key, genes.genes)
         fitted = genes.genes
 
-    model = PCA(_count(n_comps, min(adata.n_obs, fitted.sum())), **_in_own_terms(parameters))
+    shorter_side = min(adata.n_obs, fitted.sum())
+    model = PCA(_n_components(n_comps, shorter_side), **_pca_parameters(parameters))
     scores = np.asarray(model.fit_transform(data), dtype=dtype)
     projection = AffineScores(model._decomposition, model.whiten).matrix
     result = PcaResult(scores, _with_all_genes(projection, fitted))
@@ -104,11 +105,12 @@ def pca(
     adata.obsm[keys.obsm] = result.embedding
     if keys.varm is not None and slot.attribute != "obsm":
         adata.varm[keys.varm] = result.loadings
-    adata.uns[keys.uns] = _record(model, slot, genes, fitted)
+    adata.uns[keys.uns] = _uns_entry(model, slot, genes, fitted)
     return adata if copy else None
 
 
 def _check_object(adata: Any, copy: bool, only_returns: bool) -> None:
+    """Refuse anything but an AnnData object that can take the results in the way asked."""
     if not is_instance(adata, "anndata", "AnnData"):
         raise TypeError(
             f"pp.pca takes an AnnData, and not a {type(adata).__name__}. Use daskpca.PCA."
@@ -120,8 +122,8 @@ def _check_object(adata: Any, copy: bool, only_returns: bool) -> None:
 
 
 def _mask(adata: Any, slot: Slot, *choices: Any) -> Mask:
-    """The genes to fit, given what the user has said under the parameter's two names."""
-    given = [choice for choice in choices if choice is not _IF_MARKED]
+    """Return the genes to fit, given the values of the parameters ``mask`` and ``mask_var``."""
+    given = [choice for choice in choices if choice is not _NOT_GIVEN]
     masks = [choice for choice in given if choice is not None]
     if len(masks) > 1:
         raise TypeError("Give only one of mask and mask_var.")
@@ -134,14 +136,15 @@ def _mask(adata: Any, slot: Slot, *choices: Any) -> Mask:
     return Mask.of(adata, None)
 
 
-def _count(n_comps: Any, shorter_side: int) -> Any:
-    if n_comps in (None, _USUAL_COUNT):
-        return min(_USUAL_COUNT, int(shorter_side) - 1)
+def _n_components(n_comps: Any, shorter_side: int) -> Any:
+    """Return the count for ``PCA``. scanpy's default is lowered to what the data allows."""
+    if n_comps in (None, _DEFAULT_N_COMPS):
+        return min(_DEFAULT_N_COMPS, int(shorter_side) - 1)
     return n_comps
 
 
-def _in_own_terms(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters for ``PCA``, with scanpy's among them translated."""
+def _pca_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parameters for ``PCA``, with scanpy's among them translated."""
     own = {name: value for name, value in parameters.items() if name not in _IGNORED}
     if "zero_center" in own:
         own.setdefault("center", own.pop("zero_center"))
@@ -152,14 +155,14 @@ def _in_own_terms(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_all_genes(loadings: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """The loadings with a row of 0 for each gene that is not ``fitted``."""
+    """Return the loadings with a row of 0 for each gene that is not ``fitted``."""
     whole = np.zeros((len(fitted), loadings.shape[1]))
     whole[fitted] = loadings
     return whole
 
 
-def _record(model: PCA, slot: Slot, genes: Mask, fitted: np.ndarray) -> dict[str, Any]:
-    """The entry for ``uns``."""
+def _uns_entry(model: PCA, slot: Slot, genes: Mask, fitted: np.ndarray) -> dict[str, Any]:
+    """Return the entry for ``uns``: scanpy's parameters, and the explained variances."""
     params = {
         "zero_center": model.center,
         "mask_var": genes.record,

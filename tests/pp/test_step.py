@@ -102,6 +102,7 @@ def test_accessors():
     ("options", "message"),
     [
         ({"use": "twice"}, 'use must name "X" or "layers.KEY"'),
+        ({"use": "X.twice"}, 'use must name "X" or "layers.KEY"'),
         ({"use": "obsm.umap"}, "no array in obsm named 'umap'"),
         ({"use": "X", "layer": "twice"}, "only one of use"),
         ({"obsm": "latent", "mask": MARKED}, "A mask chooses genes"),
