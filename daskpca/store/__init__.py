@@ -1,6 +1,7 @@
-"""Results as outputs that are whole or absent, and open without daskpca.
+"""Writes results so that they are whole or absent, and can be opened without daskpca.
 
-`outputs` writes, `results` reads, and `appending` adds samples. `schema` says what a model is as
-Datasets, and `groups` makes those plain. `formats` turns plain groups into files and tells whether
-one is untouched, and `commit` puts it in its place.
+`outputs` writes, `results` reads, and `earlier_outputs` appends samples. `schema` turns a model
+into Datasets, and `groups` makes those *plain*: only numbers, text and JSON. `formats` turns plain
+groups into files, each with a *seal*: a checksum that tells whether it has been changed since.
+`commit` puts the finished files in their place.
 """

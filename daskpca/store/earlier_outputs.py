@@ -28,14 +28,15 @@ from daskpca.store.groups import Contents, PlainGroup, plain_groups
 from daskpca.store.outputs import Output, Sizes
 from daskpca.store.places import is_vacant
 
-_SLAB_VALUES = 2**20
+_BATCH_VALUES = 2**20
 
 
 def origin_of(root: xr.Dataset, product: str, baseline: str | None = None) -> int:
-    """A number that stands for the model in this root, and for what is made with it.
+    """Return the *origin* of an output: a checksum of the model and of what is made with it.
 
-    ``baseline`` names one that was used instead of the model's. The number
-    is taken from the stored values, so that it is the same in any format and any version.
+    ``product`` names what is made, such as "scores". ``baseline`` names one that was used instead
+    of the model's. The checksum is of the stored values, so it is the same in any format and any
+    version.
     """
     whiten = json.loads(root.attrs["parameters"]).get("whiten", False)
     origin = zlib.crc32(f"{product} {whiten}".encode())
@@ -43,24 +44,24 @@ def origin_of(root: xr.Dataset, product: str, baseline: str | None = None) -> in
         origin = zlib.crc32(baseline.encode(), origin)
     for name in sorted(map(str, root.data_vars)):
         if name != "scores" and not name.endswith("patterns"):
-            for values in _in_slabs(root[name].variable):
+            for values in _in_batches(root[name].variable):
                 values = np.nan_to_num(values.astype("<f8", order="C"), copy=False)
                 origin = zlib.crc32(values.data, origin)
     return origin
 
 
-def _in_slabs(variable: xr.Variable) -> Iterator[np.ndarray]:
-    """Its values in order, a few at a time."""
-    if variable.size <= _SLAB_VALUES:
+def _in_batches(variable: xr.Variable) -> Iterator[np.ndarray]:
+    """Yield the variable's values in order, some rows at a time."""
+    if variable.size <= _BATCH_VALUES:
         yield variable.to_numpy()
         return
-    step = max(_SLAB_VALUES * len(variable) // variable.size, 1)
+    step = max(_BATCH_VALUES * len(variable) // variable.size, 1)
     for top in range(0, len(variable), step):
         yield variable[top : top + step].to_numpy()
 
 
-class Earlier(abc.ABC):
-    """An output that is untouched, and is of the model that is now applied."""
+class EarlierOutput(abc.ABC):
+    """An output to append to, which is unchanged and was made by the model now applied."""
 
     def __init__(self, output: Output) -> None:
         self.output = output
@@ -68,11 +69,14 @@ class Earlier(abc.ABC):
 
     @abc.abstractmethod
     def labels(self, name: str) -> pd.Index | None:
-        """The labels of this name that its samples have, if they have any."""
+        """Return the stored samples' labels of this name, or None if they have none."""
 
     @abc.abstractmethod
     def append(self, result: Any, name: str, dim: str, vector: str | None) -> Sizes:
-        """Add scores or data, as `name` says, along a dimension. Returns the sizes of those."""
+        """Append scores or data, as `name` says, along `dim`. Return the sizes of what was added.
+
+        In Parquet the scores are one column named `vector`, if that is given.
+        """
 
     def require_comparable(self, coord: xr.DataArray) -> None:
         """Refuse labels that look like the stored ones, and may mean something else."""
@@ -84,6 +88,7 @@ class Earlier(abc.ABC):
             )
 
     def _require_origin(self, origin: int | None) -> None:
+        """Refuse the output unless its stored origin is that of the model now applied."""
         if origin == self.output.origin:
             return
         if origin:
@@ -100,7 +105,7 @@ class Earlier(abc.ABC):
         )
 
     def _sealed_file(self, seal: Seal | None) -> AbstractContextManager[Path]:
-        """A path for the longer file, which replaces this one if that still has the seal."""
+        """Give a path for the longer file, which replaces this one if that still has the seal."""
         form = outputs.FILE_FORMATS[self.output.format]
 
         def check(_: Path) -> None:
@@ -111,9 +116,10 @@ class Earlier(abc.ABC):
 
 
 @contextmanager
-def earlier_output(output: Output) -> Iterator[Earlier | None]:
-    """What there is to append to; None if there is nothing yet."""
-    form, location = output.format, output.location
+def earlier_output(output: Output) -> Iterator[EarlierOutput | None]:
+    """Yield the output that there is to append to, or None if nothing is there yet."""
+    form = output.format
+    location = output.location
     if form == outputs.NPY:
         raise ValueError(
             f"{location} is a .npy file, which has no labels to tell new samples by. To append, "
@@ -148,7 +154,9 @@ def earlier_output(output: Output) -> Iterator[Earlier | None]:
             yield _EarlierTable(output)
 
 
-class _EarlierDataset(Earlier):
+class _EarlierDataset(EarlierOutput):
+    """An earlier output that holds a Dataset, in Zarr or NetCDF."""
+
     def __init__(self, output: Output, contents: Contents, seal: Seal | ZarrSeal | None) -> None:
         super().__init__(output)
         self.root, self.groups = contents
@@ -166,7 +174,7 @@ class _EarlierDataset(Earlier):
 
     def require_comparable(self, coord: xr.DataArray) -> None:
         if coord.name in self.root.coords:
-            _require_same_reckoning(self.root[coord.name], coord, self.location)
+            _require_same_time_encoding(self.root[coord.name], coord, self.location)
 
     def append(self, result: Any, name: str, dim: str, vector: str | None) -> Sizes:
         new = kind_of(result).to_xarray(result, name)
@@ -175,10 +183,13 @@ class _EarlierDataset(Earlier):
         return outputs.sizes_in(new)
 
     @abc.abstractmethod
-    def _write(self, longer: dict[str, PlainGroup], dim: str) -> None: ...
+    def _write(self, longer: dict[str, PlainGroup], dim: str) -> None:
+        """Replace the stored groups with these, which have more samples along `dim`."""
 
 
 class _EarlierZarr(_EarlierDataset):
+    """An earlier Zarr store, which grows in place."""
+
     def __init__(self, output: Output) -> None:
         self._stored = stored_result.untouched(output.location)
         self._stored.require_whole()
@@ -194,7 +205,7 @@ class _EarlierZarr(_EarlierDataset):
 
 
 class _EarlierNetcdf(_EarlierDataset):
-    """It is written anew, since a file that grows in place may be left damaged."""
+    """An earlier NetCDF file. It is written anew, since growing in place may damage it."""
 
     def __init__(self, output: Output, contents: Contents, seal: Seal | None) -> None:
         super().__init__(output, contents, seal)
@@ -205,8 +216,8 @@ class _EarlierNetcdf(_EarlierDataset):
             netcdf.write(path, longer, self.output.progress)
 
 
-class _EarlierTable(Earlier):
-    """One CSV or Parquet file."""
+class _EarlierTable(EarlierOutput):
+    """An earlier CSV or Parquet file. It is written anew, with the new rows after the old."""
 
     def __init__(self, output: Output) -> None:
         super().__init__(output)
@@ -218,7 +229,9 @@ class _EarlierTable(Earlier):
         self._require_origin(None if self._seal is None else self._seal.origin)
 
     def labels(self, name: str) -> pd.Index | None:
-        return (csv_files if self._is_csv else parquet_files).labels(self.location, name)
+        if self._is_csv:
+            return csv_files.labels(self.location, name)
+        return parquet_files.labels(self.location, name)
 
     def append(self, result: Any, name: str, dim: str, vector: str | None) -> Sizes:
         rows = Rows.of(result, self.output.progress)
@@ -232,8 +245,11 @@ class _EarlierTable(Earlier):
         return {name: rows.sizes}
 
 
-class _EarlierShards(Earlier):
-    """The new rows are one more shard, because only one file can appear all at once."""
+class _EarlierShards(EarlierOutput):
+    """An earlier folder of Parquet shards.
+
+    The new rows go into one more shard, because only one file can appear all at once.
+    """
 
     def __init__(self, output: Output) -> None:
         super().__init__(output)
@@ -262,7 +278,7 @@ class _EarlierShards(Earlier):
 
 
 def _joined(old: xr.Dataset, new: xr.Dataset, dim: str, location: Location) -> xr.Dataset:
-    """The old Dataset with the new one's samples after its own. Its values stay lazy."""
+    """Return the old Dataset with the new one's samples after its own. The values stay lazy."""
     along = [name for name, variable in old.variables.items() if dim in variable.dims]
     if lacking := [name for name in along if name not in new.variables]:
         raise ValueError(
@@ -277,18 +293,19 @@ def _joined(old: xr.Dataset, new: xr.Dataset, dim: str, location: Location) -> x
             )
     longer = {}
     for name in along:
-        own = _without_index(old[name].variable)
-        if name in old.data_vars and own.chunks is None:
-            own = own.chunk("auto")
-        _require_same_reckoning(old[name], new[name], location)
-        more = _without_index(new[name].variable).transpose(*own.dims)
-        longer[name] = xr.Variable.concat([own, _in_type_of(own, more, name, location)], dim)
+        stored = _without_index(old[name].variable)
+        if name in old.data_vars and stored.chunks is None:
+            stored = stored.chunk("auto")
+        _require_same_time_encoding(old[name], new[name], location)
+        added = _without_index(new[name].variable).transpose(*stored.dims)
+        added = _in_type_of(stored, added, name, location)
+        longer[name] = xr.Variable.concat([stored, added], dim)
     coords = {name: longer.pop(name) for name in along if name in old.coords}
     return old.drop_dims(dim).assign_coords(coords).assign(longer)
 
 
 def _without_index(variable: xr.Variable) -> xr.Variable:
-    """With labels as a NumPy array, since pandas' own types cannot all be joined."""
+    """Return the variable with its labels in an array, since not all indexes can be joined."""
     if not isinstance(variable, xr.IndexVariable):
         return variable
     index = variable.to_index()
@@ -298,12 +315,13 @@ def _without_index(variable: xr.Variable) -> xr.Variable:
 
 
 def _in_type_of(old: xr.Variable, new: xr.Variable, name: Any, location: Location) -> xr.Variable:
-    """The new values in the type of the old, which stay as they are stored."""
+    """Return the new values in the type of the old. Refuse labels that the cast would change."""
     if old.dtype.kind not in "biufmM" or new.dtype == old.dtype:
         return new
     cast = new.astype(old.dtype)
     is_computed = new.chunks is not None or new.ndim > 1
-    if not (is_computed and old.dtype.kind == "f") and not cast.equals(new):
+    may_be_rounded = is_computed and old.dtype.kind == "f"
+    if not may_be_rounded and not cast.equals(new):
         raise ValueError(
             f"{location} holds {name!r} as {old.dtype}, which cannot hold that of the new samples. "
             "Choose another path, or write all of it again."
@@ -311,19 +329,21 @@ def _in_type_of(old: xr.Variable, new: xr.Variable, name: Any, location: Locatio
     return cast
 
 
-def _require_same_reckoning(old: xr.DataArray, new: xr.DataArray, location: Location) -> None:
-    if _reckoning(old) != _reckoning(new):
+def _require_same_time_encoding(old: xr.DataArray, new: xr.DataArray, location: Location) -> None:
+    if _time_encoding(old) != _time_encoding(new):
         raise ValueError(
-            f"{old.name!r} is {_reckoning(old)} in {location}, and {_reckoning(new)} in the new "
-            "samples. Give sources like the earlier ones, or choose another path."
+            f"{old.name!r} is {_time_encoding(old)} in {location}, and {_time_encoding(new)} in "
+            "the new samples. Give sources like the earlier ones, or choose another path."
         )
 
 
-def _reckoning(array: xr.DataArray) -> str:
-    """In words, how its values count time, if they do."""
+def _time_encoding(array: xr.DataArray) -> str:
+    """Return in words how the array's values count time, or "no date" if they do not."""
     if array.dtype.kind == "M":
         return "dates"
-    if array.dtype == object and array.size and hasattr(first := array.values.flat[0], "calendar"):
-        return f"dates of the calendar {first.calendar!r}"
+    if array.dtype == object and array.size:
+        first = array.values.flat[0]
+        if hasattr(first, "calendar"):
+            return f"dates of the calendar {first.calendar!r}"
     units = str(array.attrs.get("units"))
     return units if " since " in units else "no date"

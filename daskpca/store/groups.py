@@ -1,6 +1,7 @@
-"""A Dataset as a Zarr group that plain xarray opens, and back.
+"""Converts a Dataset to a *plain* group, of only numbers, text and JSON, and back.
 
-Whatever had to change on the way is written down in one attribute of the group, `RECIPE`.
+xarray opens a plain group without daskpca. Whatever had to change on the way is recorded in the
+group's *recipe*, which is its attribute `RECIPE`.
 """
 
 import json
@@ -29,12 +30,16 @@ _LONGEST_NAME_BYTES = 200
 
 
 class PlainArray(NamedTuple):
+    """A variable as it is stored: numbers or text, with attributes that JSON can hold."""
+
     dims: tuple[str, ...]
     values: np.ndarray | da.Array
     attrs: dict[str, Any]
 
 
 class PlainGroup(NamedTuple):
+    """A Dataset as it is stored: plain arrays under safe names, and attributes with its recipe."""
+
     arrays: dict[str, PlainArray]
     attrs: dict[str, Any]
 
@@ -44,31 +49,35 @@ Contents = tuple[xr.Dataset, dict[str, xr.Dataset]]
 
 
 def plain_groups(root: xr.Dataset, groups: Mapping[str, xr.Dataset]) -> dict[str, PlainGroup]:
-    """A whole result as numbers, text and JSON, by the names of its groups. The root's is ""."""
+    """Return every group of a result in plain form, keyed by its name. The root's name is empty."""
     stamped = root.assign_attrs({FORMAT_ATTRIBUTE: FORMAT})
     others = {name: to_plain(group) for name, group in groups.items()}
     return {"": to_plain(stamped, list(groups)), **others}
 
 
 def to_plain(dataset: xr.Dataset, subgroups: Collection[str] = ()) -> PlainGroup:
-    """Numbers, text and JSON under safe names. Lazy numbers stay lazy."""
+    """Return the Dataset as numbers, text and JSON under safe names. Lazy numbers stay lazy."""
     stacked = {
         dim: index
         for dim, index in dataset.indexes.items()
         if isinstance(index, pd.MultiIndex) and dim in dataset.dims
     }
-    keys = _keys(dataset, reserved={"zarr.json", *subgroups})
+    keys = _safe_keys(dataset, reserved={"zarr.json", *subgroups})
     contents = _contents(dataset, [name for name in dataset.variables if name not in stacked])
     stored = {keys[name] for name in contents}
-    arrays, recipes = {}, {}
+    arrays = {}
+    recipes = {}
     for name, content in contents.items():
-        variable, key = dataset.variables[name], keys[name]
+        variable = dataset.variables[name]
+        key = keys[name]
         dims = tuple(keys[dim] for dim in variable.dims)
         arrays[key], recipes[key] = _plain_array(dims, content, variable.attrs, stored)
 
     coords = [keys[name] for name in dataset.coords if name in contents]
     auxiliary = " ".join(key for key in coords if arrays[key].dims != (key,))
-    added = {RECIPE: ""} | ({"coordinates": auxiliary} if auxiliary else {})
+    added = {RECIPE: ""}  # reserves the name; the recipe is filled in last
+    if auxiliary:
+        added["coordinates"] = auxiliary
     attrs, attrs_recipe = attributes.to_plain(dataset.attrs, added)
     recipe = {
         "variables": recipes,
@@ -85,20 +94,20 @@ def to_plain(dataset: xr.Dataset, subgroups: Collection[str] = ()) -> PlainGroup
 
 
 def from_plain(plain: xr.Dataset) -> xr.Dataset:
-    """The Dataset that `to_plain` was given, from its group opened with no decoding."""
+    """Return the Dataset that `to_plain` was given, from its group opened with no decoding."""
     recipe = recipe_of(plain.attrs)
     names = {key: key for key in (*plain.dims, *plain.variables)}
     names |= {key: untag(name) for key, name in recipe["names"].items()}
     variables = {
-        key: _restored(plain.variables[key], recipe["variables"][key], names)
+        key: _restored_variable(plain.variables[key], recipe["variables"][key], names)
         for key in recipe["variables"]
         if key in plain.variables
     }
-    stacked = [
-        _stacked(names[dim], {names[key]: variables.pop(key) for key in levels}, levels.values())
-        for dim, levels in recipe["stacked"].items()
-        if dim in plain.dims
-    ]
+    stacked = []
+    for dim, is_sorted in recipe["stacked"].items():
+        if dim in plain.dims:
+            levels = {names[key]: variables.pop(key) for key in is_sorted}
+            stacked.append(_multi_index(names[dim], levels, is_sorted.values()))
     dataset = xr.Dataset(
         {names[key]: v for key, v in variables.items() if key not in recipe["coords"]},
         {names[key]: v for key, v in variables.items() if key in recipe["coords"]},
@@ -110,11 +119,12 @@ def from_plain(plain: xr.Dataset) -> xr.Dataset:
 
 
 def recipe_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the recipe among the attributes of a plain group."""
     return json.loads(attrs[RECIPE])
 
 
-def _keys(dataset: xr.Dataset, reserved: set[str]) -> dict[Hashable, str]:
-    """A distinct, safe name for each variable and dimension: its own, where that will do."""
+def _safe_keys(dataset: xr.Dataset, reserved: set[str]) -> dict[Hashable, str]:
+    """Return a distinct, safe name for each variable and dimension: its own, where possible."""
     wanted = {}
     for name in (*dataset.variables, *dataset.dims):
         key = values.readable(name).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
@@ -122,25 +132,28 @@ def _keys(dataset: xr.Dataset, reserved: set[str]) -> dict[Hashable, str]:
         if name in dataset.coords and dataset.variables[name].dims != (name,):
             key = re.sub(r"\s", "_", key)  # CF lists these with spaces between them
         wanted[name] = key
-    keys, taken = {}, set(map(_folded, reserved))
+    keys = {}
+    taken = set(map(_as_compared, reserved))
+    # Names that are safe as they are choose first, so that they stay as they are.
     for name in sorted(wanted, key=lambda name: wanted[name] != name):
-        key, copies = wanted[name], 1
-        while _folded(key) in taken:
+        key = wanted[name]
+        copies = 1
+        while _as_compared(key) in taken:
             copies += 1
             key = f"{wanted[name]}_{copies}"
         keys[name] = key
-        taken.add(_folded(key))
+        taken.add(_as_compared(key))
     return keys
 
 
-def _folded(key: str) -> str:
-    """The name as this system's folders compare it."""
+def _as_compared(key: str) -> str:
+    """Return the name in the form in which this platform's file systems compare names."""
     ignores_case = sys.platform in ("darwin", "win32")
     return unicodedata.normalize("NFC", key).casefold() if ignores_case else key
 
 
 def _contents(dataset: xr.Dataset, names: list[Hashable]) -> dict[Hashable, Any]:
-    """The values of each variable. Lazy ones that are not numbers are labels: they are loaded."""
+    """Return the values of each named variable. Lazy labels are loaded, but not lazy numbers."""
     contents = {name: _content(dataset, name) for name in names}
     labels = [
         name
@@ -152,7 +165,9 @@ def _contents(dataset: xr.Dataset, names: list[Hashable]) -> dict[Hashable, Any]
 
 
 def _content(dataset: xr.Dataset, name: Hashable) -> Any:
-    variable, index = dataset.variables[name], dataset.indexes.get(name)
+    """Return the values of a variable in the kind of array that keeps their exact type."""
+    variable = dataset.variables[name]
+    index = dataset.indexes.get(name)
     if isinstance(index, pd.MultiIndex):
         index = index.get_level_values(name)
     # Only the index knows its pandas dtype, and only the variable the width of its text.
@@ -165,15 +180,20 @@ def _content(dataset: xr.Dataset, name: Hashable) -> Any:
 def _plain_array(
     dims: tuple[str, ...], content: Any, attrs: Mapping, stored: set[str]
 ) -> tuple[PlainArray, dict[str, Any]]:
+    """Return a variable in plain form, and its recipe. `stored` names the group's variables."""
     lazy = isinstance(content, da.Array)
     plain = values.Plain(content, {}, {}) if lazy else values.to_plain(content)
     misleading = attributes.misleading(plain.values, {**attrs, **plain.attrs}, stored)
-    shown, attrs_recipe = attributes.to_plain(attrs, plain.attrs, misleading)
-    recipe = {part: v for part, v in (("values", plain.recipe), ("attrs", attrs_recipe)) if v}
-    return PlainArray(dims, plain.values, shown), recipe
+    plain_attrs, attrs_recipe = attributes.to_plain(attrs, plain.attrs, misleading)
+    recipe = {}
+    if plain.recipe:
+        recipe["values"] = plain.recipe
+    if attrs_recipe:
+        recipe["attrs"] = attrs_recipe
+    return PlainArray(dims, plain.values, plain_attrs), recipe
 
 
-def _restored(plain: xr.Variable, recipe: dict[str, Any], names: Mapping) -> xr.Variable:
+def _restored_variable(plain: xr.Variable, recipe: dict[str, Any], names: Mapping) -> xr.Variable:
     dims = tuple(names[dim] for dim in plain.dims)
     if "values" in recipe:
         content = values.from_plain(plain.values, recipe["values"])
@@ -187,10 +207,13 @@ def _restored(plain: xr.Variable, recipe: dict[str, Any], names: Mapping) -> xr.
     return variable
 
 
-def _stacked(
+def _multi_index(
     dim: Hashable, levels: dict[Hashable, xr.Variable], sort: Iterable[bool]
 ) -> xr.Coordinates:
-    """A MultiIndex that unstacks in the order it did, such as latitude from north to south."""
+    """Return a MultiIndex that unstacks in the order it did, such as latitude north to south.
+
+    `sort` says for each level whether its labels were in increasing order.
+    """
     labels = [level.to_index() for level in levels.values()]
     codes, uniques = zip(*map(pd.factorize, labels, sort), strict=True)
     index = pd.MultiIndex(uniques, codes, names=list(levels))

@@ -51,7 +51,8 @@ _NOT_WRITTEN = re.compile(
     r"\.(cdf|netcdf|h5|h5ad|hdf[45]?|gri?b2?|jp2|vrt|tsv|txt|json|xlsx?|arrow|feather|npz|mat|pkl"
     r"|pickle|joblib|png|pdf|svg|jpe?g|zip|gz|tar)"
 )
-_NEEDS = {
+# The module that a format needs, and the extra that installs it.
+_REQUIRED_PACKAGES = {
     NETCDF: ("netCDF4", "netcdf"),
     PARQUET: ("pyarrow", "parquet"),
     SHARDS: ("pyarrow", "parquet"),
@@ -76,7 +77,7 @@ class Output(NamedTuple):
     group: str | None = None
     """The path of a Zarr result within its store."""
     origin: int = 0
-    """Which model makes the values, and how, for a later append to compare."""
+    """A checksum of the model and options that make the values, for a later append to compare."""
 
     @property
     def location(self) -> Location:
@@ -85,7 +86,7 @@ class Output(NamedTuple):
 
     @property
     def format(self) -> str:
-        """One of the suffixes above. A name that is of no known format means Zarr."""
+        """The format, as a constant such as `CSV`. A name with no known suffix means Zarr."""
         if isinstance(self.path, Store):
             return ZARR
         suffix = suffix_of(self.location)
@@ -99,6 +100,7 @@ class Output(NamedTuple):
         return suffix if suffix in FILE_FORMATS else ZARR
 
     def redacting(self) -> AbstractContextManager:
+        """Return a context that keeps this output's credentials out of any error."""
         return redacting(self.path, self.storage_options)
 
     def check(self, only_scores: bool = False) -> None:
@@ -120,14 +122,15 @@ class Output(NamedTuple):
             commit.check_reachable(place)
 
     def check_format(self, only_scores: bool) -> None:
+        """Refuse a format that cannot hold the result, or whose package is not installed."""
         form = self.format
         if form not in (ZARR, NETCDF) and not only_scores:
             raise ValueError(
                 f"{self.location} is named as a {form} file, which can hold only scores. End the "
                 "name in .zarr or .nc; `daskpca transform` then writes the scores in any format."
             )
-        if form in _NEEDS:
-            require(*_NEEDS[form])
+        if form in _REQUIRED_PACKAGES:
+            require(*_REQUIRED_PACKAGES[form])
 
     def write(
         self, dataset: xr.Dataset, groups: Mapping[str, xr.Dataset] = MappingProxyType({})
@@ -149,12 +152,15 @@ class Output(NamedTuple):
                 zarr_format=zarr_format,
                 progress=self.progress,
             )
-            parent_groups.enlist(
+            parent_groups.register(
                 lineage, parent_groups.names_in(self.group), documents, zarr_format
             )
 
     def write_scores(self, scores: Any, vector: str | None = None) -> Sizes:
-        """Write scores of any kind. In Parquet they are one column named `vector`, if given."""
+        """Write scores of any kind, and return their sizes.
+
+        In Parquet they are one column named `vector`, if that is given.
+        """
         form = self.format
         if form in (ZARR, NETCDF):
             dataset = kind_of(scores).to_xarray(scores, "scores")
@@ -174,7 +180,9 @@ class Output(NamedTuple):
         return {"scores": rows.sizes}
 
     def _write_table(self, rows: Rows, vector: str | None) -> None:
-        form, location = self.format, self.location
+        """Write the rows as one CSV, .npy or Parquet file."""
+        form = self.format
+        location = self.location
         if form == NPY and location.is_file() and not npy_files.may_hold_scores(location, rows.k):
             raise refusals.left_alone(location, refusals.NOT_OURS)
         with self._sealed_file() as path:
@@ -187,6 +195,7 @@ class Output(NamedTuple):
                 parquet_files.write(path, tables)
 
     def _sealed_file(self) -> AbstractContextManager[Path]:
+        """Give a local path to write to. That file is then sealed, and put in its place."""
         form = FILE_FORMATS[self.format]
         check = functools.partial(single_files.check, self.location, form, self.overwrite)
         return single_files.sealed(self.location, form, self.origin, check)
@@ -199,11 +208,13 @@ class Output(NamedTuple):
 
 
 def suffix_of(location: Location) -> str:
+    """Return the name's suffix in lower case and in its usual spelling: ".nc" for ".NC4"."""
     suffix = PurePosixPath(location.root).suffix.lower()
     return _SYNONYMS.get(suffix, suffix)
 
 
 def sizes_in(dataset: xr.Dataset) -> Sizes:
+    """Return the size along each dimension of each data variable."""
     return {
         str(name): {str(dim): size for dim, size in variable.sizes.items()}
         for name, variable in dataset.data_vars.items()

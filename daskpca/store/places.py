@@ -16,14 +16,14 @@ from daskpca.inputs.files.location import Location, is_clutter
 class StorePrefix:
     """The keys under one path of a Zarr store object, with the methods of a `Location`.
 
-    A store's methods are coroutines, which must run on Zarr's own event loop, as `sync` has them.
+    A store's methods are coroutines, which `sync` runs on Zarr's own event loop.
     """
 
     store: Store
     prefix: str = ""
 
     def __str__(self) -> str:
-        """Not the store's ``repr``, which may show credentials."""
+        """Name the store by its type, since its ``repr`` may show credentials."""
         name = f"this {type(self.store).__name__}"
         return f"the group {self.prefix!r} of {name}" if self.prefix else name
 
@@ -32,7 +32,7 @@ class StorePrefix:
 
     @property
     def is_session(self) -> bool:
-        """Whether this is Icechunk's, which shows no change to others until the user commits."""
+        """Whether the store is an Icechunk session, whose changes show only on a commit."""
         return hasattr(self.store, "session")
 
     @property
@@ -53,17 +53,18 @@ class StorePrefix:
         return self._can_hold(key) and sync(self.store.exists(self._key(key)))
 
     def get(self, key: str) -> bytes | None:
+        """Return the content of a key, or None if it is absent."""
         if not self._can_hold(key):
             return None
         buffer = sync(self.store.get(self._key(key), default_buffer_prototype()))
         return None if buffer is None else buffer.to_bytes()
 
     def version(self, key: str) -> object:
-        """What changes when the key is written anew; None if it is absent."""
+        """Return a value that changes when the key is written anew, or None if it is absent."""
         return self.get(key)
 
     def put(self, key: str, content: bytes, mode: str = "overwrite") -> None:
-        """With the mode "create", a key that exists keeps its content."""
+        """Write a key. With the mode "create", a key that exists keeps its content."""
         write = self.store.set_if_not_exists if mode == "create" else self.store.set
         sync(write(self._key(key), default_buffer_prototype().buffer.from_bytes(content)))
 
@@ -78,7 +79,7 @@ class StorePrefix:
         return bool(self.prefix) and not self.is_session and sync(self.store.exists(self.prefix))
 
     def entries(self) -> set[str]:
-        """The names directly inside. A folder that holds no file does not count."""
+        """Return the names directly under this path. A folder without files does not count."""
         if not self._can_be_listed():
             return set()
         names = set(sync(_listed(self.store.list_dir, self.prefix)))
@@ -88,7 +89,7 @@ class StorePrefix:
         return {name for name in names if self.has(name) or (self / name)._holds_keys()}
 
     def files(self) -> set[str]:
-        """The keys at any depth."""
+        """Return the keys at any depth under this path, relative to it."""
         if not self._can_be_listed():
             return set()
         folder = self._key("")
@@ -103,11 +104,11 @@ class StorePrefix:
         return not sync(self.store.is_empty(self.prefix))
 
     def _can_hold(self, key: str) -> bool:
-        """Icechunk raises an error if it is asked for a key that Zarr 3 does not have."""
+        """Return whether the store may be asked for a key: Icechunk raises for hidden names."""
         return not (self.is_session and key.rpartition("/")[2].startswith("."))
 
     def _can_be_listed(self) -> bool:
-        """Icechunk lists only its root, and the groups and arrays that it has."""
+        """Return whether this path can be listed. Icechunk lists only its root and its nodes."""
         if self.is_session:
             return not self.prefix or self.has("zarr.json")
         return self.store.supports_listing
@@ -117,6 +118,7 @@ Place = Location | StorePrefix
 
 
 def is_vacant(place: Place) -> bool:
+    """Return whether nothing is at a place, or only an empty folder."""
     return not place.entries() and not place.is_file()
 
 

@@ -16,7 +16,7 @@ from daskpca.store.places import StorePrefix
 
 @contextmanager
 def reading(path: StorePath, storage_options: StorageOptions = None) -> Iterator[Contents]:
-    """The root and the subgroups of a result of either format. Large values stay lazy."""
+    """Yield the root and the subgroups of a result in either format. Large values stay lazy."""
     with redacting(path, storage_options):
         location = locate(path, storage_options)
         is_file = location.is_file() if location.url is None else suffix_of(location) == NETCDF
@@ -29,7 +29,10 @@ def reading(path: StorePath, storage_options: StorageOptions = None) -> Iterator
 def reading_zarr(
     store: StorePath | Store, storage_options: StorageOptions = None, group: str | None = None
 ) -> Iterator[Contents]:
-    """Raises FileNotFoundError if nothing is there, and ValueError for what is no whole result."""
+    """Yield the root and the subgroups of a Zarr result.
+
+    Raises FileNotFoundError if nothing is there, and ValueError for anything but a whole result.
+    """
     with redacting(store, storage_options):
         root = StorePrefix(store) if isinstance(store, Store) else locate(store, storage_options)
         place = parent_groups.lineage(root, parent_groups.names_in(group))[-1]
@@ -39,6 +42,7 @@ def reading_zarr(
 
 @contextmanager
 def reading_netcdf(path: StorePath, storage_options: StorageOptions = None) -> Iterator[Contents]:
+    """Yield the root and the subgroups of a NetCDF result, which is downloaded if it is remote."""
     with redacting(path, storage_options):
         location = locate(path, storage_options)
         if not location.is_file():

@@ -1,4 +1,4 @@
-"""A fitted model as labelled Datasets, and back: the content of a store, and of a pickle."""
+"""Converts a fitted model to labelled Datasets and back. Stores and pickles both hold those."""
 
 import dataclasses
 import json
@@ -42,12 +42,19 @@ _UNITS = ("units", "units_metadata")
 _PER_FEATURE = ("components", "center", "scale", "weights")
 _OF_BASELINE = ("climatology", "trend_offset", "trend")
 _OF_HARMONICS = tuple(f"{wave}_{number}" for number in (1, 2, 3) for wave in ("cosine", "sine"))
-_TALLIES = (
-    *("n_left_out", "n_dropped", "filled", "seasonal"),
-    *("kept_passes", "weight_unit", "baseline_from"),
+# Fields of `Fitted` that are stored as they are. Older formats lack some of them.
+_FIT_ATTRIBUTES = (
+    "n_left_out",
+    "n_dropped",
+    "filled",
+    "seasonal",
+    "kept_passes",
+    "weight_unit",
+    "baseline_from",
 )
 _GROUP = "group"
-_LEADING = {
+# The dimension that a variable has before those of its field.
+_LEADING_DIMS = {
     **dict.fromkeys(["components", "patterns"], (COMPONENT,)),
     **dict.fromkeys(["climatology", *_OF_HARMONICS], (_GROUP,)),
 }
@@ -60,43 +67,38 @@ def to_root(
     parameters: Mapping[str, Any],
     scores: xr.DataArray | None = None,
 ) -> xr.Dataset:
-    """What users look at. A stream that has not been decomposed has only its weights."""
-    groups = _group_labels(layout.grouping)
-    names = [*_PER_FEATURE, "patterns", *(_OF_BASELINE if layout.grouping else ())]
-    if layout.grouping and layout.grouping.harmonics:
-        names += _OF_HARMONICS
-    if fitted.request.missing == "mean":
-        names.append("gap_value")
-    taken = {_stored_name(layout.kind, field, name) for field in layout.fields for name in names}
-    taken |= {*_PER_COMPONENT, COMPONENT, "scores", *groups, *([_GROUP] if layout.grouping else [])}
+    """Return the root of a result: the variables that users look at.
+
+    A stream that has not been decomposed has only its weights.
+    """
+    taken = _result_names(fitted, layout)
     if scores is not None:
         scores = make_way(scores, taken - {COMPONENT})
-        taken |= _disputed(layout, scores)
-    layout, model = layout.making_way(taken), fitted.decomposition
+        taken |= _conflicting_names(layout, scores)
+    layout = layout.making_way(taken)
     root = xr.Dataset(
         _feature_variables(fitted, layout), coords_within(layout.coords, layout.coords.dims).coords
     )
-    root = root.assign_coords(groups)
+    root = root.assign_coords(_group_labels(layout.grouping))
+    parameters = {**parameters, **_parameters_as_fitted(fitted.request, layout)}
     root.attrs = {
-        "parameters": json.dumps(
-            {**parameters, **_as_fitted(fitted.request, layout)}, default=as_json
-        ),
+        "parameters": json.dumps(parameters, default=as_json),
         "solver": fitted.solver,
         "n_passes": fitted.n_passes,
         "n_samples": fitted.n_samples,
         FORMAT_ATTRIBUTE: FORMAT,
     }
+    model = fitted.decomposition
     if model is not None:
         units = "1" if fitted.request.standardize else layout.common_units
-        root = root.assign(_component_variables(model, units)).assign_coords(
-            component_coords(len(model.axes))
-        )
+        root = root.assign(_component_variables(model, units))
+        root = root.assign_coords(component_coords(len(model.axes)))
         root.attrs |= {"error_estimate": model.error, "total_variance": model.total_variance}
     return root if scores is None else root.assign(scores=scores)
 
 
 def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
-    """What a model needs beyond its root."""
+    """Return the subgroups of a result, which hold what a model needs beyond its root."""
     model = _model_group(fitted.decomposition) if fitted.decomposition else xr.Dataset()
     if fitted.decomposition and fitted.base_mean is not None:
         model["sample_mean"] = ("live_feature", fitted.decomposition.preprocessing.mean)
@@ -110,18 +112,23 @@ def to_groups(fitted: Fitted, layout: Layout) -> dict[str, xr.Dataset]:
         "fields": [
             {"name": f.name, "dims": list(f.dims), "attrs": dict(f.attrs)} for f in layout.fields
         ],
-        **{name: getattr(fitted, name) for name in ("resolution", "in_time", *_TALLIES)},
+        **{name: getattr(fitted, name) for name in ("resolution", "in_time", *_FIT_ATTRIBUTES)},
         "validation": [list(pair) for pair in fitted.validation],
         "kept_bytes": list(map(float, fitted.kept_bytes)),
     }
-    if grouping := layout.grouping:
-        model.attrs["grouping"] = {k: v for k, v in vars(grouping).items() if k != "keys"}
-    summary = {"summary": _summary_group(fitted.summary, layout.size)} if fitted.summary else {}
-    return {"model": model, **summary}
+    if layout.grouping:  # its keys are coordinates of the root
+        model.attrs["grouping"] = {k: v for k, v in vars(layout.grouping).items() if k != "keys"}
+    groups = {"model": model}
+    if fitted.summary:
+        groups["summary"] = _summary_group(fitted.summary, layout.size)
+    return groups
 
 
 def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dict[str, Any]]:
-    """The model, its layout and its parameters, in which weights that were given are "given"."""
+    """Return the model, the layout and the parameters that a root and its subgroups hold.
+
+    Among the parameters, weights that the user gave as an array are the word "given".
+    """
     if name := root.attrs.get(ESTIMATOR):
         raise ValueError(
             f"This is of two fields. Load it with {name}.from_zarr or {name}.from_netcdf."
@@ -130,91 +137,132 @@ def from_datasets(root: xr.Dataset, groups: Groups) -> tuple[Fitted, Layout, dic
         raise ValueError(
             "This store holds transformed data, and no model. Give the result of a fit."
         )
-    facts, parameters = groups["model"].attrs, json.loads(root.attrs["parameters"])
+    facts = groups["model"].attrs
+    parameters = json.loads(root.attrs["parameters"])
     weighting = facts.get("weighting", in_words(parameters["weights"]))  # new in format 3
-    layout = dataclasses.replace(_layout(root, facts), weighting=weighting)
-    weights = (
-        np.ones(layout.size) if parameters["weights"] is None else _flat(root, layout, "weights")
-    )
-    model = _decomposition(root, groups["model"], layout) if "empty" in groups["model"] else None
+    layout = dataclasses.replace(_read_layout(root, facts), weighting=weighting)
+    if parameters["weights"] is None:
+        weights = np.ones(layout.size)
+    else:
+        weights = _read_flat(root, layout, "weights")
+    model = None
+    if "empty" in groups["model"]:  # a stream may be stored before it is decomposed
+        model = _read_decomposition(root, groups["model"], layout)
+    fit_attributes = {name: facts[name] for name in _FIT_ATTRIBUTES if name in facts}
+    fit_attributes.setdefault("filled", 1 - facts.get("observed", 1.0))
     fitted = Fitted(
         request=Request.of(parameters, weights, parameters["random_state"]),
         solver=root.attrs["solver"],
         n_passes=root.attrs["n_passes"],
         n_samples=root.attrs["n_samples"],
         resolution=facts["resolution"],
-        baseline=_baseline(root, groups["model"], layout),
+        baseline=_read_baseline(root, groups["model"], layout),
         # Format 1 lacks the rest of the facts.
         kept_bytes=tuple(facts.get("kept_bytes", (0, 0))),
         validation=tuple(map(tuple, facts.get("validation", ()))),
         in_time=facts.get("in_time", layout.is_xarray),
-        **{"filled": 1 - facts.get("observed", 1.0)}
-        | {n: facts[n] for n in _TALLIES if n in facts},
-        summary=_summary(groups["summary"], model) if "summary" in groups else None,
+        **fit_attributes,
+        summary=_read_summary(groups["summary"], model) if "summary" in groups else None,
         decomposition=model,
     )
     return fitted, layout, parameters
 
 
-def _as_fitted(request: Request, layout: Layout) -> dict[str, Any]:
-    """Parameters may have been set anew since the fit."""
+def _result_names(fitted: Fitted, layout: Layout) -> set[Hashable]:
+    """Return the names that the root needs for itself, which the input's labels must not have."""
+    taken: set[Hashable] = {*_PER_COMPONENT, COMPONENT, "scores"}
+    per_feature = [*_PER_FEATURE, "patterns"]
+    if layout.grouping:
+        taken |= {_GROUP, *_group_labels(layout.grouping)}
+        per_feature += _OF_BASELINE
+        if layout.grouping.harmonics:
+            per_feature += _OF_HARMONICS
+    if fitted.request.missing == "mean":
+        per_feature.append("gap_value")
+    for field in layout.fields:
+        taken.update(_stored_name(layout.kind, field, name) for name in per_feature)
+    return taken
+
+
+def _parameters_as_fitted(request: Request, layout: Layout) -> dict[str, Any]:
+    """Return the parameters that the fit used. The estimator's may have been set anew since."""
+    grouping = layout.grouping or Grouping((), None, False)
     return {
-        **{
-            name: getattr(request, name)
-            for name in ("n_components", "center", "standardize", "tol")
-        },
+        "n_components": request.n_components,
+        "center": request.center,
+        "standardize": request.standardize,
+        "tol": request.tol,
         "missing": request.missing,
         "max_passes": None if request.max_passes == math.inf else request.max_passes,
         "random_state": request.seed,
-        **(layout.grouping or Grouping((), None, False)).parameters,
+        **grouping.parameters,
     }
 
 
 def as_json(value: Any) -> Any:
+    """Return a value that JSON lacks as a number, a list or text, for ``json.dumps(default=)``."""
     if isinstance(value, np.generic):
         return value.item()
     return list(value) if isinstance(value, Iterable) else str(value)
 
 
 def _stored_name(layout_kind: str, field: Field, name: str) -> Hashable:
+    """Return the name of one field's variable, which starts with the field's name in a Dataset."""
     return f"{field.name}_{name}" if layout_kind == "dataset" else name
 
 
-def _disputed(layout: Layout, scores: xr.DataArray) -> set[Hashable]:
-    """Names, such as member, that mean one thing in the fitted data and another in the scores."""
-    own, other = layout.coords.variables, scores.coords.variables
-    shared = names_in(scores) & {*own, *(dim for field in layout.fields for dim in field.dims)}
-    return {n for n in shared if not (n in own and n in other and own[n].equals(other[n]))}
+def _conflicting_names(layout: Layout, scores: xr.DataArray) -> set[Hashable]:
+    """Return the names, such as member, that the features and the scores label differently."""
+    of_features = layout.coords.variables
+    of_scores = scores.coords.variables
+    feature_dims = {dim for field in layout.fields for dim in field.dims}
+    shared = names_in(scores) & {*of_features, *feature_dims}
+    in_both = shared & of_features.keys() & of_scores.keys()
+    return shared - {name for name in in_both if of_features[name].equals(of_scores[name])}
+
+
+def _feature_arrays(fitted: Fitted) -> dict[str, np.ndarray]:
+    """Return, by name, each array whose last axis runs over all the features."""
+    arrays = {"weights": fitted.request.weights}
+    if model := fitted.decomposition:
+        preprocessing = model.preprocessing
+        arrays = {
+            "components": preprocessing.full_width(model.components[:, preprocessing.columns]),
+            "center": fitted.center,
+            "scale": preprocessing.full_width(preprocessing.scale),
+            "weights": preprocessing.full_width(preprocessing.weights),
+            "patterns": model.patterns,
+        }
+        if preprocessing.gap_values is not None:
+            arrays["gap_value"] = preprocessing.full_width(preprocessing.gap_values)
+    if baseline := fitted.baseline:
+        arrays["climatology"] = baseline.means
+        if len(baseline.trend):
+            arrays["trend_offset"], arrays["trend"] = baseline.trend
+        if baseline.harmonics is not None:
+            arrays.update(zip(_OF_HARMONICS, baseline.harmonics.swapaxes(0, 1), strict=True))
+    return arrays
 
 
 def _feature_variables(fitted: Fitted, layout: Layout) -> dict[Hashable, xr.Variable]:
-    arrays = {"weights": fitted.request.weights}
-    if model := fitted.decomposition:
-        own = model.preprocessing
-        live = (model.components[:, own.columns], own.mean, own.scale, own.weights)
-        arrays = dict(zip(_PER_FEATURE, map(own.full_width, live), strict=True))
-        arrays |= {"center": fitted.center, "patterns": model.patterns}
-        if own.gap_values is not None:
-            arrays["gap_value"] = own.full_width(own.gap_values)
-    if baseline := fitted.baseline:
-        arrays |= zip(_OF_BASELINE, [baseline.means, *baseline.trend], strict=False)
-        if baseline.harmonics is not None:
-            arrays |= zip(_OF_HARMONICS, baseline.harmonics.swapaxes(0, 1), strict=True)
+    """Return a variable for each array of features and each field, in the shape of the field."""
+    standardize = fitted.request.standardize is True
     variables = {}
-    for name, array in arrays.items():
-        for field, part in zip(layout.fields, layout.unflatten(array.copy()), strict=True):
-            attrs = _description(name, field, fitted.request.standardize is True, layout.grouping)
+    for name, array in _feature_arrays(fitted).items():
+        for field, values in zip(layout.fields, layout.unflatten(array.copy()), strict=True):
+            attrs = _feature_attributes(name, field, standardize, layout.grouping)
             variables[_stored_name(layout.kind, field, name)] = xr.Variable(
-                (*_LEADING.get(name, ()), *field.dims),
-                part,
+                (*_LEADING_DIMS.get(name, ()), *field.dims),
+                values,
                 with_grid_mapping(attrs, field.grid_mapping, layout.coords.coords),
             )
     return variables
 
 
-def _description(
+def _feature_attributes(
     name: str, field: Field, standardize: bool, grouping: Grouping | None
 ) -> dict[str, str]:
+    """Return the long name and the units of one field's variable of this name."""
     subject = field.attrs.get("long_name", field.name)
     of = "" if subject is None else f" of {subject}"
     own_units = {key: field.attrs[key] for key in _UNITS if field.attrs.get(key)}
@@ -237,25 +285,29 @@ def _description(
 
 
 def _group_labels(grouping: Grouping | None) -> dict[str, tuple]:
-    named = zip(grouping.by, grouping.keys, strict=True) if grouping else ()
+    """Return the coordinates that label the groups of a climatology, such as group_month."""
+    if grouping is None:
+        return {}
+    named = zip(grouping.by, grouping.keys, strict=True)
     return {f"{_GROUP}_{name}": (_GROUP, labels) for name, labels in named}
 
 
-def _baseline(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Baseline | None:
+def _read_baseline(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Baseline | None:
     if layout.grouping is None:
         return None
-    means, *trend = (
-        _flat(root, layout, name) for name in _OF_BASELINE[: 1 + 2 * layout.grouping.detrend]
-    )
+    means = _read_flat(root, layout, "climatology")
+    trend = []
+    if layout.grouping.detrend:
+        trend = [_read_flat(root, layout, "trend_offset"), _read_flat(root, layout, "trend")]
     # With a base period the center is the mean over that, and the mean of all is stored beside it.
-    base_mean = _flat(root, layout, "center") if "sample_mean" in group else None
+    base_mean = _read_flat(root, layout, "center") if "sample_mean" in group else None
     harmonics = None
     if layout.grouping.harmonics:
-        harmonics = np.stack([_flat(root, layout, name) for name in _OF_HARMONICS], axis=1)
+        harmonics = np.stack([_read_flat(root, layout, name) for name in _OF_HARMONICS], axis=1)
     return Baseline(means, np.reshape(trend, (-1, layout.size)), base_mean, harmonics)
 
 
-def _grouping(root: xr.Dataset, stored: Mapping | None) -> Grouping | None:
+def _read_grouping(root: xr.Dataset, stored: Mapping | None) -> Grouping | None:
     if not stored:
         return None
     keys = tuple(root[f"{_GROUP}_{name}"].to_numpy() for name in stored["by"])
@@ -264,15 +316,23 @@ def _grouping(root: xr.Dataset, stored: Mapping | None) -> Grouping | None:
 
 
 def _component_variables(model: Decomposition, units: str | None) -> dict[str, xr.Variable]:
-    columns = (
-        (model.component_variances.copy(), described("explained variance", squared(units))),
-        (model.shares, described("fraction of the variance explained", "1")),
-        (model.singular_values, described("singular value", units)),
-    )
-    return {n: xr.Variable(COMPONENT, *c) for n, c in zip(_PER_COMPONENT, columns, strict=True)}
+    """Return the root's variables that have one value for each component."""
+    variances = model.component_variances.copy()
+    return {
+        "explained_variance": xr.Variable(
+            COMPONENT, variances, described("explained variance", squared(units))
+        ),
+        "explained_variance_ratio": xr.Variable(
+            COMPONENT, model.shares, described("fraction of the variance explained", "1")
+        ),
+        "singular_values": xr.Variable(
+            COMPONENT, model.singular_values, described("singular value", units)
+        ),
+    }
 
 
 def _model_group(model: Decomposition) -> xr.Dataset:
+    """Return the subgroup with all of a decomposition that the root does not hold."""
     variables: dict[str, tuple] = {
         "principal_variance": (COMPONENT, model.variances),
         "empty": (COMPONENT, model.empty),
@@ -292,18 +352,22 @@ def _model_group(model: Decomposition) -> xr.Dataset:
     )
 
 
-def _flat(root: xr.Dataset, layout: Layout, name: str) -> np.ndarray:
-    parts = [root[_stored_name(layout.kind, field, name)].to_numpy() for field in layout.fields]
-    lead = parts[0].shape[: parts[0].ndim - len(layout.fields[0].dims)]
-    parts = [part.reshape(*lead, -1) for part in parts]
+def _read_flat(root: xr.Dataset, layout: Layout, name: str) -> np.ndarray:
+    """Return every field's variable of this name, flattened and joined along the features."""
+    arrays = [root[_stored_name(layout.kind, field, name)].to_numpy() for field in layout.fields]
+    leading_shape = arrays[0].shape[: arrays[0].ndim - len(layout.fields[0].dims)]
+    arrays = [array.reshape(*leading_shape, -1) for array in arrays]
     # The baseline of a fine grid may take most of the memory, so one field's is not copied.
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
 
 
-def _decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decomposition:
-    arrays = [_flat(root, layout, name) for name in _PER_FEATURE]
-    columns = np.flatnonzero(~np.isnan(arrays[1]))
-    components, mean, scale, weights = (array.take(columns, axis=-1) for array in arrays)
+def _read_decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decomposition:
+    center = _read_flat(root, layout, "center")
+    columns = np.flatnonzero(~np.isnan(center))  # the features that are not masked
+    mean = center[columns]
+    components = _read_flat(root, layout, "components").take(columns, axis=-1)
+    scale = _read_flat(root, layout, "scale")[columns]
+    weights = _read_flat(root, layout, "weights")[columns]
     if "sample_mean" in group:
         mean = group["sample_mean"].to_numpy()
     rotation = group["rotation"].to_numpy() if "rotation" in group else None
@@ -312,7 +376,7 @@ def _decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decom
     observed = group.attrs.get("observed", 1.0)
     gap_values = None
     if _stored_name(layout.kind, layout.fields[0], "gap_value") in root.data_vars:
-        gap_values = _flat(root, layout, "gap_value")[columns]
+        gap_values = _read_flat(root, layout, "gap_value")[columns]
     n_samples = root.attrs["n_samples"]
     return Decomposition(
         Preprocessing(n_samples, layout.size, columns, mean, scale, weights, gap_values=gap_values),
@@ -332,7 +396,8 @@ def _decomposition(root: xr.Dataset, group: xr.Dataset, layout: Layout) -> Decom
     )
 
 
-def _layout(root: xr.Dataset, attrs: Mapping) -> Layout:
+def _read_layout(root: xr.Dataset, attrs: Mapping) -> Layout:
+    """Return the stored layout, with the input's own names where the root has stand-ins."""
     fields = []
     originals: dict[Hashable, Hashable] = {}  # by their stored names
     for stored in attrs["fields"]:
@@ -341,27 +406,31 @@ def _layout(root: xr.Dataset, attrs: Mapping) -> Layout:
         fields.append(dataclasses.replace(field, shape=weights.shape))
         originals |= dict(zip(weights.dims, field.dims, strict=True))
     for name in attrs["coords"]:
-        made_way = stand_in(name) in root.coords and stand_in(name) not in attrs["coords"]
-        originals[stand_in(name) if made_way else name] = name
+        was_renamed = stand_in(name) in root.coords and stand_in(name) not in attrs["coords"]
+        originals[stand_in(name) if was_renamed else name] = name
     others = [name for name in root.coords if name not in originals]
     coords = root.coords.to_dataset().drop_vars(others).compute().drop_encoding()
     coords = coords.rename({n: originals[n] for n in names_in(coords) if originals[n] != n})
-    levels = tuple(attrs.get("column_levels", ()))
-    samples, grouping = tuple(attrs["sample_dims"]), _grouping(root, attrs.get("grouping"))
     return Layout(
-        attrs["kind"], tuple(fields), coords, samples, levels, grouping, attrs.get("widths", {})
+        attrs["kind"],
+        tuple(fields),
+        coords,
+        sample_dims=tuple(attrs["sample_dims"]),
+        column_levels=tuple(attrs.get("column_levels", ())),
+        grouping=_read_grouping(root, attrs.get("grouping")),
+        widths=attrs.get("widths", {}),
     )
 
 
 def _summary_group(summary: Summary, p: int) -> xr.Dataset:
+    """Return the subgroup that lets more samples be added to a model of `p` features."""
     moments = summary.moments
     return xr.Dataset(
         {
             "live": ("feature", np.isin(np.arange(p), moments.columns)),
-            **{
-                name: ("live_feature", getattr(moments, name))
-                for name in ("origin", "offset", "squares")
-            },
+            "origin": ("live_feature", moments.origin),
+            "offset": ("live_feature", moments.offset),
+            "squares": ("live_feature", moments.squares),
             "matrix": (("row", "live_feature"), summary.matrix),
             "rounding": ("live_feature", np.broadcast_to(summary.rounding, moments.origin.shape)),
             "history": ("step", np.array(summary.history, dtype=np.float64)),
@@ -374,7 +443,7 @@ def _summary_group(summary: Summary, p: int) -> xr.Dataset:
     )
 
 
-def _summary(group: xr.Dataset, model: Decomposition | None) -> Summary:
+def _read_summary(group: xr.Dataset, model: Decomposition | None) -> Summary:
     live, origin, offset, squares, matrix, rounding = (
         group[name].to_numpy()
         for name in ("live", "origin", "offset", "squares", "matrix", "rounding")

@@ -21,12 +21,14 @@ _CFTIME_FIELDS = ("year", "month", "day", "hour", "minute", "second", "microseco
 
 
 class _Codec(NamedTuple):
+    """How the values of one type become a payload that `tag` can hold, and are built again."""
+
     type: type
     take_apart: Callable[[Any], Any]
     build: Callable[[Any], Any]
 
 
-def _array_parts(array: np.ndarray | np.generic) -> list:
+def _array_payload(array: np.ndarray | np.generic) -> list:
     if array.dtype.kind in "VT":
         array = np.asarray(array).astype(object)
     # tolist() turns dates into different types at different resolutions.
@@ -34,15 +36,15 @@ def _array_parts(array: np.ndarray | np.generic) -> list:
     return [array.dtype.str, list(array.shape), items.ravel().tolist()]
 
 
-def _array(parts: list) -> np.ndarray:
-    dtype, shape, items = parts
+def _build_array(payload: list) -> np.ndarray:
+    dtype, shape, items = payload
     return object_array(items).astype(dtype).reshape(shape)
 
 
 # A subclass comes before its base.
 _CODECS = {
-    "scalar": _Codec(np.generic, _array_parts, lambda parts: _array(parts)[()]),
-    "array": _Codec(np.ndarray, _array_parts, _array),
+    "scalar": _Codec(np.generic, _array_payload, lambda payload: _build_array(payload)[()]),
+    "array": _Codec(np.ndarray, _array_payload, _build_array),
     "float": _Codec(float, repr, float),
     "complex": _Codec(complex, repr, complex),
     "bytes": _Codec(bytes, bytes.hex, bytes.fromhex),
@@ -73,7 +75,7 @@ _CODECS = {
 
 
 def tag(value: Any) -> Any:
-    """The value as JSON. Raises TypeError for a type that `untag` could not build."""
+    """Return the value as JSON. Raises TypeError for a type that `untag` could not build."""
     if value is None or isinstance(value, str | int):
         return value
     if type(value) is float and math.isfinite(value):
@@ -93,7 +95,7 @@ def tag(value: Any) -> Any:
 
 
 def untag(json: Any) -> Any:
-    """The value that `tag` was given."""
+    """Return the value that `tag` was given."""
     if isinstance(json, list):
         return [untag(item) for item in json]
     if not isinstance(json, dict):
@@ -107,10 +109,10 @@ def untag(json: Any) -> Any:
 
 
 def is_cftime(value: Any) -> bool:
-    """Whether this is a cftime date, without importing that optional package."""
+    """Return whether a value is a cftime date, without importing that optional package."""
     return type(value).__module__.partition(".")[0] == "cftime"
 
 
 def object_array(items: list) -> np.ndarray:
-    """A 1-D array of the items, even where they are tuples."""
+    """Return a 1-D array of the items, even where they are tuples."""
     return np.fromiter(items, dtype=object, count=len(items))

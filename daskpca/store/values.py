@@ -1,6 +1,5 @@
-"""An array of any dtype as numbers or text that plain xarray understands, and back."""
+"""Converts an array of any dtype to numbers or text that xarray understands, and back."""
 
-import itertools
 import json
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,7 +18,7 @@ _CF_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "
 
 
 class Plain(NamedTuple):
-    """Storable values, the CF attributes that give them meaning, and the way back."""
+    """Storable values, the CF attributes that explain them, and the recipe that restores them."""
 
     values: Any
     attrs: dict[str, str]
@@ -27,11 +26,12 @@ class Plain(NamedTuple):
 
 
 def is_numeric(dtype: Any) -> bool:
-    """Whether Zarr holds values of this dtype as they are."""
+    """Return whether a dtype is of numbers or booleans, which Zarr holds as they are."""
     return isinstance(dtype, np.dtype) and dtype.kind in "biufc"
 
 
 def to_plain(values: Values) -> Plain:
+    """Return an array of any dtype as numbers or text."""
     if isinstance(values, ExtensionArray):
         return _extension_to_plain(values)
     if is_numeric(values.dtype):
@@ -44,8 +44,10 @@ def to_plain(values: Values) -> Plain:
 
 
 def from_plain(plain: np.ndarray, recipe: dict[str, Any]) -> Values:
+    """Return the array that `to_plain` was given."""
     if "extension" in recipe:
-        return _extension(from_plain(plain, recipe["of"]), _dtype(recipe["extension"]))
+        array = from_plain(plain, recipe["of"])
+        return _extension_from_plain(array, _described_dtype(recipe["extension"]))
     if "cftime" in recipe:
         return np.asarray(require("cftime", "netcdf").num2date(plain, **recipe["cftime"]))
     if "legend" in recipe:
@@ -56,14 +58,14 @@ def from_plain(plain: np.ndarray, recipe: dict[str, Any]) -> Values:
 
 
 def readable(value: Any) -> str:
-    """Text for a person, which UTF-8 can hold."""
+    """Return any value as text for a person, with escapes for what UTF-8 cannot hold."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str(value).encode(errors="backslashreplace").decode()
 
 
 def _times_to_plain(values: np.ndarray) -> Plain:
-    """Whole ticks of the array's own resolution, so that nothing is rounded."""
+    """Return dates or durations as whole ticks of their own resolution, so none is rounded."""
     units = _CF_UNITS[np.datetime_data(values.dtype)[0]]
     if values.dtype.kind == "M":
         attrs = {"units": f"{units} since 1970-01-01", "calendar": "proleptic_gregorian"}
@@ -73,7 +75,7 @@ def _times_to_plain(values: np.ndarray) -> Plain:
 
 
 def _cftime_to_plain(values: np.ndarray) -> Plain:
-    """Seconds since the first day, which will also count any dates that are appended later."""
+    """Return cftime dates as seconds since the first day, which suits later appends too."""
     first = values.flat[0]
     step = "microseconds" if any(date.microsecond for date in values.flat) else "seconds"
     units = f"{step} since {first.year:04}-{first.month:02}-{first.day:02}"
@@ -87,7 +89,7 @@ def _is_one_calendar(values: np.ndarray) -> bool:
 
 
 def _objects_to_plain(values: np.ndarray) -> Plain:
-    """Text, with a legend of the texts that stand for something else."""
+    """Return objects as text, with a legend of the texts that stand for something else."""
     items = values.ravel().tolist()
     literal = {item for item in items if isinstance(item, str) and readable(item) == item}
     legend: dict[str, Any] = {}
@@ -99,9 +101,11 @@ def _objects_to_plain(values: np.ndarray) -> Plain:
         tagged = tag(item)
         identity = json.dumps(tagged)  # tells 1 from 1.0 and True, and NaN equals NaN
         if identity not in stand_ins:  # 1 and "1" must not end up as one label
-            texts = (readable(item) + "'" * primes for primes in itertools.count())
-            stand_ins[identity] = next(t for t in texts if t not in literal and t not in legend)
-            legend[stand_ins[identity]] = tagged
+            text = readable(item)
+            while text in literal or text in legend:
+                text += "'"
+            stand_ins[identity] = text
+            legend[text] = tagged
         return stand_ins[identity]
 
     texts = np.array([text_of(item) for item in items], dtype=_TEXT).reshape(values.shape)
@@ -110,20 +114,24 @@ def _objects_to_plain(values: np.ndarray) -> Plain:
 
 
 def _extension_to_plain(values: ExtensionArray) -> Plain:
-    """A pandas array through its nearest NumPy array."""
+    """Return a pandas array in plain form, by way of the nearest NumPy array."""
     attrs = {}
     if isinstance(values, pd.arrays.PeriodArray):
-        array, attrs = np.asarray(values.to_timestamp()), {"period": values.freqstr}
+        array = np.asarray(values.to_timestamp())
+        attrs["period"] = values.freqstr
     elif isinstance(values.dtype, pd.DatetimeTZDtype):
-        array, attrs = np.asarray(pd.DatetimeIndex(values).tz_convert(None)), {"time_zone": "UTC"}
-    else:  # with a gap, whole numbers would be rounded to floats
-        array = np.asarray(values.astype(object) if values.isna().any() else values)
+        array = np.asarray(pd.DatetimeIndex(values).tz_convert(None))
+        attrs["time_zone"] = "UTC"
+    elif values.isna().any():  # NumPy would round whole numbers to floats
+        array = np.asarray(values.astype(object))
+    else:
+        array = np.asarray(values)
     plain = to_plain(array)
-    recipe = {"extension": _describe(values.dtype), "of": plain.recipe}
+    recipe = {"extension": _describe_dtype(values.dtype), "of": plain.recipe}
     return Plain(plain.values, plain.attrs | attrs, recipe)
 
 
-def _extension(array: Values, dtype: Any) -> Values:
+def _extension_from_plain(array: Values, dtype: Any) -> Values:
     if isinstance(dtype, pd.PeriodDtype):
         return pd.DatetimeIndex(array).to_period(dtype.freq).array
     if isinstance(dtype, pd.DatetimeTZDtype):
@@ -131,10 +139,11 @@ def _extension(array: Values, dtype: Any) -> Values:
     return pd.array(array, dtype=dtype) if isinstance(dtype, ExtensionDtype) else array
 
 
-def _describe(dtype: Any) -> Any:
+def _describe_dtype(dtype: Any) -> Any:
+    """Return a pandas dtype as JSON: its name, or the categories of a categorical one."""
     if isinstance(dtype, pd.CategoricalDtype):
         categories = dtype.categories
-        return [tag(categories.tolist()), _describe(categories.dtype), dtype.ordered]
+        return [tag(categories.tolist()), _describe_dtype(categories.dtype), dtype.ordered]
     if isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA:
         return f"string[{dtype.storage}]"
     try:
@@ -144,8 +153,11 @@ def _describe(dtype: Any) -> Any:
     return str(dtype)
 
 
-def _dtype(description: Any) -> Any:
+def _described_dtype(description: Any) -> Any:
+    """Return the dtype that `_describe_dtype` was given."""
     if isinstance(description, str):
         return pd.api.types.pandas_dtype(description)
     categories, dtype, ordered = description
-    return pd.CategoricalDtype(pd.Index(object_array(untag(categories)), _dtype(dtype)), ordered)
+    return pd.CategoricalDtype(
+        pd.Index(object_array(untag(categories)), _described_dtype(dtype)), ordered
+    )

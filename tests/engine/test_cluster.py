@@ -389,7 +389,7 @@ def test_the_workers_write_shards_and_store_objects(client, tmp_path, monkeypatc
         raise AssertionError
 
     monkeypatch.setattr("daskpca.engine.write_tasks.computed_chunks", passes_through_the_client)
-    monkeypatch.setattr("daskpca.store.formats.rows._PART_BYTES", 1)
+    monkeypatch.setattr("daskpca.store.formats.rows._SHARD_BYTES", 1)
     model, X = PCA(3).fit(VALUES), da.from_array(VALUES, (200, -1))
     expected = model.transform(VALUES)
     model.to_zarr(LocalStore(tmp_path / "store"), X, group="eof")

@@ -192,7 +192,7 @@ def test_rows_of_a_table_are_told_by_their_ids(output):
 
 
 def test_a_long_record_makes_several_shards(monkeypatch, set_thresholds):
-    monkeypatch.setattr(rows, "_PART_BYTES", 100)
+    monkeypatch.setattr(rows, "_SHARD_BYTES", 100)
     set_thresholds(strip_bytes=500)
     append(SST, "out.parquet/")
     assert len(list(Path("out.parquet").iterdir())) > 2

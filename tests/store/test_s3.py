@@ -471,7 +471,7 @@ def test_months_are_appended_in_a_bucket(bucket, options, s3, name):
 
 
 def test_shards_do_not_open_until_all_are_written(bucket, options, s3, monkeypatch):
-    monkeypatch.setattr("daskpca.store.formats.rows._PART_BYTES", 1)
+    monkeypatch.setattr("daskpca.store.formats.rows._SHARD_BYTES", 1)
     url, seen = f"s3://{bucket}/scores.parquet/", []
 
     def meanwhile(block):

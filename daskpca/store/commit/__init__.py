@@ -7,7 +7,7 @@ A prefix or a store object  is claimed, and opens only with the last key written
 An Icechunk session         is put back as it was if the write fails (`sessions`)
 ==========================  ==============================================================
 
-A commit knows no format. Whether what is there may be replaced is for its caller to say.
+A commit knows no format. Its caller says whether what is there may be replaced.
 """
 
 from collections.abc import Callable
@@ -35,7 +35,7 @@ __all__ = [
 def directory(
     place: Place, check: Callable[[], None], is_own: Callable[[str], bool], claim: str = CLAIM
 ) -> AbstractContextManager[Draft]:
-    """A draft of many keys, which becomes `place` on success and vanishes on failure.
+    """Give a draft of many keys, which becomes `place` on success and vanishes on failure.
 
     `check` raises unless what is at `place` may be replaced. `is_own` says whether this write makes
     an entry of that name, which a failure then removes. `claim` names the key that marks the draft.
@@ -57,7 +57,7 @@ def put(place: Place, key: str, content: bytes) -> None:
 
 
 def can_swap(place: Place) -> bool:
-    """Whether one result of many keys can take the place of another, so that neither is lost."""
+    """Return whether a result of many keys can replace another here, with one always whole."""
     return place.url is None if isinstance(place, Location) else place.is_session
 
 
@@ -80,4 +80,4 @@ def check_reachable(place: Place) -> None:
     if place.url is None:
         folders.check_renamable(Path(place.root))
     else:
-        claims.probe(place)
+        claims.check_can_write(place)

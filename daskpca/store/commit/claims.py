@@ -19,14 +19,15 @@ _ROOT = "zarr.json"
 
 @contextmanager
 def claimed(place: Place, is_own: Callable[[str], bool], claim: str) -> Iterator[Draft]:
-    """The place itself as a draft. It must be vacant, but for an empty Zarr group."""
+    """Claim the place, and yield it as a draft. It must be vacant, but for an empty Zarr group."""
     draft = Draft(place, claim)
-    with suppress(FileExistsError):  # it may be its own, sent again after a lost reply
+    with suppress(FileExistsError):  # a retry after a lost reply finds this writer's own claim
         place.put(claim, draft.token, mode="create")
     if not draft.is_held():
         raise refusals.claimed(place)
     group = empty_group(place)
-    if place.entries() - {claim} != (set() if group is None else {_ROOT}):
+    expected = set() if group is None else {_ROOT}
+    if place.entries() - {claim} != expected:
         draft.release()  # another writer came and went since the first check
         raise refusals.overtaken(place)
     try:
@@ -45,13 +46,16 @@ def claimed(place: Place, is_own: Callable[[str], bool], claim: str) -> Iterator
 
 
 def empty_group(place: Place) -> bytes | None:
-    """The metadata of a Zarr group at this place, if that has no attributes."""
+    """Return the metadata of the Zarr group at a place if it has no attributes, or else None."""
     document = place.get(_ROOT)
-    with suppress(TypeError, ValueError):  # there is none, or it is not Zarr's
-        metadata = dict(json.loads(document))  # type: ignore[arg-type]
-        if metadata.get("node_type") == "group" and not metadata.get("attributes"):
-            return document
-    return None
+    if document is None:
+        return None
+    try:
+        metadata = json.loads(document)
+    except ValueError:  # the file is not Zarr's
+        return None
+    is_group = isinstance(metadata, dict) and metadata.get("node_type") == "group"
+    return document if is_group and not metadata.get("attributes") else None
 
 
 def _remove_entries(place: Place, is_own: Callable[[str], bool]) -> None:
@@ -66,11 +70,14 @@ def _remove_entries(place: Place, is_own: Callable[[str], bool]) -> None:
             (place / name).clear()  # a store on a file system would keep the empty folders
 
 
-def probe(location: Location) -> None:
-    """Write an object and delete it: a policy may hide the bucket, or allow only reads."""
+def check_can_write(location: Location) -> None:
+    """Refuse a bucket that takes no conditional write, by writing an object and deleting it.
+
+    Nothing less would tell: a policy may hide the bucket, or allow only reads.
+    """
     key = f".daskpca-probe-{secrets.token_hex(6)}"
     try:
-        with suppress(FileExistsError):  # its own, sent again after a lost reply
+        with suppress(FileExistsError):  # a retry after a lost reply finds the first try's object
             location.put(key, b"", mode="create")
     except FileNotFoundError:
         raise FileNotFoundError(

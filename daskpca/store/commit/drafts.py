@@ -19,6 +19,7 @@ _UNFINISHED = re.compile(r"\..*\.partial-[0-9a-f]{12}|.*\.[0-9a-f]{32}\.partial"
 
 
 def new_token() -> bytes:
+    """Return a random value that tells one writer's claim from any other's."""
     return secrets.token_hex(16).encode()
 
 
@@ -28,14 +29,15 @@ class Draft:
 
     place: Place
     claim: str | None
-    """None in a session, which no other writer can reach."""
+    """The name of that key. It is None in an Icechunk session, which no other writer can reach."""
     token: bytes = field(default_factory=new_token)
 
     def is_held(self) -> bool:
+        """Return whether the claim is still this writer's."""
         return self.claim is None or self.place.get(self.claim) == self.token
 
     def require_held(self) -> None:
-        """Each task asks this before it writes, since it may have outlived its save."""
+        """Refuse to write unless the claim is held: a task may have outlived its save."""
         if not self.is_held():
             raise OSError(
                 f"{self.place} was prepared, and is not there to write to, or another writer has "
@@ -43,19 +45,21 @@ class Draft:
             )
 
     def release(self) -> None:
+        """Delete the claim."""
         if self.claim is not None:
             self.place.delete(self.claim)
 
 
 def is_unfinished(key: str) -> bool:
-    """Whether this is the temporary file of a write, which stays if its process is killed."""
+    """Return whether a key is the temporary file of a write, which a killed process leaves."""
     return _UNFINISHED.fullmatch(key.rpartition("/")[2]) is not None
 
 
 def in_threads(function: Callable[[Any], Any], items: Iterable) -> list:
-    """The function of each item. On failure or Ctrl-C, this waits for the calls under way.
+    """Call a function on each item in a few threads, and return the results in order.
 
-    Zarr works on a thread of its own, which would otherwise go on writing behind the clean-up.
+    On failure or Ctrl-C, this waits for the calls under way. Zarr works on a thread of its own,
+    which would otherwise go on writing after the clean-up.
     """
     # The pool forgets a thread whose start is interrupted, so none works until all have started.
     started = threading.Event()

@@ -13,7 +13,7 @@ from daskpca.store.commit import folders
 
 @contextmanager
 def file(location: Location, check: Callable[[], None] = lambda: None) -> Iterator[Path]:
-    """A local path to write to, which takes the place of `location` if `check` then passes."""
+    """Yield a local path to write to, which then replaces `location` if `check` passes."""
     commit = _renamed if location.url is None else _uploaded
     with commit(location, check) as draft:
         yield draft
@@ -21,9 +21,10 @@ def file(location: Location, check: Callable[[], None] = lambda: None) -> Iterat
 
 @contextmanager
 def _renamed(location: Location, check: Callable[[], None]) -> Iterator[Path]:
+    """Yield a hidden path beside the target, and rename that file when it is whole."""
     target = Path(location.root)
     draft = folders.sibling(target, "partial", secrets.token_hex(6))
-    with folders.tidying(target, draft):
+    with folders.removing_on_failure(target, draft):
         draft.touch()
         folders.keep_permissions(target, draft)
         yield draft
@@ -35,7 +36,7 @@ def _renamed(location: Location, check: Callable[[], None]) -> Iterator[Path]:
 
 @contextmanager
 def _uploaded(location: Location, check: Callable[[], None]) -> Iterator[Path]:
-    """An object store shows an object only once it is whole."""
+    """Yield a temporary path, and upload that file. A store shows only whole objects."""
     with tempfile.TemporaryDirectory(prefix="daskpca-") as folder:
         draft = Path(folder, "draft")
         yield draft

@@ -20,10 +20,10 @@ _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 @contextmanager
 def staged(target: Path, check: Callable[[], None], claim: str) -> Iterator[Draft]:
-    """A hidden sibling, which takes the target's place if that is vacant or `check` passes."""
+    """Yield a hidden folder, which then replaces the target if that is vacant or `check` passes."""
     token = secrets.token_hex(6)
     staging = sibling(target, "partial", token)
-    with tidying(target, staging):
+    with removing_on_failure(target, staging):
         staging.mkdir()
         keep_permissions(target, staging)
         draft = Draft(folder(staging), claim)
@@ -39,7 +39,7 @@ def staged(target: Path, check: Callable[[], None], claim: str) -> Iterator[Draf
 
 
 def survivor(location: Location) -> Path | None:
-    """The earlier result, if an overwrite was killed when it had just moved that aside."""
+    """Return where the earlier result is, if an overwrite was killed after moving it aside."""
     target = Path(location.root)
     if location.url is not None or target.exists() or not target.parent.is_dir():
         return None
@@ -49,6 +49,7 @@ def survivor(location: Location) -> Path | None:
 
 
 def check_renamable(target: Path) -> None:
+    """Refuse a target that a draft beside it could not be renamed to."""
     if os.path.ismount(target) or target == Path.cwd():
         raise ValueError(
             f"{target} is a mount point or the working directory, which a result cannot take the "
@@ -62,8 +63,8 @@ def check_renamable(target: Path) -> None:
 
 
 @contextmanager
-def tidying(target: Path, draft: Path) -> Iterator[None]:
-    """Makes the folders above the target. On failure it removes them, and the draft."""
+def removing_on_failure(target: Path, draft: Path) -> Iterator[None]:
+    """Make the folders above the target. If the block fails, remove them and the draft."""
     new_parents = [path for path in target.parents if not path.exists()]
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -83,20 +84,20 @@ def tidying(target: Path, draft: Path) -> Iterator[None]:
 
 
 def sibling(target: Path, role: str, token: str) -> Path:
-    """A hidden name beside the target, such as ``.eof.zarr.partial-5f3a...``."""
+    """Return a hidden path beside the target, such as ``.eof.zarr.partial-5f3a...``."""
     name = os.fsencode(target.name)[:_LONGEST_NAME_BYTES].decode(errors="ignore")
     return target.with_name(f".{name}.{role}-{token}")
 
 
 def keep_permissions(target: Path, draft: Path) -> None:
-    """A result that its owner has made private stays so when it is replaced."""
+    """Give the draft the target's permissions, so that a private result stays private."""
     with suppress(OSError):  # there is none, or the file system has no permissions
         owner = stat.S_IMODE(draft.stat().st_mode) & stat.S_IRWXU
         draft.chmod(stat.S_IMODE(target.stat().st_mode) | owner)
 
 
 def _move_in(staging: Path, target: Path) -> None:
-    """Rename onto nothing or an empty folder. Any other is refused, so writers never mix."""
+    """Rename the draft onto nothing or an empty folder. Refuse any other, so writers never mix."""
     try:
         with suppress(FileNotFoundError):
             for path in target.iterdir():
@@ -112,6 +113,7 @@ def _move_in(staging: Path, target: Path) -> None:
 
 
 def _swap(staging: Path, target: Path, aside: Path) -> None:
+    """Move the target aside, move the draft in, and delete the old result or put it back."""
     try:
         with suppress(FileNotFoundError):  # another writer is in the middle of its swap
             target.rename(aside)
@@ -126,7 +128,7 @@ def _swap(staging: Path, target: Path, aside: Path) -> None:
 
 
 def _discard(result: Path) -> None:
-    """Its own files go first, among them a store's root, so that half a store does not open."""
+    """Delete a result, starting with the files at its top so that half a store does not open."""
     with suppress(OSError):
         for path in result.iterdir():
             if path.is_file():
@@ -144,13 +146,14 @@ def _put_back(aside: Path, target: Path) -> None:
 
 
 def remove_empty_folders(root: Path) -> None:
+    """Remove every folder under the root that holds no file at any depth."""
     for path in sorted(root.rglob("*"), reverse=True):
         if path.is_dir() and not any(path.iterdir()):
             path.rmdir()
 
 
 def flush_tree(root: Path) -> None:
-    """Get the contents onto the disk before the commit, which a power cut could outlive."""
+    """Force all under a folder onto the disk, so that a power cut cannot leave it half there."""
     for path in (*root.rglob("*"), root):
         if path.is_dir():
             flush_folder(path)

@@ -1,4 +1,4 @@
-"""The commit of a place in an Icechunk session, where the last word is the user's own commit."""
+"""The commit of a place in an Icechunk session. The user then commits the session itself."""
 
 import json
 import tempfile
@@ -15,7 +15,10 @@ _EMPTY_GROUP = json.dumps({"zarr_format": 3, "node_type": "group"}).encode()
 
 @contextmanager
 def restored_on_failure(place: StorePrefix, check: Callable[[], None]) -> Iterator[Draft]:
-    """The place, emptied. After a failure it holds what it held, so that a commit loses nothing."""
+    """Empty the place, and yield it as a draft.
+
+    After a failure it holds what it held before, so that committing the session loses nothing.
+    """
     check()
     with tempfile.TemporaryDirectory(prefix="daskpca-") as path:
         backup = folder(Path(path))

@@ -1,1 +1,1 @@
-"""The formats of an output: how each is written, read, and known again as untouched."""
+"""The formats of an output: how each is written and read, and recognised as unchanged."""

@@ -1,6 +1,6 @@
-"""What CDO asks of a NetCDF file, so that it reads a result without a warning.
+"""Arranges a NetCDF result so that CDO reads it without a warning.
 
-It knows a time, a map and one level, in that order, and no groups. GDAL too takes the last two
+CDO knows a time, one level and a map, in that order, and no groups. GDAL too takes the last two
 dimensions for the map.
 """
 
@@ -21,9 +21,10 @@ _MOST_AXES = 3  # beside time
 
 
 def arranged(plain: xr.Dataset) -> xr.Dataset:
-    """The variables with time first and pixels last, no level of length 1, and CDO's units."""
+    """Return the Dataset with time first and pixels last, no level of length 1, and CDO's units."""
     plain = plain.copy()
-    for coord in plain.coords.values():  # a store hides those that xarray decodes with a warning
+    # A plain group hides the units of dates that xarray decodes with a warning. CDO needs them.
+    for coord in plain.coords.values():
         units = str(coord.attrs.get("original_units"))
         if re.match(r"(day|hour|minute|second)s? since ", units):
             plain[coord.name].attrs["units"] = units
@@ -49,59 +50,67 @@ def arranged(plain: xr.Dataset) -> xr.Dataset:
 
 
 def time_axis(plain: xr.Dataset) -> Hashable | None:
+    """Return the dimension that holds dates, or None if there is none."""
     time = cf.find_time(plain)
     return time if time in plain.dims and _is_dated(plain[time]) else None
 
 
 def map_axes(plain: xr.Dataset) -> set[Hashable]:
-    return {dim for c in plain.coords.values() if geography.is_geographic(c) for dim in c.dims}
+    """Return the dimensions of the geographic coordinates."""
+    dims: set[Hashable] = set()
+    for coord in plain.coords.values():
+        if geography.is_geographic(coord):
+            dims.update(coord.dims)
+    return dims
 
 
-def record_axis(shown: xr.Dataset) -> Hashable | None:
-    """The dimension to make unlimited, which CDO then steps through as if it were time.
+def record_axis(dataset: xr.Dataset) -> Hashable | None:
+    """Return the dimension to make unlimited, which CDO then steps through as time, or None.
 
-    That is needed only if it could otherwise read nothing, as of maps that have several levels.
+    One is needed only if CDO could otherwise read nothing, as with maps that have several levels.
     """
-    variables = list(shown.data_vars.values())
-    if variables and time_axis(shown) is None and min(v.ndim for v in variables) > _MOST_AXES:
+    variables = list(dataset.data_vars.values())
+    if variables and time_axis(dataset) is None and min(v.ndim for v in variables) > _MOST_AXES:
         return variables[0].dims[0]
     return None
 
 
-def hints(shown: xr.Dataset) -> dict[Hashable, dict[str, Any]]:
-    """For each variable, the attributes by which CDO either reads it or passes over it.
+def variable_hints(dataset: xr.Dataset) -> dict[Hashable, dict[str, Any]]:
+    """Return for each variable the attributes that make CDO either read it or pass over it.
 
-    Under "coordinates" are the keys of its latitude and longitude. CDO warns of any others, which
-    xarray finds in the file's own attribute of that name.
+    Under "coordinates" are the keys of the variable's latitude and longitude. CDO warns of any
+    other coordinates there, so xarray finds those in the file's own attribute of that name.
     """
-    steps = time_axis(shown) or record_axis(shown)
-    found: dict[Hashable, dict[str, Any]] = {}
+    step_dim = time_axis(dataset) or record_axis(dataset)
+    hints: dict[Hashable, dict[str, Any]] = {}
     on_map = set()
-    for name, variable in shown.data_vars.items():
-        if len(set(variable.dims) - {steps}) > _MOST_AXES:
-            found[name] = dict(IGNORED)
+    for name, variable in dataset.data_vars.items():
+        if len(set(variable.dims) - {step_dim}) > _MOST_AXES:
+            hints[name] = dict(IGNORED)
             continue
-        places = [key for key, coord in variable.coords.items() if _locates_cells(coord)]
-        on_map.update(places)
-        found[name] = {"coordinates": places} if places else {}
-        if len(places) > 1 and len({dim for key in places for dim in shown[key].dims}) == 1:
-            found[name]["CDI_grid_type"] = "unstructured"
-    for name, coord in shown.coords.items():
+        positions = [key for key, coord in variable.coords.items() if _locates_cells(coord)]
+        on_map.update(positions)
+        hints[name] = {"coordinates": positions} if positions else {}
+        position_dims = {dim for key in positions for dim in dataset[key].dims}
+        if len(positions) > 1 and len(position_dims) == 1:
+            hints[name]["CDI_grid_type"] = "unstructured"
+    for name, coord in dataset.coords.items():
         is_axis = coord.dims == (name,) and coord.dtype.kind != "T"
         is_mapping = "grid_mapping_name" in coord.attrs
-        found[name] = {} if is_axis or is_mapping or name in on_map else dict(IGNORED)
-    return found
+        hints[name] = {} if is_axis or is_mapping or name in on_map else dict(IGNORED)
+    return hints
 
 
-def as_no_time(units: str) -> str:
-    """The units of dates beside the time axis. CDO warns of those that it recognises.
+def disguised_time_units(units: str) -> str:
+    """Return the units for dates that are not the time axis, in a form that CDO overlooks.
 
-    It does not after a space, which xarray, cftime and UDUNITS skip.
+    CDO warns of such units, but not after a leading space, which xarray, cftime and UDUNITS skip.
     """
     return f" {units}"
 
 
 def _locates_cells(coord: xr.DataArray) -> bool:
+    """Return whether a coordinate is an auxiliary latitude or longitude, and not an axis."""
     return bool(coord.dims) and coord.dims != (coord.name,) and geography.is_geographic(coord)
 
 

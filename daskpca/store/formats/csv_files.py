@@ -25,18 +25,20 @@ _HEADER = re.compile(rb'(?:".*",)?"pca0"(?:,"pca\d+")*\n', re.DOTALL)
 _SEALED_NUMBER = re.compile(rb"(?:^|,)-?\d\.\d{19}(\d{20})e[+-]\d+(?=[,\n])")
 _CELL = re.compile(r'"(?:[^"]|"")*"|[^,\n]+')
 _DATE_LENGTH = len("2000-01-01")
-_SAME_SCORE = 1e-5  # of the largest in its row; two versions of daskpca round differently
+# Relative to the largest score in a row. Two versions of daskpca round differently.
+_SCORE_TOLERANCE = 1e-5
 
 
 def write(path: Path, tables: Iterable[pd.DataFrame], k: int, earlier: Location | None) -> None:
-    """Write the rows, after those of an `earlier` file if one is given."""
-    header, first_row = None, []
+    """Write rows that end in `k` scores, after those of an `earlier` file if one is given."""
+    header = None
+    first_row: list[str] = []
     if earlier is not None:
         with earlier.fs.open(earlier.root) as source, path.open("wb") as target:
             shutil.copyfileobj(source, target)
         header, first_row = itertools.islice(_rows(earlier), 2)
     has_slot = earlier is not None
-    date_lengths: dict[int, set[int]] = {}
+    date_lengths: dict[int, set[int]] = {}  # of the texts in each column of dates
     with path.open("a", encoding="utf-8", newline="") as file:
         for table in tables:
             names = [_FORMULA.sub("'", str(name)) for name in table.columns]
@@ -46,20 +48,27 @@ def write(path: Path, tables: Iterable[pd.DataFrame], k: int, earlier: Location 
             elif names != header:
                 raise other_columns(earlier, header, names)
             cells = pd.concat([_as_cells(column) for _, column in table.items()], axis=1)
-            for place, dtype in enumerate(table.dtypes):
+            for column, dtype in enumerate(table.dtypes):
                 if dtype.kind == "M":
-                    written = [*first_row[place : place + 1], *cells.iloc[:, place].dropna()]
-                    date_lengths.setdefault(place, set()).update(map(len, filter(None, written)))
-            text = None if has_slot else _as_text_with_slot(cells, k)
-            has_slot = has_slot or text is not None
+                    dates = [*first_row[column : column + 1], *cells.iloc[:, column].dropna()]
+                    lengths = date_lengths.setdefault(column, set())
+                    lengths.update(len(date) for date in dates if date)
+            text = None
+            if not has_slot:
+                text = _as_text_with_slot(cells, k)
+                has_slot = text is not None
             file.write(text or _as_text(cells))
-    mixed = [place for place, own in date_lengths.items() if _DATE_LENGTH in own and len(own) > 1]
+    mixed = [
+        column
+        for column, lengths in date_lengths.items()
+        if _DATE_LENGTH in lengths and len(lengths) > 1
+    ]
     if mixed:
         _add_midnight(path, mixed)
 
 
 def labels(location: Location, name: str) -> pd.Index | None:
-    """The column of this name as text, if there is one."""
+    """Return the column of this name as text, or None if there is none."""
     rows = _rows(location)
     header = list(map(_without_apostrophe, next(rows)))
     if name not in header:
@@ -69,6 +78,7 @@ def labels(location: Location, name: str) -> pd.Index | None:
 
 
 def find_slot(file: BinaryIO) -> Slot | None:
+    """Return where the seal is, in the first number that has its extra digits, or None."""
     offset = _header_length(file)
     if offset is None:
         return None
@@ -80,7 +90,7 @@ def find_slot(file: BinaryIO) -> Slot | None:
 
 
 def is_dispensable(location: Location, replacement: Path | None) -> bool:
-    """Whether the replacement begins with the file's own columns and rows."""
+    """Return whether the file has daskpca's header, and the replacement begins with its rows."""
     with location.fs.open(location.root) as file:
         if _header_length(file) is None:
             return False
@@ -91,29 +101,33 @@ def is_dispensable(location: Location, replacement: Path | None) -> bool:
         k = None
         for row in _rows(location):
             new_row = next(new_rows, [])
-            k = k or len(row) - row.index("pca0")
+            if k is None:  # this row is the header
+                k = len(row) - row.index("pca0")
             if row != new_row and not _is_same_row(row, new_row, k):
                 return False
     return True
 
 
 def _is_same_row(row: list[str], other: list[str], k: int) -> bool:
+    """Return whether two rows have the same labels, and the same `k` scores up to rounding."""
     if len(row) != len(other) or row[:-k] != other[:-k]:
         return False
     try:
-        scores, others = np.array(
-            [[cell or "nan" for cell in own[-k:]] for own in (row, other)], float
-        )
+        scores = np.array([cell or "nan" for cell in row[-k:]], float)
+        others = np.array([cell or "nan" for cell in other[-k:]], float)
     except ValueError:
         return False
-    tolerance = _SAME_SCORE * np.abs(np.nan_to_num(others)).max()
+    tolerance = _SCORE_TOLERANCE * np.abs(np.nan_to_num(others)).max()
     return np.allclose(scores, others, rtol=0, atol=tolerance, equal_nan=True)
 
 
 def _header_length(file: BinaryIO) -> int | None:
-    """The bytes of the header that is read, or None if it is not one that daskpca writes."""
+    """Read the header, and return its length in bytes, or None if it is not daskpca's."""
     header = file.readline()
-    while header.count(b'"') % 2 and (line := file.readline()):  # a name holds a line break
+    while header.count(b'"') % 2:  # a name holds a line break
+        line = file.readline()
+        if not line:
+            break
         header += line
     return len(header) if _HEADER.fullmatch(header) else None
 
@@ -124,7 +138,7 @@ def _rows(location: Location) -> Iterator[list[str]]:
 
 
 def _as_cells(column: pd.Series) -> pd.Series:
-    """Text that would be taken for a formula gets the apostrophe that marks it as text."""
+    """Return a column ready to write. An apostrophe marks text that looks like a formula."""
     if column.dtype.kind in "biufm":
         return column
     if column.dtype.kind == "M":
@@ -133,6 +147,7 @@ def _as_cells(column: pd.Series) -> pd.Series:
 
 
 def _without_apostrophe(cell: str) -> str:
+    """Return a cell without the apostrophe that `_as_cells` puts before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
@@ -142,17 +157,17 @@ def _as_text(cells: pd.DataFrame) -> str:
 
 
 def _as_text_with_slot(cells: pd.DataFrame, k: int) -> str | None:
-    """The rows with room for a seal, or None if no score has digits to spare."""
+    """Return the rows as text with room for a seal, or None if no score has digits to spare."""
     scores = cells.iloc[:, -k:].to_numpy()
     usable = np.argwhere(np.isfinite(scores) & (scores != 0))
     if not len(usable):
         return None
     row, component = usable[0]
-    parts = _as_text(cells.iloc[row : row + 1]).removesuffix("\n").rsplit(",", k)
+    fields = _as_text(cells.iloc[row : row + 1]).removesuffix("\n").rsplit(",", k)
     # Twenty digits hold any float64 exactly enough that no further digit changes how it is read.
-    digits, exponent = f"{float(parts[component - k]):.19e}".split("e")
-    parts[component - k] = f"{digits}{DECIMAL.blank.decode()}e{exponent}"
-    return _as_text(cells.iloc[:row]) + ",".join(parts) + "\n" + _as_text(cells.iloc[row + 1 :])
+    digits, exponent = f"{float(fields[component - k]):.19e}".split("e")
+    fields[component - k] = f"{digits}{DECIMAL.blank.decode()}e{exponent}"
+    return _as_text(cells.iloc[:row]) + ",".join(fields) + "\n" + _as_text(cells.iloc[row + 1 :])
 
 
 def _add_midnight(path: Path, columns: list[int]) -> None:
@@ -160,20 +175,21 @@ def _add_midnight(path: Path, columns: list[int]) -> None:
 
     pandas leaves it out of a batch that is all at midnight, and reads no column of both forms.
     """
-    mended = path.with_name(f".{path.name}")
+    corrected = path.with_name(f".{path.name}")
     try:
         with (
             path.open(encoding="utf-8", newline="\n") as source,
-            mended.open("w", encoding="utf-8", newline="") as target,
+            corrected.open("w", encoding="utf-8", newline="") as target,
         ):
             for number, row in enumerate(source):
                 while row.count('"') % 2:  # a label holds a line break
                     row += next(source)
                 cells = _CELL.findall(row)
-                for place in columns:
-                    if number and len(cells[place]) == _DATE_LENGTH + 2:
-                        cells[place] = f'{cells[place][:-1]} 00:00:00"'
+                is_header = number == 0
+                for column in columns:
+                    if not is_header and len(cells[column]) == _DATE_LENGTH + len('""'):
+                        cells[column] = f'{cells[column][:-1]} 00:00:00"'
                 target.write(",".join(cells) + "\n")
-        shutil.copyfile(mended, path)
+        shutil.copyfile(corrected, path)
     finally:
-        mended.unlink(missing_ok=True)
+        corrected.unlink(missing_ok=True)

@@ -1,8 +1,8 @@
 """The scores of pixels as a GeoTIFF file, with a band for each component.
 
-GDAL lays out a file of plain tiles, and daskpca fills them. rasterio would do that too, but does
-not report a write that fails when GDAL empties its cache, as on a full disk. The seal follows the
-end of the TIFF data, where no reader looks.
+GDAL lays out a file of uncompressed TIFF tiles, and daskpca fills them. rasterio would do that too,
+but does not report a write that fails when GDAL empties its cache, as on a full disk. The seal
+follows the end of the TIFF data, where no reader looks.
 """
 
 import itertools
@@ -31,16 +31,17 @@ from daskpca.store.formats import seals
 
 _TILE = 256
 _TILE_MULTIPLE = 16
-_EVEN = 1e-2
-"""Of a pixel: how far a centre may lie from its place, as after rounding to float32."""
-_EXACT = 1e-6
+_SPACING_TOLERANCE = 1e-2
+"""How far, in pixels, a centre may lie from an even grid, as after rounding to float32."""
+_STATED_TOLERANCE = 1e-6
+"""How far, in pixels, a centre may lie from where the stated transform puts it."""
 _OTHER_FORMATS = "End the name in .nc or .zarr."
 
 find_slot = seals.slot_at_end
 
 
 def is_dispensable(location: Location, replacement: Path | None) -> bool:
-    """No version of daskpca has written one without a seal."""
+    """Return False, since no version of daskpca has written a GeoTIFF without a seal."""
     return False
 
 
@@ -53,6 +54,7 @@ def check_sidecars(location: Location) -> None:
 
 
 def write(path: Path, scores: xr.DataArray, progress: bool | None) -> None:
+    """Write the scores of one image, block by block, with room for a seal."""
     image = _as_image(scores)
     tile = tuple(
         min(_TILE, _TILE_MULTIPLE * math.ceil(n / _TILE_MULTIPLE)) for n in image.shape[:2]
@@ -65,7 +67,7 @@ def write(path: Path, scores: xr.DataArray, progress: bool | None) -> None:
 
 
 def _as_image(scores: xr.DataArray) -> xr.DataArray:
-    """The scores over (y, x, component)."""
+    """Return the scores over (y, x, component), and refuse any that are not of one image."""
     pixels = pixel_dims(scores)
     samples = [dim for dim in scores.dims if dim != COMPONENT]
     if pixels is None:
@@ -84,7 +86,7 @@ def _as_image(scores: xr.DataArray) -> xr.DataArray:
 
 
 def _lay_out(path: Path, image: xr.DataArray, tile: tuple[int, ...]) -> np.ndarray:
-    """Make the file, with empty tiles. Returns their offsets, by band, row and column."""
+    """Make the file with empty tiles, and return their offsets by band, row and column."""
     height, width, count = image.shape
     profile = {"height": height, "width": width, "count": count, "dtype": image.dtype.name}
     profile |= {"tiled": True, "blockysize": tile[0], "blockxsize": tile[1], "interleave": "band"}
@@ -112,7 +114,7 @@ def _lay_out(path: Path, image: xr.DataArray, tile: tuple[int, ...]) -> np.ndarr
 
 @contextmanager
 def _opened(path: Path, mode: str, **profile: Any) -> Iterator[Any]:
-    """rasterio's dataset. GDAL writes nothing beside it, which would not be renamed with it."""
+    """Yield rasterio's dataset. GDAL may write no sidecar, which a rename would leave behind."""
     rasterio = require("rasterio", "geotiff")
     session = rasterio.session.DummySession()
     with warnings.catch_warnings(), rasterio.Env(session=session, GDAL_PAM_ENABLED=False):
@@ -125,29 +127,30 @@ def _fill(
     file: BinaryIO, offsets: np.ndarray, tile: tuple[int, ...], region: Region, values: np.ndarray
 ) -> None:
     """Write the scores of one region into the tiles that it touches."""
-    rows, columns, bands = (range(part.start, part.stop) for part in region)
-    touched = itertools.product(overlaps(rows, tile[0]), overlaps(columns, tile[1]))
-    for (down, across), (place, band) in itertools.product(touched, enumerate(bands)):
-        part = take_places(values[..., place], (down.in_wanted, across.in_wanted))
-        _fill_tile(file, offsets[band, down.chunk, across.chunk], tile[1], down, across, part)
+    rows, columns, bands = (range(axis.start, axis.stop) for axis in region)
+    for down, across in itertools.product(overlaps(rows, tile[0]), overlaps(columns, tile[1])):
+        for index, band in enumerate(bands):
+            pixels = take_places(values[..., index], (down.in_wanted, across.in_wanted))
+            offset = offsets[band, down.chunk, across.chunk]
+            _fill_tile(file, offset, tile[1], down, across, pixels)
 
 
 def _fill_tile(
-    file: BinaryIO, offset: int, width: int, down: Overlap, across: Overlap, part: np.ndarray
+    file: BinaryIO, offset: int, width: int, down: Overlap, across: Overlap, pixels: np.ndarray
 ) -> None:
     """Write whole rows of a tile. The columns that belong to another region stay as they are."""
-    rows = np.empty((len(part), width), part.dtype)
-    start = offset + down.in_chunk[0] * width * part.itemsize
-    if part.shape != rows.shape:
+    rows = np.empty((len(pixels), width), pixels.dtype)
+    start = offset + down.in_chunk[0] * width * pixels.itemsize
+    if pixels.shape != rows.shape:
         file.seek(start)
         file.readinto(rows.data)  # type: ignore[attr-defined]
-    put_places(rows, (range(len(part)), across.in_chunk), part)
+    put_places(rows, (range(len(pixels)), across.in_chunk), pixels)
     file.seek(start)
     file.write(rows.data)
 
 
 def _georeferencing(image: xr.DataArray) -> dict[str, Any]:
-    """The CRS and the transform or the control points, as rasterio takes them."""
+    """Return the CRS, and the transform or the control points, as rasterio takes them."""
     require("rioxarray", "geotiff")
     y, x, _ = image.dims
     crs = image.rio.crs
@@ -158,14 +161,14 @@ def _georeferencing(image: xr.DataArray) -> dict[str, Any]:
         return {"crs": crs, "transform": stated}
     if crs is None and geography.is_latitude(image[y]) and not geography.is_rotated(image[y]):
         crs = "EPSG:4326"
-    left, step_x = _edge_and_step(image, x, stated and (stated.c, stated.a))
-    top, step_y = _edge_and_step(image, y, stated and (stated.f, stated.e))
+    left, step_x = _edge_and_step(image, x, None if stated is None else (stated.c, stated.a))
+    top, step_y = _edge_and_step(image, y, None if stated is None else (stated.f, stated.e))
     transform = require("rasterio", "geotiff").Affine(step_x, 0, left, 0, step_y, top)
     return {"crs": crs, "transform": transform}
 
 
 def _stated_transform(image: xr.DataArray) -> Any:
-    """The one in the grid mapping, or None. A selection since may have made it untrue."""
+    """Return the transform in the grid mapping, or None. A selection may have made it untrue."""
     mapping = image.coords.get(image.rio.grid_mapping)
     if mapping is None or "GeoTransform" not in mapping.attrs:
         return None
@@ -176,17 +179,24 @@ def _stated_transform(image: xr.DataArray) -> Any:
 def _edge_and_step(
     image: xr.DataArray, dim: Hashable, stated: tuple[float, float] | None
 ) -> tuple[float, float]:
-    """Where the first pixel starts along an axis, and its size: as stated, if that is true."""
+    """Return where the first pixel starts along an axis, and the size of a pixel.
+
+    The `stated` pair is used as far as the coordinate agrees with it.
+    """
     centres = image[dim].to_numpy().astype(np.float64)
-    numbers = np.arange(len(centres)) + 0.5
+
+    def fits(edge: float, step: float, tolerance: float) -> bool:
+        expected = edge + step * (np.arange(len(centres)) + 0.5)
+        return np.allclose(expected, centres, rtol=0, atol=tolerance * abs(step))
+
     if stated is not None:
         edge, step = stated
         for start in (edge, centres[0] - step / 2):
-            if np.allclose(start + step * numbers, centres, rtol=0, atol=_EXACT * abs(step)):
+            if fits(start, step, _STATED_TOLERANCE):
                 return start, step
     step = (centres[-1] - centres[0]) / max(len(centres) - 1, 1)
     edge = centres[0] - step / 2
-    if not step or not np.allclose(edge + step * numbers, centres, rtol=0, atol=_EVEN * abs(step)):
+    if not step or not fits(edge, step, _SPACING_TOLERANCE):
         raise ValueError(
             f"A GeoTIFF has pixels of one size, and {dim!r} gives none, as its labels are not "
             f"evenly spaced. {_OTHER_FORMATS}"

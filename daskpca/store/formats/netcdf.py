@@ -34,8 +34,12 @@ _LAZY_VALUES = 2**20
 find_slot = seals.slot_at_end
 
 
+class _NotAsWrittenError(Exception):
+    """The file is not a result, or another program has changed what daskpca needs of it."""
+
+
 class _Record(NamedTuple):
-    """How an array lies in the file, and how it was."""
+    """Where and how an array lies in the file, and the dimensions and type that it had before."""
 
     name: str
     dims: list[str]
@@ -45,12 +49,21 @@ class _Record(NamedTuple):
     attrs: dict[str, Any]
 
 
-_Lazy = list[tuple[Any, da.Array]]
+class _StoredGroup(NamedTuple):
+    """The root or a subgroup of an open file."""
+
+    node: Any
+    """The netCDF4 Dataset or Group that holds its variables."""
+    records: dict[str, _Record]
+    attrs: dict[str, Any]
+
+
+_Unfilled = list[tuple[Any, da.Array]]
 """Variables that are still to be filled, with their values."""
 
 
 def write(path: Path, groups: Mapping[str, PlainGroup], progress: bool | None) -> None:
-    """The groups are keyed by their names, and the root by ""."""
+    """Write the groups, which are keyed by their names, as one file with room for a seal."""
     with NETCDF_LOCK:
         file = require("netCDF4", "netcdf").Dataset(path, "w")
     try:
@@ -59,7 +72,8 @@ def write(path: Path, groups: Mapping[str, PlainGroup], progress: bool | None) -
         # The blocks are computed without the lock, since they may come from NetCDF files.
         for number, region, values in computed_chunks([values for _, values in lazy], progress):
             with NETCDF_LOCK:
-                lazy[number][0][region] = values
+                variable, _ = lazy[number]
+                variable[region] = values
     finally:
         with NETCDF_LOCK:
             file.close()
@@ -67,14 +81,14 @@ def write(path: Path, groups: Mapping[str, PlainGroup], progress: bool | None) -
 
 
 def read(path: Path, name: object) -> Contents:
-    """The root and the subgroups of the file at `path`, which errors call by this `name`."""
+    """Return the root and the subgroups of the file at `path`, which errors call by `name`."""
     with _opened(path) as file:
         try:
-            descriptions = _descriptions(file)
-            require_known_format(name, descriptions[""][2][FORMAT_ATTRIBUTE])
-            is_model = len(descriptions) > 1
-            plain = {key: _read_group(*own, is_model) for key, own in descriptions.items()}
-        except (AttributeError, LookupError, json.JSONDecodeError):
+            groups = _stored_groups(file)
+            require_known_format(name, groups[""].attrs[FORMAT_ATTRIBUTE])
+            is_model = len(groups) > 1
+            plain = {key: _read_group(group, is_model) for key, group in groups.items()}
+        except _NotAsWrittenError:
             raise ValueError(
                 f"{name} is not a result as PCA.to_netcdf and `daskpca fit` write it, or another "
                 "program has changed it, as CDO does. Give the file that they wrote."
@@ -83,38 +97,40 @@ def read(path: Path, name: object) -> Contents:
 
 
 def is_dispensable(location: Location, replacement: Path | None) -> bool:
-    """Whether version 0.2 wrote the file, and it has just the variables and attributes it had."""
+    """Return whether version 0.2 wrote the file, and its variables and attributes are unchanged."""
     try:
         with location.downloaded() as path, _opened(path) as file:
-            if SUBGROUPS in file.ncattrs():  # it has lost its seal
+            if SUBGROUPS in file.ncattrs():  # a later version wrote it, and it has lost its seal
                 return False
-            descriptions = _descriptions(file)
+            groups = _stored_groups(file)
             return (
-                descriptions[""][2][FORMAT_ATTRIBUTE] <= FORMAT
-                and set(file.groups) == set(descriptions) - {""}
+                groups[""].attrs[FORMAT_ATTRIBUTE] <= FORMAT
+                and set(file.groups) == set(groups) - {""}
                 and not any(group.groups for group in file.groups.values())
-                and all(_is_as_described(*own) for own in descriptions.values())
+                and all(map(_is_as_described, groups.values()))
             )
-    except (AttributeError, LookupError, OSError, ValueError):
+    except (_NotAsWrittenError, OSError, ValueError):
         return False
 
 
 @contextmanager
 def _opened(path: Path | str, lock: Any = NETCDF_LOCK) -> Iterator[Any]:
+    """Yield the file, open for reading under the lock, with none of netCDF4's decoding."""
     with lock, require("netCDF4", "netcdf").Dataset(path) as file:
         file.set_auto_maskandscale(False)
         file.set_auto_chartostring(False)
         yield file
 
 
-def _write_groups(file: Any, groups: Mapping[str, PlainGroup]) -> _Lazy:
+def _write_groups(file: Any, groups: Mapping[str, PlainGroup]) -> _Unfilled:
+    """Write all but the lazy values, and return the variables that are still to be filled."""
     root = groups[""]
-    shown = cdo.arranged(_as_dataset(root))
-    names = _free_names([*shown.dims, *shown.variables], "", taken=())
-    unlimited = cdo.record_axis(shown)
-    for dim, size in shown.sizes.items():
+    arranged = cdo.arranged(_as_dataset(root))
+    names = _free_names([*arranged.dims, *arranged.variables], "", taken=())
+    unlimited = cdo.record_axis(arranged)
+    for dim, size in arranged.sizes.items():
         file.createDimension(names[dim], None if dim == unlimited else size)
-    lazy = _write_variables(file, shown, names, cdo.hints(shown))
+    lazy = _write_variables(file, arranged, names, cdo.variable_hints(arranged))
     subgroups = {}
     for key, group in groups.items():
         if not key:
@@ -128,36 +144,39 @@ def _write_groups(file: Any, groups: Mapping[str, PlainGroup]) -> _Lazy:
             file.createDimension(own_names[dim], size)
         ignored = dict.fromkeys(filled.variables, cdo.IGNORED)
         lazy += _write_variables(file, filled, own_names, ignored)
-        subgroups[key] = _description(group, dataset, own_names)
+        subgroups[key] = _describe_group(group, dataset, own_names)
     attrs = {key: value for key, value in root.attrs.items() if key != "coordinates"}
-    listed = " ".join(names[key] for key in shown.coords if key not in shown.dims)
+    listed = " ".join(names[key] for key in arranged.coords if key not in arranged.dims)
     if listed:
         attrs["coordinates"] = listed
-    attrs[PLAIN] = json.dumps(_description(root, shown, names))
+    attrs[PLAIN] = json.dumps(_describe_group(root, arranged, names))
     attrs[SUBGROUPS] = json.dumps(subgroups)
     netcdf_values.set_attributes(file, attrs)
     return lazy
 
 
 def _write_variables(
-    file: Any, shown: xr.Dataset, names: Mapping[Any, str], hints: Mapping[Any, dict]
-) -> _Lazy:
-    """`hints` has each variable's attributes for CDO."""
+    file: Any, arranged: xr.Dataset, names: Mapping[Any, str], hints: Mapping[Any, dict]
+) -> _Unfilled:
+    """Create the variables under their `names`, and return those that are still to be filled.
+
+    `hints` has each variable's attributes for CDO.
+    """
     lazy = []
-    for key, variable in shown.variables.items():
+    for key, variable in arranged.variables.items():
         dims = [names[dim] for dim in variable.dims]
         values, attrs = netcdf_values.stored(variable.data, variable.attrs)
         if values.dtype == object and variable.dims == (key,):
             values = netcdf_values.as_characters(values)
             dims.append(file.createDimension(f"{names[key]}_text_length", values.shape[1]).name)
-        fill = np.nan if values.dtype.kind == "f" and key not in shown.coords else False
+        fill = np.nan if values.dtype.kind == "f" and key not in arranged.coords else False
         kind = str if values.dtype == object else np.dtype(values.dtype.newbyteorder("="))
         target = file.createVariable(names[key], kind, dims, fill_value=fill)
         attrs |= hints[key]
         if "coordinates" in attrs:
             attrs["coordinates"] = " ".join(names[name] for name in attrs["coordinates"])
         if variable.ndim == 1 and variable.dims != (key,) and " since " in str(attrs.get("units")):
-            attrs["units"] = cdo.as_no_time(attrs["units"])
+            attrs["units"] = cdo.disguised_time_units(attrs["units"])
         netcdf_values.set_attributes(target, attrs)
         target.set_auto_maskandscale(False)
         if isinstance(values, da.Array):
@@ -169,35 +188,57 @@ def _write_variables(
     return lazy
 
 
-def _description(group: PlainGroup, shown: xr.Dataset, names: Mapping[Any, str]) -> list:
-    """The record of each array, and the group's attributes."""
+def _describe_group(group: PlainGroup, arranged: xr.Dataset, names: Mapping[Any, str]) -> list:
+    """Return the record of each array, and the group's attributes, for storing as JSON."""
     records = {}
     for key, array in group.arrays.items():
-        dims, stored_dims = list(array.dims), list(map(str, shown[key].dims))
-        shape, dtype = list(array.values.shape), netcdf_values.type_code(array.values)
-        records[key] = _Record(names[key], dims, stored_dims, shape, dtype, array.attrs)
+        records[key] = _Record(
+            name=names[key],
+            dims=list(array.dims),
+            stored_dims=list(map(str, arranged[key].dims)),
+            shape=list(array.values.shape),
+            dtype=netcdf_values.type_code(array.values),
+            attrs=array.attrs,
+        )
     return [records, group.attrs]
 
 
-def _descriptions(file: Any) -> dict[str, tuple[Any, dict[str, _Record], dict[str, Any]]]:
-    """For the root and each subgroup: the node that holds its variables, and its description."""
-    found = {"": (file, *json.loads(file.getncattr(PLAIN)))}
-    for name in recipe_of(found[""][2])["groups"]:
-        if SUBGROUPS in file.ncattrs():
-            found[name] = (file, *json.loads(file.getncattr(SUBGROUPS))[name])
-        else:  # format 2 has NetCDF's own groups
-            found[name] = (file.groups[name], *json.loads(file.groups[name].getncattr(PLAIN)))
-    return {
-        name: (node, {key: _Record(*record) for key, record in records.items()}, attrs)
-        for name, (node, records, attrs) in found.items()
-    }
+def _stored_groups(file: Any) -> dict[str, _StoredGroup]:
+    """Return the root and each subgroup of an open file by their names. The root's is empty."""
+    try:
+        root = _stored_group(file, _json_attribute(file, PLAIN))
+        groups = {"": root}
+        for name in recipe_of(root.attrs)["groups"]:
+            if SUBGROUPS in file.ncattrs():
+                groups[name] = _stored_group(file, _json_attribute(file, SUBGROUPS)[name])
+            else:  # format 2 has NetCDF's own groups
+                node = file.groups[name]
+                groups[name] = _stored_group(node, _json_attribute(node, PLAIN))
+    except (KeyError, json.JSONDecodeError):
+        raise _NotAsWrittenError from None
+    if FORMAT_ATTRIBUTE not in root.attrs:
+        raise _NotAsWrittenError
+    return groups
 
 
-def _read_group(
-    node: Any, records: Mapping[str, _Record], attrs: dict[str, Any], is_model: bool
-) -> xr.Dataset:
-    """The group as a store's opens with no decoding. A user may have lengthened its scores."""
-    samples = {dim for key in records if key.endswith("scores") for dim in records[key].dims}
+def _stored_group(node: Any, description: list) -> _StoredGroup:
+    records, attrs = description
+    return _StoredGroup(node, {key: _Record(*record) for key, record in records.items()}, attrs)
+
+
+def _json_attribute(node: Any, name: str) -> Any:
+    if name not in node.ncattrs():
+        raise _NotAsWrittenError
+    return json.loads(node.getncattr(name))
+
+
+def _read_group(group: _StoredGroup, is_model: bool) -> xr.Dataset:
+    """Return the plain group, as a Zarr store of it would open with no decoding."""
+    node, records, attrs = group
+    resizable: set[str] = set()  # a user may have appended to the scores
+    for key, record in records.items():
+        if key.endswith("scores"):
+            resizable.update(dim for dim in record.dims if dim != COMPONENT)
     variables = {}
     for key, record in records.items():
         if 0 in record.shape:
@@ -205,11 +246,10 @@ def _read_group(
                 record.dims, np.empty(record.shape, record.dtype), record.attrs
             )
             continue
-        stored = node.variables[record.name]
-        _require_layout(stored, record, resizable=samples - {COMPONENT})
+        stored = _checked_variable(node, record, resizable)
         # Scores and data may be far larger than a model, so they are read only when they are used.
         is_bulk = key.endswith("scores") or (not is_model and key not in recipe_of(attrs)["coords"])
-        values = _lazy(stored) if is_bulk and stored.size > _LAZY_VALUES else stored[...]
+        values = _as_dask_array(stored) if is_bulk and stored.size > _LAZY_VALUES else stored[...]
         values = netcdf_values.restored(values, record.dtype, record.attrs)
         variable = xr.Variable(record.stored_dims, values, record.attrs)
         squeezed = [dim for dim in record.dims if dim not in variable.dims]
@@ -217,41 +257,45 @@ def _read_group(
     return xr.Dataset(variables, attrs=attrs)
 
 
-def _require_layout(stored: Any, record: _Record, resizable: Collection[str]) -> None:
-    """Raise a LookupError if another program has cut, turned or re-dated a variable."""
+def _checked_variable(node: Any, record: _Record, resizable: Collection[str]) -> Any:
+    """Return a record's variable, unless it has been removed, cut, transposed or re-dated."""
+    stored = node.variables.get(record.name)
+    if stored is None or stored.ndim < len(record.stored_dims):
+        raise _NotAsWrittenError
     sizes = dict(zip(record.dims, record.shape, strict=True))
-    if stored.ndim < len(record.stored_dims):
-        raise LookupError(record.name)
     for dim, name, size in zip(record.stored_dims, stored.dimensions, stored.shape, strict=False):
-        is_named_so = name.endswith(_legal(dim).lstrip("_"))
-        if not is_named_so or (size != sizes[dim] and dim not in resizable):
-            raise LookupError(record.name)
+        has_same_name = name.endswith(_legal_name(dim).lstrip("_"))
+        if not has_same_name or (size != sizes[dim] and dim not in resizable):
+            raise _NotAsWrittenError
     holds_dates = netcdf_values.ticks_per_second(record.dtype, record.attrs) is not None
-    if holds_dates and not stored.units.strip().startswith(netcdf_values.SECONDS):
-        raise LookupError(record.name)
+    units = str(getattr(stored, "units", ""))
+    if holds_dates and not units.strip().startswith(netcdf_values.SECONDS):
+        raise _NotAsWrittenError
+    return stored
 
 
-def _lazy(stored: Any) -> da.Array:
+def _as_dask_array(stored: Any) -> da.Array:
     chunks = da.core.normalize_chunks("auto", stored.shape, _LAZY_VALUES * 16, stored.dtype)
-    read = functools.partial(_region, NETCDF_LOCK, stored.group().filepath(), stored.name)
+    read = functools.partial(_read_block, NETCDF_LOCK, stored.group().filepath(), stored.name)
     return da.map_blocks(read, chunks=chunks, meta=np.empty((0,) * stored.ndim, stored.dtype))
 
 
-def _region(lock: Any, path: str, name: str, block_info: dict) -> np.ndarray:
-    """No file is held open, so that it can be replaced."""
+def _read_block(lock: Any, path: str, name: str, block_info: dict) -> np.ndarray:
+    """Read one block of a variable. The file is opened anew, so that it can be replaced."""
     with _opened(path, lock) as file:
         return file[name][tuple(slice(*ends) for ends in block_info[None]["array-location"])]
 
 
-def _is_as_described(node: Any, records: Mapping[str, _Record], attrs: dict[str, Any]) -> bool:
+def _is_as_described(group: _StoredGroup) -> bool:
+    """Return whether a group of format 2 has just the variables and attributes on record."""
+    node, records, attrs = group
     if set(node.variables) != {record.name for record in records.values()}:
         return False
     if not netcdf_values.has_only(node, attrs, added={PLAIN, "coordinates"}):
         return False
     coords = recipe_of(attrs)["coords"]
     for key, record in records.items():
-        stored = node.variables[record.name]
-        _require_layout(stored, record, resizable=())
+        stored = _checked_variable(node, record, resizable=())
         added = {"coordinates", "dtype", "_Encoding"}
         added.add("units" if key in coords else "_FillValue")
         if not netcdf_values.has_only(stored, record.attrs, added):
@@ -268,17 +312,17 @@ def _as_dataset(group: PlainGroup) -> xr.Dataset:
 
 
 def _free_names(keys: list, prefix: str, taken: Collection[str]) -> dict[Any, str]:
-    """A legal name for each key, after the prefix, that no other has."""
+    """Return for each key a legal name that starts with the prefix, and that nothing else has."""
     names: dict[Any, str] = {}
     for key in dict.fromkeys(keys):
-        name = _legal(prefix + key)
+        name = _legal_name(prefix + key)
         while name in taken or name in names.values() or (name != key and name in keys):
             name = f"_{name}"
         names[key] = name
     return names
 
 
-def _legal(name: str) -> str:
-    """NetCDF's names start with a letter, a digit or an underscore."""
+def _legal_name(name: str) -> str:
+    """Return the name as NetCDF allows it: starting with a letter, a digit or an underscore."""
     name = name.replace("\x7f", "_")
     return name if re.match(r"\w", name) else f"_{name}"

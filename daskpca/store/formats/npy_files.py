@@ -16,11 +16,15 @@ from daskpca.store.formats.seals import WHITESPACE, Slot
 _HEADER_BYTES = 256  # a multiple of 64, as the format asks
 _SEALED_HEADER = re.compile(rb"\x93NUMPY.*\t([ \t]{64})\n", re.DOTALL)
 _VALUES_AT_ONCE = 2**20
-_SAME_SCORE = 1e-5  # of the largest nearby; two versions of daskpca round differently
+# Relative to the largest score nearby. Two versions of daskpca round differently.
+_SCORE_TOLERANCE = 1e-5
 
 
 def write(path: Path, tables: Iterable[pd.DataFrame], sizes: dict[str, int]) -> None:
-    """The `sizes` of the scores need to be right only once all the tables have been made."""
+    """Write the scores in the tables, without their labels.
+
+    The header is written last, so `sizes` need be right only once all the tables have been made.
+    """
     k = list(sizes.values())[-1]
     with path.open("wb") as file:
         file.seek(_HEADER_BYTES)
@@ -32,52 +36,59 @@ def write(path: Path, tables: Iterable[pd.DataFrame], sizes: dict[str, int]) -> 
 
 
 def find_slot(file: BinaryIO) -> Slot | None:
+    """Return where the seal is in the header, or None if the header has none."""
     match = _SEALED_HEADER.fullmatch(file.read(_HEADER_BYTES))
     return None if match is None else Slot(match.start(1), WHITESPACE)
 
 
 def is_dispensable(location: Location, replacement: Path | None) -> bool:
-    """Whether the replacement begins with the file's own rows."""
+    """Return whether the file holds floats, and the replacement begins with its rows."""
     with location.fs.open(location.root) as file:
-        shape, dtype = _matrix_of_floats(file)
-        if not shape or replacement is None:
-            return bool(shape)
+        shape, dtype = _read_header(file)
+        if not shape:
+            return False
+        if replacement is None:
+            return True
         new = np.load(replacement, mmap_mode="r")
         if new.shape[1:] != shape[1:] or len(new) < shape[0]:
             return False
         expected = new[: shape[0]].reshape(-1)
         for start in range(0, expected.size, _VALUES_AT_ONCE):
-            part = expected[start : start + _VALUES_AT_ONCE]
-            content = file.read(part.size * dtype.itemsize)
-            if len(content) != part.size * dtype.itemsize:
+            batch = expected[start : start + _VALUES_AT_ONCE]
+            content = file.read(batch.size * dtype.itemsize)
+            if len(content) != batch.size * dtype.itemsize:
                 return False
-            tolerance = _SAME_SCORE * np.abs(np.nan_to_num(part)).max()
+            tolerance = _SCORE_TOLERANCE * np.abs(np.nan_to_num(batch)).max()
             found = np.frombuffer(content, dtype)
-            if not np.allclose(found, part, rtol=0, atol=tolerance, equal_nan=True):
+            if not np.allclose(found, batch, rtol=0, atol=tolerance, equal_nan=True):
                 return False
         return not file.read(1)
 
 
 def may_hold_scores(location: Location, k: int) -> bool:
-    """Whether the file is sealed, or else is as wide as these scores."""
+    """Return whether the file is sealed, or else holds floats in rows of `k`."""
     with location.fs.open(location.root) as file:
         if find_slot(file) is not None:
             return True
         file.seek(0)
-        return _matrix_of_floats(file)[0][-1:] == (k,)
+        shape, _ = _read_header(file)
+        return bool(shape) and shape[-1] == k
 
 
-def _matrix_of_floats(file: BinaryIO) -> tuple[tuple[int, ...], np.dtype]:
-    """The shape and type in the header that is read. The shape is () unless it suits scores."""
+def _read_header(file: BinaryIO) -> tuple[tuple[int, ...], np.dtype]:
+    """Return the shape and type in the header. The shape is () unless it is of C-order floats."""
     try:
         npy.read_magic(file)
         shape, is_fortran, dtype = npy.read_array_header_1_0(file)
     except ValueError:
         return (), np.dtype(float)
-    return (shape if dtype.kind == "f" and not is_fortran else ()), dtype
+    if dtype.kind != "f" or is_fortran:
+        return (), dtype
+    return shape, dtype
 
 
 def _header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    """Return a header of version 1.0 whose padding has room for a seal."""
     facts = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     start = npy.magic(1, 0)
     length = _HEADER_BYTES - len(start) - 2

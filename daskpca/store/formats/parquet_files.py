@@ -22,11 +22,12 @@ _SEAL = re.compile(LABEL + rb"(\d{20})")
 
 
 def library() -> ModuleType:
+    """Return the module pyarrow.parquet, or say which extra installs it."""
     return require("pyarrow.parquet", "parquet")
 
 
 def as_arrow(table: pd.DataFrame, k: int, vector: str | None) -> Any:
-    """With the scores in one column that has the name of the `vector`, if one is given."""
+    """Return an Arrow table, with the `k` scores in one column named `vector` if that is given."""
     if vector is not None:
         packed = vectors.as_column(np.ascontiguousarray(table.iloc[:, -k:]))
         table = table.iloc[:, :-k].assign(**{vector: packed})
@@ -34,11 +35,14 @@ def as_arrow(table: pd.DataFrame, k: int, vector: str | None) -> Any:
 
 
 def write(path: Path, tables: Iterable[Any], like: Location | None = None) -> int:
-    """Write Arrow tables, with the columns of the file `like` if one is given. Returns the rows."""
+    """Write Arrow tables, and return the number of rows.
+
+    The columns are those of the file `like`, if one is given.
+    """
     tables = iter(tables)
     first = next(tables)
     schema = (first.schema if like is None else _schema(like)).with_metadata(_MARK)
-    # Scores neither repeat nor shrink.
+    # Only labels gain from a dictionary or from compression.
     labels = [field.name for field in schema if not _holds_scores(field)]
     compression = dict.fromkeys(labels, "snappy") or "none"
     rows = 0
@@ -56,14 +60,14 @@ def write(path: Path, tables: Iterable[Any], like: Location | None = None) -> in
 
 
 def row_groups(location: Location) -> Iterator[Any]:
-    """The file's rows as Arrow tables, as it holds them."""
+    """Yield each row group of the file as an Arrow table."""
     with location.fs.open(location.root) as file:
         reader = library().ParquetFile(file)
         yield from map(reader.read_row_group, range(reader.num_row_groups))
 
 
 def labels(location: Location, name: str) -> pd.Index | None:
-    """The column of this name, if there is one."""
+    """Return the column of this name, or None if there is none."""
     if name not in _schema(location).names:
         return None
     with location.fs.open(location.root) as file:
@@ -72,6 +76,8 @@ def labels(location: Location, name: str) -> pd.Index | None:
 
 
 def find_slot(file: BinaryIO) -> Slot | None:
+    """Return where the seal is in the footer, or None if the footer has none."""
+    # The last eight bytes are the length of the footer, and the format's magic number.
     size = file.seek(0, io.SEEK_END)
     file.seek(max(size - 8, 0))
     ending = file.read()
@@ -84,7 +90,7 @@ def find_slot(file: BinaryIO) -> Slot | None:
 
 
 def is_dispensable(location: Location, replacement: Path | None) -> bool:
-    """Whether the file has daskpca's mark, and its scores are stored as daskpca stores them.
+    """Return whether the file has daskpca's mark, and its scores are as daskpca stores them.
 
     A program that rewrites it may keep the mark, but compresses the scores or builds a dictionary.
     """

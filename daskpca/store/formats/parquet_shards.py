@@ -32,7 +32,7 @@ def check(location: Location, overwrite: bool) -> None:
 
 
 def untouched(location: Location) -> dict[str, Seal]:
-    """The seal of each shard, in order, or the refusal of what is not as daskpca wrote it."""
+    """Return the seal of each shard, in order. Refuse a folder that is not as daskpca wrote it."""
     if location.is_file():
         raise refusals.left_alone(location, "it is a file, and the output is a folder of shards")
     names = sorted(itertools.filterfalse(is_unfinished, location.entries()))
@@ -49,9 +49,10 @@ def untouched(location: Location) -> dict[str, Seal]:
 
 
 def write(location: Location, rows: Rows, vector: str | None, overwrite: bool, origin: int) -> None:
-    replaceable = functools.partial(check, location, overwrite)
-    with commit.directory(location, replaceable, is_shard, _CLAIM) as draft:
-        lengths = rows.write_parts(functools.partial(_write_shard, draft, rows.k, vector, origin))
+    """Write the rows as a folder of shards, which appears whole or not at all."""
+    check_replaceable = functools.partial(check, location, overwrite)
+    with commit.directory(location, check_replaceable, is_shard, _CLAIM) as draft:
+        lengths = rows.write_shards(functools.partial(_write_shard, draft, rows.k, vector, origin))
         present = draft.place.entries()
         for number, length in enumerate(lengths):
             if length and shard_name(number) not in present:
@@ -69,6 +70,7 @@ def is_shard(name: str) -> bool:
 
 
 def name_after(name: str) -> str:
+    """Return the name of the shard that follows this one."""
     return shard_name(int(_SHARD.sub(r"\1", name)) + 1)
 
 
@@ -80,13 +82,13 @@ def _write_shard(
     number: int,
     tables: Iterable[pd.DataFrame],
 ) -> int:
-    """Returns its number of rows. A part without any gets no file."""
-    filled = (parquet_files.as_arrow(table, k, vector) for table in tables if len(table))
-    first = next(filled, None)
+    """Write one shard, and return its number of rows. A shard without rows gets no file."""
+    nonempty = (parquet_files.as_arrow(table, k, vector) for table in tables if len(table))
+    first = next(nonempty, None)
     if first is None:
         return 0
     draft.require_held()
     shard = draft.place / shard_name(number)
     assert isinstance(shard, Location)
     with single_files.sealed(shard, parquet_files, origin, lambda _: draft.require_held()) as path:
-        return parquet_files.write(path, itertools.chain([first], filled))
+        return parquet_files.write(path, itertools.chain([first], nonempty))

@@ -1,4 +1,4 @@
-"""A figure as a picture file. Its seal is a note of a kind that the format's viewers pass over."""
+"""Saves a figure as a picture file, with a seal in a comment that viewers pass over."""
 
 import io
 import re
@@ -13,7 +13,7 @@ from daskpca.store.formats.seals import LABEL
 
 _SEAL = re.compile(LABEL + rb"(\d{10})")
 _DPI = 120
-# What the note goes before, at its last place in the file. In any other format it goes last.
+# The comment goes before the last occurrence of these bytes. In any other format it goes last.
 _ENDINGS = {"png": b"\0\0\0\0IEND", "pdf": b"startxref", "svg": b"</svg>"}
 _WITHOUT_ROOM = ("raw", "rgba", "svgz")
 
@@ -33,26 +33,29 @@ def write(location: Location, figure: Any) -> None:
 
 
 def format_of(location: Location) -> str:
+    """Return Matplotlib's name for the format that the suffix gives, such as "png"."""
     return PurePosixPath(location.root).suffix[1:].lower()
 
 
 def _sealed(picture: bytes, form: str) -> bytes:
+    """Return the picture with a comment that holds its checksum, if its format has room."""
     if form in _WITHOUT_ROOM:
         return picture
     place = picture.rindex(_ENDINGS[form]) if form in _ENDINGS else len(picture)
-    return picture[:place] + _note(zlib.crc32(picture), form) + picture[place:]
+    return picture[:place] + _seal_comment(zlib.crc32(picture), form) + picture[place:]
 
 
 def _is_sealed(location: Location) -> bool:
+    """Return whether the file has a seal that matches the rest of its content."""
     content = location.fs.cat_file(location.root)
     for digits in _SEAL.findall(content):
-        picture = content.replace(_note(int(digits), format_of(location)), b"")
+        picture = content.replace(_seal_comment(int(digits), format_of(location)), b"")
         if zlib.crc32(picture) == int(digits):
             return True
     return False
 
 
-def _note(checksum: int, form: str) -> bytes:
+def _seal_comment(checksum: int, form: str) -> bytes:
     text = LABEL + b"%010d" % checksum
     if form == "png":
         chunk = b"tEXtComment\0" + text

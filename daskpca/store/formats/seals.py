@@ -14,29 +14,32 @@ _BLOCK_BYTES = 2**20
 
 
 class Seal(NamedTuple):
+    """What a file records of its own making: by which model, and with what content."""
+
     origin: int
-    """Which model made the values, and how; 0 if that is not known. It has 32 bits."""
+    """A 32-bit checksum of the model and options that made the values; 0 if they are unknown."""
     checksum: int
     """The CRC-32 of the file, with 0 in the place of this number."""
 
 
 class Notation(NamedTuple):
-    """How the 64 bits of a seal are written."""
+    """A way to write the 64 bits of a seal: `width` characters, each one of the `digits`."""
 
     digits: bytes
     width: int
 
     @property
     def blank(self) -> bytes:
-        """What a writer leaves in the slot."""
-        return self.spelled(Seal(0, 0))
+        """The text that a writer leaves in the slot, for `stamp` to replace."""
+        return self.encode(Seal(0, 0))
 
-    def spelled(self, seal: Seal) -> bytes:
-        number, base = seal.origin << 32 | seal.checksum, len(self.digits)
+    def encode(self, seal: Seal) -> bytes:
+        number = seal.origin << 32 | seal.checksum
+        base = len(self.digits)
         places = reversed(range(self.width))
         return bytes(self.digits[number // base**place % base] for place in places)
 
-    def parsed(self, text: bytes) -> Seal:
+    def decode(self, text: bytes) -> Seal:
         number = 0
         for character in text:
             number = number * len(self.digits) + self.digits.index(character)
@@ -64,7 +67,7 @@ def add_slot_at_end(path: Path) -> None:
 
 
 def slot_at_end(file: BinaryIO) -> Slot | None:
-    """The slot that `add_slot_at_end` made, if the file still ends with it."""
+    """Return the slot that `add_slot_at_end` made, or None if the file does not end with one."""
     start = file.seek(0, io.SEEK_END) - DECIMAL.width
     file.seek(max(start - len(LABEL), 0))
     return Slot(start) if re.fullmatch(LABEL + rb"\d{20}", file.read()) else None
@@ -73,25 +76,25 @@ def slot_at_end(file: BinaryIO) -> Slot | None:
 def stamp(path: Path, slot: Slot, origin: int) -> None:
     """Seal a file that is otherwise complete."""
     with path.open("r+b") as file:
-        seal = _due(file, slot, origin)
+        seal = _expected_seal(file, slot, origin)
         file.seek(slot.offset)
-        file.write(slot.notation.spelled(seal))
+        file.write(slot.notation.encode(seal))
 
 
-def intact(file: BinaryIO, slot: Slot) -> Seal | None:
-    """The file's seal, if the file is still as it was sealed."""
+def read_if_intact(file: BinaryIO, slot: Slot) -> Seal | None:
+    """Return the file's seal, or None if the file has been changed since it was sealed."""
     file.seek(slot.offset)
-    seal = slot.notation.parsed(file.read(slot.notation.width))
-    return seal if seal.origin < 2**32 and seal == _due(file, slot, seal.origin) else None
+    seal = slot.notation.decode(file.read(slot.notation.width))
+    return seal if seal.origin < 2**32 and seal == _expected_seal(file, slot, seal.origin) else None
 
 
-def _due(file: BinaryIO, slot: Slot, origin: int) -> Seal:
-    """The seal that the file's content calls for."""
+def _expected_seal(file: BinaryIO, slot: Slot, origin: int) -> Seal:
+    """Return the seal that matches the file's present content."""
     checksum = 0
     file.seek(0)
     for start in range(0, slot.offset, _BLOCK_BYTES):
         checksum = zlib.crc32(file.read(min(_BLOCK_BYTES, slot.offset - start)), checksum)
-    checksum = zlib.crc32(slot.notation.spelled(Seal(origin, 0)), checksum)
+    checksum = zlib.crc32(slot.notation.encode(Seal(origin, 0)), checksum)
     file.seek(slot.offset + slot.notation.width)
     while block := file.read(_BLOCK_BYTES):
         checksum = zlib.crc32(block, checksum)

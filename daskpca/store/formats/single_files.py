@@ -12,27 +12,28 @@ from daskpca.store.formats.seals import Seal, Slot
 
 
 class FileFormat(Protocol):
-    """What the module of each such format has."""
+    """The functions that the module of each single-file format has."""
 
     def find_slot(self, file: BinaryIO) -> Slot | None:
-        """Where the file's seal is, if it has one."""
+        """Return where the file's seal is, or None if it has none."""
 
     def is_dispensable(self, location: Location, replacement: Path | None) -> bool:
-        """Whether a file without a seal, as version 0.2 wrote them, can go with nothing lost.
+        """Return whether a file without a seal, as version 0.2 wrote, can go with nothing lost.
 
-        Until the `replacement` is written, the answer is whether that may turn out so.
+        Until the `replacement` is written it is None, and the answer is whether that may turn out
+        so.
         """
 
 
 def seal_of(location: Location, form: FileFormat) -> Seal | None:
-    """The seal of the file that is there, or None if it has none. This refuses a broken one."""
+    """Return the seal of the file at a location, or None if it has none. Refuse a changed file."""
     if not location.is_file():
         raise refusals.left_alone(location, "it is a folder, and the output is one file")
     with location.fs.open(location.root) as file:
         slot = form.find_slot(file)
         if slot is None:
             return None
-        seal = seals.intact(file, slot)
+        seal = seals.read_if_intact(file, slot)
     if seal is None:
         raise refusals.left_alone(location, refusals.CHANGED)
     return seal
@@ -54,7 +55,7 @@ def check(
 def sealed(
     location: Location, form: FileFormat, origin: int, check: Callable[[Path], None]
 ) -> Iterator[Path]:
-    """A path to write to. That file is then sealed, and takes its place if it passes `check`."""
+    """Yield a path to write to. That file is then sealed, and replaces `location` after `check`."""
     with commit.file(location, lambda: check(draft)) as draft:
         yield draft
         with draft.open("rb") as file:

@@ -47,7 +47,7 @@ def append(
     except BaseException:
         with suppress(Exception):  # the first error says more, and the next append tries again
             if draft.is_held():
-                _clear(draft, dim)
+                _roll_back(draft, dim)
                 draft.release()
         raise
     with suppress(OSError):  # the result is whole
@@ -55,15 +55,16 @@ def append(
 
 
 def _claim(location: Location, dim: str) -> Draft:
+    """Claim the result for an append along `dim`, in the place of any earlier claim."""
     draft = Draft(location, APPEND_CLAIM, new_token() + b" " + dim.encode())
     commit.put(location, APPEND_CLAIM, draft.token)
     return draft
 
 
 def _take_over(location: Location, dim: str) -> None:
-    """Clear what another append has written, and see that the result is then untouched."""
+    """Clear what another append has written, and check that the result is then unchanged."""
     draft = _claim(location, dim)
-    _clear(draft, dim)
+    _roll_back(draft, dim)
     draft.release()
     stored_result.require_unchanged(StoredResult.at(location, consolidated=False))
 
@@ -76,18 +77,21 @@ def _grow(
     dim: str,
     progress: bool | None,
 ) -> None:
+    """Write the new chunks, then each array's metadata, and last the root with its new seal."""
     location: Any = draft.place
     root = json.loads(location.get(ROOT))
     root["attributes"][RECIPE] = longer.attrs[RECIPE]
     listed = root["consolidated_metadata"]["metadata"]
-    grown, fills = {}, []
-    for path, (array, axis) in _along(result, dim).items():
+    grown = {}
+    fills = []
+    for path, (array, axis) in _arrays_along(result, dim).items():
         values = longer.arrays[path].values
         listed[path]["shape"] = list(values.shape)
         grown[path] = array_writer.writable(location, path, listed[path])
-        fills.append(Fill(grown[path], values[_from(array.shape[axis], axis)]))
+        fills.append(Fill(grown[path], values[_index_from(array.shape[axis], axis)]))
     array_writer.write(draft, fills, progress)
-    changed: dict[str, Node] = {"": zarr.create_group({}, attributes=root["attributes"]), **grown}
+    new_root = zarr.create_group({}, attributes=root["attributes"])  # in memory, for its checksum
+    changed: dict[str, Node] = {"": new_root, **grown}
     checksums = seal.checksums | store_writer.seal_of(changed, seal.origin, draft).checksums
     root["attributes"] |= ZarrSeal(seal.origin, checksums).as_attribute()
     store_writer.remove_unfinished(draft)
@@ -99,12 +103,12 @@ def _grow(
     _put_metadata(draft, ROOT, root)
 
 
-def _clear(draft: Draft, dim: str) -> None:
-    """Put every array back as the root describes it."""
+def _roll_back(draft: Draft, dim: str) -> None:
+    """Undo an unfinished append: put every array back as the root describes it."""
     result = StoredResult.at(draft.place)
     listed = json.loads(draft.place.get(ROOT) or b"")["consolidated_metadata"]["metadata"]
     blanks = []
-    for path, (array, axis) in _along(result, dim).items():
+    for path, (array, axis) in _arrays_along(result, dim).items():
         own = json.loads(draft.place.get(f"{path}/{ROOT}") or b"")
         if own["shape"] != listed[path]["shape"]:
             _put_metadata(draft, f"{path}/{ROOT}", own | {"shape": listed[path]["shape"]})
@@ -113,12 +117,12 @@ def _clear(draft: Draft, dim: str) -> None:
     array_writer.write(draft, blanks, progress=False)
     store_writer.remove_unfinished(draft)
     if isinstance(draft.place, Location) and draft.place.url is None:
-        for path in _along(result, dim):
+        for path in _arrays_along(result, dim):
             folders.remove_empty_folders(Path(draft.place.root, path))
 
 
 def _blank_end(draft: Draft, path: str, metadata: Metadata, array: zarr.Array, axis: int) -> Fill:
-    """Fill values for the part of the last chunks that lies beyond the array's end."""
+    """Return the write that blanks the part of the last chunks beyond the array's end."""
     spare = -array.shape[axis] % array.chunks[axis]
     padded = copy.deepcopy(metadata)
     padded["shape"][axis] += spare
@@ -127,8 +131,8 @@ def _blank_end(draft: Draft, path: str, metadata: Metadata, array: zarr.Array, a
     return Fill(array_writer.writable(draft.place, path, padded), blank)
 
 
-def _along(result: StoredResult, dim: str) -> Mapping[str, tuple[zarr.Array, int]]:
-    """The root's arrays that have this dimension, and which of their axes it is."""
+def _arrays_along(result: StoredResult, dim: str) -> Mapping[str, tuple[zarr.Array, int]]:
+    """Return the root's arrays that have this dimension, each with the number of that axis."""
     return {
         path: (array, dimensions(array).index(dim))
         for path, array in result.arrays.items()
@@ -136,7 +140,8 @@ def _along(result: StoredResult, dim: str) -> Mapping[str, tuple[zarr.Array, int
     }
 
 
-def _from(start: int, axis: int) -> tuple[slice, ...]:
+def _index_from(start: int, axis: int) -> tuple[slice, ...]:
+    """Return the index that selects from `start` onwards along one axis."""
     return (*[slice(None)] * axis, slice(start, None))
 
 

@@ -25,7 +25,7 @@ _LARGE_CHUNK_BYTES = 128 * 2**20
 
 
 def create(store: Store, path: str, array: PlainArray, zarr_format: ZarrFormat) -> zarr.Array:
-    """An array without values yet. Each of its chunks will end in a checksum of its content."""
+    """Create an array without values. Each of its chunks will end in a checksum of its content."""
     dtype = array.values.dtype
     options: dict[str, Any]
     if zarr_format == 3:
@@ -52,25 +52,28 @@ def create(store: Store, path: str, array: PlainArray, zarr_format: ZarrFormat) 
 
 
 def writable(place: Place, path: str, metadata: Any) -> zarr.Array:
-    """The array that has this metadata and its chunks at this path, whatever is stored there."""
+    """Return an array with this metadata that writes its chunks at this path.
+
+    The metadata that is stored there, if any, is neither read nor changed.
+    """
     config: Any = {"write_empty_chunks": True}  # so that a missing chunk always means damage
     return zarr.Array(zarr.AsyncArray(metadata, place.zarr_path() / path, config))
 
 
 class Fill(NamedTuple):
-    """Values for an array, which they fill to its end along every axis."""
+    """Values to write into an array, which reach its end along every axis."""
 
     array: zarr.Array
     values: np.ndarray | da.Array
 
     @property
     def corner(self) -> list[int]:
-        """Where the values start: at 0, unless they are appended."""
+        """The index in the array at which the values start: all 0, unless they are appended."""
         return [n - own for n, own in zip(self.array.shape, self.values.shape, strict=True)]
 
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
-        """The sizes into which the array's chunks cut the values: no two tasks may share one."""
+        """The chunk sizes that align the values with the array's, so no two tasks share a chunk."""
         sizes = []
         for start, step, end in zip(self.corner, self.array.chunks, self.array.shape, strict=True):
             edges = [start, *range(start - start % step + step, end, step), end]
@@ -80,7 +83,9 @@ class Fill(NamedTuple):
 
 def write(draft: Draft, fills: Sequence[Fill], progress: bool | None) -> None:
     """Write the chunks. The workers write the lazy ones, where they can reach the place."""
-    pieces, sources, targets = [], [], []
+    loaded_chunks = []
+    sources = []
+    targets = []
     for fill in fills:
         if not fill.values.size:
             continue
@@ -89,9 +94,9 @@ def write(draft: Draft, fills: Sequence[Fill], progress: bool | None) -> None:
             sources.append(fill.values.rechunk(fill.chunks, method="tasks"))
             targets.append(target)
         else:
-            regions = da.core.slices_from_chunks(fill.chunks)
-            pieces += [(target, region, fill.values[region]) for region in regions]
-    in_threads(lambda piece: _Target.__setitem__(*piece), pieces)
+            for region in da.core.slices_from_chunks(fill.chunks):
+                loaded_chunks.append((target, region, fill.values[region]))
+    in_threads(_write_chunk, loaded_chunks)
     if not sources:
         return
     if draft.place.is_shared:
@@ -103,7 +108,7 @@ def write(draft: Draft, fills: Sequence[Fill], progress: bool | None) -> None:
 
 @dataclass(frozen=True)
 class _Target:
-    """The part of an array from a corner on, for as long as its draft is held."""
+    """The part of an array from a corner on, which takes values only while its draft is held."""
 
     array: zarr.Array
     corner: list[int]
@@ -112,14 +117,19 @@ class _Target:
     def __setitem__(self, region: write_tasks.Region, values: np.ndarray) -> None:
         self.draft.require_held()
         moved = tuple(
-            slice(part.start + offset, part.stop + offset)
-            for part, offset in zip(region, self.corner, strict=True)
+            slice(axis_slice.start + offset, axis_slice.stop + offset)
+            for axis_slice, offset in zip(region, self.corner, strict=True)
         )
         self.array[moved] = values
 
 
+def _write_chunk(chunk: tuple[_Target, write_tasks.Region, np.ndarray]) -> None:
+    target, region, values = chunk
+    target[region] = values
+
+
 def _chunk_shape(values: np.ndarray | da.Array) -> tuple[int, ...]:
-    """Regular chunks of a sensible size, each made of whole chunks of a lazy array if it can be."""
+    """Return a chunk shape of a sensible size, made of whole chunks of a lazy array if possible."""
     smallest = values.chunksize if isinstance(values, da.Array) else (1,) * values.ndim
     chunk = [max(1, int(n)) for n in smallest]
 

@@ -24,26 +24,29 @@ _REQUESTS_AT_ONCE = 64
 
 
 class ZarrSeal(NamedTuple):
+    """What a Zarr result records of its own making: by which model, and with what content."""
+
     origin: int
-    """Which model made the values, and how; 0 if that is not known."""
+    """A checksum of the model and options that made the values; 0 if they are unknown."""
     checksums: dict[str, int]
-    """By the path of the group or array. The root's is ""."""
+    """The checksum of each group and array, by its path. The root's path is empty."""
 
     @classmethod
-    def among(cls, attrs: Mapping[str, Any]) -> Self | None:
-        """The seal in a root's attributes. Version 0.2 wrote none."""
+    def from_attributes(cls, attrs: Mapping[str, Any]) -> Self | None:
+        """Return the seal in a root's attributes, or None: version 0.2 wrote none."""
         return cls(**json.loads(attrs[SEAL])) if SEAL in attrs else None
 
     def as_attribute(self) -> dict[str, str]:
+        """Return the seal as the one attribute that the root gains."""
         return {SEAL: json.dumps(self._asdict())}
 
 
 class MissingChunkError(LookupError):
-    """Its argument is the key of the chunk."""
+    """A chunk of an array is not in the store. The error's argument is the chunk's key."""
 
 
 def checksum(path: str, node: Node) -> int:
-    """Of a group's attributes, or of an array's attributes, shape and values."""
+    """Return the CRC-32 of a group's attributes, or of an array's attributes, shape and values."""
     described: list = [{key: value for key, value in node.attrs.items() if key != SEAL}]
     if isinstance(node, zarr.Array):
         described += [node.shape, getattr(node.metadata, "dimension_names", None) or ()]
@@ -52,7 +55,7 @@ def checksum(path: str, node: Node) -> int:
         return total
     keys = chunk_keys(node)
     while batch := list(itertools.islice(keys, _REQUESTS_AT_ONCE)):
-        for key, ending in zip(batch, sync(_endings(node, batch)), strict=True):
+        for key, ending in zip(batch, sync(_chunk_endings(node, batch)), strict=True):
             if ending is None:
                 raise MissingChunkError(f"{path}/{key}")
             total = zlib.crc32(ending.to_bytes()[-_CHECKSUM_BYTES:], total)
@@ -60,11 +63,12 @@ def checksum(path: str, node: Node) -> int:
 
 
 def chunk_keys(array: zarr.Array) -> Iterator[str]:
-    """The key of each chunk, within the array."""
+    """Return the key of each chunk, relative to the array."""
     counts = [-(-n // step) for n, step in zip(array.shape, array.chunks, strict=True)]
     return map(array.metadata.encode_chunk_key, np.ndindex(*counts))
 
 
-async def _endings(array: zarr.Array, keys: list[str]) -> list:
+async def _chunk_endings(array: zarr.Array, keys: list[str]) -> list:
+    """Fetch the last bytes of each chunk, all at once. A missing chunk gives None."""
     ending = SuffixByteRequest(_CHECKSUM_BYTES)
     return await asyncio.gather(*((array.store_path / key).get(byte_range=ending) for key in keys))

@@ -14,7 +14,7 @@ from daskpca.store.commit.drafts import Draft, in_threads, is_unfinished
 from daskpca.store.formats.zarr import array_writer, stored_result
 from daskpca.store.formats.zarr.array_writer import Fill, ZarrFormat
 from daskpca.store.formats.zarr.group_seals import MissingChunkError, Node, ZarrSeal, checksum
-from daskpca.store.formats.zarr.stored_result import METADATA, ROOT, ROOT_COPY, ROOT_KEEPERS
+from daskpca.store.formats.zarr.stored_result import METADATA, ROOT, ROOT_COPY, ROOT_COPY_GROUPS
 from daskpca.store.groups import PlainGroup
 from daskpca.store.places import Place, is_vacant
 
@@ -24,7 +24,9 @@ Documents = dict[str, bytes]
 
 def check(place: Place, overwrite: bool) -> None:
     """Refuse a place that holds anything, unless that is a result which may be replaced."""
-    if is_vacant(place) or (claims.empty_group(place) and place.entries() == {ROOT}):
+    if is_vacant(place):
+        return
+    if claims.empty_group(place) and place.entries() == {ROOT}:
         return
     stored_result.untouched(place)
     if not commit.can_swap(place):
@@ -46,25 +48,27 @@ def write(
 
     The root comes last, once every chunk has been seen to arrive.
     """
-    outline = _Outline(groups, zarr_format)
-    names = {*METADATA, *groups, *groups[""].arrays}
-    with commit.directory(place, lambda: check(place, overwrite), names.__contains__) as draft:
-        outline.put(draft, outline.arrays)
+    metadata = _StoreMetadata(groups, zarr_format)
+    own_names = {*METADATA, *groups, *groups[""].arrays}
+    with commit.directory(
+        place, check=lambda: check(place, overwrite), is_own=lambda name: name in own_names
+    ) as draft:
+        metadata.put(draft, metadata.arrays)
         arrays = {
             path: array_writer.writable(draft.place, path, array.metadata)
-            for path, array in outline.arrays.items()
+            for path, array in metadata.arrays.items()
         }
-        fills = [Fill(arrays[path], values) for path, values in outline.values.items()]
+        fills = [Fill(arrays[path], values) for path, values in metadata.values.items()]
         array_writer.write(draft, fills, progress)
-        outline.seal(seal_of(outline.groups | arrays, origin, draft))
+        metadata.seal(seal_of(metadata.groups | arrays, origin, draft))
         remove_unfinished(draft)
-        outline.put(draft, [name for name in groups if name])
-        outline.put(draft, [""])
-    return outline.documents()
+        metadata.put(draft, [name for name in groups if name])
+        metadata.put(draft, [""])
+    return metadata.documents()
 
 
 def seal_of(nodes: Mapping[str, Node], origin: int, draft: Draft) -> ZarrSeal:
-    """The seal of what was just written. This refuses a draft that lacks a chunk."""
+    """Return the seal of the nodes that were just written. Refuse a draft that lacks a chunk."""
     try:
         checksums = in_threads(lambda path: checksum(path, nodes[path]), nodes)
     except MissingChunkError as error:
@@ -77,7 +81,7 @@ def remove_unfinished(draft: Draft) -> None:
     in_threads(draft.place.delete, filter(is_unfinished, draft.place.files()))
 
 
-class _Outline:
+class _StoreMetadata:
     """A store's metadata, made in memory so that each file can be written when its turn comes."""
 
     def __init__(self, groups: Mapping[str, PlainGroup], zarr_format: ZarrFormat) -> None:
@@ -88,7 +92,7 @@ class _Outline:
         self.values: dict[str, Any] = {}
         for name, group in groups.items():
             attrs = dict(group.attrs)
-            if name in ROOT_KEEPERS:
+            if name in ROOT_COPY_GROUPS:
                 attrs[ROOT_COPY] = json.dumps(groups[""].attrs)
             self.groups[name] = zarr.create_group(
                 self._store, path=name, attributes=attrs, zarr_format=zarr_format
@@ -116,4 +120,5 @@ class _Outline:
         in_threads(put_node, paths)
 
     def documents(self) -> Documents:
+        """Return the content of each file of metadata, by its key."""
         return {key: buffer.to_bytes() for key, buffer in self._files.items()}

@@ -38,39 +38,40 @@ APPEND_CLAIM = ".daskpca-append"
 """The key that is there while samples are appended, and after an append that was killed."""
 
 ROOT_COPY = "daskpca_root"
-ROOT_KEEPERS = ("model", "field_x")
-"""xarray wipes the root's attributes when it appends. So such a subgroup holds a copy of them."""
+ROOT_COPY_GROUPS = ("model", "field_x")
+"""The subgroups that hold a copy of the root's attributes, which xarray wipes when it appends."""
 
 _CHUNK_KEY = re.compile(r"(.+)/c(/\d+)+")
 
 
 @dataclass(frozen=True)
 class StoredResult:
-    """The metadata of a result. Only the groups and arrays that daskpca wrote are among it."""
+    """The metadata of a stored result. It has only the groups and arrays that daskpca wrote."""
 
     place: Place
     attrs: dict[str, Any]
-    """Of the root, as daskpca wrote them."""
+    """The attributes of the root, as daskpca wrote them."""
     nodes: dict[str, Node]
-    """By their paths. The root's is ""."""
+    """The groups and arrays by their paths. The root's path is empty."""
 
     @classmethod
     def at(cls, place: Place, consolidated: bool = True) -> Self:
-        """Raises FileNotFoundError if nothing is there, and otherwise ValueError for no result.
+        """Read the metadata of the result at a place.
 
-        Without `consolidated`, each array is taken as its own metadata has it.
+        Without `consolidated`, each array is taken as its own metadata has it. Raises
+        FileNotFoundError if nothing is there, and ValueError for anything but a result.
         """
         root = _root_group(place, consolidated)
         attrs = _own_attributes(root)
         version = attrs.get(FORMAT_ATTRIBUTE)
         if type(version) is not int or version < 1:
-            raise _foreign(place)
+            raise _foreign_error(place)
         require_known_format(place, version)
         try:
             result = cls(place, attrs, dict(_nodes("", root, attrs)))
             count = sum(math.prod(array.cdata_shape) for array in result.arrays.values())
-        except (KeyError, TypeError, ValueError, ZeroDivisionError):
-            raise _incomplete(place, "part of its metadata is missing") from None
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):  # Zarr's, for bad metadata
+            raise _incomplete_error(place, "part of its metadata is missing") from None
         if count > MOST["chunks"]:
             raise ValueError(
                 f"The metadata of {place} claims {count:,} chunks, and daskpca's limit is "
@@ -88,7 +89,7 @@ class StoredResult:
 
     @property
     def seal(self) -> ZarrSeal | None:
-        return ZarrSeal.among(self.attrs)
+        return ZarrSeal.from_attributes(self.attrs)
 
     @property
     def has_lost_attributes(self) -> bool:
@@ -105,22 +106,24 @@ class StoredResult:
                 continue  # xarray has appended to them, and it leaves out chunks that are all NaN
             for key in (f"{path}/{key}" for key in chunk_keys(array)):
                 if key not in listed and not self.place.has(key):
-                    raise _incomplete(self.place, f"{key} is missing")
+                    raise _incomplete_error(self.place, f"{key} is missing")
 
     def own_keys(self) -> set[str]:
-        """Every key that daskpca may have written."""
-        keys = {f"{path}/{name}".lstrip("/") for path in self.nodes for name in METADATA}
+        """Return every key that daskpca may have written."""
+        keys: set[str] = set()
+        for path in self.nodes:
+            keys.update(f"{path}/{name}".lstrip("/") for name in METADATA)
         for path, array in self.arrays.items():
             keys.update(f"{path}/{key}" for key in chunk_keys(array))
         return keys
 
     def appended_chunks(self) -> set[str]:
-        """The chunks beyond the ends of its arrays, which an unfinished append has written."""
+        """Return the keys of chunks beyond the arrays' ends, which an unfinished append wrote."""
         matches = map(_CHUNK_KEY.fullmatch, self.place.files() - self.own_keys())
         return {match[0] for match in matches if match and match[1] in self.arrays}
 
     def datasets(self) -> Contents:
-        """The root and its subgroups. Numbers are read when they are used."""
+        """Return the root and its subgroups as Datasets, whose numbers are read when used."""
         names = recipe_of(self.attrs)["groups"]
         groups = {name: self._dataset(name, self.nodes[name].attrs) for name in names}
         return self._dataset("", self.attrs), groups
@@ -141,7 +144,10 @@ class StoredResult:
         return from_plain(plain)
 
     def _ragged_arrays(self) -> list[str]:
-        """Those along a dimension to which another program has appended in only some arrays."""
+        """Return the root's arrays along any dimension whose length differs between arrays.
+
+        That happens when another program appends to only some of them.
+        """
         own = {path: array for path, array in self.arrays.items() if "/" not in path}
         sizes: dict[str, set[int]] = {}
         for array in own.values():
@@ -152,12 +158,13 @@ class StoredResult:
 
 
 def dimensions(array: zarr.Array) -> tuple[str, ...]:
+    """Return the names of an array's dimensions, in either Zarr format."""
     names: Any = getattr(array.metadata, "dimension_names", None)
     return tuple(names or array.attrs.get("_ARRAY_DIMENSIONS", ()))  # type: ignore[arg-type]
 
 
 def untouched(place: Place) -> StoredResult:
-    """The result at a place, or the refusal to change what is not as daskpca wrote it."""
+    """Return the result at a place. Refuse one that is not just as daskpca wrote it."""
     if place.has(CLAIM) and zarr_format_at(place) is None:
         raise refusals.claimed(place)
     claim = place.get(APPEND_CLAIM)
@@ -165,11 +172,13 @@ def untouched(place: Place) -> StoredResult:
     try:
         result = StoredResult.at(place, consolidated=is_cut_short)
     except ValueError as reason:
-        raise refusals.left_alone(place, str(reason).partition(". ")[0].rstrip(".")) from None
+        first_sentence = str(reason).partition(". ")[0].rstrip(".")
+        raise refusals.left_alone(place, first_sentence) from None
     own = result.own_keys() | {CLAIM, APPEND_CLAIM}
     if is_cut_short:
         own |= result.appended_chunks()
-    others = (place.files() - own) | (place.entries() - {key.partition("/")[0] for key in own})
+    own_entries = {key.partition("/")[0] for key in own}
+    others = (place.files() - own) | (place.entries() - own_entries)
     others = {key for key in others if not is_unfinished(key)}
     if others:
         raise refusals.left_alone(place, f"it holds {min(others)}, which daskpca did not write")
@@ -178,18 +187,19 @@ def untouched(place: Place) -> StoredResult:
 
 
 def claimed_dimension(claim: bytes) -> str:
-    """The dimension along which an append works. Its claim holds a token, a space, and that."""
+    """Return the dimension of an append from its claim, which is a token, a space and the name."""
     return claim.partition(b" ")[2].decode()
 
 
 def require_unchanged(result: StoredResult, growing: str | None = None) -> None:
-    """Hold the result to its seal, but for the arrays along a dimension that is `growing`.
+    """Refuse a result that differs from its seal, but for arrays along the `growing` dimension.
 
     A result of version 0.2 has no seal, and is known by its keys alone.
     """
     if result.has_lost_attributes:
         raise refusals.left_alone(result.place, refusals.CHANGED)
-    if (seal := result.seal) is None:
+    seal = result.seal
+    if seal is None:
         return
     for path, node in result.nodes.items():
         if isinstance(node, zarr.Array) and growing in dimensions(node):
@@ -203,7 +213,7 @@ def require_unchanged(result: StoredResult, growing: str | None = None) -> None:
 
 @contextmanager
 def reading(place: Place) -> Iterator[Contents]:
-    """What the result holds, and an error on leaving unless all that was loaded is of one write."""
+    """Yield the result's Datasets, and raise on leaving if it was rewritten in the meantime."""
     root = ROOT if zarr_format_at(place) != 2 else ".zattrs"
     before = place.version(root)
     try:
@@ -211,7 +221,7 @@ def reading(place: Place) -> Iterator[Contents]:
         result.require_whole()
         with _naming_damage(result):
             yield result.datasets()
-    finally:  # whatever else failed was then failing on a mixture
+    finally:  # if it was replaced, any other error came from reading a mixture of two results
         if before is not None and place.version(root) != before:
             raise OSError(f"{place} was replaced while it was being read. Read it again.")
     if before is None:
@@ -219,7 +229,7 @@ def reading(place: Place) -> Iterator[Contents]:
 
 
 def zarr_format_at(place: Place) -> ZarrFormat | None:
-    """The version of Zarr in which a group or an array is stored there, if one is."""
+    """Return the Zarr format of the group or array at a place, or None if there is none."""
     if place.has(ROOT):
         return 3
     return 2 if place.has(".zgroup") or place.has(".zarray") else None
@@ -229,7 +239,7 @@ def _root_group(place: Place, consolidated: bool) -> zarr.Group:
     zarr_format = zarr_format_at(place)
     if zarr_format is None:
         place.get(ROOT)  # unlike `has`, this tells of access that is denied
-        raise _rootless(place)
+        raise _no_root_error(place)
     try:
         return zarr.open_group(
             place.zarr_path(read_only=True),
@@ -238,21 +248,22 @@ def _root_group(place: Place, consolidated: bool) -> zarr.Group:
             use_consolidated=None if consolidated else False,
         )
     except json.JSONDecodeError:
-        raise _incomplete(place, "its metadata is not valid JSON") from None
+        raise _incomplete_error(place, "its metadata is not valid JSON") from None
     except (FileNotFoundError, KeyError, TypeError, ValueError):  # an array, or not Zarr's at all
-        raise _foreign(place) from None
+        raise _foreign_error(place) from None
 
 
 def _own_attributes(root: zarr.Group) -> dict[str, Any]:
+    """Return the root's attributes, or their copy if another program has wiped them."""
     if FORMAT_ATTRIBUTE not in root.attrs:
-        for keeper in map(root.get, ROOT_KEEPERS):
-            if keeper is not None and ROOT_COPY in keeper.attrs:
-                return json.loads(str(keeper.attrs[ROOT_COPY]))
+        for subgroup in map(root.get, ROOT_COPY_GROUPS):
+            if subgroup is not None and ROOT_COPY in subgroup.attrs:
+                return json.loads(str(subgroup.attrs[ROOT_COPY]))
     return dict(root.attrs)
 
 
 def _nodes(path: str, group: Any, attrs: Mapping[str, Any]) -> Iterator[tuple[str, Node]]:
-    """The group, and the arrays and subgroups that its recipe names."""
+    """Yield the group, and the arrays and subgroups that its recipe names, with their paths."""
     yield path, group
     recipe = recipe_of(attrs)
     for name in recipe["variables"]:
@@ -264,11 +275,12 @@ def _nodes(path: str, group: Any, attrs: Mapping[str, Any]) -> Iterator[tuple[st
 
 @contextmanager
 def _naming_damage(result: StoredResult) -> Iterator[None]:
-    """A codec's error says neither which store it is about, nor which chunk."""
+    """Turn a codec's error into one that names the store and the damaged chunk."""
     try:
         yield
     except RuntimeError as error:
-        if (key := _first_damaged(result)) is None:
+        key = _first_damaged(result)
+        if key is None:
             raise
         raise ValueError(
             f"The store at {result.place} is damaged: its chunk {key} cannot be decoded "
@@ -277,6 +289,7 @@ def _naming_damage(result: StoredResult) -> Iterator[None]:
 
 
 def _first_damaged(result: StoredResult) -> str | None:
+    """Return the key of the first chunk that cannot be decoded, or None if all can."""
     for path, array in result.arrays.items():
         for index, key in zip(np.ndindex(array.cdata_shape), chunk_keys(array), strict=False):
             try:
@@ -286,7 +299,8 @@ def _first_damaged(result: StoredResult) -> str | None:
     return None
 
 
-def _rootless(place: Place) -> Exception:
+def _no_root_error(place: Place) -> Exception:
+    """Return the error that says why a place has no Zarr root."""
     if is_vacant(place):
         message = f"There is no store at {place}."
         survivor = folders.survivor(place) if isinstance(place, Location) else None
@@ -304,14 +318,14 @@ def _rootless(place: Place) -> Exception:
     return ValueError(message)
 
 
-def _incomplete(place: Place, why: str) -> ValueError:
+def _incomplete_error(place: Place, why: str) -> ValueError:
     return ValueError(
         f"The store at {place} is incomplete: {why}. It is still being written, or its write "
         "or copy was cut short. Write or copy it again; on an object store, delete it first."
     )
 
 
-def _foreign(place: Place) -> ValueError:
+def _foreign_error(place: Place) -> ValueError:
     return ValueError(
         f"{place} is not a daskpca store: it is no Zarr group with a {FORMAT_ATTRIBUTE} "
         "attribute, as PCA.to_zarr and `daskpca fit` write. For a result beside other data, name "
