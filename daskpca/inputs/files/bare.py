@@ -1,4 +1,4 @@
-"""Arrays that come without xarray's wrapping (.npy files, bare Zarr arrays) as lazy Variables."""
+"""Opens arrays that xarray does not wrap (.npy files, bare Zarr arrays) as lazy Variables."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
@@ -13,11 +13,11 @@ from daskpca.inputs.storage.description import FORMAT, Format
 from daskpca.inputs.storage.xarray_internals import lazily_indexed
 
 NAME = "(unnamed)"
-"""The variable of a source that is one array and nothing else."""
+"""The name of the variable in a source that is one array and nothing else."""
 
 
 def default_dims(ndim: int) -> tuple[str, ...]:
-    """Dimension names for an array that has none."""
+    """Return names for the dimensions of an array that has none."""
     if ndim == 2:
         return ("sample", "feature")
     return tuple(f"dim_{axis}" if axis else "sample" for axis in range(ndim))
@@ -26,17 +26,18 @@ def default_dims(ndim: int) -> tuple[str, ...]:
 def lazy_variable(
     dims: Sequence[Hashable], array: Any, attrs: Mapping, encoding: Mapping
 ) -> xr.Variable:
-    """A variable that slices the array only when its values are asked for."""
+    """Return a variable that slices the array only when its values are asked for."""
     return xr.Variable(dims, lazily_indexed(array), attrs, encoding)
 
 
 def npy_variable(path: Path) -> xr.Variable:
+    """Return the array in a .npy file as a lazy variable."""
     file = _NpyFile(path)
     return lazy_variable(default_dims(len(file.shape)), file, {}, {FORMAT: Format.OTHER})
 
 
 def zarr_variable(array: zarr.Array) -> xr.Variable:
-    """The array as xarray would read it from a group, before CF decoding."""
+    """Return the array as xarray would read it from a group, before CF decoding."""
     about = description.of_bare(array)
     dims = about.dims or default_dims(array.ndim)
     attrs = {**about.attrs, **array.attrs}

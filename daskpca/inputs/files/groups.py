@@ -1,4 +1,4 @@
-"""The groups of NetCDF files. Their variables go by their paths, such as "ocean/sst"."""
+"""Finds variables in the groups of NetCDF files, by paths such as "ocean/sst"."""
 
 from collections.abc import Hashable, Sequence
 
@@ -15,10 +15,16 @@ def with_subgroups(
     roots: list[xr.Dataset],
     wanted: Sequence[Hashable],
 ) -> tuple[Opened, list[Hashable]]:
-    """The groups that hold the wanted variables, and their full names. The roots, if those do."""
+    """Return the groups that hold the wanted variables, and the full names of those variables.
+
+    Subgroups are opened only if the roots lack a wanted variable or, if none is named, any field.
+    """
     opened = list(zip(sources, roots, strict=True))
-    at_root = {name for root in roots for name in root.data_vars}
-    roots_suffice = at_root.issuperset(wanted) if wanted else any(map(_has_field, roots))
+    if wanted:
+        at_root = {name for root in roots for name in root.data_vars}
+        roots_suffice = at_root.issuperset(wanted)
+    else:
+        roots_suffice = any(map(_has_field, roots))
     if roots_suffice or any(source.kind != "NetCDF" for source in sources):
         return opened, list(wanted)
     for source in sources:
@@ -31,11 +37,12 @@ def with_subgroups(
 
 
 def _has_field(dataset: xr.Dataset) -> bool:
+    """Return whether a Dataset has a data variable of more than one dimension."""
     return any(dataset[name].ndim > 1 for name in cf.features(cf.with_grid(dataset)))
 
 
 def _subgroups(source: Found) -> list[xr.Dataset]:
-    """The file's groups, with each variable that holds data named by its path."""
+    """Return the file's groups, with each variable that holds data named by its path."""
     renamed = []
     for path, group in datasets.open_subgroups(source).items():
         names = cf.features(cf.with_grid(group))
@@ -44,7 +51,7 @@ def _subgroups(source: Found) -> list[xr.Dataset]:
 
 
 def _full_name(name: Hashable, known: set[Hashable]) -> Hashable:
-    """The path of a variable. One that only one group has can be given without it."""
+    """Return the path of a variable. A name that only one group has needs no path."""
     if name in known:
         return name
     relative = str(name).lstrip("/")

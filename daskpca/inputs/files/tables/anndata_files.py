@@ -1,4 +1,4 @@
-"""AnnData files and stores as one AnnData, with lazy matrices and only the labels wanted."""
+"""Opens AnnData files and stores as one AnnData, with lazy matrices and only the labels wanted."""
 
 import warnings
 from collections.abc import Sequence
@@ -20,19 +20,19 @@ from daskpca.inputs.tables.columns import find_columns
 
 
 def open_cells(sources: Sequence[Found], columns: Columns, layer: str | None) -> Any:
-    """The cells of the files in turn, with the genes in the order of the first.
+    """Return an AnnData of the files' cells in turn, with the genes in the order of the first.
 
     It has the layers that all the files have. Its ``X`` is theirs, or the ``layer`` that is named.
     """
     anndata = require("anndata", "anndata")
     files = [_File.of(source, columns.keep) for source in sources]
     genes = _chosen_genes(files, columns.among(files[0].genes))
-    places = [file.places_of(genes) for file in files]
+    gene_columns = [file.columns_of(genes) for file in files]
     shared = [name for name in files[0].matrices if all(name in file.matrices for file in files)]
     if layer is not None or not shared:
         for file in files:
             file.require_matrix(layer or "X")
-    matrices = {name: _joined(files, name, places) for name in shared}
+    matrices = {name: _joined_matrix(files, name, gene_columns) for name in shared}
     notes = {KEEP: list(columns.keep), LAYER: layer}
     with warnings.catch_warnings():
         # Barcodes repeat from one experiment to the next, and no result is joined by them.
@@ -52,12 +52,14 @@ class _File:
 
     source: Found
     cells: pd.DataFrame
+    """The index of ``obs``, with those of its columns that are kept."""
     genes: pd.Index
     matrices: dict[str, Any]
     """The layers by their names, and "X"."""
 
     @classmethod
     def of(cls, source: Found, keep: Sequence[str]) -> "_File":
+        """Open a source, and read the names of its genes and the labels of its cells."""
         with naming(source):
             root: Any = source.node
             if root is None:
@@ -66,29 +68,36 @@ class _File:
             matrices = {name: root["layers"][name] for name in root.get("layers", ())}
             if "X" in root:
                 matrices["X"] = root["X"]
-            return cls(source, _labels(root["obs"], keep), _labels(root["var"], ()).index, matrices)
+            return cls(
+                source,
+                _read_labels(root["obs"], keep),
+                _read_labels(root["var"], ()).index,
+                matrices,
+            )
 
     def source_of(self, name: str) -> Source:
+        """Return the source of chunks for one of the matrices."""
         place = self.source.place
         if place is not None and place.url is None:
             return source_of_element(self.matrices[name])
         return source_of_remote(self.matrices[name], self.source.remote)
 
-    def places_of(self, genes: pd.Index) -> np.ndarray:
-        """Which of the file's columns each of these genes is."""
+    def columns_of(self, genes: pd.Index) -> np.ndarray:
+        """Return the number of the file's column for each of these genes."""
         if self.genes.equals(genes):
             return np.arange(len(genes))
         return find_columns(self.genes, genes, str(self.source))
 
     def require_matrix(self, name: str) -> None:
+        """Refuse a file that lacks this layer, or "X"."""
         if name not in self.matrices:
             what = "X" if name == "X" else f"layer {name!r}"
             found = f"{self.source} has no {what}. It has {listing(self.matrices)}: name one with "
             raise ValueError(Message(found, Option("layer"), "."))
 
 
-def _labels(group: Any, names: Sequence[str]) -> pd.DataFrame:
-    """These columns of ``obs`` or ``var``, with its index."""
+def _read_labels(group: Any, names: Sequence[str]) -> pd.DataFrame:
+    """Read the named columns of ``obs`` or ``var``, with its index."""
     lacking = [name for name in names if name not in group]
     if lacking:
         present = map(str, group.attrs["column-order"])
@@ -100,10 +109,10 @@ def _labels(group: Any, names: Sequence[str]) -> pd.DataFrame:
 
 
 def _chosen_genes(files: Sequence[_File], named: Sequence[str]) -> pd.Index:
-    """Those that are ``named``, or else all, which must then be the same in every file."""
+    """Return the ``named`` genes or else all genes, which every file must then share."""
     first = files[0]
     if named:
-        return first.genes[np.sort(first.places_of(pd.Index(named)))]
+        return first.genes[np.sort(first.columns_of(pd.Index(named)))]
     for other in files[1:]:
         for has, lacks in ((first, other), (other, first)):
             extra = has.genes.difference(lacks.genes, sort=False)
@@ -119,13 +128,16 @@ def _chosen_genes(files: Sequence[_File], named: Sequence[str]) -> pd.Index:
     return first.genes
 
 
-def _joined(files: Sequence[_File], name: str, places: Sequence[np.ndarray]) -> da.Array:
-    joined = JoinedCells([file.source_of(name) for file in files], places)
+def _joined_matrix(
+    files: Sequence[_File], name: str, gene_columns: Sequence[np.ndarray]
+) -> da.Array:
+    """Return each file's matrix of this name, one below another, as a lazy array."""
+    joined = JoinedCells([file.source_of(name) for file in files], gene_columns)
     return joined.lazy(joined.chunks([0]))
 
 
 def _joined_cells(files: Sequence[_File]) -> pd.DataFrame:
-    """The tables of cells, one below another. Categories stay such where the files' differ."""
+    """Return the files' tables of cells as one. Categorical columns stay so if the files differ."""
     cells = pd.concat([file.cells for file in files])
     categories = files[0].cells.select_dtypes("category")
     return cells.astype(dict.fromkeys(categories, "category"))

@@ -1,5 +1,6 @@
 """Which columns of tables in files are fitted, and which are kept as the labels of the rows."""
 
+import itertools
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
@@ -9,17 +10,20 @@ from daskpca.inputs.phrases import listing
 
 
 class Columns(NamedTuple):
-    """Columns by the names that files store, which are text even where pandas had numbers."""
+    """A choice of columns to fit, and of columns to keep as labels.
+
+    The names are as files store them, which is as text even where pandas had numbers.
+    """
 
     fitted: Sequence[str]
-    """If there are none, all those that are not kept are meant."""
+    """The columns to fit. If this is empty, all the columns that are not kept are meant."""
     keep: Sequence[str]
     may_lack: bool = False
-    """Whether to pass over the fitted ones that no file has."""
+    """Whether to pass over the fitted columns that no file has."""
 
     @classmethod
     def of(cls, fitted: Sequence[Hashable], keep: Sequence[Hashable]) -> "Columns":
-        """The user's choice."""
+        """Return the user's choice as text, and refuse a column that is both fitted and kept."""
         columns = cls(list(map(str, fitted)), list(map(str, keep)))
         both = [name for name in columns.keep if name in columns.fitted]
         if both:
@@ -28,34 +32,38 @@ class Columns(NamedTuple):
 
     @property
     def stored(self) -> list[str]:
-        """All that must be read."""
+        """All the columns that must be read: the fitted ones, and then the kept ones."""
         return [*self.fitted, *self.keep]
 
     def among(self, present: Container[str]) -> list[str]:
-        """The fitted columns to look for, given those that there are."""
+        """Return the fitted columns to look for, given those that are ``present``."""
         found = [name for name in self.fitted if name in present]
         return found if self.may_lack and found else list(self.fitted)
 
     def named(self, files: Sequence[Location], present: Sequence[Sequence[str]]) -> "Columns":
-        """The choice with every fitted column named, given the columns ``present`` in each file."""
-        every = dict.fromkeys(name for names in present for name in names if name not in self.keep)
-        own = self._replace(fitted=self.among(every) or list(every))
+        """Return the choice with every fitted column named, and refuse a file that lacks one.
+
+        ``present`` has the names of the columns in each file.
+        """
+        in_any_file = itertools.chain.from_iterable(present)
+        fittable = dict.fromkeys(name for name in in_any_file if name not in self.keep)
+        choice = self._replace(fitted=self.among(fittable) or list(fittable))
         for file, names in zip(files, present, strict=True):
             known = set(names)
-            lacking = [name for name in own.stored if name not in known]
+            lacking = [name for name in choice.stored if name not in known]
             if lacking:
                 raise ValueError(
                     f"{file} has no column {listing(lacking)}. It has {listing(names)}."
                 )
-        if not own.fitted:
+        if not choice.fitted:
             raise ValueError(f"{files[0]} has no column to fit.")
-        return own
+        return choice
 
 
 def not_numbers(
     file: Location, others: list[str], numeric: list[str], example: str | None = None
 ) -> ValueError:
-    """The error for ``others``, which are to be fitted and are not among the ``numeric``."""
+    """Return the error for the columns ``others``, which are to be fitted and hold no numbers."""
     such_as = "" if example is None else f", such as {example[:40]!r}"
     template = "Carry such columns to the scores with {}, or choose what to fit with {}. "
     return ValueError(

@@ -1,7 +1,8 @@
-"""CSV and TSV files as one lazy table.
+"""Opens CSV and TSV files as one lazy table.
 
-Text becomes ``records``. The first of them give a file's ``form``: its separator, its header and
-what each column holds. Arrow cuts the others into cells, which become ``numbers`` and ``labels``.
+Text is split into ``records``. The first of them show a file's ``form``: its separator, its header
+and what each column holds. Arrow splits the others into cells, which become ``numbers`` and
+``labels``.
 """
 
 from daskpca.inputs.files.tables.delimited.table import open_delimited

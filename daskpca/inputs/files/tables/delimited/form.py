@@ -28,20 +28,22 @@ class Content(enum.Enum):
 
     NOTHING = enum.auto()
     NUMBER = enum.auto()
-    TRUTH = enum.auto()
+    BOOLEAN = enum.auto()
     TEXT = enum.auto()
 
 
 class Column(NamedTuple):
+    """One column of a file: its name, and what it mostly holds."""
+
     name: str
-    """As the header gives it, or else such as "column0"."""
+    """The name in the header, or else one made from the position, such as "column0"."""
     has_name: bool
     content: Content
 
 
 @dataclass(frozen=True)
 class Form:
-    """All that is needed to read a file's rows."""
+    """The layout of one CSV file: all that is needed to read its rows."""
 
     file: Location
     options: CsvOptions
@@ -49,59 +51,63 @@ class Form:
     columns: Sequence[Column]
     has_header: bool
     first_line: int
-    """No row of data starts above it."""
+    """The number of the first line that may hold data."""
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
     def rows(self) -> Iterator[Record]:
-        """The records below the title and the header."""
+        """Return the records below the title and the header, which are read as they are used."""
         records = self.dialect.records(lines_of(self.file, self.options), self.file)
         return itertools.dropwhile(lambda record: record[0] < self.first_line, records)
 
 
 class _Row(NamedTuple):
+    """One of a file's first records, split into cells, with what each cell holds."""
+
     line: int
     cells: list[str]
     contents: list[Content]
 
     @property
-    def filled(self) -> int:
+    def n_filled(self) -> int:
         return sum(map(bool, self.cells))
 
     @property
-    def numbers(self) -> int:
+    def n_numbers(self) -> int:
         return self.contents.count(Content.NUMBER)
 
 
 def find_form(file: Location, options: CsvOptions, asked_for: Collection[str]) -> Form:
-    """The form of a file, given the names of the columns that the user has ``asked_for``."""
-    dialect = _dialect(_first(lines_of(file, options)), options)
-    rows = _rows(_first(dialect.records(lines_of(file, options), file)), dialect, options)
+    """Return the form of a file, given the names of the columns that the user has ``asked_for``."""
+    dialect = _find_dialect(_leading(lines_of(file, options)), options)
+    records = _leading(dialect.records(lines_of(file, options), file))
+    rows = _split_rows(records, dialect, options)
     if not rows:
         raise ValueError(f"{file} holds no rows. Leave it out.")
     width, _ = _commonest_width(rows)
     titles = _count_titles(rows, width, options)
     first, *others = rows[titles:]
     others = [row for row in others if len(row.cells) == width]
-    contents = _contents(others, width)
+    contents = _column_contents(others, width)
     has_header = options.header
     if has_header is None:
         has_header = _is_header(first, others, contents, asked_for)
+        # A title right above data may be a header that does not fit. A comment is no header.
         if not has_header and titles and not rows[titles - 1].cells[0].startswith("#"):
-            raise _unclear_title(file, rows[titles - 1], first)
+            raise _unclear_title_error(file, rows[titles - 1], first)
         if has_header is None:
-            raise _unclear_header(file, first)
+            raise _unclear_header_error(file, first)
     if not has_header:
-        columns = _columns([""] * width, _contents([first, *others], width))
-        return Form(file, options, dialect, columns, False, first.line)
-    columns = _columns(_names(file, first, others, contents), contents)
-    return Form(file, options, dialect, columns, True, first.line + 1)
+        columns = _named_columns([""] * width, _column_contents([first, *others], width))
+        return Form(file, options, dialect, columns, has_header=False, first_line=first.line)
+    columns = _named_columns(_header_names(file, first, others, contents), contents)
+    return Form(file, options, dialect, columns, has_header=True, first_line=first.line + 1)
 
 
-def other_length(file: Location, line: int, text: str, length: int, width: int) -> ValueError:
-    """The error for a line that has more or fewer cells than the rows."""
+def row_length_error(file: Location, line: int, text: str, length: int, width: int) -> ValueError:
+    """Return the error for a line that has more or fewer cells than the rows."""
     shown = text.strip()[:40]
     found = f"In {file}, line {line} ({shown!r}) has {length} cell(s), and the rows have {width}. "
     if shown.startswith("#"):
@@ -114,9 +120,10 @@ def other_length(file: Location, line: int, text: str, length: int, width: int) 
     return ValueError(Message(found, ways))
 
 
-def _first(records: Iterator[Record]) -> list[Record]:
-    """Enough of them to tell the form."""
-    found, characters = [], 0
+def _leading(records: Iterator[Record]) -> list[Record]:
+    """Return enough of the first records to tell a file's form."""
+    found = []
+    characters = 0
     for record in itertools.islice(records, _MOST_LINES):
         found.append(record)
         characters += len(record[1])
@@ -125,7 +132,8 @@ def _first(records: Iterator[Record]) -> list[Record]:
     return found
 
 
-def _rows(records: Sequence[Record], dialect: Dialect, options: CsvOptions) -> list[_Row]:
+def _split_rows(records: Sequence[Record], dialect: Dialect, options: CsvOptions) -> list[_Row]:
+    """Split records into cells, and find what each cell holds."""
     number = Notation.of(options).number_pattern()
     missing = {*MISSING, *map(str.lower, options.missing_marks)}
 
@@ -134,112 +142,122 @@ def _rows(records: Sequence[Record], dialect: Dialect, options: CsvOptions) -> l
             return Content.NOTHING
         if number.fullmatch(cell):
             return Content.NUMBER
-        return Content.TRUTH if cell.lower() in (*TRUE, *FALSE) else Content.TEXT
+        return Content.BOOLEAN if cell.lower() in (*TRUE, *FALSE) else Content.TEXT
 
     split = [(line, dialect.cells(text)) for line, text in records]
     return [_Row(line, cells, list(map(content, cells))) for line, cells in split]
 
 
-def _dialect(lines: Sequence[Record], options: CsvOptions) -> Dialect:
-    """The one that finds the most numbers in rows of one length."""
+def _find_dialect(lines: Sequence[Record], options: CsvOptions) -> Dialect:
+    """Return the dialect that the options give, or the one that finds the most numbers."""
     if options.delim is not None:
         return Dialect(options.delim, options.quote, options.comment)
 
-    def merit(dialect: Dialect) -> tuple[int, int]:
+    def score(dialect: Dialect) -> tuple[int, int]:
+        """Return how many numbers the dialect finds and, if it finds none, how many columns."""
         tidy = [(number, dialect.tidied(line)) for number, line in lines]
-        width, numbers = _commonest_width(_rows(tidy, dialect, options))
+        width, numbers = _commonest_width(_split_rows(tidy, dialect, options))
         return (numbers, 0) if numbers and width > 1 else (0, width)
 
-    merits: dict[Dialect, tuple[int, int]] = {}
+    scores: dict[Dialect, tuple[int, int]] = {}
     for group in _DELIMITERS:
         for delim in group:
             dialect = Dialect(delim, options.quote, options.comment)
-            merits[dialect] = merit(dialect)
-        if any(numbers for numbers, _ in merits.values()):
+            scores[dialect] = score(dialect)
+        if any(numbers for numbers, _ in scores.values()):
             break
-    return max(merits, key=merits.__getitem__)
+    return max(scores, key=scores.__getitem__)
 
 
 def _commonest_width(rows: Sequence[_Row]) -> tuple[int, int]:
-    """The length of the rows that hold the most numbers, and how many they hold."""
+    """Return the length of the rows that hold the most numbers, and how many they hold."""
     numbers: Counter[int] = Counter()
-    for row in reversed(rows):  # of two lengths with as many, the later one is no title's
-        if row.filled:
-            numbers[len(row.cells)] += row.numbers
+    for row in reversed(rows):  # a tie goes to the later rows, since titles come first
+        if row.n_filled:
+            numbers[len(row.cells)] += row.n_numbers
     return numbers.most_common(1)[0] if numbers else (0, 0)
 
 
-def _contents(rows: Sequence[_Row], width: int) -> list[Content]:
-    """What each column mostly holds. Text must outnumber the rest, as a stray cell is text."""
+def _column_contents(rows: Sequence[_Row], width: int) -> list[Content]:
+    """Return what each column mostly holds. Text loses a tie, since a stray cell is text."""
     found = []
-    for place in range(width):
-        counts = Counter(row.contents[place] for row in rows if len(row.cells) == width)
-        kinds = (Content.NUMBER, Content.TRUTH, Content.TEXT)
+    for position in range(width):
+        counts = Counter(row.contents[position] for row in rows if len(row.cells) == width)
+        kinds = (Content.NUMBER, Content.BOOLEAN, Content.TEXT)
         commonest = max(kinds, key=counts.__getitem__)
         found.append(commonest if counts[commonest] else Content.NOTHING)
     return found
 
 
 def _count_titles(rows: Sequence[_Row], width: int, options: CsvOptions) -> int:
-    """How many rows at the top are a title or notes."""
+    """Return how many rows at the top are a title or notes."""
     if options.skip is not None:
         return 0
-    in_use = max(row.filled for row in rows if len(row.cells) == width)
+    most_filled = max(row.n_filled for row in rows if len(row.cells) == width)
     for count, (row, below) in enumerate(itertools.pairwise(rows)):
         may_be_data = len(row.cells) == width and (
             options.header is False or Content.TEXT not in row.contents
         )
-        if may_be_data or not _is_title(row, below, width, in_use):
+        if may_be_data or not _is_title(row, below, width, most_filled):
             return count
     return len(rows) - 1
 
 
-def _is_title(row: _Row, below: _Row, width: int, in_use: int) -> bool:
-    is_above_names = below.numbers == 0
+def _is_title(row: _Row, below: _Row, width: int, most_filled: int) -> bool:
+    """Return whether a row is a title or a note, and so neither the header nor data.
+
+    ``width`` is the usual length of a row, and ``most_filled`` the most cells that one has filled.
+    """
+    is_above_names = below.n_numbers == 0
     if row.cells[0].startswith("#") and (is_above_names or below.cells[0].startswith("# ")):
         return True
-    if row.numbers > 1 and 2 * row.numbers > row.filled:
+    if row.n_numbers > 1 and 2 * row.n_numbers > row.n_filled:
         return False
     if len(row.cells) == width:  # a spreadsheet pads its titles with separators
-        is_one_cell = row.filled == 1 < in_use and bool(row.cells[0])
-        return is_one_cell or 2 * row.filled < in_use
+        is_one_cell = row.n_filled == 1 and most_filled > 1 and bool(row.cells[0])
+        return is_one_cell or 2 * row.n_filled < most_filled
     # A header may have a cell more or fewer than the rows.
-    return is_above_names or row.filled == 1 or abs(len(row.cells) - width) > 1
+    return is_above_names or row.n_filled == 1 or abs(len(row.cells) - width) > 1
 
 
 def _is_header(
     first: _Row, others: Sequence[_Row], contents: Sequence[Content], asked_for: Collection[str]
 ) -> bool | None:
-    """Whether the first row holds names. None if it may hold either names or data."""
+    """Return whether the first row holds names, or None if it may hold either names or data."""
     if len(first.cells) != len(contents):
         return True
-    if not first.numbers and Content.TEXT in first.contents:
+    if not first.n_numbers and Content.TEXT in first.contents:
         return True
-    numeric = [place for place, content in enumerate(contents) if content is Content.NUMBER]
-    words = [place for place in numeric if first.contents[place] is Content.TEXT]
+    numeric = [position for position, content in enumerate(contents) if content is Content.NUMBER]
+    words = [position for position in numeric if first.contents[position] is Content.TEXT]
     like_names = _numbers_look_like_names([first, *others], numeric)
     if words:  # as in "age,2019,2020", unless this is a row of data with a stray cell
-        are_whole = sum(map(str.isdigit, first.cells)) == first.numbers
+        are_whole = sum(map(str.isdigit, first.cells)) == first.n_numbers
         follow_words = are_whole and words[0] == numeric[0]
-        return True if like_names or follow_words or len(words) >= first.numbers else None
+        if like_names or follow_words or len(words) >= first.n_numbers:
+            return True
+        return None
     if not first.cells[0] and (contents[0] is Content.TEXT or _counts_rows(others)):
         return True  # pandas leaves the corner above its index empty
     if like_names:
         return None
     # "sample,400,410" is just like the rows below it. To ask for "column0" is to expect no names.
     expects_no_names = any(name.startswith("column") for name in asked_for)
-    return None if Content.TEXT in contents and not expects_no_names else False
+    if Content.TEXT in contents and not expects_no_names:
+        return None
+    return False
 
 
 def _counts_rows(rows: Sequence[_Row]) -> bool:
+    """Return whether the first column counts 0, 1, 2 and so on, as pandas' default index does."""
     return [row.cells[0] for row in rows] == list(map(str, range(len(rows))))
 
 
-def _numbers_look_like_names(rows: Sequence[_Row], places: Sequence[int]) -> bool:
-    """Whether the first row differs from the others as years, wavelengths or ids would."""
-    places = [place for place in places if rows[0].contents[place] is Content.NUMBER]
-    cells = np.array([[row.cells[place] for place in places] for row in rows], dtype=str)
-    if len(rows) < 2 or len(places) < 2 or len(set(cells[0])) < len(places):
+def _numbers_look_like_names(rows: Sequence[_Row], positions: Sequence[int]) -> bool:
+    """Return whether the first row differs from the others as years, wavelengths or ids would."""
+    positions = [position for position in positions if rows[0].contents[position] is Content.NUMBER]
+    cells = np.array([[row.cells[position] for position in positions] for row in rows], dtype=str)
+    if len(rows) < 2 or len(positions) < 2 or len(set(cells[0])) < len(positions):
         return False
     if any("e" in cell for cell in cells[0]):  # as numpy.savetxt writes data
         return False
@@ -251,19 +269,23 @@ def _numbers_look_like_names(rows: Sequence[_Row], places: Sequence[int]) -> boo
     steps = np.diff(numbers, axis=1)
     rises: Any = (steps > 0).all(axis=1)
     in_order = rises | (steps < 0).all(axis=1)
-    signs = [is_whole, (numbers[:, :2] == (0, 1)).all(axis=1)]
-    if len(places) > 2:
-        signs += [np.isclose(steps, steps[:, :1]).all(axis=1), is_whole & rises]
-    if len(places) > 4:  # fewer numbers are often in order by chance
+    # Each sign of names is true or false for each row.
+    counts_from_zero = (numbers[:, :2] == (0, 1)).all(axis=1)
+    signs = [is_whole, counts_from_zero]
+    if len(positions) > 2:
+        is_evenly_spaced = np.isclose(steps, steps[:, :1]).all(axis=1)
+        signs += [is_evenly_spaced, is_whole & rises]
+    if len(positions) > 4:  # fewer numbers are often in order by chance
         signs.append(in_order)
     return bool(in_order[0]) and any(sign[0] and not sign.all() for sign in signs)
 
 
-def _names(
+def _header_names(
     file: Location, header: _Row, rows: Sequence[_Row], contents: Sequence[Content]
 ) -> list[str]:
-    """A name for each column, which is empty where the header has none."""
-    names, width = list(header.cells), len(contents)
+    """Return a name for each column, which is empty where the header has none."""
+    names = list(header.cells)
+    width = len(contents)
     # numpy.savetxt puts "# " before its header.
     if names[0] == "#" and len(names) == width + 1:
         names.pop(0)
@@ -271,11 +293,12 @@ def _names(
         names[0] = names[0].removeprefix("# ")
     if len(names) >= width and not any(names[width:]):
         return names[:width]
-    if len(names) == width - 1 and contents[-1] is Content.NOTHING:
-        return [*names, ""]
-    if len(names) == width - 1 > 1 and _are_row_names([row.cells[0] for row in rows], contents[0]):
-        return ["", *names]  # R's write.table has no cell above the rows' names
-    raise other_length(file, header.line, ", ".join(header.cells), len(header.cells), width)
+    if len(names) == width - 1:
+        if contents[-1] is Content.NOTHING:  # each row ends with a separator
+            return [*names, ""]
+        if len(names) > 1 and _are_row_names([row.cells[0] for row in rows], contents[0]):
+            return ["", *names]  # R's write.table has no cell above the rows' names
+    raise row_length_error(file, header.line, ", ".join(header.cells), len(header.cells), width)
 
 
 def _are_row_names(cells: Sequence[str], content: Content) -> bool:
@@ -283,12 +306,12 @@ def _are_row_names(cells: Sequence[str], content: Content) -> bool:
     return is_label and len(set(cells)) == len(cells)
 
 
-def _columns(names: Sequence[str], contents: Sequence[Content]) -> list[Column]:
-    """With distinct names: "column0" and so on for none, and "a_1" for a second "a"."""
+def _named_columns(names: Sequence[str], contents: Sequence[Content]) -> list[Column]:
+    """Return the columns with distinct names: "column0" for no name, and "a_1" for a second "a"."""
     digits = len(str(len(names) - 1))
     columns: dict[str, Column] = {}
-    for place, (given, content) in enumerate(zip(names, contents, strict=True)):
-        name = stem = given or f"column{place:0{digits}}"
+    for position, (given, content) in enumerate(zip(names, contents, strict=True)):
+        name = stem = given or f"column{position:0{digits}}"
         repeats = itertools.count(1)
         while name in columns:
             name = f"{stem}_{next(repeats)}"
@@ -296,17 +319,17 @@ def _columns(names: Sequence[str], contents: Sequence[Content]) -> list[Column]:
     return list(columns.values())
 
 
-def _unclear_header(file: Location, first: _Row) -> ValueError:
+def _unclear_header_error(file: Location, first: _Row) -> ValueError:
     found = f"In {file}, line {first.line} is the first like the rest, and it holds numbers. "
     template = "Give {} if those are the names of the columns, or {} if they are data."
     ways = Message.filled(template, csv_option("header", True), csv_option("header", False))
     return ValueError(Message(found, ways))
 
 
-def _unclear_title(file: Location, title: _Row, first: _Row) -> ValueError:
-    """The error for a first row of numbers below something that is too short or long for names."""
-    if title.filled == 1 or len(title.cells) == len(first.cells):
-        return _unclear_header(file, first)
+def _unclear_title_error(file: Location, title: _Row, first: _Row) -> ValueError:
+    """Return the error for a first row of numbers below a line too short or long for a header."""
+    if title.n_filled == 1 or len(title.cells) == len(first.cells):
+        return _unclear_header_error(file, first)
     found = (
         f"In {file}, line {title.line} has {len(title.cells)} cells, and the rows have "
         f"{len(first.cells)}. Correct it if it holds the names, or else leave it out with "

@@ -1,4 +1,4 @@
-"""What a user may say about a CSV file, where the file does not tell."""
+"""The options by which a user says what a CSV file itself does not show."""
 
 import codecs
 import dataclasses
@@ -14,7 +14,7 @@ WHITESPACE = r"\s+"
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """Each field is a key of ``csv_options``. None leaves the matter to the file."""
+    """The user's ``csv_options``, with a field for each key. None leaves the matter to the file."""
 
     delim: str | None = None
     header: bool | None = None
@@ -29,7 +29,7 @@ class CsvOptions:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """The options in a user's mapping, checked."""
+        """Check a user's mapping, and return the options in it."""
         for name, value in given.items():
             if name not in _RULES:
                 why = f" has no {name!r}. It takes {', '.join(_RULES)}."
@@ -47,12 +47,12 @@ class CsvOptions:
         return [self.nullstr] if isinstance(self.nullstr, str) else list(self.nullstr)
 
     def wants_text(self, column: str) -> bool:
-        """Whether the user has asked to keep this column's labels as text."""
+        """Return whether the user has asked to keep this column's labels as text."""
         return self.types.get(column, "").upper() in ("VARCHAR", "TEXT", "STRING")
 
 
 def csv_option(name: str, value: Any) -> Option:
-    """One of the options, for a message that advises it."""
+    """Return one of the options in the form for a message that advises it."""
     return Option("csv_options", {name: value})
 
 
@@ -76,6 +76,7 @@ def _is_encoding(value: Any) -> bool:
     return True
 
 
+# For each option: the test of a value, and what an error says that it must be.
 _RULES: dict[str, tuple[Any, str]] = {
     "delim": (lambda value: _is_text(value) and value, "the text between two cells"),
     "header": (lambda value: value in (True, False), "true or false"),

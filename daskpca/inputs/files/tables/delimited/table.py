@@ -14,7 +14,7 @@ from daskpca.errors import Message, Option, require
 from daskpca.inputs.files.location import FileOrigin, Location
 from daskpca.inputs.files.tables.column_choice import Columns, not_numbers
 from daskpca.inputs.files.tables.delimited import labels, numbers
-from daskpca.inputs.files.tables.delimited.form import Content, Form, find_form, other_length
+from daskpca.inputs.files.tables.delimited.form import Content, Form, find_form, row_length_error
 from daskpca.inputs.files.tables.delimited.numbers import Notation
 from daskpca.inputs.files.tables.delimited.options import CsvOptions, csv_option
 from daskpca.inputs.files.tables.delimited.records import Record
@@ -30,7 +30,7 @@ _SAMPLE_CHARACTERS = 2**20
 def open_delimited(
     sources: Sequence[Location], columns: Columns, csv_options: Mapping[str, Any]
 ) -> Batches:
-    """The files as one table. Whatever is wrong in the first rows of each is refused here."""
+    """Return the files as one lazy table. Whatever is wrong in their first rows is refused here."""
     require("pyarrow.csv", "csv")
     options = CsvOptions.of(csv_options)
     for source in sources:
@@ -40,15 +40,16 @@ def open_delimited(
             )
     forms = [find_form(source, options, columns.stored) for source in sources]
     columns = _with_row_names(columns, forms[0])
-    columns = columns.named(sources, [_offered(form, columns) for form in forms])
-    notations, kept_cells = [], []
+    columns = columns.named(sources, [_choosable_names(form, columns) for form in forms])
+    notations = []
+    kept_cells = []
     for form in forms:
-        sample = _sample(form, columns)
+        sample = _first_batch(form, columns)
         notations.append(sample.checked_notation())
         kept_cells.append(sample.cells.select(columns.keep))
     types = _label_types(arrow.library().concat_tables(kept_cells), options)
     parts = [
-        functools.partial(_read, form, columns, notation, types)
+        functools.partial(_read_batches, form, columns, notation, types)
         for form, notation in zip(forms, notations, strict=True)
     ]
     size = sum(source.fs.size(source.root) for source in sources)
@@ -60,7 +61,10 @@ def open_delimited(
 
 
 def _with_row_names(columns: Columns, form: Form) -> Columns:
-    """With the first column kept if it has no name, as pandas and R write the rows' labels."""
+    """Return the choice with the first column kept if it has no name.
+
+    That is how pandas and R write the labels of the rows.
+    """
     first = form.columns[0]
     is_index = form.has_header and not first.has_name and first.content is not Content.NOTHING
     if is_index and first.name not in columns.stored:
@@ -68,58 +72,64 @@ def _with_row_names(columns: Columns, form: Form) -> Columns:
     return columns
 
 
-def _offered(form: Form, columns: Columns) -> list[str]:
-    """The names of the file's columns, but for the blank ones that the user does not ask for."""
-    blank = set(_blank(form)).difference(columns.stored)
+def _choosable_names(form: Form, columns: Columns) -> list[str]:
+    """Return the names of the file's columns, without blank ones that the user has not named."""
+    blank = set(_blank_names(form)).difference(columns.stored)
     return [name for name in form.names if name not in blank]
 
 
-def _blank(form: Form) -> list[str]:
-    """The columns with no name and no cell, as a separator at the end of each line makes one."""
+def _blank_names(form: Form) -> list[str]:
+    """Return the columns with no name and no cell, as a separator at each line's end makes one."""
     return [c.name for c in form.columns if not c.has_name and c.content is Content.NOTHING]
 
 
-def _sample(form: Form, columns: Columns) -> "_Batch":
-    return _Batch(form, columns, next(_grouped(form.rows(), _SAMPLE_ROWS, _SAMPLE_CHARACTERS), []))
+def _first_batch(form: Form, columns: Columns) -> "_Batch":
+    """Return the first rows of a file, which show its notation and the types of its labels."""
+    batches = _batched(form.rows(), _SAMPLE_ROWS, _SAMPLE_CHARACTERS)
+    return _Batch(form, columns, next(batches, []))
 
 
 def _label_types(cells: Any, options: CsvOptions) -> dict[str, str]:
+    """Return the name of the Arrow type for each column in a table of kept cells."""
     return {
         name: labels.TEXT if options.wants_text(name) else labels.label_type(cells[name])
         for name in cells.column_names
     }
 
 
-def _read(
+def _read_batches(
     form: Form, columns: Columns, notation: Notation, types: Mapping[str, str]
 ) -> Iterator[pd.DataFrame]:
+    """Yield the rows of one file, batch by batch."""
     FileOrigin(form.file).will_read()
     summaries = labels.SummaryRows(form.file)
-    top = 0
-    for records in _grouped(form.rows(), batch_rows(4 * len(form.columns)), _CHARACTERS_PER_BATCH):
+    first_row = 0
+    rows_per_batch = batch_rows(4 * len(form.columns))  # a cell of text takes more than a number
+    for records in _batched(form.rows(), rows_per_batch, _CHARACTERS_PER_BATCH):
         batch = _Batch(form, columns, records)
         summaries.add(batch.labels, [line for line, _ in records])
-        notation = batch.settled(notation)
-        yield from arrow.numbered([batch.frame(notation, types)], top)
-        top += len(records)
+        notation = batch.with_decimal_mark(notation)
+        yield from arrow.numbered([batch.frame(notation, types)], first_row)
+        first_row += len(records)
     summaries.finish()
 
 
-def _grouped(records: Iterator[Record], rows: int, characters: int) -> Iterator[list[Record]]:
-    """The records in lists of at most so many rows, and of about so many characters."""
+def _batched(records: Iterator[Record], rows: int, characters: int) -> Iterator[list[Record]]:
+    """Yield the records in lists of at most so many rows, and of about so many characters."""
     for first in records:
-        group, size = [first], len(first[1])
+        batch = [first]
+        size = len(first[1])
         for record in itertools.islice(records, rows - 1):
-            group.append(record)
+            batch.append(record)
             size += len(record[1])
             if size >= characters:
                 break
-        yield group
+        yield batch
 
 
 @dataclass
 class _Batch:
-    """Some rows of a file. Errors name a cell by its line and its column."""
+    """Some consecutive rows of a file. Its errors name a cell by its line and its column."""
 
     form: Form
     columns: Columns
@@ -127,10 +137,13 @@ class _Batch:
 
     @functools.cached_property
     def cells(self) -> Any:
-        """An Arrow table of text, which is null where a cell is empty."""
+        """The columns that are needed, as an Arrow table of text with null for an empty cell."""
         library, csv = arrow.library(), require("pyarrow.csv", "csv")
-        dialect, names = self.form.dialect, self.form.names
-        wanted = list(dict.fromkeys([*self.columns.stored, *self._label_names, *_blank(self.form)]))
+        dialect = self.form.dialect
+        names = self.form.names
+        wanted = list(
+            dict.fromkeys([*self.columns.stored, *self._label_names, *_blank_names(self.form)])
+        )
         if not self.records:
             return library.schema(dict.fromkeys(wanted, labels.TEXT)).empty_table()
         text = "".join([text for _, text in self.records]).encode()
@@ -161,29 +174,29 @@ class _Batch:
         return self.cells.select(self._label_names)
 
     def checked_notation(self) -> Notation:
-        """The notation that these rows show, once each of their fitted cells has given a number."""
+        """Return the notation that these rows show, and refuse a fitted cell that is no number."""
         fitted = set(self.columns.fitted)
         text = [c.name for c in self.form.columns if c.name in fitted and c.content is Content.TEXT]
         if text:
-            kinds = (Content.NUMBER, Content.TRUTH)
+            kinds = (Content.NUMBER, Content.BOOLEAN)
             numeric = [column.name for column in self.form.columns if column.content in kinds]
             examples = self.cells[text[0]].drop_null()[:1].to_pylist()
             raise not_numbers(self.form.file, text, numeric, *examples)
-        notation = self.settled(Notation.of(self.form.options))
+        notation = self.with_decimal_mark(Notation.of(self.form.options))
         self._values(notation)
         return notation
 
-    def settled(self, notation: Notation) -> Notation:
-        """The notation with its decimal mark, if it lacks one and these rows show it."""
+    def with_decimal_mark(self, notation: Notation) -> Notation:
+        """Return the notation with its decimal mark, if it lacks one and these rows show it."""
         try:
-            return notation.settled(
+            return notation.with_decimal_mark(
                 self._fitted_cells, len(self.columns.fitted), self.form.dialect.separator
             )
-        except numbers.TwoReadingsError as error:
-            raise self._two_readings(error.position) from None
+        except numbers.AmbiguousNumberError as error:
+            raise self._ambiguous_number_error(error.position) from None
 
     def frame(self, notation: Notation, types: Mapping[str, str]) -> pd.DataFrame:
-        """The fitted columns as floats, with the kept ones as the index."""
+        """Return the fitted columns as floats, with the kept columns as the index."""
         self._require_blank_columns_empty()
         frame = pd.DataFrame(self._values(notation), columns=self.columns.fitted, copy=False)
         if types:
@@ -198,28 +211,34 @@ class _Batch:
     @property
     def _label_names(self) -> list[str]:
         fitted = set(self.columns.fitted)
-        return [
-            column.name
-            for place, column in enumerate(self.form.columns)
-            if column.name not in fitted
-            and (place == 0 or column.content is Content.TEXT or column.name in self.columns.keep)
-        ]
+        names = []
+        for position, column in enumerate(self.form.columns):
+            if column.name in fitted:
+                continue
+            if position == 0 or column.content is Content.TEXT or column.name in self.columns.keep:
+                names.append(column.name)
+        return names
 
     @functools.cached_property
     def _fitted_cells(self) -> Any:
-        """One column after another in one array, so that a wide file takes no more calls."""
-        truths = {column.name for column in self.form.columns if column.content is Content.TRUTH}
+        """The fitted columns end to end in one array, so that a wide file takes no more calls."""
+        booleans = {
+            column.name for column in self.form.columns if column.content is Content.BOOLEAN
+        }
         chunks = []
         for name in self.columns.fitted:
             cells = self.cells[name]
-            chunks += (numbers.truths_as_digits(cells) if name in truths else cells).chunks
+            if name in booleans:
+                cells = numbers.booleans_as_digits(cells)
+            chunks += cells.chunks
         return arrow.library().concat_arrays(chunks or [arrow.library().array([], labels.TEXT)])
 
     def _values(self, notation: Notation) -> np.ndarray:
+        """Return the fitted cells as a writable matrix of floats."""
         try:
             values = notation.values(self._fitted_cells)
         except numbers.NotANumberError as error:
-            raise self._stray_cell(error.position, notation) from None
+            raise self._stray_cell_error(error.position, notation) from None
         by_column = values.reshape(len(self.columns.fitted), len(self.records))
         return np.require(by_column, requirements="W").T
 
@@ -228,10 +247,10 @@ class _Batch:
         for line, text in self.records:
             length = len(self.form.dialect.cells(text))
             if length != width:
-                raise other_length(self.form.file, line, text, length, width) from None
+                raise row_length_error(self.form.file, line, text, length, width) from None
 
     def _require_blank_columns_empty(self) -> None:
-        for name in set(_blank(self.form)).difference(self.columns.stored):
+        for name in set(_blank_names(self.form)).difference(self.columns.stored):
             cells = self.cells[name].drop_null().to_pylist()
             filled = [cell for cell in cells if cell.strip().lower() not in numbers.MISSING]
             if filled:
@@ -240,13 +259,14 @@ class _Batch:
                 raise ValueError(Message(found, cure, Option("keep", name), "."))
 
     def _cell_at(self, position: int) -> tuple[str, int, str]:
-        """The text and the line of one of the fitted cells, and a sentence's start about it."""
+        """Return a fitted cell's text, its line, and the start of a message that names it."""
         column, row = divmod(position, len(self.records))
         text = self._fitted_cells[position].as_py().strip()
-        line, name = self.records[row][0], self.columns.fitted[column]
+        line, _ = self.records[row]
+        name = self.columns.fitted[column]
         return text, line, f"{self.form.file} has {text!r} in line {line}, column {name!r}"
 
-    def _stray_cell(self, position: int, notation: Notation) -> ValueError:
+    def _stray_cell_error(self, position: int, notation: Notation) -> ValueError:
         text, line, found = self._cell_at(position)
         is_number = notation.number_pattern().fullmatch
         if is_number(text):
@@ -265,7 +285,7 @@ class _Batch:
             cure = csv_option("nullstr", [*notation.missing, text])
         return ValueError(Message(found, correct, Message.filled(template, cure)))
 
-    def _two_readings(self, position: int) -> ValueError:
+    def _ambiguous_number_error(self, position: int) -> ValueError:
         text, _, found = self._cell_at(position)
         mark = "," if "," in text else "."
         template = "Give {} if it stands between thousands, or {} if decimals follow it."

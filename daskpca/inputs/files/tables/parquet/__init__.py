@@ -1,6 +1,6 @@
-"""Parquet files and folders as one lazy table.
+"""Opens Parquet files and folders as one lazy table.
 
-The footers of the ``shards`` give one ``schema`` for all of them, and the ``row_numbers``.
+The footers of the files (``shards``) give one ``schema`` for all of them, and the ``row_numbers``.
 """
 
 from daskpca.inputs.files.tables.parquet.table import open_parquet

@@ -20,11 +20,11 @@ from daskpca.limits import require_within_limit
 
 _TABLE_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
-_RUN_BYTES = 64 * 2**20
+_PART_BYTES = 64 * 2**20
 
 
 def shards_in(source: Found) -> list["Shard"]:
-    """The shards of a file or a folder."""
+    """Return the shards of a file or a folder, with their footers read."""
     place = source.location
     if source.remote is not None or (place.url is None and place.is_file()):
         return [Shard.of(place, source.remote)]
@@ -34,7 +34,7 @@ def shards_in(source: Found) -> list["Shard"]:
 
 
 def _files_in(source: Location) -> list[Location]:
-    """The files that pyarrow reads: none whose name or folder starts with "_" or "."."""
+    """Return a folder's Parquet files. As in pyarrow, a name that starts with _ or . is hidden."""
     _refuse_versioned(source)
     keys = [key for key in source.files() if not re.search(r"(^|/)[_.]", key)]
     files = [source / key for key in sorted(keys, key=natural_sort_key)]
@@ -50,7 +50,10 @@ def _is_parquet(file: Location) -> bool:
 
 
 def _refuse_versioned(source: Location) -> None:
-    """Such a folder also holds the rows that were replaced or deleted. Only its log tells which."""
+    """Refuse the folder of a Delta, Iceberg or Hudi table.
+
+    Such a folder also holds the rows that were replaced or deleted. Only its log tells which.
+    """
     table = re.sub(r"(/[^/]+=[^/]*)+$", "", source.root)  # above any partitions
     for kind, log in _TABLE_LOGS.items():
         if source.fs.glob(f"{glob.escape(table)}/{log}"):
@@ -62,7 +65,7 @@ def _refuse_versioned(source: Location) -> None:
 
 @dataclass(frozen=True)
 class Shard:
-    """One file, of which only the footer has been read."""
+    """One Parquet file, of which only the footer has been read."""
 
     file: Location
     footer: Any
@@ -70,6 +73,7 @@ class Shard:
 
     @classmethod
     def of(cls, file: Location, remote: RemoteFile | None = None) -> "Shard":
+        """Read the footer of a file."""
         with naming(file):
             if remote is None and file.url is not None:
                 remote = RemoteFile.at(file.client, file.root)
@@ -101,7 +105,7 @@ class Shard:
 
     @property
     def values_per_row(self) -> float:
-        """In the first row group, with each value of a list counted."""
+        """The mean number of values in a row of the first row group, counting those in lists."""
         if not self.rows:
             return 0
         group = self.footer.row_group(0)
@@ -109,7 +113,7 @@ class Shard:
         return values / max(group.num_rows, 1)
 
     def has_values(self, name: str) -> bool:
-        """Whether anything but null is in this column, as far as the statistics tell."""
+        """Return whether anything but null is in this column, as far as the statistics tell."""
         for number in range(self.footer.num_row_groups):
             group = self.footer.row_group(number)
             nulls = 0
@@ -120,9 +124,17 @@ class Shard:
                 return True
         return False
 
-    def runs(self) -> list[tuple[list[int], int]]:
-        """Neighbouring row groups that one task reads, and their rows. There is at least one."""
+    def parts(self) -> list[tuple[list[int], int]]:
+        """Return the lists of neighbouring row groups that one task reads, each with its rows.
+
+        A file without row groups gives one empty list.
+        """
         groups = [self.footer.row_group(i) for i in range(self.footer.num_row_groups)]
-        run_of = np.cumsum([0, *(group.total_byte_size for group in groups)]) // _RUN_BYTES
-        runs = [list(run) for _, run in itertools.groupby(range(len(groups)), run_of.__getitem__)]
-        return [(run, sum(groups[i].num_rows for i in run)) for run in runs or [[]]]
+        if not groups:
+            return [([], 0)]
+        starts = np.cumsum([0, *(group.total_byte_size for group in groups)])
+        parts = []
+        for _, members in itertools.groupby(range(len(groups)), lambda i: starts[i] // _PART_BYTES):
+            numbers = list(members)
+            parts.append((numbers, sum(groups[i].num_rows for i in numbers)))
+        return parts

@@ -1,5 +1,6 @@
 """The rows of Parquet files, read by row group and batch by batch."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,17 +30,15 @@ _EXAMPLE_ROWS = 100
 
 
 def open_parquet(sources: Sequence[Found], columns: Columns) -> Batches:
-    """The files and folders as one table, with their rows in the order given."""
+    """Return the files and folders as one lazy table, with their rows in the order given."""
     is_remote = any(source.location.url for source in sources)
-    shards = [shard for own in side_by_side(shards_in, sources, is_remote) for shard in own]
+    shards = list(itertools.chain.from_iterable(side_by_side(shards_in, sources, is_remote)))
     require_within_limit(len(shards), "files")
     numbers = row_numbers(shards)
     schema = Schema.of(shards, columns, numbers[0].name)
-    parts = [
-        part
-        for shard, own in zip(shards, numbers, strict=True)
-        for part in _parts(shard, own, schema)
-    ]
+    parts: list[_RowGroups] = []
+    for shard, shard_numbers in zip(shards, numbers, strict=True):
+        parts.extend(_parts(shard, shard_numbers, schema))
     lengths = [len(part.numbers) for part in parts]
     origins = [
         shard.remote.origin() if shard.remote else FileOrigin(shard.file) for shard in shards
@@ -60,14 +59,14 @@ class _RowGroups:
     rows_per_batch: int
     remote: RemoteFile | None
     footer: Any
-    """Only of a remote file, since reading it again would take a request."""
+    """The footer of a remote file, which would take a request to read again. Otherwise None."""
 
     def __call__(self) -> Iterator[pd.DataFrame]:
         if not self.groups:
             return
         if self.remote is None:
             FileOrigin(self.file).will_read()
-            yield from self.unplanned()
+            yield from self.without_lookahead()
             return
         plan = self.requests()
         with lookahead_for(plan, is_noting()) as lookahead:
@@ -78,11 +77,12 @@ class _RowGroups:
                 yield batch
 
     def requests(self) -> list[Ranges]:
+        """Return the ranges of a remote file's bytes that these row groups need."""
         assert self.remote is not None
         return requests_for(self.remote, self.footer, self.groups, self.schema.types)
 
-    def unplanned(self) -> Iterator[pd.DataFrame]:
-        """The batches, with nothing read before it is needed."""
+    def without_lookahead(self) -> Iterator[pd.DataFrame]:
+        """Return the batches, with nothing read before it is needed."""
         # Arrow reads a local file without Python's lock.
         with naming(self.file):
             opened = self.remote.open() if self.remote else arrow.library().OSFile(self.file.root)
@@ -94,33 +94,39 @@ class _RowGroups:
                 opened, metadata=self.footer, buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
             names = [name for name in reader.schema_arrow.names if name in self.schema.types]
-            top = 0
+            first_row = 0
             for batch in reader.iter_batches(
                 self.rows_per_batch, self.groups, names, use_threads=False
             ):
                 yield self.schema.frame(
-                    batch, self.partitions, self.numbers[top : top + len(batch)]
+                    batch, self.partitions, self.numbers[first_row : first_row + len(batch)]
                 )
-                top += len(batch)
+                first_row += len(batch)
 
 
 def _parts(shard: Shard, numbers: pd.RangeIndex, schema: Schema) -> Iterator[_RowGroups]:
+    """Yield the row groups of a shard in the parts that tasks read."""
     rows_per_batch = batch_rows(shard.values_per_row)
     footer = shard.footer if shard.remote else None
-    top = 0
-    for groups, rows in shard.runs():
-        own = numbers[top : top + rows]
+    first_row = 0
+    for groups, rows in shard.parts():
+        own = numbers[first_row : first_row + rows]
         yield _RowGroups(
             shard.file, groups, shard.partitions, own, schema, rows_per_batch, shard.remote, footer
         )
-        top += rows
+        first_row += rows
 
 
 def _example(parts: Sequence[_RowGroups], schema: Schema) -> pd.DataFrame:
-    """The table without rows or, if only rows tell the length of its vectors, with the first."""
+    """Return an empty table, or the first rows if only they show the length of its vectors."""
     no_rows = arrow.empty_table(arrow.library().schema(schema.types))
     empty = schema.frame(no_rows, {}, parts[0].numbers[:0])
     if 0 not in vectors.widths_of(empty, {}).values():
         return empty
-    short = (replace(part, rows_per_batch=_EXAMPLE_ROWS) for part in parts if part.groups)
-    return next((batch for part in short for batch in part.unplanned() if len(batch)), empty)
+    for part in parts:
+        if not part.groups:
+            continue
+        for batch in replace(part, rows_per_batch=_EXAMPLE_ROWS).without_lookahead():
+            if len(batch):
+                return batch
+    return empty
