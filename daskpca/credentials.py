@@ -114,7 +114,8 @@ def _url_secrets(url: str) -> list[str]:
 
 def _texts(error: BaseException) -> Iterator[str]:
     """Yield all the text that a traceback or a log could show of an error and of its causes."""
-    pending, seen = [error], set()
+    pending = [error]
+    seen = set()
     while pending:
         error = pending.pop()
         seen.add(id(error))

@@ -95,7 +95,9 @@ class BadValueError(ValueError):
 
     def __init__(self, infinite: bool, row: int, column: int) -> None:
         super().__init__(infinite, row, column)
-        self.infinite, self.row, self.column = infinite, row, column
+        self.infinite = infinite
+        self.row = row
+        self.column = column
 
     def explained(self, place: str, advice: str | None = None) -> ValueError:
         """Return the error that the user sees. The default advice is to impute the value."""

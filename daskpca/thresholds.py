@@ -13,6 +13,8 @@ MIB = 2**20
 
 @dataclass(slots=True)
 class Thresholds:
+    """The thresholds. The whole process shares the one instance, ``thresholds``."""
+
     # Parts of a matrix
     strip_bytes: int = 16 * MIB
     """Stored chunks are joined along the samples until a strip of all features is this large."""

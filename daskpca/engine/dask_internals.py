@@ -131,6 +131,12 @@ def run(tasks: Tasks, key: Key, inputs: Mapping[Key, Any]) -> Any:
 # Taking graphs apart
 
 
+def _layers(array: da.Array) -> Mapping[str, Any]:
+    """Return the layers of an array's graph. With array.query-planning, graphs have none."""
+    graph = array.dask
+    return graph.layers if isinstance(graph, HighLevelGraph) else {}
+
+
 def optimised(arrays: Iterable[da.Array], keys: list[Key]) -> Tasks:
     """Return the tasks that make these keys of some arrays, as Dask's optimiser leaves them."""
     graph = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
@@ -178,13 +184,13 @@ def is_computed(tasks: Tasks, key: Key) -> bool:
 
 def annotations(arrays: Iterable[da.Array]) -> list[tuple[str, Any]]:
     """Return the name and value of each ``dask.annotate`` on any of the arrays' tasks."""
-    layers = (layer for array in arrays for layer in getattr(array.dask, "layers", {}).values())
+    layers = (layer for array in arrays for layer in _layers(array).values())
     return [item for layer in layers for item in (layer.annotations or {}).items()]
 
 
 def wrapped_array(array: da.Array) -> Any:
     """Return what ``da.from_array`` or ``da.from_zarr`` slices to make this array, or None."""
-    layers = getattr(array.dask, "layers", {})
+    layers = _layers(array)
     original = f"original-{array.name}"
     untouched = layers.keys() == {original, array.name} and not annotations([array])
     return layers[original].get(original) if untouched else None
@@ -192,7 +198,7 @@ def wrapped_array(array: da.Array) -> Any:
 
 def wrapped_arrays(array: da.Array) -> list[Any]:
     """Return what every ``da.from_array`` in this array's graph slices."""
-    layers = getattr(array.dask, "layers", {})
+    layers = _layers(array)
     return [layer.get(name) for name, layer in layers.items() if str(name).startswith("original-")]
 
 
@@ -201,7 +207,7 @@ def only_rearranged(array: da.Array) -> dict[str, Any]:
 
     The result is empty if the graph does more than to slice, transpose, join and rechunk those.
     """
-    layers = getattr(array.dask, "layers", {})
+    layers = _layers(array)
     wrapped = {
         name: layers[f"original-{name}"].get(f"original-{name}")
         for name in layers
@@ -213,7 +219,7 @@ def only_rearranged(array: da.Array) -> dict[str, Any]:
     return wrapped
 
 
-def blocks_of(array: da.Array, stand_ins: Mapping[str, Any]) -> list:
+def chunks_of(array: da.Array, stand_ins: Mapping[str, Any]) -> list:
     """Return the array's chunks in nested lists, made from stand-ins for the arrays it slices.
 
     ``stand_ins`` has the keys of ``only_rearranged``. Only the tasks that the chunks need are made
@@ -245,7 +251,7 @@ def mapped_function(frame: Any) -> Any:
 
 def is_in_memory(array: da.Array) -> bool:
     """Whether an array's chunks are values or futures, as after ``persist``."""
-    layers = list(getattr(array.dask, "layers", {}).values())
+    layers = list(_layers(array).values())
     if len(layers) != 1 or not layers[0].is_materialized():
         return False
     return not any(isinstance(v, Task | Alias) or dask.core.istask(v) for v in layers[0].values())
@@ -336,6 +342,7 @@ def blame(keys: list[Key], dask_scheduler: Any) -> list[Key]:
 
 
 def is_known(key: Key, dask_scheduler: Any) -> bool:
+    """Whether the scheduler has received the task of this key."""
     return key in dask_scheduler.tasks
 
 
@@ -346,6 +353,7 @@ def is_idle(span: str, dask_worker: Any) -> bool:
 
 
 def spill_folder(dask_worker: Any) -> str:
+    """Return the folder in which a worker puts data on disk."""
     return dask_worker.local_directory
 
 

@@ -178,7 +178,8 @@ class Matrix:
 
     def in_strips_of(self, rows: int) -> "Matrix":
         """Return an empty matrix of this size, in chunks of whole rows. It is only for planning."""
-        shape, dtype = (self.nominal_n, self.p), self.sources[0].dtype
+        shape = (self.nominal_n, self.p)
+        dtype = self.sources[0].dtype
         empty = da.empty(shape, chunks=(rows, -1), dtype=dtype, meta=self.meta)
         return Matrix.of([DaskSource(empty)], lazy=True)
 
@@ -255,6 +256,7 @@ class Matrix:
 
     @cached_property
     def origins(self) -> list[Origin]:
+        """Where the values of the sources are stored, as far as that is known."""
         return [origin for source in self.sources for origin in source.origins]
 
     @property
@@ -339,6 +341,7 @@ class Matrix:
 
     @property
     def chunk_bytes(self) -> float:
+        """The memory of the largest chunk."""
         return math.prod(self.chunk_shape) * self.value_bytes
 
     @property
@@ -348,6 +351,7 @@ class Matrix:
 
     @property
     def nbytes(self) -> float:
+        """The memory of the whole matrix, which is a guess if its rows or its density are."""
         return self.nominal_n * self.p * self.value_bytes
 
     @property

@@ -38,7 +38,7 @@ class RowFunction(Protocol):
     def partial(self, chunk: Tile) -> Any:
         """Return the sums over one chunk's columns."""
 
-    def combine(self, parts: Sequence[Any]) -> Any:
+    def combine(self, several: Sequence[Any]) -> Any:
         """Return the total of the sums of several chunks that share their rows."""
 
     def finish(self, sums: Any, rows: np.ndarray) -> Array:
@@ -162,20 +162,21 @@ class _Sums:
     """
 
     def __init__(self, sums: Any, shape: tuple[int, ...]) -> None:
-        self.sums, self.shape = sums, shape
+        self.sums = sums
+        self.shape = shape
 
 
 def _combined(combine: Callable, nested: Any, **_: Any) -> _Sums:
     """Return the total of the ``_Sums`` in nested lists."""
     if not isinstance(nested, list):
         return nested
-    parts = [_combined(combine, part) for part in nested]
-    return _Sums(combine([part.sums for part in parts]), parts[0].shape)
+    several = [_combined(combine, one) for one in nested]
+    return _Sums(combine([one.sums for one in several]), several[0].shape)
 
 
-def _finish(kernel: "_Kernel", *parts: _Sums, block_id: tuple) -> Array:
+def _finish(kernel: "_Kernel", *several: _Sums, block_id: tuple) -> Array:
     """Return the function of some rows, from their sums over each source."""
-    total = _combined(kernel.function.combine, list(parts))
+    total = _combined(kernel.function.combine, list(several))
     rows = kernel.rows[block_id[:-1]].line_numbers(math.prod(total.shape))
     with explaining(kernel.describe):
         return kernel.function.finish(total.sums, rows).reshape(*total.shape, kernel.function.width)
@@ -198,8 +199,8 @@ class _Gathering:
         return [chunk]
 
     @staticmethod
-    def combine(parts: Sequence[list[Tile]]) -> list[Tile]:
-        return [tile for part in parts for tile in part]
+    def combine(several: Sequence[list[Tile]]) -> list[Tile]:
+        return [tile for one in several for tile in one]
 
     def finish(self, sums: list[Tile], rows: np.ndarray) -> Array:
         width = sum(len(tile.columns) for tile in sums)
@@ -214,7 +215,9 @@ class _Kernel:
     """All that the tasks of one projection share."""
 
     def __init__(self, matrix: Matrix, function: RowFunction, describe: Describe) -> None:
-        self.function, self.describe, self.sample_ndim = function, describe, matrix.sample_ndim
+        self.function = function
+        self.describe = describe
+        self.sample_ndim = matrix.sample_ndim
         self.rows = {position.index: position for position in matrix.row_chunks}
         self.columns = {
             (position.source_number, position.index): position for position in matrix.column_chunks
@@ -272,8 +275,8 @@ def _expand_at_once(
     ends = [0, *itertools.accumulate(map(math.prod, shapes))]
     require_room(math.prod(samples) * ends[-1] * scores.dtype.itemsize, machine)
     rows = expansion(scores.reshape(math.prod(samples), scores.shape[-1]))
-    parts = (rows[:, start:stop] for start, stop in itertools.pairwise(ends))
-    return [part.reshape(*samples, *shape) for part, shape in zip(parts, shapes, strict=True)]
+    several = (rows[:, start:stop] for start, stop in itertools.pairwise(ends))
+    return [one.reshape(*samples, *shape) for one, shape in zip(several, shapes, strict=True)]
 
 
 def _expand_chunk(

@@ -29,7 +29,7 @@ def fit(problems: Sequence[Problem], k: int, journal: Journal | None) -> Coupled
     fields, scores = [], []
     for number, problem in enumerate(problems):
         try:
-            own_journal = journal.of_part(number) if journal else None
+            own_journal = journal.of_field(number) if journal else None
             fitted, own = _with_scores(problem, own_journal)
         except BadValueError as error:
             column = error.column + number * problems[0].matrix.p

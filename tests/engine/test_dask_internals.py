@@ -119,7 +119,7 @@ def test_which_graphs_only_rearrange_what_they_wrap():
     for array in (*rearranged, whole.rechunk(3, method="tasks")):
         assert internals.only_rearranged(array) == {whole.name: stored}
         assert internals.wrapped_arrays(array) == [stored]
-        blocks = internals.blocks_of(array, {whole.name: -stored[...]})
+        blocks = internals.chunks_of(array, {whole.name: -stored[...]})
         np.testing.assert_array_equal(np.block(blocks), -array.compute())
     with dask.annotate(retries=2):
         annotated = whole[1:]

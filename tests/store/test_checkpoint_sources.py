@@ -30,7 +30,7 @@ OTHER_FIT = "of another fit, which differs in the values of the data"
 
 
 @pytest.fixture(autouse=True)
-def written_after_every_stretch(set_thresholds):
+def written_after_every_segment(set_thresholds):
     set_thresholds(**eager, strip_bytes=1, most_kept_bytes=0)
     with dask.config.set(num_workers=1):
         yield
@@ -40,8 +40,8 @@ def model(**options):
     return PCA(3, checkpoint="work", **options)
 
 
-def interrupted(fitter, *data, stretches=5):
-    with interrupt_at(stretches), pytest.raises(KeyboardInterrupt):
+def interrupted(fitter, *data, segments=5):
+    with interrupt_at(segments), pytest.raises(KeyboardInterrupt):
         fitter.fit(*data)
 
 
@@ -101,7 +101,7 @@ def test_a_summarised_chunk_may_not_change_but_another_may(way, set_thresholds):
     set_thresholds(strip_bytes=10 * 60 * 8)
     write, opened = WAYS[way]
     write(X, slice(0, 240))
-    interrupted(model(), opened(), stretches=8)
+    interrupted(model(), opened(), segments=8)
     early, late = slice(10, 20), slice(230, 240)  # the first is not among the three samples
     write(with_other(early), early)
     with pytest.raises(ValueError, match=OTHER_FIT):
@@ -109,20 +109,20 @@ def test_a_summarised_chunk_may_not_change_but_another_may(way, set_thresholds):
     if way == "Parquet":  # a file's rows cannot be compared, so it must be the file that it was
         shutil.rmtree("work")
         write(X, early)
-        interrupted(model(), opened(), stretches=8)
+        interrupted(model(), opened(), segments=8)
     else:
         write(X, early)
     write(with_other(late), late)
-    with interrupt_at(-1) as stretches:
+    with interrupt_at(-1) as segments:
         assert_right(model().fit(opened()), reference(with_other(late)))
-    assert len(stretches) == 24 - 8
+    assert len(segments) == 24 - 8
 
 
 def test_a_change_is_seen_on_a_cluster_in_a_fit_of_several_passes(tmp_path, set_thresholds):
     set_thresholds(most_kept_bytes=np.inf)
     write_zarr(X, None)
     with Cluster(tmp_path):
-        interrupted(model(solver="krylov"), daskpca.open("x.zarr"), stretches=2)
+        interrupted(model(solver="krylov"), daskpca.open("x.zarr"), segments=2)
         write_zarr(with_other(slice(10, 20)), slice(10, 20))
         with pytest.raises(ValueError, match=OTHER_FIT):
             model(solver="krylov").fit(daskpca.open("x.zarr"))
@@ -151,26 +151,26 @@ def test_another_file_is_refused_though_it_starts_alike():
 
 
 def test_an_array_in_memory_is_compared_whole():
-    interrupted(model(solver="krylov"), X, stretches=1)
+    interrupted(model(solver="krylov"), X, segments=1)
     with pytest.raises(ValueError, match=OTHER_FIT):
         model(solver="krylov").fit(with_other(slice(77, 78)))
 
 
 def test_a_graph_of_another_name_resumes_if_it_has_the_same_values():
     interrupted(model(), da.from_array(X, (10, -1), name="first"))
-    with interrupt_at(-1) as stretches:
+    with interrupt_at(-1) as segments:
         assert_right(model().fit(da.from_array(X, (10, -1), name="second")), reference(X))
-    assert len(stretches) == 24 - 5
+    assert len(segments) == 24 - 5
 
 
 @contextlib.contextmanager
-def meanwhile(action, before_stretch):
+def meanwhile(action, before_segment):
     """Run something else while a fit is under way."""
     fold, count = Reader._fold, []
 
     def folding(*arguments):
         count.append(None)
-        if len(count) == before_stretch + 1:
+        if len(count) == before_segment + 1:
             with mock.patch.object(Reader, "_fold", fold):
                 action()
         return fold(*arguments)
@@ -186,9 +186,9 @@ def test_the_second_of_two_fits_that_start_on_one_path_is_refused():
         pytest.raises(ValueError, match=OTHER_FIT),
     ):
         model().fit(salinity)
-    with interrupt_at(-1) as stretches:
+    with interrupt_at(-1) as segments:
         assert_right(model().fit(sst), reference(X))
-    assert len(stretches) == 24 - 5
+    assert len(segments) == 24 - 5
 
 
 def test_a_run_goes_on_when_another_has_ended_and_removed_the_folder():
@@ -196,9 +196,9 @@ def test_a_run_goes_on_when_another_has_ended_and_removed_the_folder():
     another_run = meanwhile(lambda: model().fit(data), 3)
     with interrupt_at(24 + 5), another_run, pytest.raises(KeyboardInterrupt):
         model().fit(data)
-    with interrupt_at(-1) as stretches:
+    with interrupt_at(-1) as segments:
         assert_right(model().fit(data), reference(X))
-    assert len(stretches) == 24 - 8
+    assert len(segments) == 24 - 8
     assert not Path("work").exists()
 
 
@@ -231,10 +231,10 @@ def test_it_covers_the_fit_that_fills_the_gaps_of_an_mca(tmp_path):
     x, y = Logged(gappy, tmp_path / "log"), da.from_array(X[:60, 20:], -1)
     mca = MCA(2, missing=("impute", "mask"), solver="gram", checkpoint="work")
     assert "gaps of X are filled first" in repr(mca.plan(x.chunked(-1), y))
-    with interrupt_at(-1) as stretches:
+    with interrupt_at(-1) as segments:
         expected = mca.fit(x.chunked(-1), y).singular_values_
     whole = len(x.reads())
-    interrupted(mca, x.chunked(-1), y, stretches=len(stretches) - 1)
+    interrupted(mca, x.chunked(-1), y, segments=len(segments) - 1)
     before = len(x.reads())
     assert_allclose(mca.fit(x.chunked(-1), y).singular_values_, expected, rtol=1e-9)
     assert len(x.reads()) - before < min(whole / 4, 8)

@@ -30,18 +30,18 @@ GAPPY = np.where(np.random.default_rng(1).random(X.shape) < 0.2, np.nan, X)
 
 
 @pytest.fixture(autouse=True)
-def written_after_every_stretch(set_thresholds):
+def written_after_every_segment(set_thresholds):
     set_thresholds(**eager)
     with dask.config.set(num_workers=2):
         yield
 
 
-def interrupted(model, data, stretches):
-    with interrupt_at(stretches), pytest.raises(KeyboardInterrupt):
+def interrupted(model, data, segments):
+    with interrupt_at(segments), pytest.raises(KeyboardInterrupt):
         model.fit(data)
 
 
-def stretches_of(model, data):
+def segments_of(model, data):
     with interrupt_at(-1) as count:
         model.fit(data)
     return len(count)
@@ -58,7 +58,7 @@ def contents(folder="work"):
     [(X, {}), (X, {"solver": "krylov"}), (GAPPY, {"missing": "impute"})],
     ids=["one pass", "krylov", "gaps"],
 )
-def test_a_killed_client_loses_only_its_last_stretch(values, options, seed, tmp_path, nothing_kept):
+def test_a_killed_client_loses_only_its_last_segment(values, options, seed, tmp_path, nothing_kept):
     whole = Logged(values, tmp_path / "whole")
     expected = PCA(3, **options).fit(whole.chunked((10, -1)))
     random = np.random.default_rng(seed)
@@ -72,7 +72,7 @@ def test_a_killed_client_loses_only_its_last_stretch(values, options, seed, tmp_
     np.testing.assert_allclose(model.explained_variance_, expected.explained_variance_, rtol=1e-9)
     np.testing.assert_allclose(model.components_, expected.components_, atol=1e-7)
     assert model.n_passes_ == expected.n_passes_
-    # The second run reads three chunks to tell the data by, and a stretch has two.
+    # The second run reads three chunks to tell the data by, and a segment has two.
     assert len(source.reads()) <= len(whole.reads()) + 3 + 2
     assert not Path("work").exists()
 
@@ -85,10 +85,10 @@ def test_every_solver_goes_on_without_doing_anything_twice(solver, keeps, set_th
     field = xr.DataArray(X, {"time": time}, ("time", "x")).chunk(time=40, x=10)
     model = PCA(3, solver=solver, anomalies="month", checkpoint="work", random_state=None)
     model.set_params(random_state=np.random.RandomState(0))
-    total = stretches_of(model, field)
+    total = segments_of(model, field)
     interrupted(model.set_params(random_state=np.random.RandomState(0)), field, total // 2)
     # Another seed is drawn, and the checkpoint's is used.
-    assert stretches_of(model, field) == total - total // 2
+    assert segments_of(model, field) == total - total // 2
     months = X.reshape(-1, 12, 60)
     assert_right(model, reference((months - months.mean(axis=0)).reshape(X.shape)))
 
@@ -103,9 +103,9 @@ def test_on_a_cluster(tmp_path, nothing_kept):
     assert os.getpid() not in source.readers()
 
 
-def test_a_mean_that_all_chunks_share_is_not_found_again_for_each_stretch(tmp_path):
+def test_a_mean_that_all_chunks_share_is_not_found_again_for_each_segment(tmp_path):
     data = (source := Logged(X, tmp_path / "log")).chunked((2, -1))
-    assert stretches_of(PCA(3, checkpoint="work"), data - data.mean(axis=0)) == 1
+    assert segments_of(PCA(3, checkpoint="work"), data - data.mean(axis=0)) == 1
     assert len(source.reads()) <= 120 + 3
 
 

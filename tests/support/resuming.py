@@ -14,12 +14,12 @@ eager = {"checkpoint_seconds": (0, 0)}
 
 
 @contextlib.contextmanager
-def interrupt_at(stretches):
-    """Ctrl-C after so many stretches of strips. Gives a list with an item for each that ran."""
+def interrupt_at(segments):
+    """Ctrl-C after so many segments of strips. Gives a list with an item for each that ran."""
     count, one_pass = [], Reader._fold
 
     def counted(*arguments):
-        if len(count) == stretches:
+        if len(count) == segments:
             raise KeyboardInterrupt
         count.append(None)
         return one_pass(*arguments)

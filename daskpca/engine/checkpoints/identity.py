@@ -27,16 +27,16 @@ _RANDOM_NAME = re.compile(
 
 
 def identity_of(matrix: Matrix) -> str:
-    """A digest of where the matrix is stored, and of all its values that are in memory."""
-    parts: list[object] = [origin.name for origin in matrix.origins]
+    """Return a digest of where a matrix is stored, and of all its values that are in memory."""
+    facts: list[object] = [origin.name for origin in matrix.origins]
     for source in matrix.sources:
         if source.in_memory:
-            parts += _checksums_of(source)
-    return digest(parts)
+            facts += _checksums_of(source)
+    return digest(facts)
 
 
 def _checksums_of(source: Source) -> Iterator[int]:
-    """Of an array in memory, some rows at a time, since a checksum may need a copy of them."""
+    """Yield the checksums of an array in memory, some rows at a time, as each may need a copy."""
     length, *others = source.shape
     step = length if source.density else _VALUES_AT_ONCE // max(math.prod(others), 1)
     for top in range(0, length, max(step, 1)):
@@ -45,7 +45,7 @@ def _checksums_of(source: Source) -> Iterator[int]:
 
 
 def graph_name_of(matrix: Matrix) -> str:
-    """A digest of the names of the user's Dask arrays, and of what other sources select.
+    """Return a digest of the names of the user's Dask arrays, and of what other sources select.
 
     A graph with a random name has another in each run, so only its operations count.
     """
@@ -61,17 +61,18 @@ def graph_name_of(matrix: Matrix) -> str:
 
 
 class Testimony(NamedTuple):
-    """What an entry of a journal has summarised."""
+    """The record of which data an entry of a journal has summarised."""
 
     graph_name: str
     witnesses: str
-    """As JSON, which is far quicker to store than so many small tuples."""
+    """The witness of each chunk, as JSON, which is far quicker to store than many tuples."""
 
     @classmethod
     def of(cls, graph_name: str, witnesses: Iterable[Witness]) -> "Testimony":
         return cls(graph_name, json.dumps(list(witnesses)))
 
     def chunks(self) -> list[Witness]:
+        """Return the witness of each chunk."""
         return [
             Witness(tuple(chunk), checksum, varies, tuple(FileVersion(*file) for file in files))
             for chunk, checksum, varies, files in json.loads(self.witnesses)
@@ -79,7 +80,7 @@ class Testimony(NamedTuple):
 
 
 class Auditor:
-    """Holds testimonies against the matrix as it is now, and reads as little as it can for that.
+    """Checks that the matrix is still as a testimony says, and reads as little as it can.
 
     A chunk is read again if one of its files has changed, or if its graph has another name. So
     are three others, since the same files may have been turned into other values.
@@ -107,7 +108,7 @@ class Auditor:
         unseen = [one for one in witnesses if one.chunk not in self._checksums]
         rewritten = self._rewritten(unseen)
         if self._matrix.stream and self._origins:
-            # Its checksums ignore the order of the values, so its files must answer for it.
+            # A table's checksums ignore the order of its values, so its files must be unchanged.
             if rewritten:
                 raise InputChangedError
             return
@@ -117,6 +118,7 @@ class Auditor:
         self._compare(rewritten if testimony.graph_name == self.graph_name else unseen)
 
     def _compare(self, witnesses: list[Witness]) -> None:
+        """Raise ``InputChangedError`` unless these chunks have their witnesses' checksums now."""
         unread = {one.chunk for one in witnesses} - self._checksums.keys()
         if unread:
             self.has_seen(self._read(sorted(unread)))
@@ -124,15 +126,15 @@ class Auditor:
             raise InputChangedError
 
     def _rewritten(self, witnesses: list[Witness]) -> list[Witness]:
-        """Those of which a file has another version now."""
-        files = {file[:2] for one in witnesses for file in one.files}
+        """Return the witnesses of the chunks with a file that has another version now."""
+        files = {(file.origin, file.key) for one in witnesses for file in one.files}
         unknown = list(files - self._versions.keys())
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             self._versions.update(zip(unknown, pool.map(self._version, unknown), strict=True))
         return [
             one
             for one in witnesses
-            if any(self._versions[file[:2]] != file.version for file in one.files)
+            if any(self._versions[file.origin, file.key] != file.version for file in one.files)
         ]
 
     def _version(self, file: tuple[str, str]) -> str:
@@ -141,6 +143,6 @@ class Auditor:
 
 
 def _sample(witnesses: list[Witness]) -> list[Witness]:
-    """The first, the middle and the last of those whose values vary."""
+    """Return the first, the middle and the last witness, of those whose values vary if any do."""
     telling = sorted([one for one in witnesses if one.varies] or witnesses)
     return [telling[0], telling[len(telling) // 2], telling[-1]]

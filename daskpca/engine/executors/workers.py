@@ -230,7 +230,9 @@ class _Computation:
     def __init__(self, client: Client, span: str, progress: Progress) -> None:
         self.futures: dict[Key, Future] = {}
         self.pinned_to: set[Address] = set()
-        self._client, self._span, self._progress = client, span, progress
+        self._client = client
+        self._span = span
+        self._progress = progress
         self._pending = 0
         self._done: queue.SimpleQueue[Future] = queue.SimpleQueue()
         self._polled = time.monotonic()

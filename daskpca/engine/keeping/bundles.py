@@ -91,7 +91,8 @@ class KeptTile:
         complete: bool,
         is_changed: bool = False,
     ) -> None:
-        self.values, self.across = values, across
+        self.values = values
+        self.across = across
         self.is_changed = is_changed
         self._lines = lines if isinstance(lines, LineRanges) else LineRanges.of(lines)
         self._complete = complete
@@ -99,6 +100,7 @@ class KeptTile:
 
     @property
     def lines(self) -> np.ndarray:
+        """The number of each of the tile's lines."""
         return self._lines.unpacked()
 
     @property
@@ -159,9 +161,12 @@ class Bundle:
     def __init__(
         self, tiles: list[KeptTile], checksum: Checksum = NO_CHECKSUM, n_lines: int = 0
     ) -> None:
-        self.tiles, self.checksum, self.n_lines = tiles, checksum, n_lines
+        self.tiles = tiles
+        self.checksum = checksum
+        self.n_lines = n_lines
 
     def receipt(self) -> Receipt:
+        """Return the facts of the bundle that the client needs."""
         mask = None
         if self.tiles:
             mask = Mask(Positions.of(self.tiles[0].across), self.tiles[0].extent[0])

@@ -79,12 +79,14 @@ class Target:
     def __init__(
         self, layout: TileLayout, owner: int, allowance: Allowance, by_feature: bool
     ) -> None:
-        self.layout, self.owner = layout, owner
+        self.layout = layout
+        self.owner = owner
         self.checksums: dict[int, Checksum] = {}
         """The checksum of each assignment that was read in this process."""
         self.pools: dict[int, Any] = defaultdict(buffers.new_pool)
         """The buffers of each thread, which would otherwise be new in every task."""
-        self._allowance, self._by_feature = allowance, by_feature
+        self._allowance = allowance
+        self._by_feature = by_feature
         self._first: Parcel | None = None
         self._spaces: list[Space] = []
         self._present = np.zeros(layout.n_lines, dtype=bool)

@@ -264,7 +264,8 @@ class Kept:
 
     def _keep_by_exchange(self, strips: Strips, room: Room, label: str) -> list[_Entry]:
         """Keep strips in the other direction. Return no entries unless there is room for all."""
-        matrix, executor = self._builder.matrix, self._executor
+        matrix = self._builder.matrix
+        executor = self._executor
         slots = executor.slots()
         addresses = list(dict.fromkeys(slots))
         n_lines = matrix.nominal_n if self.by_feature else matrix.p

@@ -84,7 +84,8 @@ class RowSumsFold(Fold[tuple]):
 
 def _by_rows(reader: Reader, function: RowFunction) -> da.Array:
     """Apply the function in a pass by rows, keep the results, and return them as a Dask array."""
-    matrix, machine = reader.matrix, reader.machine
+    matrix = reader.matrix
+    machine = reader.machine
     executor = machine.executor()  # its own, as the result outlives the reader
     strips = reader.strips(ReadOptions(verify=reader.log.verify))
     held = Held(function)

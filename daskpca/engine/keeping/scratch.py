@@ -53,8 +53,10 @@ class OnDisk:
     """The space for one array in a scratch file."""
 
     def __init__(self, file: ScratchFile, offset: int, shape: tuple, dtype: np.dtype) -> None:
-        self.shape, self.dtype = shape, dtype
-        self._file, self._offset = file, offset
+        self.shape = shape
+        self.dtype = dtype
+        self._file = file
+        self._offset = offset
 
     def read(self) -> np.ndarray:
         out = buffers.empty(self.shape, self.dtype)
@@ -80,6 +82,7 @@ class ScratchFiles:
         self._arrays = 0
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> OnDisk:
+        """Reserve the space for an array in one of the files."""
         if len(self._files) < _FILES:
             self._files.append(ScratchFile(self._folder()))
         file = self._files[self._arrays % len(self._files)]

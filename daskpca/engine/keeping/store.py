@@ -106,6 +106,7 @@ class Store:
             return store
 
     def has_room(self, size: float) -> bool:
+        """Whether ``size`` more bytes fit, in memory and on disk together."""
         return size <= self._memory_left() + self._room.disk - self._used.disk
 
     def allocate(
@@ -149,8 +150,10 @@ class KeptArray:
     def __init__(
         self, store: Store, spaces: list[Space], sparse_shape: tuple | None, is_transposed: bool
     ) -> None:
-        self._store, self._spaces = store, spaces
-        self._sparse_shape, self._is_transposed = sparse_shape, is_transposed
+        self._store = store
+        self._spaces = spaces
+        self._sparse_shape = sparse_shape
+        self._is_transposed = is_transposed
 
     @classmethod
     def of(cls, values: Array, store: Store, at_any_cost: bool = False) -> "KeptArray":

@@ -68,7 +68,9 @@ class KeptTable:
 
     def __init__(self, parts: Sequence[Part], values_of: ValuesOf, like: np.ndarray) -> None:
         """Read the table and keep it. ``like`` has the width and the type of its values."""
-        self._parts, self._values_of, self._like = parts, values_of, like
+        self._parts = parts
+        self._values_of = values_of
+        self._like = like
         machine = Machine.detect()
         executor = machine.executor()
         self._executor = executor

@@ -73,7 +73,8 @@ class _Shared:
 
 def _map_range(shared: _Shared, block_id: tuple[int, ...]) -> np.ndarray:
     """Read one task's strips, and return the function of all their rows."""
-    matrix, axis = shared.builder.matrix, shared.axis
+    matrix = shared.builder.matrix
+    axis = shared.axis
     grid = [len(lengths) for lengths in matrix.chunks[0][: matrix.sample_ndim]]
     index: list[Any] = list(block_id[:-1])
     index[axis] = np.array(shared.ranges[block_id[axis]])

@@ -101,7 +101,8 @@ class StripBuilder:
 
     def witnessing(self, chunks: list[tuple[int, int]]) -> Strips:
         """Return strips that each read one of these chunks, and give its witness."""
-        matrix, graph = self.matrix, self._graph
+        matrix = self.matrix
+        graph = self._graph
         options = ReadOptions(verify=True, witness=True)
         if matrix.stream:
             every = self.strips(options)
@@ -142,11 +143,14 @@ class _ChunkReads:
     """Makes the ``_ChunkRead`` of each chunk, and collects the Dask tasks that those need."""
 
     def __init__(self, matrix: Matrix, graph: ChunkGraph | None, options: ReadOptions) -> None:
-        self._matrix, self._graph, self._options = matrix, graph, options
+        self._matrix = matrix
+        self._graph = graph
+        self._options = options
         self.tasks = dict(graph.tasks) if graph else {}
         self._name = new_name("read") if graph else ""
 
     def of_each_strip(self) -> Iterator[list[_ChunkRead]]:
+        """Return, for each strip of the pass, the reads of its chunks."""
         rows, columns = self._matrix.row_chunks, self._matrix.column_chunks
         if self._options.by_feature:
             return ([self.chunk(row, column) for row in rows] for column in columns)
@@ -157,10 +161,8 @@ class _ChunkReads:
         graph = self._graph
         across = rows if self._options.by_feature else columns
         if graph is None:
-            source, region = (
-                self._matrix.sources[columns.source_number],
-                rows.slices + columns.slices,
-            )
+            source = self._matrix.sources[columns.source_number]
+            region = rows.slices + columns.slices
             if len(source.origins) > 1:  # so that a task does not carry all the other files
                 source = source.selected(places_of(region, source.shape))
                 region = tuple(slice(0, size) for size in source.shape)

@@ -64,19 +64,19 @@ def _traced(array: da.Array, find: Finder) -> Source | None:
     if not stand_ins:
         return None
     try:
-        source = _from_blocks(dask_internals.blocks_of(array, stand_ins), axis=0)
+        source = _from_chunks(dask_internals.chunks_of(array, stand_ins), axis=0)
     except NeedsValuesError:
         return None
     return None if is_scrambled(source) else source
 
 
-def _from_blocks(blocks: Any, axis: int) -> Source:
+def _from_chunks(chunks: Any, axis: int) -> Source:
     """Join nested lists of stand-ins into one source."""
-    if isinstance(blocks, list):
-        return join([_from_blocks(inner, axis + 1) for inner in blocks], axis)
-    if not isinstance(blocks, SourceArray):
+    if isinstance(chunks, list):
+        return join([_from_chunks(inner, axis + 1) for inner in chunks], axis)
+    if not isinstance(chunks, SourceArray):
         raise NeedsValuesError
-    return blocks.source
+    return chunks.source
 
 
 def _cuts_stored_chunks(chunks: Chunks, source: Source) -> bool:

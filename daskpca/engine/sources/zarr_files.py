@@ -182,7 +182,8 @@ def _origin(array: zarr.Array) -> StoredOrigin | None:
 
     A subclass of a local store may read in its own way, and so is asked as a remote one is.
     """
-    store, path = array.store_path.store, array.store_path.path
+    store = array.store_path.store
+    path = array.store_path.path
     if type(store) is LocalStore:
         return LocalOrigin(store.root / path)
     if type(store) is FsspecStore and store.fs.protocol == ("file", "local"):
