@@ -100,7 +100,9 @@ class _Page:
 
     @property
     def columns(self) -> int:
-        return len(self._planes) + 1 if self._series else len(self._planes)
+        if self._series:
+            return len(self._planes) + 1
+        return len(self._planes)
 
     @property
     def inches(self) -> tuple[float, float]:
@@ -118,7 +120,8 @@ class _Page:
         has_steps = hasattr(model, "variance_history_")
         has_plane = bool(self._images or self._series) and len(self.numbers) >= 2
         has_composite = bool(self._images) and len(self.numbers) >= 3
-        places = iter(figure.add_gridspec(1, sum([True, has_steps, has_plane, has_composite])))
+        count = 1 + [has_steps, has_plane, has_composite].count(True)
+        places = iter(figure.add_gridspec(1, count))
         scree(model, n_effective=n_effective, ax=figure.add_subplot(next(places)))
         if has_steps:
             convergence(model, ax=figure.add_subplot(next(places)))

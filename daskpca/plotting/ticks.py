@@ -113,12 +113,14 @@ def _only_counts(coordinate: xr.DataArray) -> bool:
 
 
 def _of_positions(title: str, positions: np.ndarray, axis: Any) -> np.ndarray:
+    """Label an axis whose entries are only counted, and return their places."""
     axis.set_label_text(title, **VERBATIM)
     canvas.whole_number_ticks(axis)
     return positions
 
 
 def _of_names(coordinate: xr.DataArray, axis: Any) -> np.ndarray:
+    """Label an axis with the entries' names, and return their places, which are evenly spaced."""
     axis.set_label_text(labels.of_axis(coordinate), **VERBATIM)
     places = np.arange(coordinate.size)
     named = places
@@ -133,6 +135,7 @@ def _of_names(coordinate: xr.DataArray, axis: Any) -> np.ndarray:
 
 
 def _of_scale(coordinate: xr.DataArray, axis: Any) -> np.ndarray:
+    """Label an axis of numbers or dates, and return those as the entries' places."""
     axis.set_label_text(labels.of_axis(coordinate), **VERBATIM)
     index = _index(coordinate)
     if isinstance(index, xr.CFTimeIndex):

@@ -46,11 +46,13 @@ def scree(
     """
     if isinstance(model, TwoFields):
         percent = 100 * model.squared_covariance_fraction_
-        title, quantity = f"Squared {model._measure}", "Fraction (%)"
+        title = f"Squared {model._measure}"
+        quantity = "Fraction (%)"
         north = None
     else:
         percent = 100 * model.explained_variance_ratio_
-        title, quantity = "Explained variance", "Variance (%)"
+        title = "Explained variance"
+        quantity = "Variance (%)"
         north = _north_test(model, n_effective)
     ax = canvas.axes(ax)
     numbers = np.arange(1, len(percent) + 1)

@@ -32,7 +32,7 @@ class Mesh(NamedTuple):
 
     def values(self, field: xr.DataArray) -> np.ndarray:
         """What each rectangle or station shows of this field."""
-        return np.append(field.to_numpy(), np.nan)[self.entries]
+        return np.append(field.to_numpy(), np.nan)[self.entries]  # NO_CELL takes the last
 
     def entries_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Which entry the rectangles show at each of these points."""

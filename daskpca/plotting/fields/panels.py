@@ -133,7 +133,7 @@ def _paint_raster(values: np.ndarray, mesh: Mesh, style: dict[str, Any], ax: Axe
 
 
 def _lay_out_pixels(field: xr.DataArray, ax: Axes) -> Mesh:
-    """For an image without coordinates, whose first row is at the top."""
+    """The mesh of an image without coordinates, whose first row is at the top."""
     vertical, horizontal = pixel_dims(field) or field.dims
     x = edges(np.arange(field.sizes[horizontal]))
     y = edges(np.arange(field.sizes[vertical]))
@@ -144,7 +144,7 @@ def _lay_out_pixels(field: xr.DataArray, ax: Axes) -> Mesh:
 
 
 def _lay_out_section(field: xr.DataArray, ax: Axes) -> Mesh:
-    """For a plane whose two dimensions run along the axes: a section, a scene or a matrix."""
+    """The mesh of a plane whose dimensions run along the axes: a section, a scene or a matrix."""
     on_map = pixel_dims(field)
     vertical, horizontal = on_map or _upright_first(field)
     x = ticks.of_features(field, horizontal, ax.xaxis)
@@ -167,6 +167,7 @@ def _lay_out_section(field: xr.DataArray, ax: Axes) -> Mesh:
 
 
 def _entries(field: xr.DataArray, vertical: Hashable, horizontal: Hashable) -> np.ndarray:
+    """For each row and column of the picture, its place in the flattened field."""
     numbers = xr.Variable(field.dims, np.arange(field.size).reshape(field.shape))
     return numbers.transpose(vertical, horizontal).to_numpy()
 
@@ -178,6 +179,7 @@ def keep_shape(x: np.ndarray, y: np.ndarray, ax: Axes) -> None:
 
 
 def _draw_row(field: xr.DataArray, label: str, ax: Axes) -> None:
+    """Draw a 1-D field: as a vertical profile, as bars if it has few entries, or as a line."""
     (dim,) = field.dims
     values = field.to_numpy()
     if _is_vertical(field, dim):

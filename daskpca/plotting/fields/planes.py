@@ -14,7 +14,7 @@ LAG = "lag"
 
 
 def plane_dims(field: xr.DataArray) -> set[Hashable]:
-    """Those of a map, or else the two longest, with the lag as a last resort."""
+    """The dimensions to draw: a map's, or else the two longest, with the lag as a last resort."""
     on_map = map_dims(field)
     if on_map:
         return on_map

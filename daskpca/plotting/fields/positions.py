@@ -70,6 +70,7 @@ def _is_place(lat: Any, lon: Any) -> Any:
 
 
 def _rectilinear(x: np.ndarray, y: np.ndarray, index: np.ndarray, field: xr.DataArray) -> Mesh:
+    """The mesh of a grid whose rows are parallels and whose columns are meridians."""
     index = index[np.ix_(np.argsort(y), np.argsort(x))]
     x = np.sort(x)
     y = np.sort(y)

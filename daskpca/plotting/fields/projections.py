@@ -133,6 +133,7 @@ def add_landmarks(ax: Any, low: bool) -> None:
 
 
 def _has_coastlines(resolution: str) -> bool:
+    """Whether cartopy finds these coastlines on disk."""
     config = require("cartopy", "maps").config
     dataset = {"resolution": resolution, "category": "physical", "name": "coastline"}
     key = ("shapefiles", "natural_earth", *dataset.values())
@@ -167,7 +168,9 @@ def _centre(kind: str, box: Box) -> dict[str, Any]:
     lon = (west + east) / 2
     lat = (south + north) / 2
     if east - west > _AROUND:
-        lon = 0 if "Polar" in kind else 10 * round(lon / 10)
+        lon = 10 * round(lon / 10)
+        if "Polar" in kind:
+            lon = 0
     options: dict[str, Any] = {"central_longitude": (lon + 180) % 360 - 180}
     if kind in _CENTRED_IN_LATITUDE:
         is_cap = east - west > _AROUND and south * north > 0 and max(north, -south) > 80
@@ -181,6 +184,7 @@ def _centre(kind: str, box: Box) -> dict[str, Any]:
 
 
 def _box_on_earth(field: xr.DataArray) -> Box:
+    """The true longitudes and latitudes that a field covers, even if its grid is rotated."""
     lat, lon = position_of(field)
     y, x = (angle.to_numpy().ravel() for angle in xr.broadcast(lat, lon))
     source = positions.reference_system(field, lat)
@@ -190,6 +194,7 @@ def _box_on_earth(field: xr.DataArray) -> Box:
 
 
 def _box_of(mesh: Mesh) -> Box:
+    """What a mesh covers, with a margin around stations."""
     margin = 0.0
     if mesh.is_stations:
         margin = max(0.05 * np.ptp(mesh.x), 0.05 * np.ptp(mesh.y), 0.01)

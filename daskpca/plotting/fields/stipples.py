@@ -11,7 +11,7 @@ import xarray as xr
 
 from daskpca.inputs.coords import COMPONENT
 from daskpca.inputs.grids.geography import is_longitude
-from daskpca.plotting.fields.meshes import Mesh
+from daskpca.plotting.fields.meshes import NO_CELL, Mesh
 from daskpca.plotting.fields.positions import find_position
 
 if TYPE_CHECKING:
@@ -44,13 +44,20 @@ def draw(marked: np.ndarray, mesh: Mesh, ax: Axes) -> None:
         ax.scatter(mesh.x[where], mesh.y[where], 7, transform=mesh.crs or ax.transData, **style)
         return
     x, y = _lattice(ax)
-    across, up = x, y
-    if mesh.crs is not None:
-        lon, up, _ = mesh.crs.transform_points(ax.projection, x, y).T  # type: ignore[attr-defined]
-        across = (np.where(np.isfinite(lon), lon, np.nan) - mesh.x[0]) % 360 + mesh.x[0]
-    where = np.append(marked, False)[mesh.entries_at(across, up)]
+    entries = mesh.entries_at(*_on_mesh(x, y, mesh, ax))
+    where = (entries != NO_CELL) & marked[entries]
     ax.set_autoscale_on(False)
     ax.scatter(x[where], y[where], 2.2, **style)
+
+
+def _on_mesh(x: np.ndarray, y: np.ndarray, mesh: Mesh, ax: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Points of the axes in the mesh's coordinates, which under a projection are degrees."""
+    if mesh.crs is None:
+        return x, y
+    lon, lat, _ = mesh.crs.transform_points(ax.projection, x, y).T
+    lon = np.where(np.isfinite(lon), lon, np.nan)
+    west = mesh.x[0]
+    return (lon - west) % 360 + west, lat
 
 
 def _lattice(ax: Axes) -> tuple[np.ndarray, np.ndarray]:
@@ -58,9 +65,11 @@ def _lattice(ax: Axes) -> tuple[np.ndarray, np.ndarray]:
     ax.apply_aspect()
     columns, rows = (max(int(size / ax.figure.dpi / _SPACING_INCHES), 2) for size in ax.bbox.size)
     row, column = np.mgrid[:rows, :columns].reshape(2, -1)
-    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    left, right = ax.get_xlim()
+    bottom, top = ax.get_ylim()
     x = left + (right - left) * (column + 0.25 + row % 2 / 2) / columns
-    return x, bottom + (top - bottom) * (row + 0.5) / rows
+    y = bottom + (top - bottom) * (row + 0.5) / rows
+    return x, y
 
 
 def _matched(stipple: xr.DataArray, field: xr.DataArray) -> xr.DataArray:

@@ -77,6 +77,7 @@ def draw_points(scores: xr.DataArray, ax: Any) -> None:
 
 
 def _draw_classes(points: np.ndarray, classes: np.ndarray, style: dict[str, Any], ax: Any) -> None:
+    """Draw points in the colours of their classes, with a legend for few and a bar for many."""
     codes, names = pd.factorize(classes, sort=True, use_na_sentinel=False)
     if len(names) <= _MOST_CLASSES:
         palette = _palette(len(names))
