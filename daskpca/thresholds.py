@@ -37,7 +37,7 @@ class Thresholds:
     # Fetching from a distant store
     request_bytes: int = 8 * MIB
     """The chunks of one file share a request until that is this large."""
-    ahead_bytes: int = 192 * MIB
+    ahead_bytes: int = 128 * MIB
     """How much each thread fetches before it needs it, where there is memory for that."""
 
     # Solvers. Up to the ``few_`` sizes, a direct solver is affordable.
