@@ -23,7 +23,7 @@ spec:
           secret: {secretName: daskpca-tls, defaultMode: 288} # r--r-----
       containers:
         - name: fit
-          image: &image registry.example.com/daskpca:0.2.0
+          image: &image registry.example.com/daskpca:0.3.0
           command: [daskpca, fit]
           args: [input.zarr, result.zarr, -k, "20", --scheduler, $(DASK_SCHEDULER_ADDRESS)]
           # Left to itself, the operator sets this to a tcp:// address.
