@@ -26,8 +26,8 @@ from daskpca.cli.fit_options import CROSS_SOLVERS, SOLVERS, fit_options
 def fit(**given: Any) -> None:
     """Fit a PCA, and store the model and its scores.
 
-    SOURCE is Zarr, NetCDF, Parquet, CSV, .h5ad or .npy. RESULT is a NetCDF file if it ends in .nc,
-    and otherwise a Zarr store. Plain xarray opens both.
+    SOURCE is Zarr, NetCDF, GeoTIFF, Parquet, CSV, .h5ad, VCF Zarr or .npy. RESULT is a NetCDF file
+    if it ends in .nc, and otherwise a Zarr store. Plain xarray opens both.
 
     \b
     Examples:
