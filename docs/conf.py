@@ -20,11 +20,13 @@ autosectionlabel_prefix_document = True
 autosectionlabel_maxdepth = 2
 
 default_role = "literal"
+smartquotes = False  # a value such as "month" is there to be copied
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings give the types in words
 autodoc_preserve_defaults = True
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
+strip_signature_backslash = True  # or napoleon drops the underscore at the end of components_
 napoleon_use_param = False
 napoleon_use_rtype = False
 
