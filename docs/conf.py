@@ -20,7 +20,7 @@ autosectionlabel_prefix_document = True
 autosectionlabel_maxdepth = 2
 
 default_role = "literal"
-smartquotes = False  # a value such as "month" is there to be copied
+smartquotes_action = "D"  # dashes only: a value such as "month" is there to be copied
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings give the types in words
 autodoc_preserve_defaults = True

@@ -32,10 +32,11 @@ def open(
 
     Parameters
     ----------
-    *sources : paths, URLs, patterns such as "s3://bucket/sst/*.nc", or lists of these
+    *sources : paths, URLs, patterns, or lists of these
         Zarr, NetCDF, HDF5, GeoTIFF, Parquet, CSV, AnnData, VCF Zarr or .npy. Several are joined
         along the samples. A Zarr store may also be an object: a store, a group, a mapper or a
-        session of Icechunk. See :doc:`buckets`.
+        session of Icechunk. A pattern may be in a URL, as ``"s3://bucket/sst/*.nc"`` is.
+        See :doc:`buckets`.
     variables : name or names, optional
         By default the one variable that holds data, or all the columns of a table.
     storage_options : mapping, optional

@@ -99,7 +99,7 @@ class PCA(TransformerMixin, Maps, Estimator):
         that it leaves out get 1. See :ref:`eof:weights`.
     sample_dims : name or sequence of names, optional
         The dimensions of xarray input that count the samples. By default it is time, or else
-        the first of two. Of an array, the numbers of those axes.
+        the first of two; of a raster, its pixels. Of an array, the numbers of those axes.
     anomalies : name or sequence of names, optional
         First subtract the mean of each group of samples: "month", "dayofyear", "season", "hour",
         or a coordinate along the samples. "harmonics" subtracts the mean and three annual
@@ -163,7 +163,8 @@ class PCA(TransformerMixin, Maps, Estimator):
     solver_ : str
         The solver that gave the result.
     n_passes_ : int
-        How many times the source was read. Passes over data that was kept do not count.
+        How many times the source was read. Passes over data that was kept do not count, but
+        each pass over input that is in memory does.
     error_estimate_ : float
         A bound on the relative error of the explained variances; infinite if gaps were imputed.
     validation_errors_ : pandas.Series
@@ -568,8 +569,9 @@ class PCA(TransformerMixin, Maps, Estimator):
     def bootstrap(
         self, X: Any, n: int = 200, *, block: int | None = None, level: float = 0.95
     ) -> xr.Dataset:
-        """How sure each share of the variance and each pattern is, from one read of the data.
+        """How sure each share of the variance and each pattern is.
 
+        This reads the data once, wherever memory or local disk can keep it.
         See :ref:`eof:bootstrap`.
 
         Parameters

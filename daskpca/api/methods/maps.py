@@ -31,9 +31,9 @@ class Maps:
     def regression(self, X: Any, scores: Any = None) -> Any:
         """Each feature's change, in its own units, for one unit of each score.
 
-        This reads ``X`` once. Without ``scores``, the map of a lazy array or field is lazy. Lazy
-        ``scores`` take a read of their own data, so compute them first if you need them again.
-        See :ref:`eof:maps`.
+        This reads ``X`` once, or twice if it must lose its own seasons or trend and neither memory
+        nor local disk can keep it. Without ``scores``, the map of a lazy array or field is lazy.
+        Lazy ``scores`` take a read of their own data. See :ref:`eof:maps`.
 
         Parameters
         ----------
@@ -64,9 +64,10 @@ class Maps:
         return self._maps(X, scores, ["correlation"])[0]
 
     def significance(self, X: Any, scores: Any = None) -> Any:
-        """The two-sided p-value of each feature's correlation with each score, from one read.
+        """The two-sided p-value of each feature's correlation with each score.
 
-        Where the samples are times, it allows for their serial correlation.
+        Where the samples are times, it allows for their serial correlation. It reads what
+        ``regression`` does, and is never lazy.
 
         Parameters
         ----------
