@@ -19,7 +19,7 @@ _ENSEMBLE = re.compile(
     r"|models?|source_id|variant_label|scenarios?|experiment(_id)?|simulations?",
     re.IGNORECASE,
 )
-_VARIANT_LABEL = re.compile(r"r\d+i\d+p\d+(f\d+)?")
+_VARIANT_LABEL = re.compile(r"r\d+i\d+p\d+(f\d+)?")  # a member in CMIP, such as r1i1p1f1
 _CLOCKS = re.compile(r"(mc)?date|datesec|mcsec|[nm][ds]cur|nsteph?|itimestep|xtime", re.IGNORECASE)
 _BOUNDS_NAME = re.compile(r".*_(bnds|bounds|vertices)|(bounds|vertices)_.*")
 _COMPANIONS = ("ancillary_variables", "cell_measures")
@@ -99,12 +99,13 @@ def time_of_single_map(data: Labelled) -> Hashable | None:
 
 def is_ensemble(coord: xr.DataArray) -> bool:
     """Return whether a coordinate counts repeats of one field: members, models or lead times."""
+    may_be_text = coord.dtype.kind in "OUT"  # objects, or either of NumPy's kinds of string
     return bool(
         _ENSEMBLE.fullmatch(str(coord.name))
         or attribute(coord, "standard_name") == "realization"
         or attribute(coord, "axis") == "E"
         or is_lead(coord)
-        or (coord.dtype.kind in "OUT" and _VARIANT_LABEL.fullmatch(str(coord.to_numpy()[0])))
+        or (may_be_text and _VARIANT_LABEL.fullmatch(str(coord.to_numpy()[0])))
     )
 
 

@@ -26,6 +26,8 @@ _MOST_OF_EACH_FIELD = 2
 _PANEL_INCHES = (6.0, 2.8)
 _MORE_INCHES = 0.6
 """Rows are so much higher for names along an axis, and for images."""
+_HEADLINE_INCHES = 0.4
+_LEAST_PANELS_ACROSS = 1.5
 
 
 def summary(
@@ -106,10 +108,13 @@ class _Page:
 
     @property
     def inches(self) -> tuple[float, float]:
+        """The width and the height of the page."""
         width, height = _PANEL_INCHES
         if self._images or self._has_names():
             height += _MORE_INCHES
-        return width * max(self.columns, 1.5), height * (1 + len(self.numbers)) + 0.4
+        across = max(self.columns, _LEAST_PANELS_ACROSS)
+        rows = 1 + len(self.numbers)  # the overview, and then one for each component
+        return width * across, height * rows + _HEADLINE_INCHES
 
     def draw_overview(self, n_effective: float | None, figure: SubFigure) -> None:
         """Draw the top row: the variance, the solver's steps, and the leading scores together."""

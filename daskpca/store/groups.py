@@ -172,7 +172,8 @@ def _content(dataset: xr.Dataset, name: Hashable) -> Any:
         index = index.get_level_values(name)
     # Only the index knows its pandas dtype, and only the variable the width of its text.
     if index is not None and isinstance(index.dtype, ExtensionDtype):
-        return variable.values if variable.dtype.kind in "UT" else index.array
+        is_text = variable.dtype.kind in "UT"
+        return variable.values if is_text else index.array
     data = variable.data
     return data if isinstance(data, da.Array | ExtensionArray) else np.asarray(data)
 

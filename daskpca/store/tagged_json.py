@@ -29,10 +29,12 @@ class _Codec(NamedTuple):
 
 
 def _array_payload(array: np.ndarray | np.generic) -> list:
-    if array.dtype.kind in "VT":
+    """Return an array or a scalar as a list of its type, its shape and its flat items."""
+    if array.dtype.kind in "VT":  # records and variable-width strings, which dtype.str cannot name
         array = np.asarray(array).astype(object)
     # tolist() turns dates into different types at different resolutions.
-    items = array.astype("int64") if array.dtype.kind in "mM" else array
+    holds_times = array.dtype.kind in "mM"
+    items = array.astype("int64") if holds_times else array
     return [array.dtype.str, list(array.shape), items.ravel().tolist()]
 
 

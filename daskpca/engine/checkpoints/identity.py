@@ -84,6 +84,8 @@ class Auditor:
 
     A chunk is read again if one of its files has changed, or if its graph has another name. So
     are three others, since the same files may have been turned into other values.
+
+    ``read`` reads some chunks of the matrix now, and returns their witnesses.
     """
 
     def __init__(

@@ -22,7 +22,10 @@ _thread = threading.local()
 
 
 class Threads(Executor):
-    """The executor of this machine. A held value is simply an object of this process."""
+    """The executor of this machine. A held value is simply an object of this process.
+
+    ``get`` is the Dask scheduler, such as ``dask.threaded.get``, for work that needs Dask.
+    """
 
     def __init__(self, get: Callable, threads: int) -> None:
         self._get = get

@@ -75,7 +75,10 @@ TileFilter = Callable[[int, tuple[int, int]], bool]
 
 
 class Kept:
-    """The bundles of one fit, wherever the executor holds them."""
+    """The bundles of one fit, wherever the executor holds them.
+
+    ``progress`` makes a progress bar from a label and a number of steps.
+    """
 
     def __init__(
         self,

@@ -74,7 +74,10 @@ class OnDisk:
 
 
 class ScratchFiles:
-    """Puts arrays into a few files in turn, since only one thread at a time can write to each."""
+    """Puts arrays into a few files in turn, since only one thread at a time can write to each.
+
+    ``folder`` is called for each new file, and returns the folder to make it in.
+    """
 
     def __init__(self, folder: Callable[[], Path]) -> None:
         self._folder = folder

@@ -117,7 +117,12 @@ class Assignment(NamedTuple):
 
 
 class StripReader:
-    """Reads some strips inside a task, while their bytes are fetched ahead."""
+    """Reads some strips inside a task, while their bytes are fetched ahead.
+
+    ``reads`` has the function that reads each strip, and ``fetches`` the network requests of those
+    strips that are remote. With a ``turn``, the requests come from a ``Relay`` instead, so that the
+    task before this one can start them.
+    """
 
     def __init__(
         self,

@@ -124,7 +124,10 @@ class Estimate:
 
     @cached_property
     def read_by_feature(self) -> bool | None:
-        """The direction in which the source is read to be kept; None if none of it is."""
+        """Whether the source is read by feature, and not by rows, when it is read to be kept.
+
+        None if it cannot be kept: the strategy keeps nothing, or no whole strip fits in memory.
+        """
         matrix = self.problem.matrix
         own = self.first_by_feature
         if self.strategy.keeps == "nothing":
@@ -165,17 +168,27 @@ class Estimate:
         """The memory and the disk that the fit may use to keep the data."""
         machine, matrix = self.strategy.machine, self.problem.matrix
         is_used_again = self.strategy.keeps == "all" or self.passes > 1 or self.problem.with_scores
-        if self.read_by_feature is None or not is_used_again:
+        can_be_kept = self.read_by_feature is not None
+        if not (can_be_kept and is_used_again):
             return Room()
-        most = machine.memory_to_keep(self.working_memory)
-        memory = most
-        if self.passes == 1:  # much memory, just to spare the scores one read, would end streaming
-            memory = min(most, thresholds.kept_for_scores_bytes * machine.processes)
-        # A copy on disk is no quicker than a plain source, unless it lies the other way.
-        if matrix.on_gpu or matrix.in_memory or (matrix.is_plain and not self.exchanges):
+
+        spare_memory = machine.memory_to_keep(self.working_memory)
+        memory = spare_memory
+        if self.passes == 1:
+            # Keeping saves only the read for the scores, which is not worth much memory.
+            memory = min(spare_memory, thresholds.kept_for_scores_bytes * machine.processes)
+
+        # A source that is as quick as a scratch file is copied only to turn rows into columns,
+        # or back.
+        source_is_as_quick = matrix.is_plain and not self.exchanges
+        if matrix.on_gpu or matrix.in_memory or source_is_as_quick:
             return Room(memory)
+
         disk = machine.scratch_room
-        return Room(memory if memory + disk >= self._kept_bytes else most, disk)
+        if memory + disk >= self._kept_bytes:
+            return Room(memory, disk)
+        # The disk cannot take the rest, so all the spare memory is needed.
+        return Room(spare_memory, disk)
 
     @property
     def _kept_bytes(self) -> float:

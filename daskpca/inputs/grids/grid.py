@@ -200,7 +200,11 @@ def _identifying(labels: Coords, others: xr.Dataset) -> list[Hashable]:
 
     Other numbers may be measurements, and count only where places and names repeat.
     """
-    names = [n for n, c in labels.items() if geography.is_geographic(c) or c.dtype.kind in "OSUT"]
+    names = []
+    for name, coord in labels.items():
+        may_be_text = coord.dtype.kind in "OSUT"  # objects, bytes or strings
+        if geography.is_geographic(coord) or may_be_text:
+            names.append(name)
     if not names:
         return list(labels)
     numbers = [n for n, c in labels.items() if n not in names and c.ndim == 1 and n in others]

@@ -365,7 +365,8 @@ def _is_dated(coord: xr.DataArray) -> bool:
 def _rank(coord: xr.DataArray, dim: Hashable | None) -> tuple[bool, ...]:
     """Return a sort key that is lowest for the coordinate most likely to be the time."""
     is_bound = str(coord.name).endswith((periods.START, periods.END))
-    return coord.name != dim, coord.name != "time", is_bound, coord.dtype.kind in "UT"
+    is_text = coord.dtype.kind in "UT"
+    return coord.name != dim, coord.name != "time", is_bound, is_text
 
 
 def _is_valid_time(coord: xr.DataArray) -> bool:

@@ -185,7 +185,8 @@ def holds_dates(labels: Any) -> bool:
     """Return whether an array or an index holds dates, or their text, judged by its first label."""
     if labels.dtype.kind == "M" or isinstance(labels.dtype, pd.PeriodDtype):
         return True
-    if labels.dtype.kind not in "OUT" or not labels.size:
+    holds_objects_or_text = labels.dtype.kind in "OUT"
+    if not holds_objects_or_text or not labels.size:
         return False
     first = np.asarray(labels[(slice(1),) * labels.ndim]).flat[0]
     if isinstance(first, str):

@@ -88,7 +88,9 @@ class Periods:
         place = np.median(self.places)
         if place <= _SLACK:
             return Stamping("start", self.length)
-        return Stamping("end" if place >= 1 - _SLACK else "middle", self.length)
+        if place >= 1 - _SLACK:
+            return Stamping("end", self.length)
+        return Stamping("middle", self.length)
 
     @cached_property
     def middles(self) -> Dates:

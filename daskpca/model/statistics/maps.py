@@ -53,7 +53,10 @@ class MapSums(NamedTuple):
 
 
 class MapFold(Fold[MapSums]):
-    """A fold that finds the joint moments of each feature with the series."""
+    """A fold that finds the joint moments of each feature with the series.
+
+    ``describe`` puts a row and a column into words, for the error about a bad value there.
+    """
 
     name = "maps"
 

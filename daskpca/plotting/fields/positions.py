@@ -14,6 +14,8 @@ _MOST_DOTS = 3000
 _MOST_CELLS = 500_000
 _PIXELS = 600
 _NEIGHBOURS = 8
+_LARGEST_LONGITUDE = 720
+"""A grid may number its longitudes past 360 degrees. Anything beyond this is a fill value."""
 
 
 def find_position(field: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
@@ -43,8 +45,11 @@ def mesh_of(field: xr.DataArray, lat: xr.DataArray, lon: xr.DataArray) -> Mesh:
 
 
 def bounds(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float, float]:
-    """West, east, south and north, with a region across the end of the longitudes in one piece."""
-    x = _unbroken(x[abs(x) <= 720])
+    """The west, east, south and north limits of longitudes ``x`` and latitudes ``y``.
+
+    Fill values are ignored. A region across the date line stays in one piece: 170 to 190, say.
+    """
+    x = _unbroken(x[abs(x) <= _LARGEST_LONGITUDE])
     y = y[abs(y) <= 90]
     return x.min(), x.max(), y.min(), y.max()
 
@@ -66,7 +71,7 @@ def reference_system(field: xr.DataArray, lat: xr.DataArray) -> Any:
 
 def _is_place(lat: Any, lon: Any) -> Any:
     """Whether these are real positions, and not NaN or other fill values."""
-    return (abs(lat) <= 90) & (abs(lon) <= 720)
+    return (abs(lat) <= 90) & (abs(lon) <= _LARGEST_LONGITUDE)
 
 
 def _rectilinear(x: np.ndarray, y: np.ndarray, index: np.ndarray, field: xr.DataArray) -> Mesh:

@@ -16,9 +16,9 @@ from daskpca.inputs.files.remote.blocks import Cursor, RemoteFile
 Fetched = Mapping[ByteRange, Any]
 """The contents of some ranges of a remote file."""
 
-_NAME = "raster.tif"
+_ALIAS = "raster.tif"
 """What GDAL calls every remote file, so that it never sees a URL or its credentials."""
-_MASK = ".msk"
+_MASK_SUFFIX = ".msk"
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class RasterFile:
         path = source.location.root
         if source.remote is None:
             return cls(str(source), path, {})
-        remote = {_NAME: source.remote}
+        remote = {_ALIAS: source.remote}
         # GDAL finds these beside a file: nodata and band names, a mask, and the transform.
         for name, key in (
-            (f"{_NAME}.aux.xml", f"{path}.aux.xml"),
-            (f"{_NAME}{_MASK}", f"{path}{_MASK}"),
-            (_NAME.replace(".tif", ".tfw"), f"{path.rpartition('.')[0]}.tfw"),
+            (f"{_ALIAS}.aux.xml", f"{path}.aux.xml"),
+            (f"{_ALIAS}{_MASK_SUFFIX}", f"{path}{_MASK_SUFFIX}"),
+            (_ALIAS.replace(".tif", ".tfw"), f"{path.rpartition('.')[0]}.tfw"),
         ):
             with suppress(PermissionError):  # how a bucket that hides its listing says no
                 sidecar = RemoteFile.at(source.remote.client, key)
@@ -54,9 +54,9 @@ class RasterFile:
     def origins(self) -> list[StoredOrigin]:
         """The files that its values depend on: itself, and then any mask beside it."""
         if self.remote:
-            names = [name for name in (_NAME, f"{_NAME}{_MASK}") if name in self.remote]
+            names = [name for name in (_ALIAS, f"{_ALIAS}{_MASK_SUFFIX}") if name in self.remote]
             return [self.remote[name].origin() for name in names]
-        paths = [Path(self.path), Path(f"{self.path}{_MASK}")]
+        paths = [Path(self.path), Path(f"{self.path}{_MASK_SUFFIX}")]
         return [LocalOrigin(path) for path in paths if path.exists()]
 
     @contextmanager
@@ -66,7 +66,7 @@ class RasterFile:
         opener = _Opener(self.remote, fetched or {})
         path, options = self.path, {}
         if self.remote:
-            path, options = _NAME, {"opener": opener}
+            path, options = _ALIAS, {"opener": opener}
         try:
             # No other driver, since some of GDAL's formats can point to any file or URL.
             with rasterio.open(path, driver="GTiff", **options) as dataset:
@@ -91,7 +91,9 @@ class _Opener:
     def __call__(self, name: str, mode: str = "rb") -> Cursor:
         if name not in self._files:
             raise FileNotFoundError(name)
-        return _Cursor(self._files[name], self._fetched if name == _NAME else {}, self._failures)
+        # Only the raster itself is fetched ahead, and none of its sidecars.
+        fetched = self._fetched if name == _ALIAS else {}
+        return _Cursor(self._files[name], fetched, self._failures)
 
     def raise_failure(self) -> None:
         if self._failures:

@@ -136,9 +136,12 @@ def _chunk_shape(values: np.ndarray | da.Array) -> tuple[int, ...]:
     def size() -> int:
         return math.prod(chunk) * values.dtype.itemsize
 
+    # Join chunks that are too small, starting with the last axis.
     for axis in reversed(range(values.ndim)):
         merged = chunk[axis] * max(1, _SMALL_CHUNK_BYTES // size())
         chunk[axis] = max(1, min(merged, int(values.shape[axis])))
+    # Split chunks that are too large, starting with the first axis.
     for axis in range(values.ndim):
-        chunk[axis] = math.ceil(chunk[axis] / math.ceil(size() / _LARGE_CHUNK_BYTES))
+        pieces = math.ceil(size() / _LARGE_CHUNK_BYTES)
+        chunk[axis] = math.ceil(chunk[axis] / pieces)
     return tuple(chunk)
