@@ -91,7 +91,7 @@ class GroupSums(NamedTuple):
     """A row of sums for each class of samples: a group, inside the base period or outside it."""
 
     columns: np.ndarray
-    row: int
+    row_for_errors: int
     """The index of one of the rows, for an error to name."""
     classes: np.ndarray
     """Each class's code: twice its group, and 1 more inside the base period."""
@@ -212,7 +212,7 @@ class _Table:
 
     def __init__(self, like: GroupSums, classes: np.ndarray, detrend: bool) -> None:
         self._columns = like.columns
-        self._row = like.row
+        self._row_for_errors = like.row_for_errors
         self._classes = classes
         # A merge computes all the fields of ``CoMoments``, but only these are needed.
         self._used = ["n", "feature_mean"]
@@ -221,7 +221,7 @@ class _Table:
         self._sums = CoMoments(*(np.zeros((len(classes), part.shape[1])) for part in like.sums))
 
     def add(self, more: GroupSums) -> None:
-        require_same(self._columns, more.columns, (self._row, more.row))
+        require_same(self._columns, more.columns, (self._row_for_errors, more.row_for_errors))
         places = np.searchsorted(self._classes, more.classes)
         step = max(_VALUES_AT_ONCE // 4 // len(more.columns), 1)
         for top in range(0, len(places), step):
@@ -232,10 +232,10 @@ class _Table:
                 getattr(self._sums, name)[own] = getattr(merged, name)
 
     def result(self) -> GroupSums:
-        """Return the sums of the classes that have any data."""
+        """Return the sums of the classes of samples (see ``GroupSums``) that have any data."""
         seen = as_slice(np.flatnonzero(self._sums.n.any(axis=1)))
         sums = CoMoments(*(part[seen] for part in self._sums))
-        return GroupSums(self._columns, self._row, self._classes[seen], sums)
+        return GroupSums(self._columns, self._row_for_errors, self._classes[seen], sums)
 
 
 class GroupFold(Fold[GroupSums]):
@@ -275,7 +275,8 @@ class Harmonics(NamedTuple):
     """The sums from which the harmonics of some columns are fitted."""
 
     columns: np.ndarray
-    row: int
+    row_for_errors: int
+    """The index of one of the rows, for an error to name."""
     sums: HarmonicSums
 
     @classmethod
@@ -310,5 +311,5 @@ class HarmonicFold(Fold[Harmonics]):
             self.absorb(Harmonics.of(part, self._timing))
 
     def merge(self, first: Harmonics, second: Harmonics) -> Harmonics:
-        require_same(first.columns, second.columns, (first.row, second.row))
+        require_same(first.columns, second.columns, (first.row_for_errors, second.row_for_errors))
         return first._replace(sums=first.sums.merge(second.sums))

@@ -69,7 +69,7 @@ def extend(
     finally:
         reader.close()
     if summary and not math.isfinite(summary.moments.squares.sum()):
-        request.checked(summary.moments)
+        request.checked_scaling(summary.moments)
     n = summary.moments.n if summary else 0
     extended = Fitted(
         request=request,
@@ -92,7 +92,7 @@ def decomposed(fitted: Fitted) -> Fitted:
     if fitted.decomposition is not None or fitted.summary is None:
         return fitted
     summary, request = fitted.summary, fitted.request
-    request.checked(summary.moments)
+    request.checked_scaling(summary.moments)
     spectrum = registry.STREAMS[fitted.solver].spectrum(summary, request)
     model = assemble(spectrum, summary.moments, request, fitted.resolution)
     if fitted.in_time:  # the samples are gone, so their serial correlation cannot be found

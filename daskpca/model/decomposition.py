@@ -48,7 +48,7 @@ class Spectrum(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """The covariance of Z as ``axes.T @ diag(variances) @ axes``, and a residual."""
+    """The preprocessed data's covariance as ``axes.T @ diag(variances) @ axes``, and a residual."""
 
     preprocessing: Preprocessing
     axes: np.ndarray

@@ -1,4 +1,7 @@
-"""A decomposition applied to rows: their scores, projection errors or likelihoods."""
+"""A decomposition applied to rows: their scores, projection errors or likelihoods.
+
+Z is the preprocessed data: centred, scaled and weighted, as ``Preprocessing`` defines it.
+"""
 
 import itertools
 import math
@@ -86,8 +89,8 @@ class Projector:
         self._stage = stage
         self._lenient = lenient
         self._counts = counts
-        self._drops = missing == "drop_samples"
-        self._takes_means = missing == "mean"
+        self._drops_rows_with_gaps = missing == "drop_samples"
+        self._fills_gaps_with_means = missing == "mean"
         self._impute = impute
         self._quantity = quantity
         self._k = len(model.variances)
@@ -99,7 +102,11 @@ class Projector:
         own = model.preprocessing
         columns = _columns_in_data(own, order)
         # A gap drops its sample even where the feature has no weight, as it did in the fit.
-        used = np.arange(len(own.columns)) if self._drops else np.flatnonzero(own.factor)
+        used = (
+            np.arange(len(own.columns))
+            if self._drops_rows_with_gaps
+            else np.flatnonzero(own.factor)
+        )
         self._lacking = self._sums_of_lacking(model, used[columns[used] < 0])
         used = used[columns[used] >= 0]
         used = used[np.argsort(columns[used])]
@@ -171,9 +178,9 @@ class Projector:
             scaled = None
         absent = sums.gaps == self._density.dimension
         gappy = (sums.gaps > 0) & ~absent
-        if self._takes_means:
+        if self._fills_gaps_with_means:
             gappy[:] = False
-        elif self._drops or (self._lenient and not self._impute):
+        elif self._drops_rows_with_gaps or (self._lenient and not self._impute):
             absent |= gappy
             gappy[:] = False
         if not self._impute and gappy.any():
@@ -230,23 +237,29 @@ class Projector:
     def _sums(
         self, tile: Tile, preprocessing: Preprocessing, axes: Array, scratch: Scratch
     ) -> tuple[RowSums, Array | None]:
-        """Return one tile's sums and, if they are dense, its rows of Z."""
+        """Return one tile's sums and, if the tile is dense, its preprocessed values.
+
+        Gaps are looked for only if the product with the axes is not finite, so that complete data
+        pays nothing for them.
+        """
         xp = namespace(tile.values)
         sums = self._zeros(xp, len(tile.rows))
         scaled, offset = preprocessing.forward(tile.values, axes.dtype, scratch)
         axes = to_device_of(scaled, axes)
         is_dense = not sparse.issparse(scaled)
         sums.coordinates[:] = thin_product(scaled, axes.T) - axes @ offset
-        if is_dense and self._drops:
+        if is_dense and self._drops_rows_with_gaps:
             self._note_dropped(tile, sums)
         elif is_dense and not all_finite(sums.coordinates):
+            # Fill the gaps in Z itself, which is scaled - offset, and multiply again.
             scaled -= offset
             offset = xp.zeros_like(offset)
             gaps = self._note_gaps(tile, preprocessing, axes, sums)
-            at_gaps = to_device_of(scaled, preprocessing.at_gaps, scaled.dtype)
-            xp.copyto(scaled, at_gaps if self._takes_means else 0, where=gaps)
+            means = to_device_of(scaled, preprocessing.at_gaps, scaled.dtype)
+            xp.copyto(scaled, means if self._fills_gaps_with_means else 0, where=gaps)
             sums.coordinates[:] = scaled @ axes.T
         if self._quantity != "scores":
+            # The squared length of each row of scaled - offset, which keeps sparse rows sparse.
             sums.norms[:] = row_squares(scaled) - 2 * (scaled @ offset) + offset @ offset
         return sums, scaled if is_dense else None
 
@@ -263,7 +276,7 @@ class Projector:
         xp = namespace(axes)
         gaps = xp.isnan(tile.values)
         bad = xp.isinf(tile.values)
-        if not (self._impute or self._takes_means):
+        if not (self._impute or self._fills_gaps_with_means):
             bad |= gaps & ~gaps.all(axis=1, keepdims=True)
         if self._lenient:
             gaps |= bad

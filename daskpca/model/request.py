@@ -97,7 +97,7 @@ class Request(NamedTuple):
             return dataclasses.replace(scaling, gap_values=moments.mean)
         return scaling
 
-    def checked(self, moments: Moments | None) -> Scaling:
+    def checked_scaling(self, moments: Moments | None) -> Scaling:
         """Return the scaling for all of the data, or raise if that cannot be decomposed."""
         if moments is None:
             raise ValueError(

@@ -1,7 +1,8 @@
 """Passes over whole columns, which can be centred and scaled as soon as they are read.
 
 They find the components on the side of the samples, where ZZᵀ has the eigenvalues of ZᵀZ. One
-more pass turns its eigenvectors U into the loadings UᵀZ.
+more pass turns its eigenvectors U into the loadings UᵀZ. Z is the preprocessed data: centred,
+scaled and weighted, as ``Preprocessing`` defines it.
 """
 
 import abc
@@ -300,7 +301,7 @@ def first_pass(
     """
     sums = reader.read(fold, request, vectors)
     moments = sums.joined_moments() if sums else None
-    scaling = request.checked(moments)
+    scaling = request.checked_scaling(moments)
     assert sums and moments
     return moments, sums.samples, to_host(sums.total) / scaling.total
 
@@ -327,17 +328,20 @@ class ImplicitGram:
         product, energy = np.split(to_host(sums.total), [rows.shape[1]], axis=1)
         return product.copy(), Rounding.shown_by(rows, product, energy)
 
-    def known(self, float32: bool) -> Held:
+    def known_columns(self, float32: bool) -> Held:
         """Return the shifts and scales of the columns, which go to each worker once."""
         if float32 not in self._known:
             self._known[float32] = Held(KnownColumns.of(self.centring, float32))
         return self._known[float32]
 
-    def read(self, fold: type[ColumnFold], rows: np.ndarray, float32: bool) -> ColumnSums:
-        """Return the sums from one pass of a fold, given vectors over the samples with data."""
-        vectors = spread_columns(rows, self.samples, self.reader.matrix.nominal_n)
-        vectors = vectors.astype(np.float32 if float32 else np.float64)
-        sums = self.reader.in_float32(float32).read(fold, self.known(float32), vectors)
+    def read(self, fold: type[ColumnFold], vectors: np.ndarray, float32: bool) -> ColumnSums:
+        """Return the sums from one pass in which ``fold`` multiplies the data by some vectors.
+
+        Each row of ``vectors`` has a value for each sample with data. Masked samples get zeros.
+        """
+        padded = spread_columns(vectors, self.samples, self.reader.matrix.nominal_n)
+        padded = padded.astype(np.float32 if float32 else np.float64)
+        sums = self.reader.in_float32(float32).read(fold, self.known_columns(float32), padded)
         assert sums is not None
         return sums
 

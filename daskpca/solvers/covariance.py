@@ -136,7 +136,7 @@ def _scatter_flops(problem: Problem) -> float:
 def _read(reader: Reader, request: Request, fold: type["ScatterFold"], *more: float) -> Summary:
     """Return the summary from one pass of the fold, and refuse data that cannot be fitted."""
     summary = reader.read(fold, request, *more)
-    request.checked(summary.moments if summary else None)
+    request.checked_scaling(summary.moments if summary else None)
     assert summary is not None
     return summary.on_host()
 
@@ -169,7 +169,7 @@ def _within_tolerance(found: Spectrum, request: Request, scaling: Scaling) -> Sp
 
 
 def _covariance(summary: Summary, scaling: Scaling) -> np.ndarray:
-    """Return the covariance of the active columns of Z, scaled to trace 1."""
+    """Return the covariance of the preprocessed data's active columns, scaled to trace 1."""
     active = np.flatnonzero(scaling.active)
     unit = scaling.to_unit_trace[active]
     if len(active) == len(summary.matrix):

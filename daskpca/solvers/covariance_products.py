@@ -97,7 +97,7 @@ class SurveyFold(Fold[Survey]):
 def survey(reader: Reader, request: Request, probes: np.ndarray) -> Survey:
     """Return the moments, and the probes' product with the scatter about the requested centre."""
     found = reader.read(SurveyFold, probes)
-    request.checked(found.moments if found else None)
+    request.checked_scaling(found.moments if found else None)
     assert found is not None
     moments = found.moments
     product = to_host(found.product)
@@ -192,7 +192,7 @@ def _with_weighted_mean(scores: Array, weight: float) -> Array:
 
 @dataclass(frozen=True)
 class ImplicitCovariance:
-    """The covariance of Z, scaled to trace 1, as an operator that takes a pass to apply."""
+    """The preprocessed data's covariance, scaled to trace 1. Each product with it takes a pass."""
 
     reader: Reader
     centring: Centring

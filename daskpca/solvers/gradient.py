@@ -45,7 +45,7 @@ class Gradient(StreamingSolver):
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         request = problem.request
         summary = self.extend(reader, request, None)
-        scaling = request.checked(summary.moments if summary else None)
+        scaling = request.checked_scaling(summary.moments if summary else None)
         assert summary is not None
         moments = summary.moments
         first = self.spectrum(summary, request)

@@ -62,7 +62,7 @@ class TSQR(StreamingSolver):
 
     def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
         summary = self.extend(reader, problem.request, None)
-        problem.request.checked(summary.moments if summary else None)
+        problem.request.checked_scaling(summary.moments if summary else None)
         assert summary is not None
         summary = summary._replace(matrix=compact([summary.matrix]))
         return Solution(summary.moments, self.spectrum(summary, problem.request), summary)

@@ -104,8 +104,12 @@ class EarlierOutput(abc.ABC):
             )
         )
 
-    def _sealed_file(self, seal: Seal | None) -> AbstractContextManager[Path]:
-        """Give a path for the longer file, which replaces this one if that still has the seal."""
+    def _replacement_file(self, seal: Seal | None) -> AbstractContextManager[Path]:
+        """Give a path for the longer file, which then replaces the earlier one.
+
+        ``seal`` is the checksum of the earlier file and of its model, as it was when opened. If it
+        differs by then, somebody else has written there, and the replacement is refused.
+        """
         form = outputs.FILE_FORMATS[self.output.format]
 
         def check(_: Path) -> None:
@@ -212,7 +216,7 @@ class _EarlierNetcdf(_EarlierDataset):
         self._seal = seal
 
     def _write(self, longer: dict[str, PlainGroup], dim: str) -> None:
-        with self._sealed_file(self._seal) as path:
+        with self._replacement_file(self._seal) as path:
             netcdf.write(path, longer, self.output.progress)
 
 
@@ -234,8 +238,9 @@ class _EarlierTable(EarlierOutput):
         return parquet_files.labels(self.location, name)
 
     def append(self, result: Any, name: str, dim: str, vector: str | None) -> Sizes:
+        """Replace the file by one with its rows and then the result's. Return the sizes added."""
         rows = Rows.of(result, self.output.progress)
-        with self._sealed_file(self._seal) as path:
+        with self._replacement_file(self._seal) as path:
             if self._is_csv:
                 csv_files.write(path, rows.tables(), rows.k, earlier=self.location)
             else:
@@ -263,6 +268,7 @@ class _EarlierShards(EarlierOutput):
         return None if first is None else first.append(others)
 
     def append(self, result: Any, name: str, dim: str, vector: str | None) -> Sizes:
+        """Write the result's rows as one more shard. Return the sizes added."""
         rows = Rows.of(result, self.output.progress)
         last = self._names[-1]
         shard = self.location / parquet_shards.name_after(last)

@@ -130,12 +130,12 @@ class KeptTile:
         with self._lock:  # with a copy, as the values may change while they are on their way
             values = self.values.read().copy()
             is_changed = self.is_changed
-        rest = self._lines, self.across, self._complete, is_changed
-        return _unpickled, (values, self.values.allowance, *rest)
+        other_arguments = (self._lines, self.across, self._complete, is_changed)
+        return _unpickled, (values, self.values.allowance, *other_arguments)
 
 
-def _unpickled(values: Array, allowance: Allowance, *rest: Any) -> KeptTile:
-    return KeptTile(kept_again(values, allowance), *rest)
+def _unpickled(values: Array, allowance: Allowance, *other_arguments: Any) -> KeptTile:
+    return KeptTile(kept_again(values, allowance), *other_arguments)
 
 
 def changed(lines: Tile, change: Change, by_feature: bool) -> tuple[Tile, Any]:

@@ -198,7 +198,7 @@ class Kept:
         for bundle, receipt, assignment in self._entries:
             if bundle is None or receipt is None:
                 assert assignment is not None
-                strips += self._changed(assignment.strips)
+                strips += self._read_with_change(assignment.strips)
                 continue
             wanted = list(range(len(receipt.extents)))
             if takes_tile:
@@ -214,15 +214,22 @@ class Kept:
 
     def with_change(self, strips: Strips) -> Strips:
         """Return strips of the source that get the change which the kept tiles have had."""
-        return strips._replace(strips=self._changed(strips.strips))
+        return strips._replace(strips=self._read_with_change(strips.strips))
 
-    def _changed(self, strips: Sequence[Strip]) -> list[Strip]:
+    def _read_with_change(self, strips: Sequence[Strip]) -> list[Strip]:
+        """Return strips of the source that give values like those of the kept tiles.
+
+        ``apply`` overwrites the kept tiles and not the source, so whatever is read from the source
+        afterwards must go through the same function.
+        """
         change = self.change
         if change is None:
             return list(strips)
         return [
-            Strip(_Changed(read, self._form, change), (*needs, change), future, fetches)
-            for read, needs, future, fetches in strips
+            strip._replace(
+                read=_Changed(strip.read, self._form, change), needs=(*strip.needs, change)
+            )
+            for strip in strips
         ]
 
     @property

@@ -196,7 +196,7 @@ class EM:
         moments = Moments(seen.n, columns, seen.means[columns], np.zeros(len(columns)), squares)
         request = self.problem.request
         scale = seen.scale if request.standardize else None
-        return with_scale(request, scale, seen.varies).checked(moments)
+        return with_scale(request, scale, seen.varies).checked_scaling(moments)
 
     @cached_property
     def _directions(self) -> Directions:

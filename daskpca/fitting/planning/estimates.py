@@ -139,7 +139,7 @@ class Estimate:
         return next((way for way in ways if matrix.n_slices(way, limit) == 1), None)
 
     @property
-    def exchanges(self) -> int:
+    def n_transposes(self) -> int:
         """How often the kept data is turned from rows to columns, or back."""
         if self.strategy.keeps != "all":
             return 0
@@ -180,7 +180,7 @@ class Estimate:
 
         # A source that is as quick as a scratch file is copied only to turn rows into columns,
         # or back.
-        source_is_as_quick = matrix.is_plain and not self.exchanges
+        source_is_as_quick = matrix.is_plain and not self.n_transposes
         if matrix.on_gpu or matrix.in_memory or source_is_as_quick:
             return Room(memory)
 
@@ -340,23 +340,24 @@ class Estimate:
         return _READING_PLAIN if matrix.is_plain else _DECODING
 
     @property
-    def _load_on_disk(self) -> float:
+    def _disk_load(self) -> float:
         """The share of the data that is kept on disk, and more if many threads wait for it."""
         crowding = max(self.strategy.machine.threads_per_process / _THREADS_OF_A_DISK, 1)
         return crowding * self.kept.disk / max(self._kept_bytes, 1)
 
     @property
     def _flops_to_keep(self) -> float:
-        """The cost of reading all the data and keeping it."""
-        keeping = _KEEPING + _WRITING_TO_DISK * self._load_on_disk
-        each = self._flops_to_read * self.reads + keeping * max(self.exchanges, 1)
-        return each * self.problem.values
+        """The cost of reading all the data and keeping it, in memory or in scratch files."""
+        reading_a_value = self._flops_to_read * self.reads
+        keeping_a_value = _KEEPING + _WRITING_TO_DISK * self._disk_load
+        times_kept = max(self.n_transposes, 1)  # each transpose keeps all of the data anew
+        return (reading_a_value + keeping_a_value * times_kept) * self.problem.values
 
     @property
     def _flops_of_passes(self) -> float:
         """The cost of all passes for each value, beside the solver's own arithmetic."""
         if self.strategy.keeps == "all":
-            each = _PASSING + _PASSING_ON_DISK * self._load_on_disk
+            each = _PASSING + _PASSING_ON_DISK * self._disk_load
             return each * self.passes * self.cost.coverage
         again = self.passes if self.problem.with_scores else self.passes - 1
         if not (self.problem.matrix.in_memory or self.problem.matrix.is_kept):
@@ -373,4 +374,4 @@ class Estimate:
         length = matrix.strip_shape(bool(self.read_by_feature))[1]
         blocks = matrix.nbytes / machine.block_bytes(length * matrix.value_bytes)
         scheduling = _SCHEDULING_A_TASK * blocks * machine.processes
-        return self.exchanges * (_SENDING_A_BYTE * leaving + scheduling)
+        return self.n_transposes * (_SENDING_A_BYTE * leaving + scheduling)

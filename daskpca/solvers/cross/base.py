@@ -31,17 +31,17 @@ class Coupling(NamedTuple):
 def scaling_of(side: Side, both: Moments | None) -> Scaling:
     """Return the scaling of one field, from the moments of both; refuse a field with no data."""
     if both is None:
-        return side.request.checked(None)
+        return side.request.checked_scaling(None)
     own = (both.columns >= side.start) & (both.columns < side.stop)
     if not own.any():
-        return side.request.checked(None)
+        return side.request.checked_scaling(None)
     moments = both._replace(
         columns=both.columns[own],
         origin=both.origin[own],
         offset=both.offset[own],
         squares=both.squares[own],
     )
-    return side.request.checked(moments)
+    return side.request.checked_scaling(moments)
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:

@@ -76,7 +76,9 @@ class ByColumns:
     def across(self, rows: np.ndarray, side: int, float32: bool) -> tuple[np.ndarray, np.ndarray]:
         field = self._fields[side]
         vectors = rows.astype(np.float32 if float32 else np.float64)
-        sums = field.reader.in_float32(float32).read(ScoresFold, field.known(float32), vectors)
+        sums = field.reader.in_float32(float32).read(
+            ScoresFold, field.known_columns(float32), vectors
+        )
         assert sums is not None
         scores = sums.total.astype(np.float64)
         return self.loadings(scores, 1 - side, float32), np.einsum("ij,ij->i", scores, scores)
