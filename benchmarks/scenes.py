@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.data import FOLDER
-from benchmarks.measure import interleaved, print_table
+from benchmarks.measure import interleaved, measure, print_table
 
 BANDS, K = 8, 3
 _ROWS = 512
@@ -142,9 +142,22 @@ def rows_for(scene: Scene, repeats: int) -> list[list[str]]:
     return rows
 
 
+def large_scene(scene: Scene) -> None:
+    """daskpca alone, on a scene that the others would need most of the memory for."""
+    scene.store()
+    _TINY.store()
+    rows = []
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+        for name, options in ("daskpca", "--no-scores"), ("with scores in the model too", ""):
+            found = measure(_prepared, _commands, scene.path, Path(folder, "scores.tif"), options)
+            rows.append([name, found.timing, f"{found.peak_memory / 1e9:.2f}"])
+    print_table([str(scene), "Seconds", "Peak, GB"], rows)
+
+
 def run(quick: bool) -> None:
-    repeats = {Scene(4096): 3, Scene(4096, tiled=False, compress="none"): 3, Scene(10_000): 1}
-    if quick:
-        repeats = {Scene(1024): 1}
+    side = 1024 if quick else 4096
+    scenes = [Scene(side), Scene(side, tiled=False, compress="none")]
     header = ["Scene", "Tool", "Seconds (range)", "Over daskpca", "Peak, GB", "Error"]
-    print_table(header, (row for scene in repeats for row in rows_for(scene, repeats[scene])))
+    print_table(header, (row for scene in scenes for row in rows_for(scene, 1 if quick else 3)))
+    if not quick:
+        large_scene(Scene(10_000))
