@@ -76,5 +76,6 @@ def _is_customary(fill: Any) -> bool:
 
     Usually it is 0, and is data.
     """
+    number = float(fill)  # a narrow type cannot hold what it is compared with
     is_nines = re.fullmatch(r"-9{2,}\.9*0*|9{4,}\.9*0*", f"{fill:.3f}")
-    return bool(is_nines) or abs(float(fill)) >= 2**31 - 1 or fill in (-32768, -32767, 65535)
+    return bool(is_nines) or abs(number) >= 2**31 - 1 or number in (-32768, -32767, 65535)

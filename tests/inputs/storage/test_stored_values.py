@@ -197,6 +197,13 @@ def test_a_customary_fill_value_of_plain_hdf5_is_missing_in_opened_files_too():
     close(variances(daskpca.open("x.h5")), Reference(COUNTS[:20], 2).variances)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_zarr_array_of_float16_is_fitted_without_a_warning():
+    values = (COUNTS / 1000).astype("f2")
+    stored = zarr.create_array("x.zarr", data=values)
+    close(variances(stored), Reference(values.astype(float), 2).variances)
+
+
 NETCDF_WAYS = {
     "opened": lambda: daskpca.open("x.nc"),
     "xarray": lambda: xr.load_dataarray("x.nc"),
