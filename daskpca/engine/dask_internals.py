@@ -202,6 +202,20 @@ def wrapped_arrays(array: da.Array) -> list[Any]:
     return [layer.get(name) for name, layer in layers.items() if str(name).startswith("original-")]
 
 
+def with_wrapped(array: da.Array, replace: Callable[[str, Any], Any]) -> da.Array:
+    """Return the same array, in which each ``da.from_array`` slices ``replace(name, wrapped)``."""
+    replaced = {}
+    for key, layer in _layers(array).items():
+        if str(key).startswith("original-") and key in layer:
+            wrapped = replace(key.removeprefix("original-"), layer[key])
+            if wrapped is not layer[key]:
+                replaced[key] = MaterializedLayer({key: wrapped}, layer.annotations)
+    if not replaced:
+        return array
+    graph = HighLevelGraph({**_layers(array), **replaced}, array.dask.dependencies)
+    return da.Array(graph, array.name, array.chunks, meta=da.utils.meta_from_array(array))
+
+
 def only_rearranged(array: da.Array) -> dict[str, Any]:
     """Return what each ``da.from_array`` in a graph slices, by the name of the array it makes.
 

@@ -238,3 +238,12 @@ def test_annotations_are_found_in_any_layer():
 def test_every_task_of_a_local_scheduler_is_wrapped():
     get = internals.with_tasks_wrapped(dask.get, lambda task, inputs: 10 * task(inputs))
     assert dask.delayed(abs)(dask.delayed(abs)(-1)).compute(scheduler=get) == 100
+
+
+def test_what_a_graph_slices_can_be_replaced():
+    stored = zarr.array(np.ones((4, 3)), chunks=(2, 3))
+    array = da.from_zarr(stored) + 1
+    assert internals.with_wrapped(array, lambda name, wrapped: wrapped) is array
+    replaced = internals.with_wrapped(array, lambda name, wrapped: np.full((4, 3), 5.0))
+    assert (replaced.compute() == 6).all()
+    assert (array.compute() == 2).all()

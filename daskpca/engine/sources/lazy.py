@@ -1,5 +1,6 @@
 """Dask arrays as sources. A graph is run as it is, or bypassed if it only slices other sources."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from daskpca.engine import dask_internals
 from daskpca.engine.sources.base import Axes, Chunks, Marked, Region, Source, StoredChunk, arrange
 from daskpca.engine.sources.joined import is_scrambled, join
 from daskpca.engine.sources.memory import MemorySource
-from daskpca.engine.sources.origins import Origin
+from daskpca.engine.sources.origins import Origin, is_noting
 from daskpca.engine.sources.places import Places
 from daskpca.engine.sources.symbolic import NeedsValuesError, SourceArray
 from daskpca.engine.sources.zarr_files import ZarrSource
@@ -34,7 +35,38 @@ def source_of(array: da.Array, find: Finder = known_source) -> Source:
     """Return a Dask array's source. A graph that only rearranges sources is bypassed."""
     wrapped = dask_internals.wrapped_array(array)
     source = _traced(array, find) if wrapped is None else find(array.name, wrapped)
-    return DaskSource(array) if source is None else in_chunks(source, array.chunks)
+    if source is not None:
+        return in_chunks(source, array.chunks)
+    return DaskSource(dask_internals.with_wrapped(array, functools.partial(_witnessed, find)))
+
+
+class _Witnessed:
+    """Another library's array inside a graph, whose files a checkpoint can see.
+
+    While their versions are noted, it is read through its source, which knows them.
+    """
+
+    def __init__(self, array: Any, source: Source) -> None:
+        self._array = array
+        self._source = source
+        self.origins = source.origins
+
+    def __getitem__(self, index: Any) -> Any:
+        # Dask may merge a later selection into the index, and a source takes only ranges.
+        is_region = len(index) == self._source.ndim and all(
+            isinstance(at, slice) and at.step in (None, 1) for at in index
+        )
+        if is_noting() and is_region:
+            return self._source[index]
+        return self._array[index]
+
+
+def _witnessed(find: Finder, name: str, wrapped: Any) -> Any:
+    """Return what a graph should slice in place of ``wrapped``, which is often just that."""
+    source = find(name, wrapped)
+    if source is None or source is wrapped:
+        return wrapped
+    return _Witnessed(wrapped, source)
 
 
 def in_chunks(source: Source, chunks: Chunks) -> Source:
@@ -113,7 +145,8 @@ class DaskSource(Source):
     def origins(self) -> Sequence[Origin]:  # type: ignore[override]
         """The origins of the sources that the graph slices."""
         inner = dask_internals.wrapped_arrays(self.array)
-        found = [origin for one in inner if isinstance(one, Source) for origin in one.origins]
+        sources = [one for one in inner if isinstance(one, Source | _Witnessed)]
+        found = [origin for source in sources for origin in source.origins]
         return sorted(found, key=lambda origin: origin.name)
 
     @property

@@ -94,7 +94,7 @@ def _of_dask_array(array: da.Array, decoding: Decoding | BandDecoding | None) ->
     if decoding is None:
         return source
     if isinstance(source, DaskSource):
-        return DaskSource(decoding.lazily(array))
+        return DaskSource(decoding.lazily(source.array))
     return in_chunks(Decoded(source, decoding), array.chunks)
 
 
