@@ -76,6 +76,10 @@ class InputChangedError(ValueError):
         )
 
 
+class ReplacedFileError(OSError):
+    """A file is no longer the one whose metadata was read, so its chunks lie elsewhere."""
+
+
 class LostDataError(OSError):
     """A worker died with the only copy of something that no task can make again."""
 

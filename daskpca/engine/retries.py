@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
-from daskpca.errors import BadValueError, InputChangedError
+from daskpca.errors import BadValueError, InputChangedError, ReplacedFileError
 from daskpca.thresholds import thresholds
 
 T = TypeVar("T")
@@ -31,6 +31,7 @@ _LASTING = (
     InputChangedError,
     LookupError,
     MemoryError,
+    ReplacedFileError,
     TypeError,
 )
 _REFUSALS_OF_OBSTORE = ("PermissionDeniedError", "UnauthenticatedError")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from daskpca.engine.fetching.requests import Cost, Memo, Request
+from daskpca.engine.fetching.requests import Cost, Memo, Ranges, Request
 
 _ASKED = 16  # of the requests whose cost only the store can tell
 
@@ -11,12 +11,16 @@ def cost_of(requests: Iterable[Request]) -> Cost:
     """The total cost. Where many requests do not know their own, a sample stands for them."""
     known = []
     unknown = []
+    checked_files = set()
     for request in requests:
+        if isinstance(request, Ranges) and request.version is not None:
+            checked_files.add(request.key)
         cost = request.known_cost()
         if cost is None:
             unknown.append(request)
         else:
             known.append(cost)
+    known.append(Cost(len(checked_files), 0))
     if unknown:
         known.append(_asked_cost(unknown))
         known.append(Cost(len({request.key for request in unknown if request.needs_index}), 0))

@@ -1,6 +1,5 @@
 """Starts the requests of a task before it needs them, within a budget of bytes."""
 
-import functools
 import itertools
 import threading
 import weakref
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from daskpca.engine.executors import count_fetched, stop_if_cancelled
-from daskpca.engine.fetching.requests import Content, Memo, Request
+from daskpca.engine.fetching.requests import Content, Memo, Request, version_of
 from daskpca.engine.fetching.throttle import MOST_OPEN
 from daskpca.thresholds import thresholds
 
@@ -137,8 +136,7 @@ async def _reply_to(request: Request, how: Fetching) -> Reply:
     client, version = request.client, None
     assert client is not None
     if how.with_versions:
-        ask = functools.partial(client.version, request.key)
-        version = await how.memo.answer((client, request.key, "version"), ask)
+        version = await version_of(client, request.key, how.memo)
     return Reply(await request.fetch(client, how.memo), version)
 
 

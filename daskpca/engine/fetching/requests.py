@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 
 from daskpca.engine.fetching.clients import ByteRange, Client
 from daskpca.engine.fetching.shards import ShardIndex, ranges_in
+from daskpca.errors import ReplacedFileError
 from daskpca.numerics import buffers
 
 T = TypeVar("T")
@@ -121,6 +123,8 @@ class Ranges(Request):
     """Chunks whose places in a file are known."""
 
     ranges: tuple[ByteRange | None, ...]
+    version: str | None = None
+    """That of the remote file in which the places were found, if it must still be the same."""
 
     def read(self) -> Iterator[Content]:
         with Path(self.key).open("rb") as file:
@@ -128,7 +132,22 @@ class Ranges(Request):
                 yield None if part is None else _read_range(file, part)
 
     async def fetch(self, client: Client, memo: Memo) -> list[Content]:
-        return await _fetch_ranges(client, self.key, self.ranges)
+        if self.version is None:
+            return await _fetch_ranges(client, self.key, self.ranges)
+        # Both at once, so that the check adds no wait.
+        version, contents = await asyncio.gather(
+            version_of(client, self.key, memo),
+            _fetch_ranges(client, self.key, self.ranges),
+            return_exceptions=True,
+        )
+        if isinstance(version, str) and version not in (self.version, "absent"):
+            name = client.name_of(self.key)
+            raise ReplacedFileError(f"{name} has been replaced since it was opened. Open it again.")
+        if isinstance(contents, BaseException):
+            raise contents
+        if isinstance(version, BaseException):
+            raise version
+        return contents
 
     def known_cost(self) -> Cost:
         return _cost_of_ranges(self.ranges)
@@ -171,6 +190,11 @@ class ShardChunks(Request):
         if entries is None:
             return [None] * len(self.numbers)
         return ranges_in(entries, self.numbers)
+
+
+async def version_of(client: Client, key: str, memo: Memo) -> str:
+    """Return the version of a file, for which the store is asked once in a pass."""
+    return await memo.answer((client, key, "version"), functools.partial(client.version, key))
 
 
 def _read_range(file: BinaryIO, part: ByteRange) -> np.ndarray:

@@ -74,7 +74,10 @@ class Hdf5Source(DirectSource):
     def request(self, key: str, indexes: Sequence[ChunkIndex]) -> Request:
         ranges = tuple(map(self._locate, indexes))
         size = sum(own.size for own in ranges if own)
-        return Ranges(self.origin.client, self.origin.address(key), size, ranges)
+        # From the wrong place in a replaced file, deflated bytes fail their checksum. Plain bytes
+        # would pass for values, so for those the file's version is worth a request.
+        version = self.origin.opened_version if self.coding.is_plain else None
+        return Ranges(self.origin.client, self.origin.address(key), size, ranges, version)
 
     def fill_value(self, index: ChunkIndex) -> Any:
         return self._fill_value

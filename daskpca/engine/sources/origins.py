@@ -49,6 +49,8 @@ class StoredOrigin(Origin):
 
     client: Client | None
     """The client that fetches the files; None if they are local."""
+    opened_version: str | None = None
+    """The version that a single remote file had when it was opened."""
 
     @abc.abstractmethod
     def address(self, key: str) -> str:
@@ -60,8 +62,11 @@ class RemoteOrigin(StoredOrigin):
 
     client: Client
 
-    def __init__(self, client: Client, root: str, array: object = None) -> None:
+    def __init__(
+        self, client: Client, root: str, array: object = None, version: str | None = None
+    ) -> None:
         self.client = client
+        self.opened_version = version
         self._root = root
         self.name = f"{client.name_of(root)}:{array}" if array else client.name_of(root)
 

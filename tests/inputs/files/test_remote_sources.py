@@ -422,3 +422,25 @@ def test_anndata(form, compression, server, set_thresholds):
     data = pickle.loads(pickle.dumps(daskpca.open(urls, variables=["1", "2", "5", "9"])))
     assert_fitted(data, counts[:, [1, 2, 5, 9]])
     assert PCA(2).plan(data).requests or compression == "lzf"
+
+
+@pytest.mark.parametrize("cloud", ["http", "s3"])
+@pytest.mark.parametrize("name", ["x.nc", "x.parquet"])
+def test_a_file_that_was_replaced_since_it_was_opened_is_refused(name, cloud, server):
+    def save(values, **attrs):
+        if name == "x.nc":
+            values.assign_attrs(attrs).to_netcdf(f"bucket/{name}")
+        else:
+            table = pd.DataFrame(values.fillna(0).values.reshape(-1, 4), columns=list("abcd"))
+            table.to_parquet(f"bucket/{name}", compression=None)
+
+    Path("bucket").mkdir()
+    save(SST)
+    url, options = server.address(cloud, f"bucket/{name}")
+    data = daskpca.open(url, storage_options=options)
+    save(3 * SST, history="moves every chunk " * 500)
+    with pytest.raises(OSError, match=f"{name} has been replaced since it was opened"):
+        PCA(2).fit(data)
+    again = daskpca.open(url, storage_options=options)
+    local = PCA(2).fit(daskpca.open(f"bucket/{name}"))
+    close(PCA(2).fit(again).explained_variance_, local.explained_variance_)

@@ -113,13 +113,13 @@ class GeoTiffSource(WindowSource):
         size = 0
         for part in self._ranges(bands, rows, columns):
             if parts and size + part.size > thresholds.request_bytes:
-                yield Ranges(file.client, file.address(""), size, tuple(parts))
+                yield Ranges(file.client, file.address(""), size, tuple(parts), file.opened_version)
                 parts = []
                 size = 0
             parts.append(part)
             size += part.size
         if parts:
-            yield Ranges(file.client, file.address(""), size, tuple(parts))
+            yield Ranges(file.client, file.address(""), size, tuple(parts), file.opened_version)
 
     def _ranges(self, bands: Indices, rows: range, columns: range) -> list[ByteRange]:
         """Where the blocks of a window lie in a remote file, in the file's order."""

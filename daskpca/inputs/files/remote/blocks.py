@@ -18,10 +18,11 @@ _LEAST_UNCACHED = 2**20
 class RemoteFile:
     """A file behind a client, and the blocks of it that have come. It is pickled without those."""
 
-    def __init__(self, client: Client, key: str, size: int) -> None:
+    def __init__(self, client: Client, key: str, size: int, version: str) -> None:
         self.client = client
         self.key = key
         self.size = size
+        self.version = version
         self._blocks: dict[int, bytes] = {}
         self._lock = threading.Lock()
         self._last = ByteRange(0, _LEAST_FETCHED)
@@ -39,22 +40,22 @@ class RemoteFile:
                 f"The server does not tell the size of {client.name_of(key)}, without which it "
                 "cannot be read in parts. Download it."
             )
-        file = cls(client, key, facts.size)
+        file = cls(client, key, facts.size, facts.version)
         if len(content) == min(facts.size, _LEAST_FETCHED):  # else the reply came short
             file._keep(0, content)
         return file
 
     def __reduce__(self) -> tuple:
-        return RemoteFile, (self.client, self.key, self.size)
+        return RemoteFile, (self.client, self.key, self.size, self.version)
 
     def __str__(self) -> str:
         return self.client.name_of(self.key)
 
     def without_blocks(self) -> "RemoteFile":
-        return RemoteFile(self.client, self.key, self.size)
+        return RemoteFile(self.client, self.key, self.size, self.version)
 
     def origin(self, part: object = None) -> RemoteOrigin:
-        return RemoteOrigin(self.client, self.key, part)
+        return RemoteOrigin(self.client, self.key, part, self.version)
 
     def open(self) -> "Cursor":
         return Cursor(self)

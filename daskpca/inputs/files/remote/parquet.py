@@ -33,13 +33,13 @@ def requests_for(
     size = 0
     for piece in sorted(pieces):
         if parts and size + piece.part.size > thresholds.request_bytes:
-            requests.append(Ranges(file.client, file.key, size, tuple(parts)))
+            requests.append(Ranges(file.client, file.key, size, tuple(parts), file.version))
             parts = []
             size = 0
         parts.append(piece.part)
         size += piece.part.size
     if parts:
-        requests.append(Ranges(file.client, file.key, size, tuple(parts)))
+        requests.append(Ranges(file.client, file.key, size, tuple(parts), file.version))
     return requests
 
 
