@@ -208,7 +208,13 @@ class Estimator(Saved):
         return "_fitted" in vars(self)
 
     def _plan(self, X: Any, with_scores: bool = False) -> Plan:
-        problem, _ = self._problem(self._read(X), with_scores)
+        data = self._read(X)
+        if parameters.wants_anomalies(self._parameters) and data.matrix.n is None:
+            raise ValueError(
+                "A plan with anomalies needs the time of each sample, which this input tells only "
+                "when it is read. Plan without anomalies for an estimate, or fit at once."
+            )
+        problem, _ = self._problem(data, with_scores)
         return describe(estimate_of(problem, Machine.detect(problem.matrix.lazy)))
 
     def _problem(

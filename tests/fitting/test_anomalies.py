@@ -212,3 +212,18 @@ def test_what_a_model_of_anomalies_refuses():
     with pytest.raises(ValueError, match="no labels"):
         model.inverse_transform(np.zeros((3, 2)))
     assert not hasattr(model, "partial_fit")
+
+
+def test_a_lazy_table_is_mapped_and_scored_about_its_baseline():
+    times = pd.date_range("2000", periods=60, freq="MS", name="time")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), times, list("abcd"))
+    lazy = dd.from_pandas(table, 3)
+    model = PCA(2, anomalies="month").fit(lazy)
+    anomalies = table - table.groupby(times.month).transform("mean")
+    scores = anomalies.to_numpy() @ model.components_.T
+    close(model.correlation(lazy), np.corrcoef(scores.T, anomalies.T)[:2, 2:])
+    close(model.variance_share(lazy), scores.var(axis=0) / anomalies.var(ddof=0).sum())
+    close(model.significance(lazy), model.significance(table))
+    close(model.score(lazy), model.score(table))
+    with pytest.raises(ValueError, match="Plan without anomalies"):
+        model.plan(lazy)

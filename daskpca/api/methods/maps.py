@@ -91,7 +91,7 @@ def patterns(model: Model) -> Any:
 
 
 def variance_share(model: Model, data: Any) -> xr.DataArray:
-    new, order = kind_of(data).match(data, model.layout)
+    new, order = model.matched_at_once(data)
     own = model.decomposition.preprocessing
     factor = own.full_width(own.factor, 0.0)
     sums = map_field(_mapping_on_own_scores(model, new, order, whiten=False)).sums
@@ -106,7 +106,7 @@ def on_own_scores(model: Model, data: Any, statistic: maps.Statistic) -> Any:
     The map of lazy data is lazy, unless it is of significance or of a table.
     """
     kind_of(data).require_fitted_variable(data, model.layout)
-    new, order = kind_of(data).match(data, model.layout)
+    new, order = model.matched_at_once(data)
     job = _mapping_on_own_scores(model, new, order, model.whiten)
     finish = functools.partial(
         _in_model_order, statistic, maps.undefined_in(model.decomposition), order

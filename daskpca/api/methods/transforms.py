@@ -123,7 +123,7 @@ class Model:
         return new.per_sample(values[..., 0], "log_likelihood", described("log-likelihood", "1"))
 
     def score(self, data: Any) -> float:
-        values, machine = self._project(*self._matched(data), "likelihood")
+        values, machine = self._project(*self.matched_at_once(data), "likelihood")
         return dask_arrays.mean_of_present(values, machine, self.progress)
 
     @_row_by_row
@@ -218,6 +218,16 @@ class Model:
     def _matched(self, data: Any) -> tuple[Input, Order]:
         """Return the data as a matrix, and which of the model's features each column is."""
         return kind_of(data).match(data, self.layout)
+
+    def matched_at_once(self, data: Any) -> tuple[Input, Order]:
+        """Match all of the data, for a method that does not go partition by partition.
+
+        A baseline needs each sample's time, which for a lazy table takes reading and keeping it.
+        """
+        new, order = self._matched(data)
+        if self.fitted.baseline is not None:
+            new = new.with_known_rows()
+        return new, order
 
     @cached_property
     def _patterns(self) -> Patterns:
