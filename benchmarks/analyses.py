@@ -4,10 +4,10 @@ import contextlib
 import io
 import tempfile
 
-from benchmarks import fields
-from benchmarks.contenders import Work, daskpca_field
-from benchmarks.fields import Daily
-from benchmarks.measure import interleaved, print_ratios
+from benchmarks.datasets import fields
+from benchmarks.datasets.fields import Daily
+from benchmarks.harness.contenders import Work, daskpca_field
+from benchmarks.harness.measure import interleaved, print_ratios
 
 
 def _read(field: Daily) -> Work:

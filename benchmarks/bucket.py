@@ -19,11 +19,11 @@ import pandas as pd
 import xarray as xr
 import zarr
 
-from benchmarks import fields
-from benchmarks.bucket_server import serving, take_tally
-from benchmarks.data import FOLDER, worst_error
-from benchmarks.fields import DAILY_FILES, Daily
-from benchmarks.measure import Measurement, interleaved, measure, print_table
+from benchmarks.datasets import fields
+from benchmarks.datasets.fields import DAILY_FILES, Daily
+from benchmarks.datasets.matrices import FOLDER, worst_error
+from benchmarks.harness.bucket_server import serving, take_tally
+from benchmarks.harness.measure import Measurement, interleaved, measure, print_table
 
 Work = Callable[[], Any]
 

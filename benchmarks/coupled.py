@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, svds
 
-from benchmarks.contenders import Work, daskpca_field
-from benchmarks.data import worst_error
-from benchmarks.fields import Daily, K, anomalies_by_hand
-from benchmarks.measure import interleaved, measure, print_ratios
+from benchmarks.datasets.fields import Daily, K, anomalies_by_hand
+from benchmarks.datasets.matrices import worst_error
+from benchmarks.harness.contenders import Work, daskpca_field
+from benchmarks.harness.measure import interleaved, measure, print_ratios
 
 
 def _daskpca(x: Daily, y: Daily) -> Work:

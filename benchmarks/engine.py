@@ -9,13 +9,14 @@ import dask
 import dask.array as da
 import numpy as np
 
-from benchmarks import contenders, fields, reanalysis
-from benchmarks.contenders import Work
-from benchmarks.data import SQUARE, TALL, WIDE, K, Matrix
-from benchmarks.fields import Daily
-from benchmarks.measure import Measurement, interleaved, measure, print_ratios, print_table
-from benchmarks.reanalysis import Reanalysis
-from benchmarks.workers import OnWorkers, on_workers
+from benchmarks.datasets import fields, reanalysis
+from benchmarks.datasets.fields import Daily
+from benchmarks.datasets.matrices import SQUARE, TALL, WIDE, K, Matrix
+from benchmarks.datasets.reanalysis import Reanalysis
+from benchmarks.harness import contenders
+from benchmarks.harness.contenders import Work
+from benchmarks.harness.measure import Measurement, interleaved, measure, print_ratios, print_table
+from benchmarks.harness.workers import OnWorkers, on_workers
 
 ROOMY = "8GB"  # for each of two workers
 

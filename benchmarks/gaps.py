@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from benchmarks.contenders import Work
-from benchmarks.measure import interleaved, print_table
+from benchmarks.harness.contenders import Work
+from benchmarks.harness.measure import interleaved, print_table
 
 _NOISE = 0.2
 

@@ -12,9 +12,9 @@ import numcodecs
 import numpy as np
 import zarr
 
-from benchmarks.contenders import Work
-from benchmarks.data import FOLDER
-from benchmarks.measure import Measurement, interleaved, print_table
+from benchmarks.datasets.matrices import FOLDER
+from benchmarks.harness.contenders import Work
+from benchmarks.harness.measure import Measurement, interleaved, print_table
 
 K = 10
 _CHUNKS = (1_000, 10_000, 2)  # bio2zarr's

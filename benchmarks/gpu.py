@@ -7,10 +7,10 @@ import dask
 import dask.array as da
 from threadpoolctl import threadpool_limits
 
-from benchmarks import contenders
-from benchmarks.contenders import Work
-from benchmarks.data import TALL, K, Matrix, worst_error
-from benchmarks.measure import interleaved, print_table
+from benchmarks.datasets.matrices import TALL, K, Matrix, worst_error
+from benchmarks.harness import contenders
+from benchmarks.harness.contenders import Work
+from benchmarks.harness.measure import interleaved, print_table
 
 LARGE = Matrix(250_000, 8_000, (1_250, 8_000))
 REPEATS = 3

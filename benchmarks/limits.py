@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.data import MIDDLING, SQUARE, TALL, WIDE, K, Matrix, worst_error
-from benchmarks.measure import measure, print_table
-from benchmarks.topics import Topics
+from benchmarks.datasets.matrices import MIDDLING, SQUARE, TALL, WIDE, K, Matrix, worst_error
+from benchmarks.datasets.topics import Topics
+from benchmarks.harness.measure import measure, print_table
 
 
 class Outcome(NamedTuple):

@@ -14,9 +14,9 @@ import pandas as pd
 import psutil
 import xarray as xr
 
-from benchmarks.contenders import Work
-from benchmarks.data import FOLDER, TALL, K, Matrix
-from benchmarks.measure import interleaved, measure, peak_memory, print_ratios, print_table
+from benchmarks.datasets.matrices import FOLDER, TALL, K, Matrix
+from benchmarks.harness.contenders import Work
+from benchmarks.harness.measure import interleaved, measure, peak_memory, print_ratios, print_table
 
 
 def _long_field(gigabytes: float) -> Path:

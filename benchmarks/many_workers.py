@@ -5,8 +5,8 @@ from collections.abc import Callable
 import dask.array as da
 import numpy as np
 
-from benchmarks.measure import measure, print_table
-from benchmarks.workers import OnWorkers, on_workers
+from benchmarks.harness.measure import measure, print_table
+from benchmarks.harness.workers import OnWorkers, on_workers
 
 K, MODES = 5, 12
 

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from benchmarks import contenders as run_with
-from benchmarks import floors
-from benchmarks.data import MIDDLING, SQUARE, TALL, WIDE, Matrix, worst_error
-from benchmarks.fields import NETCDF, Daily
-from benchmarks.measure import Measurement, interleaved, print_table
-from benchmarks.topics import Cells, Topics
+from benchmarks.datasets.fields import NETCDF, Daily
+from benchmarks.datasets.matrices import MIDDLING, SQUARE, TALL, WIDE, Matrix, worst_error
+from benchmarks.datasets.topics import Cells, Topics
+from benchmarks.harness import contenders as run_with
+from benchmarks.harness import floors
+from benchmarks.harness.measure import Measurement, interleaved, print_table
 
 
 class Case(NamedTuple):

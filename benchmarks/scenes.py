@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.data import FOLDER
-from benchmarks.measure import interleaved, measure, print_table
+from benchmarks.datasets.matrices import FOLDER
+from benchmarks.harness.measure import interleaved, measure, print_table
 
 BANDS, K = 8, 3
 _ROWS = 512

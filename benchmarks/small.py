@@ -8,8 +8,8 @@ import numpy as np
 from sklearn import decomposition
 
 import daskpca
-from benchmarks.data import Matrix
-from benchmarks.measure import print_table
+from benchmarks.datasets.matrices import Matrix
+from benchmarks.harness.measure import print_table
 
 
 def _values(n: int, p: int) -> np.ndarray:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import zarr
 
-from benchmarks.data import Matrix
-from benchmarks.measure import print_table
-from benchmarks.topics import Topics
+from benchmarks.datasets.matrices import Matrix
+from benchmarks.datasets.topics import Topics
+from benchmarks.harness.measure import print_table
 from daskpca import PCA
 
 SHAPES = [

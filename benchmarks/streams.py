@@ -6,8 +6,8 @@ from pathlib import Path
 import dask.array as da
 import numpy as np
 
-from benchmarks.data import variances, worst_error
-from benchmarks.measure import print_table
+from benchmarks.datasets.matrices import variances, worst_error
+from benchmarks.harness.measure import print_table
 from daskpca import PCA
 
 FOLDER = Path("/usr/share/datasets/fashion-mnist")

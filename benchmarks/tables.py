@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.contenders import Work
-from benchmarks.data import FOLDER, Matrix
-from benchmarks.measure import interleaved, print_ratios
-from benchmarks.topics import Cells, Topics
+from benchmarks.datasets.matrices import FOLDER, Matrix
+from benchmarks.datasets.topics import Cells, Topics
+from benchmarks.harness.contenders import Work
+from benchmarks.harness.measure import interleaved, print_ratios
 
 WIDTH, K, SHARD_ROWS = 768, 128, 100_000
 

@@ -12,12 +12,12 @@ import zarr
 
 from daskpca.engine import dask_internals
 from daskpca.engine.sources.base import Axes, Chunks, Marked, Region, Source, StoredChunk, arrange
+from daskpca.engine.sources.formats.zarr_files import ZarrSource
 from daskpca.engine.sources.joined import is_scrambled, join
 from daskpca.engine.sources.memory import MemorySource
 from daskpca.engine.sources.origins import Origin, is_noting
 from daskpca.engine.sources.places import Places
 from daskpca.engine.sources.symbolic import NeedsValuesError, SourceArray
-from daskpca.engine.sources.zarr_files import ZarrSource
 from daskpca.numerics.arrays import Array
 
 Finder = Callable[[str, Any], Source | None]

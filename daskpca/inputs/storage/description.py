@@ -10,8 +10,8 @@ import xarray as xr
 import zarr
 
 from daskpca.engine.sources.base import StoredChunk
-from daskpca.engine.sources.hdf5_files import fill_value_of
-from daskpca.engine.sources.zarr_files import stored_chunk_of
+from daskpca.engine.sources.formats.hdf5_files import fill_value_of
+from daskpca.engine.sources.formats.zarr_files import stored_chunk_of
 from daskpca.inputs.storage.attributes import describes_storage
 from daskpca.inputs.storage.locks import NETCDF_LOCK
 

@@ -23,11 +23,11 @@ from daskpca.engine.sources import (
     source_of,
 )
 from daskpca.engine.sources.base import Region, count_chunks
+from daskpca.engine.sources.formats.zarr_files import file_shape_of
 from daskpca.engine.sources.lazy import in_chunks
 from daskpca.engine.sources.origins import LocalOrigin
 from daskpca.engine.sources.places import Places, extent_of
 from daskpca.engine.sources.sliced import memory_map_of
-from daskpca.engine.sources.zarr_files import file_shape_of
 from daskpca.inputs.phrases import title
 from daskpca.inputs.storage import description, genotypes, markers, netcdf3, xarray_internals
 from daskpca.inputs.storage.attributes import decoded_attrs, is_packed_by_band

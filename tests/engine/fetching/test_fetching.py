@@ -31,7 +31,7 @@ from daskpca import PCA
 from daskpca.engine.fetching import lookahead
 from daskpca.engine.fetching.clients import ByteRange
 from daskpca.engine.fetching.requests import join_near
-from daskpca.engine.sources.chunk_coding import ChunkCoding
+from daskpca.engine.sources.formats.chunk_coding import ChunkCoding
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 

@@ -27,7 +27,7 @@ from zarr.codecs import (
 import daskpca
 from daskpca import PCA
 from daskpca.engine.sources import DaskSource, Hdf5Source, ZarrSource, source_of
-from daskpca.engine.sources.chunk_coding import ChunkCoding
+from daskpca.engine.sources.formats.chunk_coding import ChunkCoding
 from daskpca.inputs.files.location import locate
 from daskpca.inputs.files.remote.blocks import RemoteFile
 from daskpca.numerics import buffers
@@ -219,7 +219,7 @@ def hdf5_is_read_rightly(seed, url=None):
 
 
 def test_drawn_hdf5_layouts(server, monkeypatch):
-    monkeypatch.setattr("daskpca.engine.sources.hdf5_files._CONTIGUOUS_CHUNK_BYTES", 100)
+    monkeypatch.setattr("daskpca.engine.sources.formats.hdf5_files._CONTIGUOUS_CHUNK_BYTES", 100)
     assert sum(map(hdf5_is_read_rightly, range(360))) >= 100
     assert sum(hdf5_is_read_rightly(seed, server.url) for seed in range(400, 500)) >= 45
 

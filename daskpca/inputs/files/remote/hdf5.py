@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskpca.engine.sources import Hdf5Source, SlicedSource, Source
-from daskpca.engine.sources.hdf5_files import fill_value_of
+from daskpca.engine.sources.formats.hdf5_files import fill_value_of
 from daskpca.engine.sources.places import Region
 from daskpca.errors import require
 from daskpca.inputs.files.remote.blocks import RemoteFile

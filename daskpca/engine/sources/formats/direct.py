@@ -19,7 +19,7 @@ from daskpca.engine.fetching.requests import Content, Request
 from daskpca.engine.retries import RETRIES, retried
 from daskpca.engine.sources import places as arithmetic
 from daskpca.engine.sources.base import ScatteredSource
-from daskpca.engine.sources.chunk_coding import Coding
+from daskpca.engine.sources.formats.chunk_coding import Coding
 from daskpca.engine.sources.origins import StoredOrigin, is_noting
 from daskpca.engine.sources.places import Places
 from daskpca.numerics import buffers

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 K = 20
 MODES = 200
-FOLDER = Path(os.environ.get("DASKPCA_BENCH_DATA", Path(__file__).parent / "data"))
+FOLDER = Path(os.environ.get("DASKPCA_BENCH_DATA", Path(__file__).parents[1] / "data"))
 
 
 class Matrix(NamedTuple):

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
-from benchmarks.data import FOLDER, variances
+from benchmarks.datasets.matrices import FOLDER, variances
 
 K, PATTERNS, LAND = 10, 150, 0.3
 LAYOUTS = {

@@ -16,8 +16,8 @@ from daskpca.engine.fetching.client_choice import client_of_store
 from daskpca.engine.fetching.requests import Request, ShardChunks, WholeFile
 from daskpca.engine.fetching.shards import ShardIndex
 from daskpca.engine.sources.base import StoredChunk
-from daskpca.engine.sources.chunk_coding import ChunkCoding, Coding
-from daskpca.engine.sources.direct import ChunkIndex, DirectSource
+from daskpca.engine.sources.formats.chunk_coding import ChunkCoding, Coding
+from daskpca.engine.sources.formats.direct import ChunkIndex, DirectSource
 from daskpca.engine.sources.origins import LocalOrigin, RemoteOrigin, StoredOrigin, joined_key
 
 _ZARR3_CODECS = {ZstdCodec: numcodecs.Zstd, BloscCodec: numcodecs.Blosc, GzipCodec: numcodecs.GZip}

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from benchmarks.data import FOLDER, K
+from benchmarks.datasets.matrices import FOLDER, K
 
 TOPICS, CHUNK_ROWS = 100, 20_000
 

@@ -10,8 +10,8 @@ import numpy as np
 from daskpca.engine.fetching.clients import ByteRange
 from daskpca.engine.fetching.requests import Ranges, Request
 from daskpca.engine.sources.base import count_chunks
-from daskpca.engine.sources.chunk_coding import ChunkCoding
-from daskpca.engine.sources.direct import ChunkIndex, DirectSource
+from daskpca.engine.sources.formats.chunk_coding import ChunkCoding
+from daskpca.engine.sources.formats.direct import ChunkIndex, DirectSource
 from daskpca.engine.sources.origins import LocalOrigin, StoredOrigin
 from daskpca.errors import require
 from daskpca.limits import MOST

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks.measure import peak_memory
+from benchmarks.harness.measure import peak_memory
 
 
 class OnWorkers(NamedTuple):

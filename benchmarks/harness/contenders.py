@@ -11,10 +11,10 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from benchmarks import fields
-from benchmarks.data import K
-from benchmarks.fields import Daily
-from benchmarks.topics import Cells
+from benchmarks.datasets import fields
+from benchmarks.datasets.fields import Daily
+from benchmarks.datasets.matrices import K
+from benchmarks.datasets.topics import Cells
 
 Work = Callable[[], np.ndarray | None]
 

@@ -13,7 +13,7 @@ import numpy as np
 import zarr
 from threadpoolctl import threadpool_limits
 
-from benchmarks.contenders import Work
+from benchmarks.harness.contenders import Work
 
 THREADS, WIDTH, PRODUCTS = 2, 32, 5
 _TILE_VALUES, _LEAST_LINES = 2**20, 256

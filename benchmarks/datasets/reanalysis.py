@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from benchmarks.data import FOLDER, Matrix
+from benchmarks.datasets.matrices import FOLDER, Matrix
 
 K = 40
 _DISTINCT_STEPS = 2_190

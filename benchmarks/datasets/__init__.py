@@ -1,0 +1,1 @@
+"""The data that the benchmarks generate and store, with its true variances."""

@@ -1,0 +1,1 @@
+"""Sources that decode the stored chunks of Zarr and HDF5 themselves, without the library."""
