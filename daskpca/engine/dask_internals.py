@@ -1,6 +1,9 @@
 """Every use of Dask that its documentation does not promise. Each has a test of its own.
 
 The rest of the engine treats a graph as a mapping of keys to opaque tasks.
+
+A function that takes ``dask_scheduler`` or ``dask_worker`` runs in that process, and Dask supplies
+the argument by its name. A ``span`` is the id of a group of tasks that Dask accounts for together.
 """
 
 import functools
@@ -342,11 +345,12 @@ def count_tasks(span: str, dask_scheduler: Any) -> tuple[int, int]:
     return done, sum(states.values())
 
 
-def sum_metric(span: str, activity: str, dask_scheduler: Any) -> float:
-    """Return the total of a metric that the tasks of one of Dask's spans have reported."""
+def sum_metric(span: str, name: str, dask_scheduler: Any) -> float:
+    """Return the total that a span's tasks have reported for the metric of this name."""
     found = dask_scheduler.extensions["spans"].spans.get(span)
     metrics = found.cumulative_worker_metrics if found else {}
-    return sum(value for key, value in metrics.items() if activity in key)
+    # Each key is a tuple of labels, among which is the metric's name.
+    return sum(value for labels, value in metrics.items() if name in labels)
 
 
 def blame(keys: list[Key], dask_scheduler: Any) -> list[Key]:
