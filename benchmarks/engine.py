@@ -27,6 +27,7 @@ class Job(NamedTuple):
     work: tuple
     """What prepares it, and the arguments."""
     peer: tuple = ()
+    fields: int = 1
 
 
 def _mca(first: Daily, second: Daily) -> Work:
@@ -37,14 +38,20 @@ def _mca(first: Daily, second: Daily) -> Work:
 
 
 def _svd_compressed(values_of: Callable[[], da.Array], k: int, iterations: int) -> Work:
-    """Dask's own randomised SVD, of the centred values. They are persisted on a cluster."""
+    """Dask's own randomised SVD, of the centred values.
+
+    They are persisted on a cluster. On threads each step reads them again, or memory would run out.
+    """
 
     def work() -> np.ndarray:
         values = values_of()
-        if dask.config.get("scheduler", None) == "dask.distributed":
+        on_cluster = dask.config.get("scheduler", None) == "dask.distributed"
+        if on_cluster:
             values = values.persist()
         centred = values - values.mean(axis=0).compute()
-        _, deviations, axes = da.linalg.svd_compressed(centred, k, n_power_iter=iterations, seed=0)
+        _, deviations, axes = da.linalg.svd_compressed(
+            centred, k, n_power_iter=iterations, seed=0, compute=not on_cluster
+        )
         return dask.compute(deviations, axes)[0] ** 2 / (len(values) - 1)
 
     return work
@@ -64,7 +71,7 @@ def _jobs(quick: bool) -> list[Job]:
         Job("daily field with anomalies", daily, (contenders.daskpca_field, daily)),
         Job("the same, one step a chunk", single, (contenders.daskpca_field, single)),
         Job("the same, by `xr.open_zarr`", single, (contenders.daskpca_field, single, True)),
-        Job("MCA of two daily fields", daily, (_mca, daily, other)),
+        Job("MCA of two daily fields", daily, (_mca, daily, other), fields=2),
     ]
     if not quick:
         matrices = ("square", SQUARE, True), ("tall", TALL, False), ("wide", WIDE, True)
@@ -89,7 +96,8 @@ def _beside_threads(job: Job, repeats: int) -> list[str]:
     found = interleaved(ways, repeats, _seconds)
     threads, workers = _seconds(found["threads"]), _seconds(found["workers"])
     on_eight = measure(_on_cluster, 8, "2GB", *job.work).outcome
-    copies = [f"{run.sent / job.data.nbytes:.2f}" for run in (found["workers"].outcome, on_eight)]
+    size = job.fields * job.data.nbytes
+    copies = [f"{run.sent / size:.2f}" for run in (found["workers"].outcome, on_eight)]
     peer = f"{_seconds(found['peer']) / workers:.1f}" if job.peer else ""
     return [job.name, f"{threads:.1f}", f"{workers:.1f}", f"{workers / threads:.2f}", peer, *copies]
 

@@ -63,10 +63,11 @@ def mostly_filled(values: sparse.csr_array) -> np.ndarray:
 
 
 class Scratch:
-    """One buffer for the shifted values of tile after tile, which saves the page faults."""
+    """Buffers that serve tile after tile, which saves the page faults of new arrays."""
 
     def __init__(self) -> None:
         self._buffer: Array = None
+        self._product: Array = None
 
     def subtract(self, values: Array, shift: np.ndarray) -> Array:
         """Return ``values - shift`` in the type of ``shift``, valid until the next call."""
@@ -85,6 +86,21 @@ class Scratch:
         """Return ``values - shift`` for reading only: the result may be ``values`` itself."""
         is_needless = values.dtype == shift.dtype and not shift.any()
         return values if is_needless else self.subtract(values, shift)
+
+    def product(self, left: Array, right: Array) -> Array:
+        """Return ``left @ right``, valid until the next product.
+
+        A Dask worker gives freed memory back to the system at once, so there a new array for each
+        product would cost a third as much as the product.
+        """
+        shape = left.shape[0], right.shape[1]
+        dtype = np.result_type(left.dtype, right.dtype)
+        size = shape[0] * shape[1] * dtype.itemsize
+        if self._product is None or self._product.size < size:
+            self._product = None  # freed before its successor is made
+            self._product = empty_like(right, (size,), np.uint8)
+        out = self._product[:size].view(dtype).reshape(shape)
+        return namespace(right).matmul(left, right, out=out)
 
     def _like(self, values: Array, dtype: DTypeLike) -> Array:
         """Return a view of the buffer with the shape and the memory order of the values."""
@@ -146,7 +162,7 @@ class Shifted:
             total += products.times(self._whole.T, weights).T
             return
         for columns, panel in self._panels():
-            total[:, columns] += weights.T @ panel
+            total[:, columns] += self._scratch.product(weights.T, panel)
 
     def _panels(self) -> Iterator[tuple[slice, Array]]:
         """Yield the columns of each panel, and its shifted values."""
