@@ -55,7 +55,8 @@ def test_el_nino_and_the_readme_commands_that_follow_it(run):
     assert_is_a_picture("demo-output/el_nino.png")
 
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    for command in re.findall(r"^daskpca ((?:fit|plot) .*)", readme, re.MULTILINE):
+    first_fit = readme.partition("## A first fit")[2]
+    for command in re.findall(r"^daskpca ((?:fit|plot) .*)", first_fit, re.MULTILINE):
         outcome = CliRunner().invoke(main, shlex.split(command))
         assert outcome.exit_code == 0, outcome.output
     xr.testing.assert_equal(xr.load_dataset("enso.nc").patterns, result.patterns)
