@@ -125,7 +125,7 @@ def _flat(data: Reanalysis) -> da.Array:
 
 def run_under_a_cap(quick: bool) -> None:
     short = Reanalysis(200, (181, 360)) if quick else Reanalysis()
-    long = short._replace(steps=4 * short.steps + 6)
+    long = short._replace(steps=3 * short.steps)
     plain, full = "k = 40", "with anomalies and scores"
     jobs = {
         (short, f"{plain}, under 3 GB"): (_reanalysis, short, "3GB", False),
