@@ -21,6 +21,7 @@ _ALL_GROUPS = Path("/sys/fs/cgroup")
 _LIMITS_OF_VERSION_1 = ("memory.limit_in_bytes",)
 _LIMITS_OF_VERSION_2 = ("memory.max", "memory.high")  # above the second, a process is throttled
 _RESERVED_BY_A_THREAD = 160e6  # its stack, an arena of the allocator, and a buffer of BLAS
+_SPARE_DISK_BYTES = 4e9
 
 # File systems that lie in memory, or are too slow or too widely shared for scratch files.
 _NOT_LOCAL_DISKS = re.compile(
@@ -80,13 +81,18 @@ def scratch_folder() -> Path:
 
 
 def scratch_room(folder: Path) -> float:
-    """Return the bytes that may be kept in a folder: half of what is free, on a local disk only."""
+    """Return the bytes that may be kept in a folder, which must be on a local disk.
+
+    A tenth of what is free and 4 GB more are left for results and other programs, or half of it if
+    that is less.
+    """
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not hasattr(os, "preadv") or not os.access(existing, os.W_OK):
         return 0
     if _NOT_LOCAL_DISKS.fullmatch(_file_system_of(existing)):
         return 0
-    return shutil.disk_usage(existing).free / 2
+    free = shutil.disk_usage(existing).free
+    return free - min(free / 10 + _SPARE_DISK_BYTES, free / 2)
 
 
 def _file_system_of(path: Path) -> str:

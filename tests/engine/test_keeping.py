@@ -179,6 +179,15 @@ def test_one_pass_keeps_nothing_and_the_plan_tells_what_others_keep():
         assert PCA(3, solver="gram").plan(data).kept_on_disk == X.nbytes
 
 
+@pytest.mark.parametrize(("free", "room"), [(2e9, 1e9), (10e9, 5e9), (50e9, 41e9)])
+def test_some_of_the_disk_stays_free(free, room, monkeypatch, tmp_path):
+    monkeypatch.undo()
+    usage = resources.shutil.disk_usage(tmp_path)._replace(free=free)
+    monkeypatch.setattr(resources.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(resources.psutil, "disk_partitions", lambda **_: [])
+    assert resources.scratch_room(tmp_path) == room
+
+
 def test_memory_and_network_disks_are_no_scratch(monkeypatch, tmp_path):
     monkeypatch.undo()
     mount = resources.psutil.disk_partitions(all=True)[0]._replace(mountpoint=str(tmp_path))
