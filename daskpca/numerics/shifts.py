@@ -139,7 +139,7 @@ class Shifted:
     """A tile's values less a row, valid until ``scratch`` is used again.
 
     A wide tile is shifted anew for each use, a panel of columns at a time: that is quicker than
-    a copy that leaves the cache, and needs no memory.
+    a copy that leaves the cache, and needs no memory. Its products are summed by panels too.
     """
 
     def __init__(self, values: Array, shift: np.ndarray, scratch: Scratch) -> None:
@@ -148,7 +148,7 @@ class Shifted:
         self._scratch = scratch
         self._step = max(512, _PANEL_VALUES // values.shape[0])
         wide = isinstance(values, np.ndarray) and values.size > _WHOLE_VALUES
-        self._whole = None if wide and shift.any() else scratch.shifted(values, shift)
+        self._whole = None if wide else scratch.shifted(values, shift)
 
     def along(self, vectors: Array) -> Array:
         """Return each row's products with the vectors, ``self @ vectors.T``."""
@@ -171,4 +171,4 @@ class Shifted:
             return
         for left in range(0, len(self._shift), self._step):
             columns = slice(left, left + self._step)
-            yield columns, self._scratch.subtract(self._values[:, columns], self._shift[columns])
+            yield columns, self._scratch.shifted(self._values[:, columns], self._shift[columns])

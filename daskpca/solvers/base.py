@@ -95,6 +95,10 @@ class Solver(abc.ABC):
         """Return the possible values of ``by_feature``: False for rows, True for columns."""
         return [False]
 
+    def finds_coordinates(self, by_feature: bool) -> bool:
+        """Return whether, in this direction, it gives the samples' coordinates along the axes."""
+        return by_feature
+
     @abc.abstractmethod
     def cost(self, problem: Problem, strategy: Strategy) -> Cost:
         """Estimate the passes, arithmetic and memory of ``solve``, without reading any data."""

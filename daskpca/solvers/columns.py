@@ -15,7 +15,7 @@ from scipy import sparse
 
 from daskpca.engine import Held, Reader
 from daskpca.model.decomposition import Spectrum
-from daskpca.model.request import FLOOR, Request
+from daskpca.model.request import Request
 from daskpca.numerics.arrays import (
     Array,
     as_slice,
@@ -26,12 +26,12 @@ from daskpca.numerics.arrays import (
     to_host,
 )
 from daskpca.numerics.fold import Fold
-from daskpca.numerics.linalg import combine_in_place, singular_pairs, svd_by_cholesky
 from daskpca.numerics.moments import Moments, measure
 from daskpca.numerics.shifts import Scratch, needed_shift
 from daskpca.numerics.subspace import Rounding
 from daskpca.numerics.tiles import Tile, complete_tiles, require_same
 from daskpca.solvers.centring import Centring
+from daskpca.solvers.loadings import count_with_axes, with_axes
 from daskpca.solvers.problem import Problem
 
 
@@ -58,7 +58,7 @@ class ScaledColumns(NamedTuple):
 
     def scores(self, loadings: Array, out: Array) -> Array:
         """Return the samples' products with vectors over these columns, as a view of ``out``."""
-        weighted = loadings * self.factor
+        weighted = (loadings * self.factor).astype(out.dtype, copy=False)
         if sparse.issparse(self.shifted):
             out[...] = self.shifted @ weighted.T
         else:
@@ -116,8 +116,8 @@ class KnownColumns(NamedTuple):
         """Return the shifts and scales of a centring, in float32 or in float64."""
         shift, offset = centring.shift_and_offset(float32)
         rows = []
-        for row in (shift, offset, centring.scaling.to_unit_trace):
-            row = row.astype(shift.dtype)
+        # The factors stay in float64, since equal ones would all round the same way.
+        for row in (shift, offset.astype(shift.dtype), centring.scaling.to_unit_trace):
             is_constant = (row == row[0]).all()
             rows.append(row[:1].copy() if is_constant else row)
         columns = as_slice(centring.moments.columns)
@@ -214,7 +214,7 @@ class ColumnFold(Fold[ColumnSums]):
         """Add to the total what these columns contribute to the scores on the loadings."""
         if self._scores is None:  # one buffer serves every tile
             shape = columns.shifted.shape[0], len(loadings)
-            dtype = np.result_type(loadings.dtype, columns.factor.dtype)
+            dtype = np.result_type(loadings.dtype, columns.offset.dtype)
             self._scores = namespace(loadings).empty(shape, dtype)
         self._add_to_total(columns.scores(loadings, self._scores))
 
@@ -353,36 +353,16 @@ class ImplicitGram:
         Return that spectrum and, if asked, the samples' coordinates along the axes. The coordinates
         are in the type in which they were multiplied.
         """
-        request, scaling = self.centring.request, self.centring.scaling
-        wanted = request.choose(found.nonzero(scaling), scaling)
-        kept = min(wanted, len(found.axes), scaling.max_rank)
+        scaling = self.centring.scaling
         fold = LoadingsAndScoresFold if with_coordinates else LoadingsFold
-        sums = self.read(fold, found.axes[:kept], float32)
-        axes = sums.joined_loadings()
+        sums = self.read(fold, found.axes[: count_with_axes(found, self.centring)], float32)
+        loadings = sums.joined_loadings()
         scores = sums.total
         del sums
 
-        # The SVD of the loadings makes them orthonormal, and can only improve the variances.
-        deviations, mixing, axes = _orthonormalised(axes, scaling.active)
-        coordinates = None
-        if with_coordinates:
-            unit = math.sqrt(scaling.total * scaling.mass.degrees_of_freedom)
-            values = ((mixing @ scores).T * unit).astype(np.float32 if float32 else np.float64)
-            coordinates = Tile(values, self.samples, np.arange(len(axes)))
-        variances = np.concatenate([deviations**2 * scaling.total, found.variances[kept:]])
-        return found._replace(variances=np.minimum.accumulate(variances), axes=axes), coordinates
-
-
-def _orthonormalised(loadings: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the loadings' singular values, a mixing of their rows, and the axes that it gives.
-
-    The loadings may be overwritten. They are 0 outside the ``active`` columns, as the axes are.
-    """
-    svd = svd_by_cholesky(loadings)
-    if svd is not None:
-        deviations, mixing = svd
-        return deviations, mixing, combine_in_place(loadings, mixing)
-    deviations, axes = singular_pairs(loadings.compress(active, axis=1))
-    axes = spread_columns(axes, active, len(active))
-    squares = np.where(deviations > FLOOR * deviations[0], deviations**2, np.inf)
-    return deviations, axes @ loadings.T / squares[:, None], axes
+        found, mixing = with_axes(found, loadings, scaling)
+        if not with_coordinates:
+            return found, None
+        unit = math.sqrt(scaling.total * scaling.mass.degrees_of_freedom)
+        values = ((mixing @ scores).T * unit).astype(np.float32 if float32 else np.float64)
+        return found, Tile(values, self.samples, np.arange(len(found.axes)))

@@ -39,16 +39,23 @@ def assumptions(problem: Problem) -> tuple[str, ...]:
     return (decay,)
 
 
-def products_flops(problem: Problem, steps: float, width: int, size: int) -> float:
-    """Return the flops of ``steps`` products with ``width`` vectors of length ``size``.
-
-    That includes keeping the vectors orthogonal.
-    """
+def multiplying_flops(problem: Problem, steps: float, width: int, size: int) -> float:
+    """Return the flops of ``steps`` products with ``width`` vectors of length ``size``."""
     each = _SPARSE_SLOWNESS if problem.matrix.sparse else problem.precision
     if size > _CACHED_LENGTH:
         each *= _LONG_SLOWNESS
-    multiplying = _PRODUCTS * each * problem.values
-    return steps * width * (multiplying + _ORTHOGONALISING * width * size)
+    return steps * width * _PRODUCTS * each * problem.values
+
+
+def orthogonalising_flops(steps: float, width: int, size: int) -> float:
+    """Return the flops of keeping ``steps`` blocks of such vectors orthogonal."""
+    return steps * _ORTHOGONALISING * width**2 * size
+
+
+def products_flops(problem: Problem, steps: float, width: int, size: int) -> float:
+    """Return the flops of multiplying by vectors, and of keeping the same ones orthogonal."""
+    multiplying = multiplying_flops(problem, steps, width, size)
+    return multiplying + orthogonalising_flops(steps, width, size)
 
 
 class Operator(Protocol):

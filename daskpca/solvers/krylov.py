@@ -13,7 +13,14 @@ from daskpca.solvers.base import Cost, Solution, Solver, Strategy
 from daskpca.solvers.centring import Centring, float32_pays
 from daskpca.solvers.columns import GramProductFold, ImplicitGram, first_pass, wants_coordinates
 from daskpca.solvers.covariance_products import ImplicitCovariance, survey
-from daskpca.solvers.iteration import Iteration, assumptions, products_flops
+from daskpca.solvers.gram_by_rows import GramByRows
+from daskpca.solvers.iteration import (
+    Iteration,
+    assumptions,
+    multiplying_flops,
+    orthogonalising_flops,
+    products_flops,
+)
 from daskpca.solvers.problem import Problem
 
 _FAIR_DECADES = 1  # if the features' scales differ by more powers of ten, the start is biased
@@ -24,6 +31,8 @@ _SMALL_BLOCK = 2**22  # values
 _STRIDE = 8
 _STEPS_ON_SHARE = 4
 _SPARE_VECTORS = 2  # these go through all of the data, and find what the share has none of
+
+_LEAN_PRODUCTS = 6  # what a random start usually needs
 
 Operator = ImplicitCovariance | ImplicitGram
 
@@ -84,6 +93,55 @@ class Krylov(Solver):
             found, coordinates = operator.with_loadings(
                 found, wants_coordinates(problem), state.float32
             )
+        return Solution(centring.moments, found, None, state.converged, coordinates)
+
+
+class LeanKrylov(Solver):
+    """Krylov for wide data that can be neither kept nor iterated on over its features.
+
+    It reads whole rows and iterates over the samples, at two passes for each product.
+    """
+
+    name = Krylov.name
+    iterative = True
+    in_cache = True
+
+    def suits(self, problem: Problem) -> bool:
+        is_wide = not (problem.is_tall or problem.sides)
+        return super().suits(problem) and problem.is_plain and is_wide
+
+    def finds_coordinates(self, by_feature: bool) -> bool:
+        return True
+
+    def cost(self, problem: Problem, strategy: Strategy) -> Cost:
+        width = min(narrow_width(problem.k), problem.n)
+        loadings = width * problem.p
+        basis = min((basis_blocks(width, problem.n) + 3) * width, problem.n) * problem.n
+        multiplying = multiplying_flops(problem, _LEAN_PRODUCTS + 0.5, width, problem.p)
+        other_passes = 3 if wants_coordinates(problem) else 2  # moments, loadings and coordinates
+        merged = loadings if strategy.machine.threads > 1 else 0
+        return Cost(
+            passes=2 * _LEAN_PRODUCTS + other_passes,
+            least_passes=2 + other_passes,
+            flops=multiplying + orthogonalising_flops(_LEAN_PRODUCTS, width, problem.n),
+            per_task=loadings + width * problem.n,
+            held=basis + merged,
+            solving=basis + max(loadings, problem.result_values),
+            assumptions=assumptions(problem),
+            traffic=(2 * _LEAN_PRODUCTS + 1) * loadings * problem.precision,
+        )
+
+    def solve(self, reader: Reader, problem: Problem, strategy: Strategy) -> Solution:
+        request = problem.request
+        no_probes = np.empty((0, problem.p), reader.matrix.dtype)
+        centring = Centring(reader.matrix, request, survey(reader, request, no_probes).moments)
+        operator = GramByRows(reader, centring, wants_coordinates(problem))
+        directions = Directions(np.ones(problem.n, dtype=bool), request.seed)
+        iteration = Iteration(
+            Lanczos, narrow_width, operator, directions, request, strategy, centring.scaling
+        )
+        state = iteration.run(iteration.start(directions.random(1)))
+        found, coordinates = operator.with_loadings(iteration.spectrum(state))
         return Solution(centring.moments, found, None, state.converged, coordinates)
 
 

@@ -9,7 +9,7 @@ from daskpca.solvers.cross.gram import CrossGram
 from daskpca.solvers.cross.krylov import CrossKrylov
 from daskpca.solvers.gradient import Gradient
 from daskpca.solvers.gram import Gram
-from daskpca.solvers.krylov import Krylov
+from daskpca.solvers.krylov import Krylov, LeanKrylov
 from daskpca.solvers.problem import Problem
 from daskpca.solvers.tsqr import TSQR
 
@@ -26,6 +26,7 @@ SOLVERS: dict[str, Solver] = {
 CROSS_SOLVERS: dict[str, Solver] = {
     solver.name: solver for solver in (CrossGram(), CrossCovariance(), CrossKrylov())
 }
+_LEAN_KRYLOV = LeanKrylov()
 STREAMS = {name: solver for name, solver in SOLVERS.items() if isinstance(solver, StreamingSolver)}
 EXACT_STREAM = STREAMS[TSQR.name]
 LEAN_STREAM = STREAMS[Gradient.name]
@@ -39,6 +40,8 @@ def choices(problem: Problem, name: str) -> Iterator[tuple[Solver, str]]:
     known = CROSS_SOLVERS if problem.sides else SOLVERS
     if name != "auto":
         yield known[name], "asked for by name"
+        if name == _LEAN_KRYLOV.name and _LEAN_KRYLOV.suits(problem):
+            yield _LEAN_KRYLOV, "asked for by name"
         if known[name].iterative and problem.request.max_passes == 1 and not problem.sides:
             yield LEAN_STREAM, ""  # all that one pass can give is the streaming estimate
         return
@@ -52,6 +55,8 @@ def choices(problem: Problem, name: str) -> Iterator[tuple[Solver, str]]:
     for solver in known.values():
         if solver is not preferred and solver.suits(problem):
             yield solver, ""
+    if _LEAN_KRYLOV.suits(problem):
+        yield _LEAN_KRYLOV, ""
 
 
 def stabler(problem: Problem, tried: Collection[str]) -> list[str]:

@@ -26,7 +26,15 @@ from daskpca.model.statistics.maps import MapFold
 from daskpca.numerics.fold import Collect, CollectColumns, Fold
 from daskpca.numerics.observed import CountFold, ObservedFold
 from daskpca.numerics.tiles import Tile
-from daskpca.solvers import columns, covariance, covariance_products, gram, sketch, tsqr
+from daskpca.solvers import (
+    columns,
+    covariance,
+    covariance_products,
+    gram,
+    gram_by_rows,
+    sketch,
+    tsqr,
+)
 from daskpca.solvers.cross.links import ScoresFold
 
 N, P = 40, 12
@@ -88,6 +96,11 @@ FOLDS = {
         lambda survey: [*moments(survey.moments), survey.product],
     ),
     covariance_products.ProductFold: ((PROBES,), list),
+    gram_by_rows.CombinationFold: ((gram_by_rows.Factors(COLUMNS, PROBES.shift),), list),
+    gram_by_rows.ProjectionFold: (
+        (gram_by_rows.Projection(gram_by_rows.Factors(PROBES.vectors, PROBES.shift)),),
+        lambda tiles: [np.concatenate([tile.values for tile in tiles])],
+    ),
     gram.GramFold: ((REQUEST,), by_column),
     gram.GramFactorFold: ((REQUEST,), lambda sums: [sums.total.T @ sums.total]),
     columns.GramProductFold: ((REQUEST, COLUMNS), by_column),

@@ -92,6 +92,15 @@ def test_scales_are_exact_beside_an_outlier_in_every_tile():
     assert worst_error(model, reference(X, standardize=True)) <= model.error_estimate_ <= 1e-6
 
 
+@pytest.mark.parametrize("unit", [0.1, 0.3, 0.7, 1.3])
+def test_by_columns_the_scale_that_all_share_adds_no_bias(unit):
+    random = np.random.default_rng(0)
+    rates = random.uniform(0.02, 0.4, (3, 6_000))[random.integers(3, size=300)]
+    X = np.float32(unit) * (random.random(rates.shape) < rates)
+    model = PCA(2, solver="krylov").fit(X)
+    assert worst_error(model, reference(X)) <= model.error_estimate_
+
+
 def test_the_moments_of_sparse_float32_are_exact():
     X = few_values()
     model = PCA(1, solver="krylov", standardize=True).fit(sparse.csr_array(X))

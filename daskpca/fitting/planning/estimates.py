@@ -214,7 +214,8 @@ class Estimate:
     @property
     def copies_rows(self) -> bool:
         """Whether a pass must copy the timed rows, since the solver does not give their scores."""
-        return not (self.strategy.by_feature and self.problem.is_plain)
+        finds_them = self.strategy.solver.finds_coordinates(self.strategy.by_feature)
+        return not (finds_them and self.problem.is_plain)
 
     @cached_property
     def footprint(self) -> Footprint:

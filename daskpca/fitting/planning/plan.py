@@ -125,7 +125,8 @@ def _assumptions(estimate: Estimate) -> Iterator[str]:
         lines = "columns" if strategy.by_feature else "rows"
         yield (
             f"a whole strip of chunks does not fit in memory, so each step rereads the data "
-            f"{estimate.n_slices} times; chunks of whole {lines} avoid that"
+            f"{estimate.n_slices} times; chunks of whole {lines} avoid that, and so does room on a "
+            "local disk, in Dask's temporary-directory"
         )
     if matrix.n is None and matrix.stream and matrix.stream.likely_rows:
         yield f"there are about {matrix.stream.likely_rows:,} rows"
