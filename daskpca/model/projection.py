@@ -119,6 +119,7 @@ class Projector:
         self._preprocessing = own.select(used, columns[used])
         self._axes = _taken(model.axes, used, np.float32 if in_float32 else np.float64)
         self._score_matrix = model.score_matrix(whiten)
+        self._scores_are_coordinates = model.rotation is None and not whiten
         self._scores_of_origin = None
         if quantity == "scores" and origin is not None and origin.any():
             self._scores_of_origin = origin @ self._score_matrix
@@ -247,7 +248,7 @@ class Projector:
         scaled, offset = preprocessing.forward(tile.values, axes.dtype, scratch)
         axes = to_device_of(scaled, axes)
         is_dense = not sparse.issparse(scaled)
-        sums.coordinates[:] = thin_product(scaled, axes.T) - axes @ offset
+        xp.subtract(thin_product(scaled, axes.T), axes @ offset, out=sums.coordinates)
         if is_dense and self._drops_rows_with_gaps:
             self._note_dropped(tile, sums)
         elif is_dense and not all_finite(sums.coordinates):
@@ -294,6 +295,8 @@ class Projector:
     def _of_complete_rows(self, sums: RowSums, scaled: Array | None) -> Array:
         """Return the quantity for each row, as if it had no gaps."""
         coordinates = sums.coordinates
+        if self._quantity == "scores" and self._scores_are_coordinates:
+            return coordinates.copy()
         if self._quantity == "scores":
             return thin_product(coordinates, to_device_of(coordinates, self._score_matrix))
         if scaled is None:

@@ -91,6 +91,9 @@ def _is_one_calendar(values: np.ndarray) -> bool:
 def _objects_to_plain(values: np.ndarray) -> Plain:
     """Return objects as text, with a legend of the texts that stand for something else."""
     items = values.ravel().tolist()
+    dtype = {"U": values.dtype.str, "S": values.dtype.str, "T": "T"}.get(values.dtype.kind, "O")
+    if _are_all_text(items):
+        return Plain(np.array(items, _TEXT).reshape(values.shape), {}, {"dtype": dtype, "legend": {}})
     literal = {item for item in items if isinstance(item, str) and readable(item) == item}
     legend: dict[str, Any] = {}
     stand_ins: dict[str, str] = {}
@@ -109,8 +112,16 @@ def _objects_to_plain(values: np.ndarray) -> Plain:
         return stand_ins[identity]
 
     texts = np.array([text_of(item) for item in items], dtype=_TEXT).reshape(values.shape)
-    dtype = {"U": values.dtype.str, "S": values.dtype.str, "T": "T"}.get(values.dtype.kind, "O")
     return Plain(texts, {}, {"dtype": dtype, "legend": legend})
+
+
+def _are_all_text(items: list) -> bool:
+    """Return whether all items are strings that UTF-8 holds, at the speed of one long string."""
+    try:
+        "".join(items).encode()
+    except (TypeError, UnicodeEncodeError):
+        return False
+    return True
 
 
 def _extension_to_plain(values: ExtensionArray) -> Plain:
