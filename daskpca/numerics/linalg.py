@@ -66,8 +66,7 @@ def triangular_factor(parts: list[Array]) -> Array:
         return xp.linalg.qr(xp.concatenate(parts), mode="r")
     stacked = np.empty((sum(map(len, parts)), width), order="F")
     np.concatenate(parts, out=stacked)
-    # Of the QR routines on offer, only this one releases the GIL.
-    factored = lapack.dgeqrf(stacked, lwork=64 * width, overwrite_a=True)[0]
+    factored = lapack.dgeqrt(min(32, width), stacked, overwrite_a=True)[0]
     return np.triu(factored[:width])
 
 

@@ -15,9 +15,9 @@ from daskpca.model.request import Request
 from daskpca.model.summary import Summary
 from daskpca.numerics import moments as running
 from daskpca.numerics.arrays import EPS, Array, gram, to_device_of, to_host
-from daskpca.numerics.eigen import leading_eigenpairs
+from daskpca.numerics.eigen import are_few, by_lanczos
 from daskpca.numerics.fold import Fold
-from daskpca.numerics.linalg import compact, singular_pairs
+from daskpca.numerics.linalg import compact, singular_pairs, top_eigenpairs
 from daskpca.numerics.moments import measure
 from daskpca.numerics.shifts import Scratch
 from daskpca.numerics.tiles import Tile, complete_tiles
@@ -27,6 +27,7 @@ from daskpca.thresholds import thresholds
 
 _CONDITIONING = 1e-4
 """The least eigenvalue of a tile's correlation matrix for which the tile is squared."""
+_RESIDUAL = 1e-8  # of an eigenpair. The error of its value is about the square of that.
 _COPYING = 800  # what its several float64 copies cost for each value, in flops
 
 
@@ -120,8 +121,13 @@ def _few_singular_pairs(rows: np.ndarray, request: Request) -> tuple[np.ndarray,
     if request.k is None or min(rows.shape) < max(256, 4 * request.k):
         return None
     is_wide = len(rows) < rows.shape[1]
-    squared = gram(rows.T if is_wide else rows)
-    values, vectors = leading_eigenpairs(squared, request.k + 1, residual=1e-6 * request.tol)
+    tall = rows.T if is_wide else rows
+    count = request.k + 1
+    found = None
+    if are_few(count, tall.shape[1]):
+        residual = min(request.tol / 100, _RESIDUAL)
+        found = by_lanczos(lambda block: block @ tall.T @ tall, tall.shape[1], count, residual)
+    values, vectors = found or top_eigenpairs(gram(tall), count)
     if values[-1] <= 1e-6 * values[0]:
         return None
     # A product with the rows themselves gives back the digits that squaring lost.

@@ -93,7 +93,9 @@ def _objects_to_plain(values: np.ndarray) -> Plain:
     items = values.ravel().tolist()
     dtype = {"U": values.dtype.str, "S": values.dtype.str, "T": "T"}.get(values.dtype.kind, "O")
     if _are_all_text(items):
-        return Plain(np.array(items, _TEXT).reshape(values.shape), {}, {"dtype": dtype, "legend": {}})
+        return Plain(
+            np.array(items, _TEXT).reshape(values.shape), {}, {"dtype": dtype, "legend": {}}
+        )
     literal = {item for item in items if isinstance(item, str) and readable(item) == item}
     legend: dict[str, Any] = {}
     stand_ins: dict[str, str] = {}
