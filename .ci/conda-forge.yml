@@ -16,6 +16,7 @@ dependencies:
   - numpy
   - pandas
   - psutil
+  - python-zlib-ng
   - scikit-learn
   - scipy
   - threadpoolctl

@@ -39,12 +39,16 @@ def empty_like(values: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array
     return buffers.empty(shape, dtype) if xp is np else xp.empty(shape, dtype)
 
 
+def empty_in_order_of(values: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return an uninitialised matrix on the device, and in the memory order, of a dense one."""
+    if values.strides[0] < values.strides[1]:
+        return empty_like(values, shape[::-1], dtype).T
+    return empty_like(values, shape, dtype)
+
+
 def converted(values: Array, dtype: DTypeLike) -> Array:
     """Return a copy of a dense matrix in this type, in the same memory order."""
-    if values.strides[0] < values.strides[1]:
-        copy = empty_like(values, values.shape[::-1], dtype).T
-    else:
-        copy = empty_like(values, values.shape, dtype)
+    copy = empty_in_order_of(values, values.shape, dtype)
     copy[...] = values
     return copy
 
@@ -121,7 +125,7 @@ def stack_rows(parts: list[Array]) -> Array:
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
     shape = (sum(map(len, parts)), parts[0].shape[1])
     dtype = np.result_type(*{part.dtype for part in parts})
-    return namespace(parts[0]).concatenate(parts, out=empty_like(parts[0], shape, dtype))
+    return namespace(parts[0]).concatenate(parts, out=empty_in_order_of(parts[0], shape, dtype))
 
 
 def as_slice(places: np.ndarray) -> np.ndarray | slice:
@@ -138,6 +142,9 @@ def take_columns(values: Array, columns: np.ndarray | slice) -> Array:
     if not isinstance(values, np.ndarray):
         return values.take(to_device_of(values, columns), axis=1)
     # In its default mode, NumPy would fill a buffer of its own first.
+    if values.T.flags.c_contiguous:  # each column is copied in one piece
+        out = buffers.empty((len(columns), len(values)), values.dtype)
+        return values.T.take(columns, axis=0, out=out, mode="clip").T
     out = buffers.empty((len(values), len(columns)), values.dtype)
     return values.take(columns, axis=1, out=out, mode="clip")
 

@@ -27,7 +27,7 @@ from daskpca.engine.sources.batches import Part, RemotePart
 from daskpca.engine.sources.origins import FileVersion, noting_versions
 from daskpca.engine.sources.places import Region, places_of
 from daskpca.errors import InputChangedError
-from daskpca.numerics.arrays import Array, as_matrix, empty_like
+from daskpca.numerics.arrays import Array, as_matrix, empty_in_order_of
 from daskpca.numerics.tiles import Tile
 from daskpca.thresholds import thresholds
 
@@ -337,10 +337,10 @@ class _Joined:
     def _wide_enough(self, dense: Array, values: Array) -> Array:
         """Return the strip so far, in a type that holds these values too.
 
-        Narrow integers stay so.
+        Narrow integers stay so. The strip has the chunks' order in memory, so none is transposed.
         """
         if dense is None:
-            return empty_like(values, (len(values), *self.across.shape), values.dtype)
+            return empty_in_order_of(values, (len(values), *self.across.shape), values.dtype)
         if np.can_cast(values.dtype, dense.dtype):
             return dense
         with np.errstate(invalid="ignore"):  # some of it is not yet written

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from daskpca.numerics import buffers
 
@@ -26,13 +27,27 @@ class Coding(Protocol):
 
 
 @dataclass(frozen=True)
+class Inflation:
+    """Decodes as ``numcodecs.Zlib`` does, at twice the speed."""
+
+    def decode(self, content: np.ndarray, out: np.ndarray | None = None) -> bytes:
+        """Return the decompressed bytes, and copy them into ``out`` if that is given."""
+        if out is None:
+            return zlib_ng.decompress(content.data)
+        decoded = zlib_ng.decompress(content.data, bufsize=len(out))
+        _require_size(len(decoded), len(out))
+        out[:] = np.frombuffer(decoded, np.uint8)
+        return decoded
+
+
+@dataclass(frozen=True)
 class ChunkCoding:
     """The coding of values in C order that were perhaps shuffled, and then perhaps compressed."""
 
     dtype: np.dtype
     """The type of the values, with the byte order of the file."""
     codec: Any = None
-    """A compressor of numcodecs."""
+    """A compressor of numcodecs, or an ``Inflation``."""
     shuffled: bool = False
     """Whether the first bytes of all the values come first, then their second bytes, and so on."""
 

@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numcodecs
 import numpy as np
 
 from daskpca.engine.fetching.clients import ByteRange
 from daskpca.engine.fetching.requests import Ranges, Request
 from daskpca.engine.sources.base import count_chunks
-from daskpca.engine.sources.formats.chunk_coding import ChunkCoding
+from daskpca.engine.sources.formats.chunk_coding import ChunkCoding, Inflation
 from daskpca.engine.sources.formats.direct import ChunkIndex, DirectSource
 from daskpca.engine.sources.origins import LocalOrigin, StoredOrigin
 from daskpca.errors import require
@@ -132,7 +131,7 @@ def _coding(dataset: Any) -> ChunkCoding | None:
     filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
     if filters not in _KNOWN_FILTERS:
         return None
-    codec = numcodecs.Zlib() if _DEFLATE in filters else None
+    codec = Inflation() if _DEFLATE in filters else None
     return ChunkCoding(dataset.dtype, codec, shuffled=_SHUFFLE in filters)
 
 
