@@ -207,7 +207,7 @@ class Kept:
                     continue
             read = _FromBundle(bundle, wanted, receipt.checksum.total, self.change, self.by_feature)
             needs = (bundle, self.change) if self.change else (bundle,)
-            strips.append(Strip(read, needs, bundle.future))
+            strips.append(Strip(read, needs, bundle.future, is_kept=True))
         if self.is_whole:
             return Strips(strips, self._builder.matrix.nbytes / max(len(strips), 1), at_hand=True)
         return self._of_source._replace(strips=strips)

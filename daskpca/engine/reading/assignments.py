@@ -48,6 +48,8 @@ class Strip(NamedTuple):
     future: Any = None
     """The future of the value that the strip is made from, if that is on a worker already."""
     fetches: Fetches | None = None
+    is_kept: bool = False
+    """Whether it is a bundle of kept tiles, which stands for many strips of the source."""
 
 
 class Strips(NamedTuple):
@@ -193,11 +195,7 @@ def assign(
         count = min(len(threads) * math.ceil(count / len(threads)), len(own))
         if address is None and strips.most_waiting < math.inf:
             threads = [None]  # Dask knows best where their chunks will be
-        if strips.at_hand:
-            # Kept strips lie in memory first and then on disk, so each task takes some of both.
-            groups = [own[i::count] for i in range(count)]
-        else:
-            groups = _neighbours(own, count)
+        groups = _groups(own, count, strips.at_hand)
         assignments += map(Assignment, groups, itertools.cycle(threads))
     return assignments
 
@@ -234,7 +232,14 @@ def _task_count(strips: Strips, n_strips: int, most_bytes: float) -> int:
     return math.ceil(n_strips / max(1, int(min(each, n_strips))))
 
 
-def _neighbours(strips: list[Strip], count: int) -> list[list[Strip]]:
-    """Divide strips into ``count`` groups of neighbours, of nearly equal length."""
-    ends = [len(strips) * i // count for i in range(count + 1)]
-    return [strips[start:stop] for start, stop in itertools.pairwise(ends)]
+def _groups(strips: list[Strip], count: int, at_hand: bool) -> list[list[Strip]]:
+    """Divide strips into at most ``count`` groups of nearly equal work.
+
+    Those of the source stay with their neighbours. Kept ones are dealt in turn, since they are
+    larger than those, and lie in memory first and then on disk.
+    """
+    dealt = [strip for strip in strips if at_hand or strip.is_kept]
+    others = [strip for strip in strips if not (at_hand or strip.is_kept)]
+    ends = [len(others) * i // count for i in range(count + 1)]
+    groups = [dealt[i::count] + others[ends[i] : ends[i + 1]] for i in range(count)]
+    return [group for group in groups if group]
