@@ -32,6 +32,7 @@ from daskpca.numerics.arrays import (
 )
 from daskpca.numerics.fold import Stage
 from daskpca.numerics.shifts import Scratch
+from daskpca.numerics.sparse import products
 from daskpca.numerics.tiles import Tile, dense_tiles, split
 
 _SYSTEM_VALUES = 2**20
@@ -248,7 +249,8 @@ class Projector:
         scaled, offset = preprocessing.forward(tile.values, axes.dtype, scratch)
         axes = to_device_of(scaled, axes)
         is_dense = not sparse.issparse(scaled)
-        xp.subtract(thin_product(scaled, axes.T), axes @ offset, out=sums.coordinates)
+        times = thin_product if is_dense else products.times
+        xp.subtract(times(scaled, axes.T), axes @ offset, out=sums.coordinates)
         if is_dense and self._drops_rows_with_gaps:
             self._note_dropped(tile, sums)
         elif is_dense and not all_finite(sums.coordinates):

@@ -10,7 +10,6 @@ from typing import Any
 import numba
 import numpy as np
 
-_BLOCK_ROWS = 2048
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 
 
@@ -25,7 +24,7 @@ def _compiled(function: Callable[..., None]) -> Any:
 
 @_compiled
 def add_upper_gram(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, total: np.ndarray
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, block_rows: int, total: np.ndarray
 ) -> None:
     """Add AᵀA to the upper triangle of ``total``. Each row's indices must ascend.
 
@@ -33,8 +32,8 @@ def add_upper_gram(
     column's row of the total, which meanwhile stays in the first-level cache.
     """
     height, width = len(indptr) - 1, len(total)
-    for top in range(0, height, _BLOCK_ROWS):
-        bottom = min(top + _BLOCK_ROWS, height)
+    for top in range(0, height, block_rows):
+        bottom = min(top + block_rows, height)
         starts = np.zeros(width + 1, np.int64)
         for place in range(indptr[top], indptr[bottom]):
             starts[indices[place] + 1] += 1

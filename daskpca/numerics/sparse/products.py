@@ -7,10 +7,12 @@ from scipy import sparse
 
 from daskpca.thresholds import thresholds
 
-SLOWNESS_OF_GRAM = 27
+SLOWNESS_OF_GRAM = 22
 """What a multiplication in ``add_upper_gram`` costs, beside one in a dense float64 product."""
 
 _MIRRORED_ROWS = 256
+_BLOCK_VALUES = 100_000  # these stay in the second-level cache
+_BLOCK_ROWS = 512, 2048  # with fewer, the trips through the total cost too much
 
 
 def times(values: sparse.sparray, right: np.ndarray) -> np.ndarray:
@@ -50,7 +52,10 @@ def add_upper_gram(total: np.ndarray, values: sparse.csr_array) -> None:
     if not values.has_canonical_format:
         values = values.copy()  # the caller's arrays are never changed
         values.sum_duplicates()
-    _kernels().add_upper_gram(*_arrays(values), total)
+    data, indices, indptr = _arrays(values)
+    short_indices = indices.astype(np.min_scalar_type(max(len(total), 2**8)))
+    block_rows = np.clip(_BLOCK_VALUES * values.shape[0] // max(values.nnz, 1), *_BLOCK_ROWS)
+    _kernels().add_upper_gram(data, short_indices, indptr, block_rows, total)
 
 
 def mirror_upper(matrix: np.ndarray) -> None:
