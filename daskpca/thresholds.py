@@ -86,6 +86,8 @@ class Thresholds:
     stall_seconds: float = 15.0
     """A web server's reply that is silent for so long is asked for again."""
     connect_seconds: float = 5.0
+    idle_seconds: float = 1.0
+    """A worker that has had no task for so long gives back the memory that its tasks freed."""
     patience_seconds: float = 60.0
     """How long to wait for a silent scheduler, or a task that is stuck in a read or a write."""
 

@@ -12,6 +12,7 @@ from dask.typing import Key
 
 from daskpca.engine import dask_internals
 from daskpca.engine.dask_internals import Tasks
+from daskpca.engine.executors.allocator import reusing_freed_memory
 from daskpca.engine.progress import Progress
 
 Inputs = Mapping[Key, Any]
@@ -137,7 +138,8 @@ def _with_held(
     ``names`` has the key under which the function knows each future.
     """
     renamed = {names.get(key, key): value for key, value in inputs.items()}
-    return function({**constants, **renamed})
+    with reusing_freed_memory():
+        return function({**constants, **renamed})
 
 
 def merging(merge: Call, first: Key | Held, second: Key | Held) -> Call:

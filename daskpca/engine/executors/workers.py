@@ -78,7 +78,7 @@ class Workers(Executor):
 
     def gather(self, held: Sequence[Held]) -> list:
         with connected(self._client), connection.stepping_aside():
-            return self._client.gather([one.future for one in held])
+            return self._gathered([one.future for one in held])
 
     def fold(self, graph: Graph, merge: Call, progress: Progress, shrinks: bool = True) -> Any:
         with self._running(progress) as computation:
@@ -91,7 +91,7 @@ class Workers(Executor):
                 ]
                 sums = merged + sums[2 * len(merged) :]
             computation.wait()
-            return functools.reduce(called_here(merge), self._client.gather(sums))
+            return functools.reduce(called_here(merge), self._gathered(sums))
 
     def _one_for_each_worker(
         self, computation: "_Computation", graph: Graph, merge: Call
@@ -133,7 +133,16 @@ class Workers(Executor):
             futures = self._client.compute(collections, retries=RETRIES if retry else 0)
             computation.add(futures)
             computation.wait()
-            return self._client.gather(futures)
+            return self._gathered(futures)
+
+    def _gathered(self, futures: Sequence[Future]) -> list:
+        """Return the futures' values, straight from the workers if those are on this machine.
+
+        By way of the scheduler they are copied several times more. But other workers may be
+        behind a firewall, so for those the client's own ``direct_to_workers`` decides.
+        """
+        is_local = isinstance(self._client.cluster, distributed.LocalCluster)
+        return self._client.gather(futures, direct=True if is_local else None)
 
     def put(self, value: Any, address: Address) -> Held:
         workers = [address] if address else None

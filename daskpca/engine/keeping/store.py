@@ -14,6 +14,7 @@ import psutil
 from scipy import sparse
 
 from daskpca.engine import executors, resources
+from daskpca.engine.executors import allocator
 from daskpca.engine.keeping.scratch import OnDisk, ScratchFiles
 from daskpca.engine.machine import Machine, Room
 from daskpca.numerics.arrays import Array, namespace
@@ -95,6 +96,7 @@ class Store:
         self._reserve = allowance.reserve + share
         self._scratch = ScratchFiles(executors.scratch_folder)
         self._lock = threading.Lock()
+        weakref.finalize(self, allocator.give_back)
 
     @staticmethod
     def of(allowance: Allowance) -> "Store":
