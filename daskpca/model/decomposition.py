@@ -200,7 +200,9 @@ def assemble(
     kept = min(k, len(found), len(spectrum.axes))
     variances = np.concatenate([found[:kept], np.zeros(k - kept)])
     axes = _completed(spectrum.axes[:kept], k, scaling)
-    axes *= signs(axes)[:, None]
+    turns = signs(axes)
+    if (turns < 0).any():  # a solver whose axes are large has turned them, which saves this copy
+        axes = axes * turns[:, None]
     rounding = np.square(
         resolution * (np.abs(moments.mean) + level) * scaling.factor * scaling.active
     )
@@ -221,11 +223,11 @@ def assemble(
 
 
 def _completed(axes: np.ndarray, k: int, scaling: Scaling) -> np.ndarray:
-    """Return a copy of the axes, extended to k orthonormal rows.
+    """Return the axes, extended to k orthonormal rows.
 
     Constant features take part only when the other directions run out.
     """
-    axes = np.array(axes, order="C")
+    axes = np.ascontiguousarray(axes)
     if len(axes) == k:
         return axes
     directions = Directions(scaling.active, seed=0)

@@ -158,11 +158,17 @@ class Directions:
             project_out(rows, basis)
         scale = 1 / np.maximum(lengths, 1e-140)
         values, vectors = np.linalg.eigh(rows @ rows.T * scale * scale[:, None])
-        combine_in_place(rows, vectors.T * scale / np.sqrt(np.maximum(values, 1e-14))[:, None])
+        mixing = vectors.T * scale / np.sqrt(np.maximum(values, 1e-14))[:, None]
+        is_last = bool(values[0] > 0.25)
+        if is_last:
+            # Each row then moves as little as it can (Löwdin, 1950). Mixed with the others, a
+            # direction of small variance would share the rounding of their products.
+            mixing = vectors @ mixing
+        combine_in_place(rows, mixing)
         if replace_dependent:
             dependent = values < 1e-13
             rows[dependent] = self.random(int(dependent.sum()))
-        return bool(values[0] > 0.25)
+        return is_last
 
 
 def signs(rows: np.ndarray) -> np.ndarray:

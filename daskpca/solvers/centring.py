@@ -52,6 +52,18 @@ class Centring:
         if self.matrix.sparse:
             # Only a column that is mostly filled can have a mean above its spread.
             shift[np.abs(moments.mean) <= spread] = 0
-        elif (np.abs(moments.mean) <= spread / 2)[self.scaling.active].all():
+        elif self._mean_is_small(spread):
             shift[:] = 0  # which saves the subtraction, and costs no digit
         return shift, (moments.origin - shift) + moments.offset
+
+    def _mean_is_small(self, spread: np.ndarray) -> bool:
+        """Return whether the mean is small beside the spread as a whole, and nowhere far above it.
+
+        Among very many features, some are always left off centre by an approximate shift.
+        """
+        active = self.scaling.active
+        mean = np.abs(self.moments.mean[active])
+        if (mean > 2 * spread[active]).any():
+            return False
+        scaled = mean * self.scaling.to_unit_trace[active]
+        return bool(self.moments.weight * (scaled @ scaled) <= 1 / 4)

@@ -225,7 +225,7 @@ def _survey_by_feature(
 def _with_leading(
     spare: np.ndarray, on_share: Operator, directions: Directions, width: int
 ) -> np.ndarray:
-    """Return the spare vectors, followed by the leading eigenvectors of a share of the data."""
+    """Return the leading eigenvectors of a share of the data, and what the spare vectors add."""
     block = directions.orthonormalise(directions.padded(spare.copy(), min(width, directions.size)))
     state = Lanczos.start(block, directions.size)
     product = functools.partial(on_share, float32=on_share.float32_pays)
@@ -234,4 +234,5 @@ def _with_leading(
         if state.ritz.exact:
             break
         state = state.step(product, directions, none_locked)
-    return np.concatenate([spare, state.vectors()[: width - len(spare)]])
+    leading = state.vectors()[: width - len(spare)]
+    return np.concatenate([leading, directions.orthonormalise(spare, leading)])

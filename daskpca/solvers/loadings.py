@@ -6,7 +6,7 @@ from daskpca.model.decomposition import Spectrum
 from daskpca.model.preprocessing import Scaling
 from daskpca.model.request import FLOOR
 from daskpca.numerics.arrays import spread_columns
-from daskpca.numerics.linalg import combine_in_place, singular_pairs, svd_by_cholesky
+from daskpca.numerics.linalg import combine_in_place, signs, singular_pairs, svd_by_cholesky
 from daskpca.solvers.centring import Centring
 
 
@@ -26,8 +26,10 @@ def with_axes(
     loadings may be overwritten.
     """
     deviations, mixing, axes = _orthonormalised(loadings, scaling.active)
+    turns = signs(axes)[:, None]
+    axes *= turns
     variances = np.concatenate([deviations**2 * scaling.total, found.variances[len(loadings) :]])
-    return found._replace(variances=np.minimum.accumulate(variances), axes=axes), mixing
+    return found._replace(variances=np.minimum.accumulate(variances), axes=axes), mixing * turns
 
 
 def _orthonormalised(loadings: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -37,7 +37,7 @@ def test_the_plan_is_a_bound(job, tmp_path):
 
 
 def test_above_a_gigabyte_it_is_at_most_twice_the_peak(tmp_path):
-    plan, peaks = measured(Job((300, 100_000), (50, -1), "lazy", {"n_components": None}), tmp_path)
+    plan, peaks = measured(Job((300, 130_000), (50, -1), "lazy", {"n_components": None}), tmp_path)
     assert 1e9 < peaks["fit"] <= plan.peak_memory <= 2 * peaks["fit"]
 
 

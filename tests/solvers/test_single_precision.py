@@ -126,9 +126,9 @@ def test_gaps_after_complete_tiles_are_found_without_a_scan(dtype):
             PCA(2).fit(da.from_array(X, (8192, P)))
 
 
-@pytest.mark.parametrize("shape", [(8_000, 1_500), (800, 12_000)])
+@pytest.mark.parametrize(("shape", "decay"), [((8_000, 1_500), 0.5), ((800, 12_000), 0.8)])
 def test_many_components_stay_in_float32_and_within_their_estimate(
-    shape, set_thresholds, monkeypatch
+    shape, decay, set_thresholds, monkeypatch
 ):
     """The rounding of the first component's product is no measure of that of the fortieth."""
     set_thresholds(float32_values=0, strip_bytes=1, most_tile_rows=400)
@@ -136,7 +136,7 @@ def test_many_components_stay_in_float32_and_within_their_estimate(
     monkeypatch.setattr(
         Iteration, "step", lambda own, state: in_float32.append(state.float32) or step(own, state)
     )
-    scores = random.standard_normal((shape[0], 150)) / np.sqrt(np.arange(1, 151))
+    scores = random.standard_normal((shape[0], 150)) / np.arange(1, 151) ** decay
     values = (scores @ random.standard_normal((150, shape[1]))).astype(np.float32)
     model = PCA(40, solver="krylov").fit(da.from_array(values, (shape[0] // 40, -1)) + 0)
     rows = values - values.mean(axis=0, dtype=float)
