@@ -296,8 +296,13 @@ class Machine:
         wanted = max(thresholds.strip_bytes, _LINES_OF_A_BLOCK * line_bytes)
         if self.processes > 1:
             wanted = max(wanted, 2 * thresholds.strip_bytes, self.processes * _PARCEL_BYTES)
+        return min(wanted, self.largest_block)
+
+    @property
+    def largest_block(self) -> float:
+        """The size of a block of lines of which each thread can afford several copies."""
         room = max(self._spare_per_thread / _BLOCKS_IN_MEMORY, thresholds.strip_bytes / 4)
-        return min(wanted, room, thresholds.most_block_bytes)
+        return min(room, thresholds.most_block_bytes)
 
     def with_workers(self, arrays: Callable[[], list]) -> "Machine":
         """Wait until a cluster without workers has some, and return the machine with those."""

@@ -39,6 +39,8 @@ UNKNOWN_CHUNK_BYTES = 128 * 2**20
 SPARSE_DENSITY = 0.01
 """The assumed share of a lazy sparse array's values that are stored."""
 
+_ENOUGH_ROWS = 32
+_TASKS_OF_A_THREAD = 4
 _MOST_COUNTED = 20_000  # chunks, for the cost of a read
 _PLACING_ANNOTATIONS = ("resources", "workers", "priority", "executor")
 
@@ -154,6 +156,29 @@ class Matrix:
             if axis < source.ndim:
                 lengths[axis] = math.ceil(lengths[axis] / n_chunks)
             chunks.append(tuple(map(even_chunks, source.shape, lengths)))
+        return dataclasses.replace(self, chunks=tuple(chunks))
+
+    def in_larger_chunks(self, machine: Machine) -> "Matrix":
+        """Return the matrix with its chunks joined into whole rows, and a few dozen of those.
+
+        Work that is done chunk by chunk then pays less often for a task, and for going through a
+        model as wide as a row. Chunks that Dask computes, and large strips, stay as they are.
+        """
+        is_own = not any(isinstance(source, DaskSource) for source in self.sources)
+        if not is_own or self.in_memory or self.stream or self.sparse or self.is_remote:
+            return self
+        rows = self.chunk_shape[0]
+        with_room = machine.largest_block // max(rows * self.p * self.itemsize, 1)
+        for_all_threads = self.n_strips(by_feature=False) // (_TASKS_OF_A_THREAD * machine.threads)
+        count = int(min(math.ceil(_ENOUGH_ROWS / max(rows, 1)), with_room, for_all_threads))
+        if not count:
+            return self
+        *outer, inner = self.chunks[0][: self.sample_ndim]
+        joined = tuple(sum(inner[i : i + count]) for i in range(0, len(inner), count))
+        chunks = [
+            (*outer, joined, *((size,) for size in source.shape[self.sample_ndim :]))
+            for source in self.sources
+        ]
         return dataclasses.replace(self, chunks=tuple(chunks))
 
     def with_known_lengths(self) -> "Matrix":

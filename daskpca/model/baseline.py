@@ -17,6 +17,7 @@ from daskpca.numerics.tiles import Tile, dense_tiles
 # Several operations on this many bytes stay in the fastest cache. A Dask worker would also give
 # a larger temporary back to the system at once, and pay a fault for each page of the next.
 _STEP_BYTES = 120_000
+_BUFFER_BYTES = 400_000  # a buffer that serves every step may be larger, which saves calls
 _ROWS_AT_ONCE = 128  # where the baseline is a product
 
 
@@ -203,23 +204,23 @@ class Anomalies:
         if self.timing.phase is not None:
             return self._less_harmonics(tile, columns)
         used, places = np.unique(groups, return_inverse=True)
-        terms = self._terms(self.baseline.at_time_zero(used, columns))
-        first, *rest = (to_device_of(values, term) for term in terms)
-        out = empty_like(values, values.shape, first.dtype)
+        table = self.baseline.at_time_zero(used, columns)
+        terms = [to_device_of(values, term) for term in self._terms(table)]
+        out = empty_like(values, values.shape, self.dtype)
         slope = to_device_of(out, self.baseline.trend[1:, columns], out.dtype)
         time = to_device_of(out, self.timing.time[tile.rows, None], out.dtype)
 
-        step = _STEP_BYTES // (out.itemsize * values.shape[1]) if xp is np else len(values)
-        if step <= 4:
-            step = 1  # one row needs no copy of its baseline
+        step = max(_BUFFER_BYTES // max(out[:1].nbytes, 1), 1) if xp is np else len(values)
+        buffer = empty_like(out, out[:step].shape, out.dtype)
         for top in range(0, len(values), step):
             rows = slice(top, top + step)
-            own = places[top] if step == 1 else to_device_of(out, places[rows])
-            xp.subtract(values[rows], first[own], out=out[rows])
-            for term in rest:
-                out[rows] -= term[own]
+            own, some = to_device_of(out, places[rows]), out[rows]
+            baseline = buffer[: len(some)]
+            some[...] = values[rows]  # quicker than converting on the way
+            for term in terms:
+                some -= _rows_of(term, own, baseline)
             if len(slope):
-                out[rows] -= time[rows] * slope
+                some -= xp.multiply(time[rows], slope, out=baseline)
         return out
 
     def _less_harmonics(self, tile: Tile, columns: np.ndarray | slice) -> Array:
@@ -243,6 +244,15 @@ class Anomalies:
         nearest = table.astype(np.float32)
         table -= nearest
         return [nearest, table.astype(np.float32)]
+
+
+def _rows_of(table: Array, places: Array, buffer: Array) -> Array:
+    """Return ``table[places]`` in the buffer or, if they are all one row, just that."""
+    if not isinstance(table, np.ndarray):
+        return table[places]
+    if (places == places[0]).all():
+        return table[places[0]]
+    return table.take(places, axis=0, out=buffer, mode="clip")
 
 
 class WithBaseline(NamedTuple):

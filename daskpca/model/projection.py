@@ -14,6 +14,7 @@ from scipy import sparse
 
 from daskpca.errors import BadValueError
 from daskpca.model import posterior
+from daskpca.model.baseline import Anomalies
 from daskpca.model.counts import OnlyCounts
 from daskpca.model.decomposition import Decomposition
 from daskpca.model.gaps import as_if_complete
@@ -117,7 +118,12 @@ class Projector:
             and not impute
             and suffices_for_scores(model)
         )
+        if in_float32 and isinstance(stage, Anomalies):
+            self._stage = stage.in_float32()
         self._preprocessing = own.select(used, columns[used])
+        # The place of each of the data's columns among the used ones; -1 for all others.
+        self._places = np.full(columns.max(initial=0) + 2, -1)
+        self._places[columns[used]] = np.arange(len(used))
         self._axes = _taken(model.axes, used, np.float32 if in_float32 else np.float64)
         self._score_matrix = model.score_matrix(whiten)
         self._scores_are_coordinates = model.rotation is None and not whiten
@@ -200,7 +206,7 @@ class Projector:
         """Yield each tile of a chunk, its sums and, if they are dense, its rows of Z."""
         preprocessing, axes = self._preprocessing, self._axes
         scratch = Scratch()
-        taken, places = _shared(chunk.columns, preprocessing.columns)
+        taken, places = self._shared(chunk.columns)
         if not np.array_equal(places, np.arange(len(preprocessing.columns))):
             own = as_slice(places)
             preprocessing, axes = preprocessing.select(own), axes[:, own]
@@ -210,6 +216,12 @@ class Projector:
             for part in parts:
                 sums, scaled = self._sums(part, preprocessing, axes, scratch)
                 yield part, sums, scaled
+
+    def _shared(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return where the columns that the model uses lie: among these, and among its own."""
+        places = self._places.take(columns, mode="clip")
+        taken = np.flatnonzero(places >= 0)
+        return taken, places[taken]
 
     def _tiles(self, chunk: Tile, taken: np.ndarray) -> Iterator[Tile]:
         """Yield a chunk's ``taken`` columns in small tiles, checked and through the stage."""
@@ -372,13 +384,3 @@ def values_for_gaps(k: int, rows: int, p: int) -> int:
     It holds several copies of the systems, and the axes' products in pairs.
     """
     return 7 * min(rows, rows_with_gaps(k)) * k**2 + 2 * k**2 * min(p, posterior.columns_at_once(k))
-
-
-def _shared(columns: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return where the columns in both arrays lie: in ``columns``, and in ascending ``known``."""
-    if np.array_equal(columns, known):
-        everywhere = np.arange(len(known))
-        return everywhere, everywhere
-    places = np.searchsorted(known, columns).clip(max=len(known) - 1)
-    taken = np.flatnonzero(known[places] == columns)
-    return taken, places[taken]

@@ -4,6 +4,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -144,3 +145,23 @@ def test_any_shape_type_and_chunking_matches_the_svd(solver, problem):
     values, chunks, k, options = problem
     model = PCA(k, solver=solver, **options).fit(da.from_array(values, chunks))
     assert_right(model, reference(values, **options))
+
+
+@pytest.mark.parametrize("stored", [(1, 20, 30), (3, 7, 8)], ids=str)
+def test_scores_come_from_joined_chunks_and_keep_the_sources_own(stored, set_thresholds, tmp_path):
+    set_thresholds(strip_bytes=1)
+    values = planted(500, 600).reshape(500, 20, 30)
+    values[:, 2:9, 5] = np.nan
+    field = xr.DataArray(values, dims=("time", "y", "x"), name="t")
+    field.to_zarr(tmp_path / "t.zarr", encoding={"t": {"chunks": stored}}, consolidated=False)
+    model = PCA(3, sample_dims="time").fit(field)
+    with dask.config.set(num_workers=2):
+        scores = model.transform(xr.open_zarr(tmp_path / "t.zarr", consolidated=False).t)
+    assert scores.data.chunksize == (stored[0], 3)
+    projecting = [key for key in scores.data.dask if key[0].startswith("daskpca-project")]
+    assert len(projecting) == 16
+    sea = ~np.isnan(values[0])
+    expected = (values[:, sea] - values[:, sea].mean(axis=0, dtype=float)) @ model.components_[
+        :, sea.ravel()
+    ].T
+    np.testing.assert_allclose(scores, expected, atol=1e-4)

@@ -22,9 +22,11 @@ from scipy import sparse
 
 from daskpca import PCA, InputChangedError
 from daskpca.engine import resources
+from daskpca.engine.executors.threads import Threads
 from daskpca.engine.keeping.scratch import ScratchFile
 from daskpca.engine.machine import Room
 from daskpca.engine.reader import Reader
+from daskpca.engine.reading.assignments import Strip, Strips, assign
 from daskpca.fitting.planning.estimates import Estimate
 
 pytestmark = posix_only
@@ -278,3 +280,14 @@ def test_no_pass_reads_the_scratch_file_more_than_once(solver, chunks, monkeypat
     model.fit_transform(field)
     # Beside the passes: subtracting the baseline, the scores, and four steps on an eighth.
     assert values.nbytes < sum(sizes) <= (model._fitted.kept_passes + 2.5) * values.nbytes
+
+
+def test_kept_bundles_and_strips_of_the_source_are_each_shared_evenly():
+    bundles = [Strip(None, is_kept=True)] * 4
+    strips = Strips([*bundles, *[Strip(None)] * 12], strip_bytes=1)
+    executor = Threads(dask.get, 2)
+    shares = [
+        [strip.is_kept for strip in own.strips]
+        for own in assign(strips, executor, executor.slots())
+    ]
+    assert shares == [[True] * 2 + [False] * 6] * 2

@@ -11,10 +11,10 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskpca.engine import Machine, dask_arrays, row_maps
+from daskpca.engine import Machine, Matrix, dask_arrays, row_maps
 from daskpca.errors import explaining
 from daskpca.fitting.outcome import Outcome
-from daskpca.fitting.planning.memory import CHUNK_BY_CHUNK, Demand, within_memory
+from daskpca.fitting.planning.memory import CHUNK_BY_CHUNK, Demand, footprint, within_memory
 from daskpca.inputs import Input, Layout, kind_of, units
 from daskpca.inputs.coords import COMPONENT, component_coords, described
 from daskpca.inputs.layout import Order
@@ -182,6 +182,11 @@ class Model:
         matrix = self._matched(data)[0].matrix
         if not matrix.lazy:
             return nullcontext()
+        demand = self._demand(matrix, expands, with_model)
+        return within_memory("Writing this", matrix, demand, CHUNK_BY_CHUNK)[0].as_default()
+
+    def _demand(self, matrix: Matrix, expands: bool, with_model: bool) -> Demand:
+        """Return the memory that lazy results of a matrix need beside its chunks."""
         k = len(self.decomposition.axes)
         rows, columns = matrix.chunk_shape
         per_task: float = 2 * k * (rows + columns)
@@ -198,8 +203,16 @@ class Model:
             shared *= 2
         if with_model:  # its components, its patterns and its baseline, in the store's layout
             shared *= 2.5
-        demand = Demand(per_task, graph, graph, shared, tile_copies=0 if baseline else 1)
-        return within_memory("Writing this", matrix, demand, CHUNK_BY_CHUNK)[0].as_default()
+        return Demand(per_task, graph, graph, shared, tile_copies=0 if baseline else 1)
+
+    def _in_quickest_chunks(self, matrix: Matrix, machine: Machine) -> Matrix:
+        """Return the matrix in larger chunks, if there is memory for those whatever follows."""
+        larger = matrix.in_larger_chunks(machine)
+        if larger is matrix:
+            return matrix
+        demands = self._demand(larger, True, False), self._demand(larger, False, True)
+        fits = all(footprint(larger, machine, demand, CHUNK_BY_CHUNK).fits for demand in demands)
+        return larger if fits else matrix
 
     def north_test(self, n_effective: float | None) -> xr.Dataset:
         sizes = north.effective_sizes(self.decomposition, n_effective)
@@ -303,7 +316,14 @@ class Model:
         matrix = new.matrix
         projector = self.projector(new, order, quantity, whiten, impute)
         machine = matrix.machine()
-        return row_maps.project(matrix, projector, new.places, machine, alone=not impute), machine
+        if impute:  # the same chunks give the values beside the gaps, and are read once for both
+            return row_maps.project(matrix, projector, new.places, machine, alone=False), machine
+        larger = self._in_quickest_chunks(matrix, machine)
+        values = row_maps.project(larger, projector, new.places, machine)
+        if larger is not matrix:
+            rows = matrix.chunks[0][: matrix.sample_ndim]
+            values = values.rechunk((*rows, -1), method="tasks")
+        return values, machine
 
     def _computed(self, data: Any, quantity: Quantity) -> tuple[Input, Array]:
         """Return the matched input and a quantity for each sample, lazy only if the data is."""
