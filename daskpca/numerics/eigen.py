@@ -16,6 +16,7 @@ Pairs = tuple[np.ndarray, np.ndarray]
 
 _LAPACK_RESIDUAL = 16 * EPS  # relative to the largest value
 _ITERATE_FROM = 512
+_STEPS_TO_JUDGE = 3
 _MAX_STEPS = 32
 
 
@@ -50,6 +51,9 @@ def by_lanczos(
         state = state.step(lambda rows: (times(rows), Rounding()), directions, none_locked)
         values = state.ritz.values[:count]
         allowed = np.maximum(residual * values, _LAPACK_RESIDUAL * values[0])
-        if step and (state.ritz.residuals[:count] <= allowed).all():
+        residuals = state.ritz.residuals[:count]
+        if step and (residuals <= allowed).all():
             return values, state.vectors()[:count]
+        if step >= _STEPS_TO_JUDGE and state.ritz.steps_to_gain(1 / EPS, count) > _MAX_STEPS:
+            break  # the spectrum is flat
     return None

@@ -136,7 +136,9 @@ class Iteration:
             raise TooSlowError
         if state.best_excess < math.inf and not self.request.fraction:
             k = state.wanted - len(state.locked.axes)
-            if state.subspace.ritz.steps_to_gain(state.best_excess, k) > patience:
+            # The error bound hardly falls until near the end, so this forecasts all the steps.
+            in_all = state.subspace.ritz.steps_to_gain(state.best_excess, k)
+            if in_all - len(state.history) > patience:
                 raise TooSlowError
 
     def spectrum(self, state: State) -> Spectrum:
