@@ -20,6 +20,7 @@ from daskpca.thresholds import thresholds
 
 _SAFETY = 2  # a single vector's rounding is measured from few numbers
 _MAX_STALLED = 100  # passes without progress
+_OVER_FORECAST = 1.5  # steps that an iteration takes, for each one that its rate foretells
 _PRODUCTS = 2.6  # flops for each vector and value, in the two products of a pass
 _ORTHOGONALISING = 100  # flops for each entry of a vector, against each other vector
 _CACHED_LENGTH = 30_000  # longer vectors leave the cache, and their tiles have few rows
@@ -137,7 +138,7 @@ class Iteration:
         if state.best_excess < math.inf and not self.request.fraction:
             k = state.wanted - len(state.locked.axes)
             # The error bound hardly falls until near the end, so this forecasts all the steps.
-            in_all = state.subspace.ritz.steps_to_gain(state.best_excess, k)
+            in_all = _OVER_FORECAST * state.subspace.ritz.steps_to_gain(state.best_excess, k)
             if in_all - len(state.history) > patience:
                 raise TooSlowError
 
@@ -180,6 +181,10 @@ class Iteration:
         )
         if after.converged or not self.operator.can_multiply():
             return after
+        if not (len(state.errors) or ritz.exact):
+            # Random vectors show far too little variance in their first step, and so would make
+            # a fraction seem to need far too many components.
+            wanted = state.wanted
         return self._restarted_if_due(after, wanted, (ritz.values + bounds)[:k])
 
     def _restarted_if_due(self, state: State, wanted: int, upper: np.ndarray) -> State:

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from daskpca import PCA
 from daskpca.engine import resources
+from daskpca.fitting.planning.estimates import Estimate
 from daskpca.solvers import registry
 from daskpca.solvers.krylov import LeanKrylov
 
@@ -72,6 +73,19 @@ def test_it_finds_a_fraction_of_sparse_counts(lean):
     shares = expected.variances.cumsum() / expected.variances.sum()
     assert model.n_components_ == np.searchsorted(shares, 0.3) + 1
     assert_right(model, expected)
+
+
+@pytest.mark.parametrize(("fraction", "most_sought"), [(0.5, 16), (0.9, 64)])
+def test_a_fraction_is_not_sought_with_far_too_many_components(
+    lean, fraction, most_sought, monkeypatch
+):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((1_000, 40)) / np.arange(1, 41) ** 0.5
+    X = X @ random.standard_normal((40, 1_500)) + 0.3 * random.standard_normal((1_000, 1_500))
+    sought = []
+    monkeypatch.setattr(Estimate, "require_room_for", lambda _, count: sought.append(count))
+    assert_right(PCA(fraction, solver="krylov").fit(X), reference(X))
+    assert max(sought) <= most_sought
 
 
 def test_it_keeps_to_a_cap_on_its_passes(lean):
