@@ -17,8 +17,9 @@ from daskpca.engine.fetching.costs import cost_of
 from daskpca.engine.fetching.requests import Cost, Request
 from daskpca.engine.machine import Machine
 from daskpca.engine.reading.chunk_positions import ChunkPosition, chunk_positions
+from daskpca.engine.reading.shared_rows import shared_rows
 from daskpca.engine.sources import BatchSource, DaskSource, MemorySource, Source, source_of
-from daskpca.engine.sources.base import Chunks, all_marked, even_chunks
+from daskpca.engine.sources.base import Chunks, all_marked, even_chunks, joined_lengths
 from daskpca.engine.sources.kept import KeptSource
 from daskpca.engine.sources.origins import Origin
 from daskpca.engine.sources.places import places_of
@@ -69,18 +70,14 @@ class Matrix:
 
     @classmethod
     def of(cls, sources: Sequence[Source], sample_ndim: int = 1, lazy: bool = False) -> "Matrix":
-        """Return the matrix of these sources.
-
-        Along the samples, all take the chunks of the largest source that is not in memory.
-        """
+        """Return the matrix of these sources, which all take the same chunks along the samples."""
         sample_axes = range(sample_ndim)
         for source in sources:
             files = source.count_stored(sample_axes) / source.chunks_per_file
             require_within_limit(int(files), "chunks")
         own_chunks = [source.chunks(sample_axes) for source in sources]
         require_within_limit(sum(math.prod(map(len, own)) for own in own_chunks), "chunks")
-        sizes = [(not source.in_memory, math.prod(source.shape)) for source in sources]
-        rows = own_chunks[sizes.index(max(sizes))][:sample_ndim]
+        rows = shared_rows(sources, own_chunks, sample_ndim)
         chunks = tuple((*rows, *own[sample_ndim:]) for own in own_chunks)
         return cls(tuple(sources), chunks, sample_ndim, lazy)
 
@@ -174,7 +171,7 @@ class Matrix:
         if not count:
             return self
         *outer, inner = self.chunks[0][: self.sample_ndim]
-        joined = tuple(sum(inner[i : i + count]) for i in range(0, len(inner), count))
+        joined = joined_lengths(inner, count)
         chunks = [
             (*outer, joined, *((size,) for size in source.shape[self.sample_ndim :]))
             for source in self.sources

@@ -229,6 +229,11 @@ def _joined(lengths: Lengths, count: int) -> Lengths:
     """Return an axis's chunks, joined up to ``count`` times the length of the longest."""
     if isinstance(lengths, int):
         return lengths * count
+    return joined_lengths(lengths, count)
+
+
+def joined_lengths(lengths: tuple[int, ...], count: int) -> tuple[int, ...]:
+    """Return lengths of which neighbours are added up, to at most ``count`` times the longest."""
     most = count * max(lengths)
     joined = [0]
     for length in lengths:

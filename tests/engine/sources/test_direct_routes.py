@@ -389,6 +389,38 @@ def test_a_chunk_that_is_too_short_is_an_error(codec):
         PCA(2).fit(array)
 
 
+def test_a_deflated_chunk_that_is_damaged_is_an_error():
+    with h5py.File("x.h5", "w") as file:
+        array = file.create_dataset("x", data=numbers((8, 6), "f8"), chunks=(4, 6), compression=1)
+        array.id.write_direct_chunk((4, 0), b"not deflated")
+    with pytest.raises(OSError, match=r"cannot be inflated.*damaged"):
+        PCA(2).fit(daskpca.open("x.h5"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "steps", "most_decoded"),
+    [(90, 16, 1.0), (100, 240, 1.0), (2, 240, 1.3)],
+    ids=["a few steps", "the whole record", "a small variable"],
+)
+def test_variables_in_chunks_of_different_lengths_are_decoded_about_once(
+    cells, steps, most_decoded, set_thresholds, monkeypatch
+):
+    values = correlated(240, 100 + cells)
+    data = xr.Dataset({"a": (("t", "x"), values[:, :100]), "b": (("t", "y"), values[:, 100:])})
+    data.to_zarr("x.zarr", encoding={"a": {"chunks": (4, 100)}, "b": {"chunks": (steps, cells)}})
+    set_thresholds(strip_bytes=8 * values[:4, :100].size)
+    decoded, decode = [], ChunkCoding.decode
+
+    def counting(coding, content, out):
+        decoded.append(out.size)
+        decode(coding, content, out)
+
+    monkeypatch.setattr(ChunkCoding, "decode", counting)
+    model = PCA(2, solver="covariance").fit(daskpca.open("x.zarr", variables=["a", "b"]))
+    close(model.explained_variance_, Reference(values, 2).variances)
+    assert values.size <= sum(decoded) <= most_decoded * values.size
+
+
 def test_memory_is_reused_only_when_no_view_of_it_is_left():
     with buffers.reusing():
         first = buffers.empty((512, 512), "f8")

@@ -9,6 +9,7 @@ from zlib_ng import zlib_ng
 from daskpca.numerics import buffers
 
 _SENTINEL = 0xA5  # a rare last byte for a number, and that of no customary fill value
+_DAMAGED = "The data is damaged: copy or write it again."
 
 
 class Coding(Protocol):
@@ -32,11 +33,14 @@ class Inflation:
 
     def decode(self, content: np.ndarray, out: np.ndarray | None = None) -> bytes:
         """Return the decompressed bytes, and copy them into ``out`` if that is given."""
-        if out is None:
-            return zlib_ng.decompress(content.data)
-        decoded = zlib_ng.decompress(content.data, bufsize=len(out))
-        _require_size(len(decoded), len(out))
-        out[:] = np.frombuffer(decoded, np.uint8)
+        expected = zlib_ng.DEF_BUF_SIZE if out is None else len(out)
+        try:
+            decoded = zlib_ng.decompress(content.data, bufsize=expected)
+        except zlib_ng.error as error:  # type: ignore[misc]  # its stub is wrong
+            raise OSError(f"A stored chunk cannot be inflated: {error}. {_DAMAGED}") from None
+        if out is not None:
+            _require_size(len(decoded), len(out))
+            out[:] = np.frombuffer(decoded, np.uint8)
         return decoded
 
 
@@ -81,5 +85,5 @@ def _require_size(size: int, expected: int) -> None:
     if size != expected:
         raise OSError(
             f"A stored chunk holds {size:,} bytes of values, and its shape needs {expected:,}. "
-            "The data is damaged: copy or write it again."
+            + _DAMAGED
         )
