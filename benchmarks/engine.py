@@ -19,6 +19,7 @@ from benchmarks.harness.measure import Measurement, interleaved, measure, print_
 from benchmarks.harness.workers import OnWorkers, on_workers
 
 ROOMY = "8GB"  # for each of two workers
+NO_DISK = "/dev/shm"  # a folder in memory, where a fit puts no scratch files
 
 
 class Job(NamedTuple):
@@ -102,13 +103,15 @@ def _beside_threads(job: Job, repeats: int) -> list[str]:
     return [job.name, f"{threads:.1f}", f"{workers:.1f}", f"{workers / threads:.2f}", peer, *copies]
 
 
-def _reanalysis(data: Reanalysis, memory: str | None, with_scores: bool) -> Callable[[], int]:
+def _reanalysis(
+    data: Reanalysis, memory: str | None, with_scores: bool, scratch: str | None = None
+) -> Callable[[], int]:
     """The work gives the number of reads."""
     import daskpca
 
     def work() -> int:
         model = daskpca.PCA(reanalysis.K, anomalies="month" if with_scores else None)
-        with dask.config.set({"daskpca.memory": memory}):
+        with dask.config.set({"daskpca.memory": memory, "temporary-directory": scratch}):
             field = daskpca.open(data.path)
             if with_scores:
                 model.fit_transform(field).compute()
@@ -125,11 +128,12 @@ def _flat(data: Reanalysis) -> da.Array:
 
 def run_under_a_cap(quick: bool) -> None:
     short = Reanalysis(200, (181, 360)) if quick else Reanalysis()
-    long = short._replace(steps=3 * short.steps)
+    long = short._replace(steps=800 if quick else 8_766)
     plain, full = "k = 40", "with anomalies and scores"
     jobs = {
         (short, f"{plain}, under 3 GB"): (_reanalysis, short, "3GB", False),
         (short, f"{plain}, under 1.5 GB"): (_reanalysis, short, "1.5GB", False),
+        (short, f"{plain}, under 3 GB, no scratch"): (_reanalysis, short, "3GB", False, NO_DISK),
         (short, f"{full}, under 3 GB"): (_reanalysis, short, "3GB", True),
         (short, f"{full}, on two workers of 3 GB"): (
             *(_on_cluster, 2, "3GB"),
