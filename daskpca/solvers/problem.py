@@ -57,6 +57,8 @@ class Problem:
     """How many vectors over the features the work after the fit holds, beside the model."""
     count: int | None = None
     """How many components a fraction is taken to need, where a plan asks what that would cost."""
+    is_flat: bool = False
+    """Whether the spectrum is taken to be flat, as it is when an iteration gives way."""
 
     @property
     def n(self) -> int:
@@ -130,7 +132,11 @@ class Problem:
     def eigen_flops(self, size: int) -> float:
         """Return the cost of the wanted eigenpairs of a matrix. LAPACK is far slower than BLAS."""
         few = self.request.k is not None and size > 40 * self.k
-        return 120 * size**2 * (self.k + 8) if few else 10 * size**3
+        if not few:
+            return 10 * size**3
+        if self.is_flat:  # Lanczos gives up, and LAPACK finds the few
+            return 4 * size**3
+        return 120 * size**2 * (self.k + 8)
 
     @property
     def result_values(self) -> float:

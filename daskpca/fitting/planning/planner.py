@@ -112,7 +112,7 @@ def direct_way(iterating: Estimate, scope: Scope) -> tuple[Estimate | None, floa
     """
     if not iterating.strategy.solver.iterative or iterating.problem.request.max_passes < math.inf:
         return None, math.inf
-    others = _candidates(iterating.problem, scope, "auto")
+    others = _candidates(dataclasses.replace(iterating.problem, is_flat=True), scope, "auto")
     fitting = [one for one in others if not one.strategy.solver.iterative and one.fits]
     if not fitting:
         return None, math.inf
