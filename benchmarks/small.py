@@ -1,5 +1,6 @@
 """Calls on small arrays in memory, beside scikit-learn's."""
 
+import functools
 import statistics
 import timeit
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ def _values(n: int, p: int) -> np.ndarray:
     return Matrix(n, p, (n, p)).lazy().compute() - np.float32(280)
 
 
-def _calls(fitter: type, streamer: type) -> Iterator[tuple[str, Callable]]:
+def _calls(fitter: type, streamer: type, sketcher: Callable) -> Iterator[tuple[str, Callable]]:
     embeddings, flowers, batch = _values(5000, 768), _values(150, 4).astype(float), _values(32, 50)
     model, one, many = fitter(128).fit(embeddings), embeddings[:1], embeddings[:1000]
     scores, images = model.transform(many), _values(60_000, 784)
@@ -32,6 +33,8 @@ def _calls(fitter: type, streamer: type) -> Iterator[tuple[str, Callable]]:
         "`partial_fit`, then `transform`, of 64 × 768",
         lambda: online.partial_fit(rows).transform(rows),
     )
+    sketch = sketcher(10).partial_fit(many)
+    yield 'the same, with `solver="gradient"`', lambda: sketch.partial_fit(rows).transform(rows)
 
 
 def _seconds(call: Callable) -> float:
@@ -40,8 +43,9 @@ def _seconds(call: Callable) -> float:
 
 
 def run(quick: bool) -> None:
-    ours = _calls(daskpca.PCA, daskpca.PCA)
-    theirs, rows = _calls(decomposition.PCA, decomposition.IncrementalPCA), []
+    ours = _calls(daskpca.PCA, daskpca.PCA, functools.partial(daskpca.PCA, solver="gradient"))
+    theirs = _calls(decomposition.PCA, decomposition.IncrementalPCA, decomposition.IncrementalPCA)
+    rows = []
     for (name, own), (_, other) in zip(ours, theirs, strict=True):
         rounds = [(_seconds(own), _seconds(other)) for _ in range(1 if quick else 5)]
         own_time, other_time = map(statistics.median, zip(*rounds, strict=True))
