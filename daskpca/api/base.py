@@ -290,8 +290,8 @@ class Estimator(Saved):
         The checkpoint lasts until the block has ended. ``checkpointing`` has the parameters that
         name it, which for a ``step`` are those of a larger fit.
         """
-        parameters.check(self._parameters)
         if with_scores:
+            parameters.check(self._parameters)  # before a stream is read, to be held
             X = kind_of(X).held(X)
         data, samples = self._read_weighted(X, sample_weight)
         from_kept = with_scores and self._scores_from_kept(X, data)

@@ -81,18 +81,17 @@ class Covariance(StreamingSolver):
             matrix.dtype, (matrix.n or 0) * matrix.p, request.tol
         )
         if tries_float32 and request.k and not matrix.on_gpu:
-            summary = _read(
-                reader, request, Float32ScatterFold, matrix.nominal_n / tile_height(matrix.p)
-            )
-            scaling = request.scaling(summary.moments)
+            n_tiles = matrix.nominal_n / tile_height(matrix.p)
+            summary, scaling = _read(reader, request, Float32ScatterFold, n_tiles)
             found = _spectrum(summary, request, scaling)
             # A miss in float32 means that the first rows were no guide to the rest.
             if found.meets(request, scaling) or not summary.rounding.any():
                 return Solution(
                     summary.moments, _within_tolerance(found, request, scaling), summary
                 )
-        summary = _read(reader, request, ScatterFold)
-        return Solution(summary.moments, self.spectrum(summary, request), summary)
+        summary, scaling = _read(reader, request, ScatterFold)
+        found = _spectrum(summary, request, scaling)
+        return Solution(summary.moments, _within_tolerance(found, request, scaling), summary)
 
     def extend(self, reader: Reader, request: Request, previous: Summary | None) -> Summary | None:
         summary = reader.read(ScatterFold, request, previous=previous)
@@ -133,12 +132,14 @@ def _scatter_flops(problem: Problem) -> float:
     return min(dense, as_sparse)
 
 
-def _read(reader: Reader, request: Request, fold: type["ScatterFold"], *more: float) -> Summary:
-    """Return the summary from one pass of the fold, and refuse data that cannot be fitted."""
+def _read(
+    reader: Reader, request: Request, fold: type["ScatterFold"], *more: float
+) -> tuple[Summary, Scaling]:
+    """Return one pass's summary and its scaling, and refuse data that cannot be fitted."""
     summary = reader.read(fold, request, *more)
-    request.checked_scaling(summary.moments if summary else None)
+    scaling = request.checked_scaling(summary.moments if summary else None)
     assert summary is not None
-    return summary.on_host()
+    return summary.on_host(), scaling
 
 
 def _spectrum(summary: Summary, request: Request, scaling: Scaling) -> Spectrum:
