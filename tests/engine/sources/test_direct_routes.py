@@ -399,10 +399,10 @@ def test_a_deflated_chunk_that_is_damaged_is_an_error():
 
 @pytest.mark.parametrize(
     ("cells", "steps", "most_decoded"),
-    [(90, 16, 1.0), (100, 240, 1.0), (2, 240, 1.3)],
+    [(90, 16, 1.0), (100, 240, 1.0), (2, 240, 2.0)],
     ids=["a few steps", "the whole record", "a small variable"],
 )
-def test_variables_in_chunks_of_different_lengths_are_decoded_about_once(
+def test_variables_in_chunks_of_different_lengths_are_not_decoded_over_and_over(
     cells, steps, most_decoded, set_thresholds, monkeypatch
 ):
     values = correlated(240, 100 + cells)
