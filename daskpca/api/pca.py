@@ -121,7 +121,7 @@ class PCA(TransformerMixin, Maps, Estimator):
     max_passes : int or None
         A cap on the passes, over the source or over what is kept of it. An iteration stops there
         with a warning, and a fit that needs more is refused before any read. None goes on until
-        ``tol`` is met.
+        ``tol`` is met. The read that keeps the data is no pass, so ``n_passes_`` can be one more.
     random_state : int, RandomState or None
         Seeds the start of the iterative solvers.
     progress : bool or None

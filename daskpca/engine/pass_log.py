@@ -69,6 +69,10 @@ class PassLog:
         if any(one.checksum != expected for one in slices):
             raise InputChangedError
 
+    def forget_checksum(self, chunks: Hashable) -> None:
+        """Let this name stand for another set of chunks from now on."""
+        self._checksums.pop(chunks, None)
+
     def copied_rows(self) -> Tile:
         """Return the rows that were last wanted, before any stage, in the pass's columns."""
         rows, tiles = self._copied

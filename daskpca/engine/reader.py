@@ -86,6 +86,14 @@ class Reader:
     def matrix(self) -> Matrix:
         return self.builder.matrix
 
+    def on(self, machine: Machine) -> "Reader":
+        """Return a reader of the same data, whose passes have this machine's threads and memory."""
+        if machine is self.machine:
+            return self
+        # A cluster's threads are fixed, and its executor holds what has been sent to them.
+        executor = self.executor if machine.client else machine.executor()
+        return dataclasses.replace(self, machine=machine, executor=executor)
+
     def close(self) -> None:
         """Drop all that is kept or was sent. A traceback would otherwise hold on to it."""
         if self.kept:
@@ -102,6 +110,7 @@ class Reader:
 
     def keeping(self, how: Keeping) -> "Reader":
         """Read and keep as much of the matrix as there is room for, and return a reader of that."""
+        self.log.forget_checksum(chunks=True)  # of what an earlier keeping had left out
         witness = self._wants_witnesses
         verify = how.verify or witness or self.executor.may_lose
         kept = Kept(

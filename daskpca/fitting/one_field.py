@@ -32,7 +32,18 @@ from daskpca.solvers.problem import Problem
 def fit(problem: Problem, journal: Journal | None = None) -> Iterator[Outcome]:
     """Fit one field and yield the outcome. The data stays kept until the block ends."""
     with started(problem, journal) as run:
-        yield _outcome(run)
+        yield _outcome_within_memory(run)
+
+
+def _outcome_within_memory(run: Run) -> Outcome:
+    """Return the outcome, by a new plan if a fraction's components outgrow the first."""
+    while True:
+        try:
+            return _outcome(run)
+        except TooLargeError:
+            if not run.plan_for_more_components():
+                raise
+        run.keep()  # only here, since the error's traceback holds the solver's arrays
 
 
 def _outcome(run: Run) -> Outcome:
@@ -163,8 +174,7 @@ def _decomposition(
     level = prepared.baselines[0].level[moments.columns] if prepared.baselines else 0.0
     model = assemble(spectrum, moments, filling.for_solver(request), matrix.resolution, level)
     if not solution.converged:
-        short = f"an error estimate of {model.error:.2g}, short of "
-        warn_of_cap(request, Message(short, Option("tol", request.tol)))
+        warn_of_cap(request, _shortfall(model, request))
     elif filling.cut_short:
         warn_of_cap(request, "more counts of components still to be tried")
     elif filling.change > STEADY:
@@ -172,6 +182,18 @@ def _decomposition(
             request, f"the filling of gaps still changing the variances by {filling.change:.2g}"
         )
     return filling.finished(model, request)
+
+
+def _shortfall(model: Decomposition, request: Request) -> str:
+    """Return in words what a model lacks, whose iteration ``max_passes`` has ended."""
+    share = model.shares.sum()
+    if request.fraction and share < request.fraction:
+        short = f"{len(model.variances)} components that explain only {share:.1%}, short of "
+        return Message(short, Option("n_components", request.n_components))
+    if model.error > request.tol:
+        short = f"an error estimate of {model.error:.2g}, short of "
+        return Message(short, Option("tol", request.tol))
+    return "too few steps to be sure that no component was missed"
 
 
 def _coordinates(solution: Solution, model: Decomposition) -> Tile | None:

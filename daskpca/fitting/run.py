@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from daskpca.engine import PassLog, Reader, one_blas_thread
 from daskpca.engine.checkpoints.journal import Journal
 from daskpca.engine.machine import Room
-from daskpca.errors import Message, Option
+from daskpca.errors import Message, Option, TooLargeError
 from daskpca.fitting.planning.estimates import Estimate
 from daskpca.fitting.planning.memory import with_density_if_it_matters
 from daskpca.fitting.planning.planner import Scope, choose, estimate_of
@@ -33,14 +33,15 @@ class Run:
         problem = dataclasses.replace(
             problem, matrix=with_density_if_it_matters(problem.matrix, machine)
         )
-        may_keep = journal is None or journal.may_keep
-        self.estimate = estimate_of(problem, machine, may_keep)
+        self._may_keep = journal is None or journal.may_keep
+        self._sought = 0  # the most components for which a solver has asked for room
+        self.estimate = estimate_of(problem, machine, self._may_keep)
         may_change = not problem.matrix.in_memory and self.estimate.passes > 1
         log = PassLog(problem.request.max_passes, verify=may_change)
         if self.estimate.counts_rows:
             log.begin(1)
             problem = dataclasses.replace(problem, matrix=problem.matrix.with_known_lengths())
-            self.estimate = estimate_of(problem, may_keep=may_keep)
+            self.estimate = estimate_of(problem, may_keep=self._may_keep)
         self.problem = problem
         self.reader = Reader.of(
             problem.matrix, self.estimate.strategy.machine, log, problem.progress, journal
@@ -56,8 +57,31 @@ class Run:
     def checking_strategy(self, patience: float = math.inf) -> Strategy:
         """Return the strategy, with a callback that checks memory again once k is known."""
         return dataclasses.replace(
-            self.strategy, patience=patience, require_room_for=self.estimate.require_room_for
+            self.strategy, patience=patience, require_room_for=self._require_room_for
         )
+
+    def _require_room_for(self, count: int) -> None:
+        self._sought = max(self._sought, count)
+        self.estimate.require_room_for(count)
+
+    def plan_for_more_components(self) -> bool:
+        """Start anew for as many components as a fraction has asked for. Return whether they fit.
+
+        They may fit where less data is kept, on fewer threads, or by another solver.
+        """
+        if not self.problem.request.fraction or self._sought <= self.problem.k:
+            return False
+        problem = dataclasses.replace(self.problem, count=self._sought)
+        try:
+            self.estimate = estimate_of(problem, self.scope.machine, self._may_keep)
+        except TooLargeError:
+            return False
+        self.problem = problem
+        self._drop_kept()
+        self.reader = self.reader.on(self.strategy.machine)
+        self.scope = Scope(self.strategy.machine, ("nothing",))
+        self.kept = Room()
+        return True
 
     def keep(self) -> None:
         """Read what the plan says to keep, and plan again if there is less room than it thought."""
@@ -80,8 +104,7 @@ class Run:
         problem = self.problem
         if request is not problem.request:
             problem = dataclasses.replace(problem, request=request)
-        if strategy.machine is not reader.machine:
-            reader = dataclasses.replace(reader, machine=strategy.machine)
+        reader = reader.on(strategy.machine)
         solve = functools.partial(strategy.solver.solve, reader, problem, strategy)
         if not strategy.solver.iterative or problem.matrix.is_small:
             return solve()
@@ -96,11 +119,14 @@ class Run:
 
     def forget(self) -> None:
         """Drop what is kept, and plan the reading anew for the same solver."""
+        self._drop_kept()
+        self.scope = Scope(self.scope.machine, ("some", "all"))
+        self.estimate = choose(self.problem, self.scope, self.estimate.strategy.solver.name)
+
+    def _drop_kept(self) -> None:
         self.reader.close()
         self.reader = dataclasses.replace(self.reader, kept=None)
         self.reader.log.verify = True
-        self.scope = Scope(self.scope.machine, ("some", "all"))
-        self.estimate = choose(self.problem, self.scope, self.estimate.strategy.solver.name)
 
     def with_tallies(self, fitted: Fitted) -> Fitted:
         """Return the record with the number of passes over kept data, and the size of that data."""
@@ -128,4 +154,4 @@ def warn_of_cap(request: Request, state: str) -> None:
     """Warn that ``max_passes`` ended the fit. ``state`` says how far it had got."""
     cap = Option("max_passes", request.max_passes)
     message = Message(cap, " was reached with ", state, ". Raise it, or leave it out.")
-    warnings.warn(ConvergenceWarning(message), stacklevel=9)
+    warnings.warn(ConvergenceWarning(message), stacklevel=10)

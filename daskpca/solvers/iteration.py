@@ -36,7 +36,7 @@ def assumptions(problem: Problem) -> tuple[str, ...]:
     """Return what the expected cost of an iteration rests on, in words for the plan."""
     decay = "the spectrum decays; a flat one takes more passes"
     if problem.request.fraction:
-        return decay, f"about {FIRST_GUESS} components reach the fraction"
+        return decay, f"about {problem.k} components reach the fraction"
     return (decay,)
 
 

@@ -86,7 +86,7 @@ class Krylov(Solver):
         iteration = Iteration(
             Lanczos, width, operator, directions, request, strategy, centring.scaling
         )
-        state = iteration.run(iteration.start(start))
+        state = iteration.run(iteration.start(start, problem.k))
         found = iteration.spectrum(state)
         coordinates = None
         if isinstance(operator, ImplicitGram):
@@ -140,7 +140,7 @@ class LeanKrylov(Solver):
         iteration = Iteration(
             Lanczos, narrow_width, operator, directions, request, strategy, centring.scaling
         )
-        state = iteration.run(iteration.start(directions.random(1)))
+        state = iteration.run(iteration.start(directions.random(1), problem.k))
         found, coordinates = operator.with_loadings(iteration.spectrum(state))
         return Solution(centring.moments, found, None, state.converged, coordinates)
 

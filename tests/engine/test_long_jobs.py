@@ -27,8 +27,11 @@ from scipy import sparse
 
 import daskpca
 from daskpca import PCA, TooLargeError, limits
-from daskpca.engine import resources
+from daskpca.engine import Machine, Reader, resources
 from daskpca.engine.retries import resumed
+from daskpca.fitting.run import Run
+from daskpca.inputs import kind_of
+from daskpca.numerics.fold import Fold
 
 X = planted(120, 12)
 
@@ -132,6 +135,41 @@ def test_a_fraction_is_planned_again_once_its_count_is_known(on_threads):
     cap = {"daskpca.memory": 400e6}
     with dask.config.set(cap), pytest.raises(TooLargeError, match=r"Seeking 17\d components"):
         model.fit(noise)
+
+
+@pytest.mark.parametrize("cap", [338e6, 386e6])
+def test_a_new_plan_makes_room_for_the_components_of_a_fraction(cap, on_threads, monkeypatch):
+    random = np.random.default_rng(0)
+    values = (random.standard_normal((1_200, 60)) / np.arange(1, 61) ** 0.8).astype(np.float32)
+    values = values @ random.standard_normal((60, 10_000), dtype=np.float32)
+    centred = values - values.mean(axis=0, dtype=np.float64)
+    expected = np.linalg.eigvalsh(centred @ centred.T)[::-1] / 1_199
+    count = np.searchsorted(expected.cumsum() / expected.sum(), 0.95) + 1
+
+    planned_counts, keep = [], Run.keep
+    monkeypatch.setattr(Run, "keep", lambda run: planned_counts.append(run.problem.k) or keep(run))
+    monkeypatch.setattr(resources, "scratch_room", lambda _: 0)
+    with dask.config.set({"daskpca.memory": cap}):
+        model = PCA(0.95, solver="krylov").fit(da.from_array(values, (20, -1)) + 0)
+    np.testing.assert_allclose(model.explained_variance_, expected[:count], rtol=1e-6)
+    assert planned_counts == [16, 32]
+
+
+def test_a_strategy_with_fewer_threads_runs_on_fewer(on_threads):
+    class Threads(Fold):
+        name = "threads"
+
+        def add(self, tile):
+            self.summary = 1
+
+        def merge(self, first, second):
+            return first + second
+
+    data = da.ones((400, 10), chunks=(10, -1)) + 0
+    machine = Machine.detect()
+    reader = Reader.of(kind_of(data).read(data).matrix, machine)
+    *_, leanest = machine.with_fewer_threads()
+    assert (reader.read(Threads), reader.on(leanest).read(Threads)) == (2, 1)
 
 
 def test_sparse_chunks_are_planned_again_once_their_density_is_known(on_threads):

@@ -60,6 +60,13 @@ def test_a_cap_that_is_hit_warns_with_the_error_reached(solver, cap, nothing_kep
     assert worst_error(model, reference(X)) <= model.error_estimate_
 
 
+def test_a_cap_that_leaves_a_fraction_unreached_says_so():
+    X = with_spectrum(600, 300, [*[1] * 20, *[0.3] * 280])
+    with pytest.warns(ConvergenceWarning, match="short of n_components=0.9") as told:
+        model = PCA(0.9, solver="krylov", max_passes=3).fit(X)
+    assert f"{model.explained_variance_ratio_.sum():.1%}" in str(told[0].message)
+
+
 @iterative
 def test_a_spike_just_above_a_flat_spectrum_is_found(solver):
     X = with_spectrum(500, 400, [1 + 1e-5, *[1] * 399])
