@@ -49,12 +49,11 @@ def test_small_variances(solver):
     assert_right(PCA(20, solver=solver).fit(cupy.asarray(graded)), reference(graded))
 
 
-@pytest.mark.parametrize("solver", ["auto", "tsqr", "krylov", "gradient"])
-def test_a_job_large_enough_for_the_fast_paths(solver):
+def test_a_job_large_enough_for_the_fast_paths():
     large = planted(60_000, 400, modes=20)
-    assert_right(
-        PCA(5, solver=solver).fit(to_gpu(da.from_array(large, (7000, -1)))), reference(large)
-    )
+    data, expected = to_gpu(da.from_array(large, (7000, -1))), reference(large)
+    for solver in ("auto", "tsqr", "krylov", "gradient"):
+        assert_right(PCA(5, solver=solver).fit(data), expected)
 
 
 @pytest.mark.parametrize("solver", ["covariance", "tsqr", "gradient"])

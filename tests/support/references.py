@@ -29,7 +29,10 @@ def reference(X, *, center=True, standardize=False, weights=1.0):
     scale = centred.std(axis=0, ddof=1) if standardize else np.ones(X.shape[1])
     matrix = (centred if center else X) / np.where(scale > 0, scale, 1) * weights
     matrix[:, scale == 0] = 0  # standardising takes out a constant feature, even without centring
-    _, values, axes = np.linalg.svd(matrix / np.sqrt(len(X) - 1), full_matrices=False)
+    rows = matrix / np.sqrt(len(X) - 1)
+    if len(rows) > 10 * rows.shape[1]:  # LAPACK's own first step, which spares the left vectors
+        rows = np.linalg.qr(rows, mode="r")
+    _, values, axes = np.linalg.svd(rows, full_matrices=False)
     axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
     return Reference(values**2, axes, matrix)
 
