@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -8,6 +9,11 @@ from daskpca.thresholds import thresholds
 
 # Read when gcsfs is imported. It would otherwise ask Google for the type of each bucket.
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection the imported libraries and the thousands of test items."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
